@@ -1,0 +1,28 @@
+# What `make` installs into .deps/. Every package comes from conda-forge.
+name: cntk
+channels:
+  - conda-forge
+dependencies:
+  # Toolchain
+  - gxx=14
+  - sysroot_linux-64=2.28
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - mold
+  - patchelf
+  - pkg-config
+  # libcntkeval
+  - onednn ==3.13.4 threadpool*
+  - libprotobuf=7.35
+  - libhwy=1.4
+  - fmt=12
+  # Programs and tests
+  - cli11=2
+  - fast_float=8
+  - libzip=1
+  - libjpeg-turbo=3
+  - libpng=1.6
+  - libonnx=1.22
+  - nlohmann_json=3
+  - gtest=1

@@ -1,0 +1,12 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+
+cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads)
+cntk_layer(graph graph USES base)
+cntk_layer(ops ops USES graph)
+cntk_layer(passes passes USES ops)
+cntk_layer(exec exec USES ops)
+find_package(dnnl CONFIG REQUIRED)
+cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
+target_compile_definitions(cntk_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")

@@ -1,0 +1,78 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace cntk {
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+MappedFile::MappedFile(const std::string& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  struct stat status {};
+  if (!file || fstat(fileno(file.get()), &status) != 0) fail("{}: can't be opened: {}", path, last_system_error());
+  if (!S_ISREG(status.st_mode)) fail("{}: is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  size_ = status.st_size;
+  if (size_ == 0) return;
+  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (address == MAP_FAILED) fail("{}: can't be read: {}", path, last_system_error());
+  mapping_ = {address, [size = size_](void* mapped) { munmap(mapped, size); }};
+}
+
+AtomicFile::AtomicFile(const std::string& path) : path_(path) {
+  constexpr mode_t kMode = 0666;
+  struct stat existing {};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (exists && !S_ISREG(existing.st_mode)) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    std::error_code ignored;  // A path that can't be resolved can't be opened either, and that says why.
+    const auto target = std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+    target_ = target;
+    temporary_ = format("{}.{}.partial", target_, syscall(SYS_gettid));
+    descriptor_ = open(target.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
+    if (descriptor_ < 0) {
+      descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kMode);
+      named_ = descriptor_ >= 0;
+    }
+    if (descriptor_ >= 0 && exists) fchmod(descriptor_, existing.st_mode);
+  }
+  if (descriptor_ < 0) fail_to_write();
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (named_) unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_to_write();
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (target_.empty()) return;
+  if (fdatasync(descriptor_) != 0) fail_to_write();
+  if (!named_) {
+    const std::string self = format("/proc/self/fd/{}", descriptor_);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail_to_write();
+    named_ = true;
+  }
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_to_write();
+  named_ = false;
+}
+
+void AtomicFile::fail_to_write() const { fail("{}: can't be written: {}", path_, last_system_error()); }
+
+}  // namespace cntk

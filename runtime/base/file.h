@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace cntk {
+
+/// The bytes of a whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  std::string_view bytes() const { return {static_cast<const char*>(mapping_.get()), size_}; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  size_t size_ = 0;
+};
+
+/// A file that appears under its name, whole, on commit(). Until then it has no name where the file system allows,
+/// so even a killed process leaves nothing behind. A device or a pipe is written in place.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::string& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  std::string path_;
+  std::string target_;     // path_ with links resolved; empty when writing in place
+  std::string temporary_;  // the name under which the bytes wait
+  bool named_ = false;
+  int descriptor_ = -1;
+};
+
+/// What errno says, as a sentence fragment.
+std::string last_system_error();
+
+}  // namespace cntk

@@ -1,0 +1,111 @@
+#include "base/thread_pool.h"
+
+#include <sched.h>
+
+#include <chrono>
+#include <exception>
+#include <thread>
+#include <utility>
+
+namespace cntk {
+namespace {
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+/// Spins, and then yields, in case the awaited thread needs this core.
+template <class Done>
+void spin_until(const Done& done) {
+  constexpr int kSpinsBeforeYield = 256;
+  for (int spins = 0; !done(); ++spins) {
+    if (spins < kSpinsBeforeYield) {
+      relax();
+    } else {
+      std::this_thread::yield();
+    }
+  }
+}
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+struct alignas(64) ThreadPool::Worker {
+  std::atomic<uint32_t> jobs_posted = 0;
+  std::exception_ptr failure;
+  std::thread thread;
+
+  void post() {
+    ++jobs_posted;
+    jobs_posted.notify_one();
+  }
+};
+
+ThreadPool::ThreadPool(int size) : size_(size) {}
+
+ThreadPool::~ThreadPool() {
+  call_ = nullptr;
+  for (const auto& worker : workers_) worker->post();
+  for (const auto& worker : workers_) worker->thread.join();
+}
+
+void ThreadPool::serve(Worker& worker, int member) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kSpinTime{200};
+  for (uint32_t done = 0;; ++done) {
+    const auto deadline = Clock::now() + kSpinTime;
+    spin_until([&] { return worker.jobs_posted.load() != done || Clock::now() > deadline; });
+    worker.jobs_posted.wait(done);
+    if (call_ == nullptr) return;
+    try {
+      call_(job_, member);
+    } catch (...) {
+      worker.failure = std::current_exception();
+    }
+    --unfinished_;
+  }
+}
+
+void ThreadPool::run_erased(int members, const void* job, void (*call)(const void*, int)) {
+  workers_.reserve(size_);
+  while (std::ssize(workers_) < members - 1) {
+    auto worker = std::make_unique<Worker>();
+    worker->thread = std::thread(&ThreadPool::serve, this, std::ref(*worker), static_cast<int>(workers_.size()) + 1);
+    workers_.push_back(std::move(worker));
+  }
+  job_ = job;
+  call_ = call;
+  busy_ = true;
+  unfinished_ = members - 1;
+  for (int i = 0; i < members - 1; ++i) workers_[i]->post();
+
+  std::exception_ptr failure;
+  try {
+    call(job, 0);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  spin_until([&] { return unfinished_.load() == 0; });
+  busy_ = false;
+  for (int i = 0; i < members - 1; ++i) {
+    if (workers_[i]->failure) {
+      const std::exception_ptr theirs = std::exchange(workers_[i]->failure, nullptr);
+      if (!failure) failure = theirs;
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void SpinBarrier::wait() {
+  if (members_ == 1) return;
+  const int64_t everyone = (arrivals_++ / members_ + 1) * members_;
+  spin_until([&] { return arrivals_.load(std::memory_order_acquire) >= everyone; });
+}
+
+}  // namespace cntk

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace cntk {
+
+/// The number of cores that this process may use.
+int available_cores();
+
+/// A team of threads that serves one caller at a time. The caller is member 0.
+/// Workers start when first needed, spin briefly after a job, and then sleep.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int size);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int size() const { return size_; }
+  bool busy() const { return busy_; }
+
+  /// How many members are worth waking for `work`, counted in simple vector operations on one element.
+  int members_for(int64_t work) const {
+    constexpr int64_t kWorkPerMember = 16384;
+    return static_cast<int>(std::clamp<int64_t>(work / kWorkPerMember, 1, size_));
+  }
+
+  /// Runs job(member) on `members` threads at the same time. Rethrows the first exception, once all have ended.
+  template <class Job>
+  void run(int members, const Job& job) {
+    if (members <= 1) return job(0);
+    run_erased(members, &job, [](const void* erased, int member) { (*static_cast<const Job*>(erased))(member); });
+  }
+
+  /// Splits [0, count) evenly, and runs job(begin, end) on each part.
+  template <class Job>
+  void for_ranges(int64_t count, int64_t work_per_item, const Job& job) {
+    const auto members = static_cast<int>(std::min<int64_t>(members_for(count * work_per_item), count));
+    if (members == 0) return;
+    run(members, [&](int member) { job(count * member / members, count * (member + 1) / members); });
+  }
+
+ private:
+  struct Worker;
+  void run_erased(int members, const void* job, void (*call)(const void*, int));
+  void serve(Worker& worker, int member);
+
+  int size_;
+  bool busy_ = false;
+  const void* job_ = nullptr;
+  void (*call_)(const void*, int) = nullptr;  // null tells workers to stop
+  std::vector<std::unique_ptr<Worker>> workers_;
+  alignas(64) std::atomic<int> unfinished_ = 0;
+};
+
+/// A meeting point for the members of one ThreadPool::run, for waits too short to sleep through.
+class SpinBarrier {
+ public:
+  explicit SpinBarrier(int members) : members_(members) {}
+  void wait();
+
+ private:
+  int members_;
+  alignas(64) std::atomic<int64_t> arrivals_ = 0;
+};
+
+}  // namespace cntk

@@ -1,0 +1,59 @@
+#include "cpu/device.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cpu/kernels.h"
+#include "cpu/stream.h"
+#include "cpu/vector_ops.h"
+#include "exec/plain_launch.h"
+
+namespace cntk::cpu {
+namespace {
+
+struct Tuned {
+  bool (*accepts)(const Node&);
+  std::unique_ptr<Kernel> (*compile)(const Node&);
+};
+
+constexpr std::array kTuned{Tuned{accepts_dense, compile_dense}, Tuned{accepts_maps, compile_maps},
+                            Tuned{accepts_cell, compile_cell}, Tuned{accepts_rows, compile_rows},
+                            Tuned{accepts_onednn, compile_onednn}};
+
+const Tuned* find_tuned(const Node& node) {
+  if (node.types()[0].dtype != DType::f32) return nullptr;
+  const auto* found = std::ranges::find_if(kTuned, [&](const Tuned& tuned) { return tuned.accepts(node); });
+  return found == kTuned.end() ? nullptr : found;
+}
+
+/// For other types, and for operations that are rarely hot.
+class PlainKernel final : public Kernel {
+ public:
+  Launch bind(const Call& call, Stream& stream) const override { return plain_launch(call, &CpuStream::pool_of(stream)); }
+};
+
+class CpuDevice final : public Device {
+ public:
+  std::string name() const override { return format("cpu ({})", vector_ops().instruction_set); }
+  bool shares_host_memory() const override { return true; }
+  bool multiplies_in_half() const override { return false; }
+  bool accepts(const Node& node) const override { return find_tuned(node) != nullptr; }
+
+  std::unique_ptr<Kernel> compile(const Node& node) const override {
+    const Tuned* tuned = find_tuned(node);
+    return tuned != nullptr ? tuned->compile(node) : std::make_unique<PlainKernel>();
+  }
+
+  std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return constant.storage(); }
+  std::unique_ptr<Stream> open_stream(int threads) const override { return std::make_unique<CpuStream>(threads); }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device() { return std::make_unique<CpuDevice>(); }
+
+std::string describe() {
+  return format("oneDNN {}\ncpu: {}, {} cores\n", onednn_version(), vector_ops().instruction_set, available_cores());
+}
+
+}  // namespace cntk::cpu

@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "cpu/kernels.h"
+#include "cpu/stream.h"
+#include "cpu/vector_ops.h"
+#include "ops/checks.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/reductions.h"
+
+namespace cntk::cpu {
+namespace {
+
+/// Shares the calls of work(buffers, row) among the pool's members.
+template <class Work>
+Launch for_each_row(ThreadPool& pool, int64_t rows, int64_t work_per_row, const Work& work) {
+  return {[=, &pool](const Buffers& buffers) {
+    pool.for_ranges(rows, work_per_row, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) work(buffers, row);
+    });
+  }};
+}
+
+Launch bind_gather(const Call& call, ThreadPool& pool) {
+  const AxisSplit data(call.in[0], call.attributes().integer("axis"));
+  const int64_t count = element_count(call.in[1]);
+  const auto fill = static_cast<float>(call.attributes().real("fill"));
+  return for_each_row(pool, data.outer * count, data.inner / 2 + 16, [=](const Buffers& buffers, int64_t row) {
+    const int64_t index = buffers.in<int64_t>(1)[row % count];
+    float* result = buffers.out<float>() + row * data.inner;
+    if (index < 0 || index >= data.extent) {
+      std::fill_n(result, data.inner, fill);
+    } else {
+      std::copy_n(buffers.in<float>(0) + (row / count * data.extent + index) * data.inner, data.inner, result);
+    }
+  });
+}
+
+Launch bind_lookup(const Call& call, ThreadPool& pool) {
+  const int64_t rows = call.out[0][0];
+  const int64_t width = call.out[0][1];
+  const int64_t work = width * (call.in[3][0] / rows + 1) / 4;
+  return for_each_row(pool, rows, work, [width, add_scaled = vector_ops().add_scaled](const Buffers& buffers, int64_t row) {
+    float* result = buffers.out<float>() + row * width;
+    const auto* sum = buffers.in<float>(kBias);
+    for (int64_t entry = buffers.in<int64_t>(0)[row]; entry < buffers.in<int64_t>(0)[row + 1]; ++entry, sum = result) {
+      add_scaled(sum, buffers.in<float>(4)[entry], buffers.in<float>(kWeights) + buffers.in<int64_t>(3)[entry] * width, result, width);
+    }
+    if (sum != result) std::copy_n(sum, width, result);
+  });
+}
+
+Launch bind_softmax(const Call& call, ThreadPool& pool) {
+  const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
+  const bool logarithm = call.attributes().flag("log");
+  return for_each_row(pool, x.outer, x.extent * 4 + 64, [=, softmax = vector_ops().softmax](const Buffers& buffers, int64_t row) {
+    softmax(buffers.in<float>(0) + row * x.extent, buffers.out<float>() + row * x.extent, x.extent, logarithm);
+  });
+}
+
+Launch bind_sum(const Call& call, ThreadPool& pool) {
+  const AxisSplit x(call.in[0], call.attributes().integer("axis"));
+  const float factor = call.attributes().text("kind") == "mean" && x.extent > 0 ? 1 / static_cast<float>(x.extent) : 1;
+  return for_each_row(pool, x.outer, x.extent * x.inner / 4 + 16, [=, &ops = vector_ops()](const Buffers& buffers, int64_t row) {
+    const float* first = buffers.in<float>(0) + row * x.extent * x.inner;
+    float* result = buffers.out<float>() + row * x.inner;
+    if (x.inner == 1) {
+      *result = ops.sum(first, x.extent) * factor;
+      return;
+    }
+    std::fill_n(result, x.inner, 0.0F);
+    for (int64_t i = 0; i < x.extent; ++i) ops.add_scaled(result, factor, first + i * x.inner, result, x.inner);
+  });
+}
+
+class RowKernel final : public Kernel {
+ public:
+  Launch bind(const Call& call, Stream& stream) const override {
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    if (call.node->is(op::gather)) return bind_gather(call, pool);
+    if (call.node->is(op::lookup)) return bind_lookup(call, pool);
+    return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_sum(call, pool);
+  }
+};
+
+}  // namespace
+
+bool accepts_rows(const Node& node) {
+  if (!node.is(op::reduce)) return node.is(op::gather) || node.is(op::lookup) || node.is(op::softmax);
+  // A long sum across rows, such as over a batch, is left to the plain kernel, which adds in double precision.
+  const std::string& kind = node.attributes().text("kind");
+  const int64_t axis = node.attributes().integer("axis");
+  return (kind == "sum" || kind == "mean") && (axis > 0 || node.input(0).rank() == 1);
+}
+
+std::unique_ptr<Kernel> compile_rows(const Node& /*node*/) { return std::make_unique<RowKernel>(); }
+
+}  // namespace cntk::cpu

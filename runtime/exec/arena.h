@@ -1,0 +1,36 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "exec/device.h"
+
+namespace cntk {
+
+/// Lays out buffers in one block, reusing the space of those that have been released.
+class ArenaPlanner {
+ public:
+  /// Returns the buffer's offset, which suits any vector instruction or library.
+  size_t acquire(size_t bytes);
+  void release(size_t offset);
+  size_t peak() const { return peak_; }
+
+ private:
+  std::vector<std::pair<size_t, size_t>> live_;  // begin and end, in order
+  size_t peak_ = 0;
+};
+
+/// A block that grows in steps, so that calls of similar size share one allocation. Growing loses the contents.
+class Arena {
+ public:
+  /// Returns whether the block has moved.
+  bool reserve(size_t bytes, Place place, Stream& stream);
+  std::byte* data() const { return memory_.get(); }
+  size_t capacity() const { return capacity_; }
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace cntk

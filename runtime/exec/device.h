@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/operation.h"
+
+namespace cntk {
+
+enum class Place : uint8_t { host, device };
+
+/// One session's queue of work on a device, with the threads, handles and memory that it needs.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Makes the device current on this thread.
+  virtual void activate() {}
+  /// Host memory from here is the kind that the device copies fastest.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes, Place place) = 0;
+  /// Between any two places, in order with the other work.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// Waits for all queued work, and throws what went wrong in it.
+  virtual void synchronize() {}
+
+  virtual bool can_record() const { return false; }
+  /// Records what `work` queues, without running it, and returns what replays it on the same addresses.
+  virtual std::function<void()> record(const std::function<void()>& work) { return work; }
+};
+
+/// A kernel, ready for one set of sizes. It may be run on any buffers of those sizes.
+struct Launch {
+  std::function<void(const Buffers&)> run;
+  size_t scratch_bytes = 0;
+};
+
+/// What a device has prepared for one node, such as packed weights. All sessions share it.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// May be called from several threads. It is never called when every result is empty.
+  virtual Launch bind(const Call& call, Stream& stream) const = 0;
+};
+
+/// A back end.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Such as "gpu:0 (NVIDIA H200)".
+  virtual std::string name() const = 0;
+  virtual bool shares_host_memory() const = 0;
+  virtual bool multiplies_in_half() const = 0;
+
+  /// Whether the device has a kernel of its own for this node.
+  virtual bool accepts(const Node& node) const = 0;
+  /// For a node that it accepts, or that has maps or a portable kernel. The node outlives the kernel.
+  virtual std::unique_ptr<Kernel> compile(const Node& node) const = 0;
+  virtual std::shared_ptr<std::byte> upload(const Tensor& constant) const = 0;
+  virtual std::unique_ptr<Stream> open_stream(int threads) const = 0;
+};
+
+/// What a device module exports, under the name kModuleEntry. C++ objects cross this boundary, so the module returns
+/// null unless `build` is the build that it belongs to.
+struct DeviceModule {
+  std::unique_ptr<Device> (*open)(int index);
+  /// The module's libraries and devices, a line each.
+  std::string (*describe)();
+};
+using ModuleEntry = const DeviceModule* (*)(const char* build);
+constexpr const char* kModuleEntry = "cntk_device_module_1";
+
+}  // namespace cntk

@@ -1,0 +1,193 @@
+#include "exec/executor.h"
+
+#include <chrono>
+#include <map>
+
+#include "base/error.h"
+#include "exec/plain_launch.h"
+#include "exec/step_loop.h"
+#include "ops/strided_map.h"
+
+namespace cntk {
+namespace {
+
+using Kind = Program::Step::Kind;
+
+constexpr size_t kBindingsKept = 64;
+
+size_t bytes_of(const Type& type, const Sizes& sizes) { return element_count(evaluate(type.shape, sizes)) * size_of(type.dtype); }
+
+template <class Work>
+void naming_node(const Program::Step& step, const Work& work) {
+  try {
+    work();
+  } catch (Error& error) {
+    error.add_context("node " + step.node->label());
+    throw;
+  }
+}
+
+}  // namespace
+
+struct Executor::Binding {
+  std::vector<Launch> launches;
+  std::vector<size_t> scratch_offsets;
+  std::vector<std::pair<int, size_t>> slot_offsets;
+  std::array<size_t, 2> bytes{};  // for each place
+  std::function<void()> replay;
+  uint64_t layout_version = 0;  // of the last run
+};
+
+struct Executor::SegmentState {
+  LruCache<Ints, Binding> bindings{kBindingsKept};
+  std::array<Arena, 2> arenas;
+  std::map<const Program*, std::unique_ptr<Executor>> bodies;
+  std::vector<StepTime> times;
+};
+
+Executor::Executor(const Program& program, Stream& stream)
+    : program_(program), stream_(stream), segments_(program.segments.size()) {
+  for (const Program::Slot& slot : program.slots) addresses_.push_back(slot.constant.get());
+}
+
+Executor::~Executor() = default;
+
+void Executor::set_input(size_t position, const void* address) {
+  void*& known = addresses_[program_.inputs[position]];
+  if (known != address) ++layout_version_;
+  known = const_cast<void*>(address);  // Steps only read their inputs.
+}
+
+Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes) {
+  if (step.kind == Kind::transfer) {
+    const size_t bytes = bytes_of(program_.slots[step.slots[0]].type, sizes);
+    return {[this, bytes](const Buffers& buffers) { stream_.copy(buffers.out(), buffers.in(0), bytes); }};
+  }
+  const Call call(*step.node, sizes);
+  if (step.kind == Kind::view) {
+    step.node->operation().maps(call);  // Checks that the sizes agree.
+    return {};
+  }
+  if (step.kind == Kind::host) return plain_launch(call, nullptr);
+  if (std::ranges::all_of(call.out, [](const Extents& extents) { return element_count(extents) == 0; })) return {};
+  if (step.kind == Kind::kernel) return step.kernel->bind(call, stream_);
+  std::unique_ptr<Executor>& body = state.bodies[step.body.get()];
+  if (!body) body = std::make_unique<Executor>(*step.body, stream_);
+  return step_loop_launch(call, *body, stream_);
+}
+
+Executor::Binding Executor::bind(size_t segment, const Sizes& sizes) {
+  Binding binding;
+  std::array<ArenaPlanner, 2> planners;
+  std::vector<size_t> offsets(program_.slots.size());
+  const auto planner_of = [&](int slot) -> ArenaPlanner& { return planners[static_cast<size_t>(program_.slots[slot].place)]; };
+  ArenaPlanner& device = planners[static_cast<size_t>(Place::device)];
+  for (const Program::Step& step : program_.segments[segment].steps) {
+    naming_node(step, [&] { binding.launches.push_back(bind_step(step, segments_[segment], sizes)); });
+    for (const int slot : std::span(step.slots).subspan(step.input_count)) {
+      offsets[slot] = planner_of(slot).acquire(bytes_of(program_.slots[slot].type, sizes));
+      binding.slot_offsets.emplace_back(slot, offsets[slot]);
+    }
+    const size_t scratch = binding.launches.back().scratch_bytes;
+    binding.scratch_offsets.push_back(scratch == 0 ? 0 : device.acquire(scratch));
+    if (scratch != 0) device.release(binding.scratch_offsets.back());
+    for (const int slot : step.released) planner_of(slot).release(offsets[slot]);
+  }
+  binding.bytes = {planners[0].peak(), planners[1].peak()};
+  return binding;
+}
+
+Buffers Executor::buffers_of(const Program::Step& step) {
+  pointers_.clear();
+  for (const int slot : step.slots) pointers_.push_back(addresses_[slot]);
+  return {pointers_.data(), step.input_count};
+}
+
+void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, size_t end) {
+  SegmentState& state = segments_[segment];
+  for (size_t i = begin; i < end; ++i) {
+    if (!binding.launches[i].run) continue;
+    const Program::Step& step = program_.segments[segment].steps[i];
+    Buffers buffers = buffers_of(step);
+    buffers.scratch = state.arenas[static_cast<size_t>(Place::device)].data() + binding.scratch_offsets[i];
+    if (!profiling_) {
+      naming_node(step, [&] { binding.launches[i].run(buffers); });
+      continue;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    naming_node(step, [&] { binding.launches[i].run(buffers); });
+    stream_.synchronize();
+    state.times.resize(binding.launches.size());
+    state.times[i].seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    ++state.times[i].calls;
+  }
+}
+
+void Executor::run_segment(size_t segment, Sizes& sizes) {
+  const Program::Segment& plan = program_.segments[segment];
+  SegmentState& state = segments_[segment];
+  if (plan.host_steps > 0) stream_.synchronize();
+  for (const Program::Step& step : std::span(plan.steps).first(plan.host_steps)) {
+    const Node& node = *step.node;
+    if (!node.attributes().has("measured")) continue;
+    naming_node(step, [&] { sizes.set(node.attributes().text("measured"), node.operation().measure(node, sizes, buffers_of(step))); });
+  }
+
+  key_.clear();
+  for (const std::string& symbol : plan.symbols) key_.push_back(sizes.get(symbol));
+  Binding& binding = state.bindings.get(key_, [&] { return bind(segment, sizes); });
+  for (const Place place : {Place::host, Place::device}) {
+    const auto index = static_cast<size_t>(place);
+    if (state.arenas[index].reserve(binding.bytes[index], place, stream_)) ++layout_version_;
+  }
+  const bool feeds_later_segments = segment + 1 < segments_.size();
+  for (const auto& [slot, offset] : binding.slot_offsets) {
+    void* address = state.arenas[static_cast<size_t>(program_.slots[slot].place)].data() + offset;
+    if (std::exchange(addresses_[slot], address) != address && feeds_later_segments) ++layout_version_;
+  }
+
+  run_steps(segment, binding, 0, plan.host_steps);
+  const auto queue = [&] { run_steps(segment, binding, plan.host_steps, plan.steps.size()); };
+  // Recording costs more than a run, so it waits until the same sizes come a second time.
+  if (std::exchange(binding.layout_version, layout_version_) != layout_version_) {
+    binding.replay = nullptr;
+  } else if (!binding.replay && plan.replayable && replays_ && plan.host_steps < plan.steps.size() && stream_.can_record() && !profiling_) {
+    binding.replay = stream_.record(queue);
+  }
+  if (binding.replay && !profiling_) {
+    binding.replay();
+  } else {
+    queue();
+  }
+}
+
+void Executor::run(Sizes& sizes) {
+  for (size_t segment = 0; segment < segments_.size(); ++segment) run_segment(segment, sizes);
+}
+
+std::vector<StepTime> Executor::profile() const {
+  std::vector<StepTime> times;
+  for (size_t segment = 0; segment < segments_.size(); ++segment) {
+    for (size_t i = 0; i < segments_[segment].times.size(); ++i) {
+      StepTime time = segments_[segment].times[i];
+      if (time.calls == 0) continue;
+      const Program::Step& step = program_.segments[segment].steps[i];
+      time.label = step.node->label();
+      time.operation = step.kind == Kind::transfer ? "transfer" : step.node->operation().name;
+      if (step.kind == Kind::host) time.operation += " (host)";
+      times.push_back(std::move(time));
+    }
+  }
+  return times;
+}
+
+size_t Executor::arena_bytes() const {
+  size_t bytes = 0;
+  for (const SegmentState& state : segments_) {
+    for (const Arena& arena : state.arenas) bytes += arena.capacity();
+    for (const auto& [program, body] : state.bodies) bytes += body->arena_bytes();
+  }
+  return bytes;
+}
+
+}  // namespace cntk

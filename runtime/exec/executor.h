@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/lru_cache.h"
+#include "exec/arena.h"
+#include "exec/program.h"
+
+namespace cntk {
+
+struct StepTime {
+  std::string label;
+  std::string operation;
+  double seconds = 0;
+  int64_t calls = 0;
+};
+
+/// Runs a program on one stream, for one caller at a time.
+///
+/// Launches and a memory layout are prepared for each set of sizes, and the most recent sets are kept. A call whose
+/// sizes were seen before allocates nothing, and where the stream can, replays recorded work.
+class Executor {
+ public:
+  Executor(const Program& program, Stream& stream);
+  ~Executor();
+
+  /// The memory must be in the place that the input's slot names, and stay valid until run() has finished.
+  void set_input(size_t position, const void* address);
+  /// Queues the work. `sizes` gives the inputs' symbols, and receives the measured ones.
+  void run(Sizes& sizes);
+  /// Valid once the stream has finished, until the next run.
+  const void* output(size_t position) const { return addresses_[program_.outputs[position]]; }
+
+  /// From now on, waits for each step and adds up its time.
+  void start_profile() { profiling_ = true; }
+  std::vector<StepTime> profile() const;
+  /// For a caller whose input addresses change with every run.
+  void disable_replay() { replays_ = false; }
+  size_t arena_bytes() const;
+
+ private:
+  struct Binding;
+  struct SegmentState;
+
+  Binding bind(size_t segment, const Sizes& sizes);
+  Launch bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes);
+  Buffers buffers_of(const Program::Step& step);
+  void run_segment(size_t segment, Sizes& sizes);
+  void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);
+
+  const Program& program_;
+  Stream& stream_;
+  std::vector<SegmentState> segments_;
+  std::vector<void*> addresses_;  // of each slot
+  std::vector<void*> pointers_;   // of the step that is running
+  Ints key_;
+  uint64_t layout_version_ = 1;  // changes when any buffer moves, which invalidates recordings
+  bool profiling_ = false;
+  bool replays_ = true;
+};
+
+}  // namespace cntk

@@ -1,0 +1,187 @@
+#include "exec/program.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "ops/leaves.h"
+#include "ops/movement.h"
+#include "ops/scan.h"
+
+namespace cntk {
+namespace {
+
+using Kind = Program::Step::Kind;
+using NodeSet = std::unordered_set<const Node*>;
+
+bool is_leaf(const Node& node) { return node.is(op::input) || node.is(op::constant); }
+
+void collect_symbols(const Node& node, std::vector<std::string>& symbols) {
+  const auto collect = [&](const Shape& shape) {
+    for (const Dim& dim : shape) dim.collect_symbols(symbols);
+  };
+  for (const Value& input : node.inputs()) collect(input.shape());
+  for (const Type& type : node.types()) collect(type.shape);
+  for (const auto& [name, attribute] : node.attributes().entries()) {
+    if (const Shape* shape = std::get_if<Shape>(&attribute)) collect(*shape);
+  }
+}
+
+/// Host operations, and the arithmetic that lies between them and nothing else: it is not worth a trip to the device.
+NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs) {
+  NodeSet possible;
+  for (const NodePtr& node : nodes) {
+    const Operation& operation = node->operation();
+    const bool has_plain_kernel = (operation.maps != nullptr || operation.portable != nullptr) && operation.decompose == nullptr;
+    const auto is_at_hand = [&](const Value& input) { return input.is(op::constant) || possible.contains(input.node.get()); };
+    if (operation.host != nullptr || node->attributes().flag("host") ||
+        (has_plain_kernel && !node->attributes().has("storage") && std::ranges::all_of(node->inputs(), is_at_hand))) {
+      possible.insert(node.get());
+    }
+  }
+  NodeSet on_host;
+  NodeSet read_by_device;
+  for (const Value& output : outputs) read_by_device.insert(output.node.get());
+  for (auto position = nodes.rbegin(); position != nodes.rend(); ++position) {
+    const Node* node = position->get();
+    const bool must = node->operation().host != nullptr || node->is(op::input);
+    if (possible.contains(node) && (must || !read_by_device.contains(node))) {
+      on_host.insert(node);
+    } else {
+      for (const Value& input : node->inputs()) read_by_device.insert(input.node.get());
+    }
+  }
+  return on_host;
+}
+
+/// The earliest segment in which each node can run.
+std::unordered_map<const Node*, int> assign_segments(const std::vector<NodePtr>& nodes, const NodeSet& on_host) {
+  std::unordered_map<const Node*, int> segments;
+  std::map<std::string, int> measured_in;
+  // A node may mention a measured size without reading the node that measures it, so the order alone is not enough.
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (const NodePtr& node : nodes) {
+      const bool measures = node->attributes().has("measured");
+      int segment = 0;
+      for (const Value& input : node->inputs()) {
+        const bool from_host = on_host.contains(input.node.get());
+        if (input.is(op::constant) || (from_host && input.is(op::input))) continue;
+        const bool waits = measures || (on_host.contains(node.get()) && !from_host);
+        segment = std::max(segment, segments[input.node.get()] + (waits ? 1 : 0));
+      }
+      std::vector<std::string> symbols;
+      collect_symbols(*node, symbols);
+      for (const std::string& symbol : symbols) segment = std::max(segment, measured_in[symbol]);
+      if (measures) measured_in[node->attributes().text("measured")] = segment;
+      changed |= std::exchange(segments[node.get()], segment) != segment;
+    }
+  }
+  return segments;
+}
+
+class Scheduler {
+ public:
+  Scheduler(Program& program, const Device& device) : program_(program), device_(device) {}
+
+  int add_slot(const Value& value, Place place) {
+    program_.slots.push_back({value.type(), place, nullptr});
+    return slots_[index_of(place)][value] = static_cast<int>(program_.slots.size()) - 1;
+  }
+
+  /// The slot that holds a value in `place` when `segment` needs it.
+  int slot_for(Value value, Place place, int segment) {
+    while (value.is(op::reshape)) value = Value(value.operand(0));
+    ValueMap<int>& here = slots_[index_of(place)];
+    if (const auto found = here.find(value); found != here.end()) return found->second;
+    const int slot = add_slot(value, place);
+    if (const Tensor* tensor = constant_of(value)) {
+      program_.slots[slot].constant = place == Place::host ? tensor->storage() : device_.upload(*tensor);
+    } else {
+      const bool download = place == Place::host;
+      const int source = slots_[index_of(download ? Place::device : Place::host)].at(value);
+      program_.segments.at(download ? segment - 1 : segment).steps.push_back({Kind::transfer, value.node, {source, slot}, 1});
+    }
+    return slot;
+  }
+
+  int output_slot(const Value& value) {
+    const auto on_host = slots_[index_of(Place::host)].find(value);
+    if (on_host != slots_[index_of(Place::host)].end() && value.node->operation().host != nullptr) return on_host->second;
+    return slot_for(value, Place::device, static_cast<int>(program_.segments.size()) - 1);
+  }
+
+  void add_step(const NodePtr& node, bool on_host, int segment_index) {
+    Program::Segment& segment = program_.segments[segment_index];
+    Program::Step step{on_host ? Kind::host : Kind::kernel, node};
+    if (node->is(op::reshape)) {
+      step.kind = Kind::view;
+    } else {
+      if (node->is(op::step_loop)) {
+        step.kind = Kind::loop;
+        step.body = std::make_unique<Program>(node->attributes().graph("body"), device_);
+        segment.replayable = false;
+      } else if (!on_host) {
+        step.kernel = device_.compile(*node);
+      }
+      const Place place = on_host ? Place::host : Place::device;
+      for (const Value& input : node->inputs()) {
+        const bool is_schedule = step.kind == Kind::loop && step.slots.size() < Scan::kScheduleInputs;
+        step.slots.push_back(slot_for(input, is_schedule ? Place::host : place, segment_index));
+      }
+      step.input_count = step.slots.size();
+      for (const Value& value : outputs_of(node)) step.slots.push_back(add_slot(value, place));
+    }
+    segment.steps.push_back(std::move(step));
+    if (on_host) segment.host_steps = segment.steps.size();
+  }
+
+ private:
+  size_t index_of(Place place) const { return device_.shares_host_memory() ? 0 : static_cast<size_t>(place); }
+
+  Program& program_;
+  const Device& device_;
+  std::array<ValueMap<int>, 2> slots_;
+};
+
+/// A slot that a later segment reads is never released: each segment has its own memory.
+void find_lifetimes(Program& program) {
+  std::unordered_set<int> read_later(program.outputs.begin(), program.outputs.end());
+  for (auto segment = program.segments.rbegin(); segment != program.segments.rend(); ++segment) {
+    std::unordered_set<int> made_here;
+    for (const Program::Step& step : segment->steps) {
+      made_here.insert(step.slots.begin() + static_cast<ptrdiff_t>(step.input_count), step.slots.end());
+      collect_symbols(*step.node, segment->symbols);
+    }
+    for (auto step = segment->steps.rbegin(); step != segment->steps.rend(); ++step) {
+      for (const int slot : step->slots) {
+        if (read_later.insert(slot).second && made_here.contains(slot)) step->released.push_back(slot);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Program::Program(const Graph& graph, const Device& device) {
+  std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
+  const NodeSet on_host = find_host_nodes(nodes, graph.outputs);
+  const auto segment_of = assign_segments(nodes, on_host);
+  const auto turn = [&](const NodePtr& node) { return std::pair(segment_of.at(node.get()), !on_host.contains(node.get())); };
+  std::ranges::stable_sort(nodes, {}, turn);
+  segments.resize(nodes.empty() ? 1 : turn(nodes.back()).first + 1);
+
+  Scheduler scheduler(*this, device);
+  for (const Value& input : graph.inputs) {
+    inputs.push_back(scheduler.add_slot(input, input.attributes().flag("host") ? Place::host : Place::device));
+  }
+  for (const NodePtr& node : nodes) {
+    if (is_leaf(*node)) continue;
+    with_context("node " + node->label(), [&] { scheduler.add_step(node, on_host.contains(node.get()), turn(node).first); });
+  }
+  for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
+  find_lifetimes(*this);
+}
+
+}  // namespace cntk

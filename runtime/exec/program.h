@@ -1,0 +1,44 @@
+#pragma once
+
+#include "exec/device.h"
+
+namespace cntk {
+
+/// An optimised graph, scheduled for a device, with its kernels and constants. Immutable, so sessions share it.
+struct Program {
+  /// A buffer. A Reshape shares its operand's; a value that is needed in both places has two.
+  struct Slot {
+    Type type;
+    Place place;
+    std::shared_ptr<std::byte> constant;
+  };
+
+  struct Step {
+    enum class Kind { host, kernel, loop, view, transfer };
+    Kind kind;
+    NodePtr node;
+    std::vector<int> slots;  ///< inputs, then outputs
+    size_t input_count;
+    std::unique_ptr<Kernel> kernel;
+    std::unique_ptr<Program> body;
+    std::vector<int> released;  ///< slots of this segment that nothing reads after this step
+  };
+
+  /// Steps whose sizes are all known when the first begins. A new segment starts where the host needs a result of the
+  /// device, or a size depends on data. The host's steps come first.
+  struct Segment {
+    std::vector<Step> steps;
+    size_t host_steps = 0;
+    std::vector<std::string> symbols;  ///< all that its steps depend on
+    bool replayable = true;            ///< the work that it queues depends on sizes alone
+  };
+
+  Program(const Graph& graph, const Device& device);
+
+  std::vector<Slot> slots;
+  std::vector<Segment> segments;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+};
+
+}  // namespace cntk

@@ -1,0 +1,267 @@
+#include "graph/dim.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace cntk {
+namespace {
+
+int64_t checked_sum(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail("a size overflows");
+  return sum;
+}
+
+int64_t checked_product(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) fail("a size overflows");
+  return result;
+}
+
+int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b <= 0) fail("a size is divided by {}", b);
+  return a / b - (a % b < 0 ? 1 : 0);
+}
+
+}  // namespace
+
+void Sizes::set(std::string_view symbol, int64_t value) {
+  for (auto& [name, known] : values_) {
+    if (name == symbol) {
+      known = value;
+      return;
+    }
+  }
+  values_.emplace_back(symbol, value);
+}
+
+int64_t Sizes::get(std::string_view symbol) const {
+  for (const auto& [name, value] : values_) {
+    if (name == symbol) return value;
+  }
+  fail("no input gives the size {}", quote(symbol));
+}
+
+bool Sizes::has(std::string_view symbol) const {
+  return std::ranges::any_of(values_, [&](const auto& entry) { return entry.first == symbol; });
+}
+
+struct Dim::Factor {
+  enum class Kind { symbol, floor_div, min };
+  Kind kind;
+  std::string text;  // identifies the factor
+  Dim a, b;
+
+  bool operator==(const Factor& other) const { return text == other.text; }
+  auto operator<=>(const Factor& other) const { return text <=> other.text; }
+};
+
+struct Dim::Term {
+  std::vector<Factor> factors;  // sorted
+  int64_t coefficient;
+
+  bool operator==(const Term&) const = default;
+};
+
+Dim Dim::symbol(std::string name) { return of(Factor{Factor::Kind::symbol, std::move(name), {}, {}}); }
+
+Dim Dim::of(Factor factor) {
+  constexpr size_t kLongestText = 1 << 16;
+  if (factor.text.size() > kLongestText) refuse("a size depends on the inputs' sizes in too intricate a way");
+  return of(std::vector<Term>{{{std::move(factor)}, 1}});
+}
+
+Dim Dim::of(std::vector<Term> terms) {
+  std::ranges::sort(terms, {}, &Term::factors);
+  Dim dim;
+  std::vector<Term> merged;
+  for (Term& term : terms) {
+    if (term.factors.empty()) {
+      dim.constant_ = checked_sum(dim.constant_, term.coefficient);
+    } else if (!merged.empty() && merged.back().factors == term.factors) {
+      merged.back().coefficient = checked_sum(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  if (!merged.empty()) dim.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  return dim;
+}
+
+std::vector<Dim::Term> Dim::all_terms() const {
+  std::vector<Term> terms = terms_ ? *terms_ : std::vector<Term>{};
+  if (constant_ != 0) terms.push_back({{}, constant_});
+  return terms;
+}
+
+bool Dim::never_negative() const {
+  const auto safe = [](const Factor& factor) { return factor.a.never_negative() && factor.b.never_negative(); };
+  return std::ranges::all_of(
+      all_terms(), [&](const Term& term) { return term.coefficient > 0 && std::ranges::all_of(term.factors, safe); });
+}
+
+int64_t Dim::constant() const {
+  if (terms_) refuse("a fixed size is needed here, but it is {}", to_string());
+  return constant_;
+}
+
+bool Dim::is_symbol() const {
+  if (!terms_ || constant_ != 0 || terms_->size() != 1) return false;
+  const Term& term = terms_->front();
+  return term.coefficient == 1 && term.factors.size() == 1 && term.factors[0].kind == Factor::Kind::symbol;
+}
+
+void Dim::collect_symbols(std::vector<std::string>& symbols) const {
+  if (!terms_) return;
+  for (const Term& term : *terms_) {
+    for (const Factor& factor : term.factors) {
+      if (factor.kind == Factor::Kind::symbol && std::ranges::count(symbols, factor.text) == 0) {
+        symbols.push_back(factor.text);
+      }
+      factor.a.collect_symbols(symbols);
+      factor.b.collect_symbols(symbols);
+    }
+  }
+}
+
+int64_t Dim::evaluate(const Sizes& sizes) const {
+  if (!terms_) return constant_;
+  const auto value_of = [&](const Factor& factor) {
+    if (factor.kind == Factor::Kind::symbol) return sizes.get(factor.text);
+    const int64_t a = factor.a.evaluate(sizes);
+    const int64_t b = factor.b.evaluate(sizes);
+    return factor.kind == Factor::Kind::min ? std::min(a, b) : floor_quotient(a, b);
+  };
+  int64_t sum = constant_;
+  for (const Term& term : *terms_) {
+    int64_t value = term.coefficient;
+    for (const Factor& factor : term.factors) value = checked_product(value, value_of(factor));
+    sum = checked_sum(sum, value);
+  }
+  return sum;
+}
+
+Dim Dim::substitute(std::string_view symbol, const Dim& replacement) const {
+  if (!terms_) return *this;
+  const auto value_of = [&](const Factor& factor) {
+    if (factor.kind == Factor::Kind::symbol) return factor.text == symbol ? replacement : of(factor);
+    const Dim a = factor.a.substitute(symbol, replacement);
+    const Dim b = factor.b.substitute(symbol, replacement);
+    return factor.kind == Factor::Kind::min ? min(a, b) : floor_div(a, b);
+  };
+  Dim sum = constant_;
+  for (const Term& term : *terms_) {
+    Dim value = term.coefficient;
+    for (const Factor& factor : term.factors) value = value * value_of(factor);
+    sum = sum + value;
+  }
+  return sum;
+}
+
+std::string Dim::to_string() const {
+  if (!terms_) return std::to_string(constant_);
+  std::string text;
+  for (const Term& term : all_terms()) {
+    std::vector<std::string> parts;
+    if (term.coefficient != 1 || term.factors.empty()) parts.push_back(std::to_string(term.coefficient));
+    for (const Factor& factor : term.factors) parts.push_back(factor.text);
+    text += (text.empty() || term.coefficient < 0 ? "" : "+") + join(parts, "*");
+  }
+  return text;
+}
+
+bool operator==(const Dim& a, const Dim& b) {
+  return a.constant_ == b.constant_ && (a.terms_ == b.terms_ || (a.terms_ && b.terms_ && *a.terms_ == *b.terms_));
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = checked_sum(a.constant_, b.constant_);
+    return sum;
+  }
+  std::vector<Dim::Term> terms = a.all_terms();
+  std::ranges::move(b.all_terms(), std::back_inserter(terms));
+  return Dim::of(std::move(terms));
+}
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return checked_product(a.constant_, b.constant_);
+  std::vector<Dim::Term> terms;
+  for (const Dim::Term& left : a.all_terms()) {
+    for (const Dim::Term& right : b.all_terms()) {
+      terms.push_back({{}, checked_product(left.coefficient, right.coefficient)});
+      std::ranges::merge(left.factors, right.factors, std::back_inserter(terms.back().factors));
+    }
+  }
+  return Dim::of(std::move(terms));
+}
+
+Dim floor_div(const Dim& a, const Dim& b) {
+  if (b.is_constant() && (a.is_constant() || b.constant_ <= 0)) return floor_quotient(a.constant_, b.constant_);
+  if (a == b) return 1;
+  // Terms that the divisor divides exactly come out of the floor.
+  const std::vector<Dim::Term> divisor = b.all_terms();
+  std::vector<Dim::Term> exact;
+  std::vector<Dim::Term> rest;
+  for (const Dim::Term& term : a.all_terms()) {
+    if (divisor.size() == 1 && divisor[0].coefficient > 0 && term.coefficient % divisor[0].coefficient == 0 &&
+        std::ranges::includes(term.factors, divisor[0].factors)) {
+      exact.push_back({{}, term.coefficient / divisor[0].coefficient});
+      std::ranges::set_difference(term.factors, divisor[0].factors, std::back_inserter(exact.back().factors));
+    } else {
+      rest.push_back(term);
+    }
+  }
+  const Dim quotient = Dim::of(std::move(exact));
+  const Dim remainder = Dim::of(std::move(rest));
+  if (remainder == 0) return quotient;
+  if (remainder.is_constant() && b.is_constant()) return quotient + floor_quotient(remainder.constant_, b.constant_);
+  std::string text = format("floor(({})/({}))", remainder.to_string(), b.to_string());
+  return quotient + Dim::of(Dim::Factor{Dim::Factor::Kind::floor_div, std::move(text), remainder, b});
+}
+
+Dim min(const Dim& a, const Dim& b) {
+  if ((b - a).never_negative()) return a;
+  if ((a - b).never_negative()) return b;
+  return Dim::of(Dim::Factor{Dim::Factor::Kind::min, format("min({},{})", a.to_string(), b.to_string()), a, b});
+}
+
+Shape to_shape(std::span<const int64_t> extents) { return {extents.begin(), extents.end()}; }
+
+bool is_static(std::span<const Dim> shape) { return std::ranges::all_of(shape, &Dim::is_constant); }
+
+Extents evaluate(std::span<const Dim> shape, const Sizes& sizes) {
+  Extents extents;
+  extents.reserve(shape.size());
+  for (const Dim& dim : shape) extents.push_back(dim.evaluate(sizes));
+  return extents;
+}
+
+Dim product(std::span<const Dim> shape) {
+  Dim count = 1;
+  for (const Dim& dim : shape) count = count * dim;
+  return count;
+}
+
+std::string to_string(std::span<const Dim> shape) {
+  std::vector<std::string> parts;
+  for (const Dim& dim : shape) parts.push_back(dim.to_string());
+  return "[" + join(parts) + "]";
+}
+
+Shape axes_of(const Shape& shape, size_t begin, size_t end) {
+  end = std::min(end, shape.size());
+  if (begin > end) fail("the shape {} has too few axes", to_string(shape));
+  return {shape.begin() + static_cast<ptrdiff_t>(begin), shape.begin() + static_cast<ptrdiff_t>(end)};
+}
+
+Shape operator+(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+}  // namespace cntk

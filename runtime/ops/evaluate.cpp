@@ -1,0 +1,108 @@
+#include "ops/evaluate.h"
+
+#include <cstring>
+
+#include "ops/leaves.h"
+#include "ops/offsets.h"
+#include "ops/portable.h"
+#include "ops/scan.h"
+#include "ops/strided_map.h"
+
+namespace cntk {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+size_t row_bytes(const Tensor& tensor) { return element_count(std::span(tensor.extents()).subspan(1)) * size_of(tensor.dtype()); }
+
+Tensor row_of(const Tensor& tensor, int64_t row) {
+  Extents extents = tensor.extents();
+  extents[0] = 1;
+  return Tensor::copy_of(tensor.data<std::byte>() + row * row_bytes(tensor), tensor.dtype(), extents, tensor.dtype());
+}
+
+void set_row(const Tensor& tensor, int64_t row, const Tensor& value) {
+  std::memcpy(tensor.data<std::byte>() + row * row_bytes(tensor), value.data(), value.bytes());
+}
+
+/// A sequence at a time, and a frame at a time.
+void run_scan(const Call& call, const Tensors& inputs, const Tensors& outputs) {
+  const Scan scan(*call.node);
+  const Graph body = scan.body();
+  const Offsets offsets{inputs[0].data<int64_t>(), inputs[0].size() - 1};
+  const Tensors given(inputs.begin() + Scan::kScheduleInputs, inputs.end());
+  const size_t states = scan.states.size();
+  Sizes sizes = call.sizes;
+  sizes.set(kRows, 1);
+  for (int64_t sequence = 0; sequence < offsets.count; ++sequence) {
+    Tensors step = given;
+    for (size_t i = 0; i < states; ++i) step[i] = row_of(given[i], sequence);
+    for (int64_t t = 0; t < offsets.length(sequence); ++t) {
+      const int64_t frame = offsets.frame(sequence, t, scan.reverse);
+      for (size_t i = states; i < given.size() - scan.fixed.size(); ++i) {
+        step[i] = row_of(given[i], i < states + scan.scanned.size() ? frame : sequence);
+      }
+      const Tensors results = evaluate(body, step, sizes);
+      std::copy_n(results.begin(), states, step.begin());
+      for (size_t i = states; i < results.size(); ++i) set_row(outputs[i], frame, results[i]);
+    }
+    for (size_t i = 0; i < states; ++i) set_row(outputs[i], sequence, step[i]);
+  }
+}
+
+Tensors evaluate_decomposition(const Node& node, const Tensors& inputs, const Sizes& sizes) {
+  Graph graph;
+  for (const Value& operand : node.inputs()) graph.inputs.push_back(input(operand.type()));
+  graph.outputs = node.operation().decompose(Node(node.operation(), graph.inputs, node.attributes()));
+  return graph.outputs.empty() ? Tensors{} : evaluate(graph, inputs, sizes);
+}
+
+Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
+  const Operation& operation = node.operation();
+  if (node.is(op::constant)) return {node.attributes().tensor("value")};
+  if (operation.decompose != nullptr && !node.is(op::scan)) {
+    if (Tensors results = evaluate_decomposition(node, inputs, sizes); !results.empty()) return results;
+  }
+  std::vector<void*> pointers;
+  for (const Tensor& tensor : inputs) pointers.push_back(tensor.data());
+  if (node.attributes().has("measured")) {
+    sizes.set(node.attributes().text("measured"), operation.measure(node, sizes, {pointers.data(), inputs.size()}));
+  }
+  const Call call(node, sizes);
+  Tensors outputs;
+  for (size_t i = 0; i < call.out.size(); ++i) pointers.push_back(outputs.emplace_back(call.output_type(i), call.out[i]).data());
+  const Buffers buffers{pointers.data(), inputs.size()};
+  if (node.is(op::scan)) {
+    run_scan(call, inputs, outputs);
+  } else if (operation.host != nullptr) {
+    operation.host(call, buffers);
+  } else if (operation.maps != nullptr) {
+    for (const StridedMap& map : operation.maps(call)) run_map(map, buffers, 0, map.size);
+  } else if (operation.portable != nullptr) {
+    const PortableKernel kernel = operation.portable(call);
+    kernel.run(kernel.settings.data(), pointers.data(), 0, kernel.items);
+  } else {
+    refuse("{} has no reference kernel", operation.name);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Tensors evaluate(const Graph& graph, const Tensors& inputs, Sizes sizes) {
+  ValueMap<Tensor> known;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) known.emplace(graph.inputs[i], inputs.at(i));
+  const auto tensors_of = [&](const Values& values) {
+    Tensors tensors;
+    for (const Value& value : values) tensors.push_back(known.at(value));
+    return tensors;
+  };
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    if (known.contains({node, 0})) continue;
+    const Tensors outputs = evaluate_node(*node, tensors_of(node->inputs()), sizes);
+    for (const Value& value : outputs_of(node)) known.emplace(value, outputs[value.index]);
+  }
+  return tensors_of(graph.outputs);
+}
+
+}  // namespace cntk

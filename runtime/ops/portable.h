@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "base/error.h"
+#include "graph/operation.h"
+
+// What portable_kernels.h needs from the host.
+#define CNTK_FN inline
+namespace cntk::portable {
+
+using Index = int64_t;
+using std::ceil, std::exp, std::floor, std::log, std::round;
+
+auto widen(auto value) { return value; }
+
+template <class T>
+std::conditional_t<std::is_floating_point_v<T>, double, int64_t> accumulator(const T* /*elements*/) {
+  return 0;
+}
+
+template <class T>
+void store(T* place, auto value) {
+  *place = static_cast<T>(value);
+}
+
+}  // namespace cntk::portable
+
+#include "ops/portable_kernels.h"
+
+namespace cntk {
+
+/// One of portable_kernels.h, set up for a call. It takes the call's buffers, in order.
+struct PortableKernel {
+  std::string_view name;
+  std::vector<std::byte> settings;  ///< the kernel object
+  int64_t items;
+  int64_t work_per_item;
+  void (*run)(const void* settings, void* const* buffers, int64_t begin, int64_t end);
+  /// The settings are the same in every call, so generated code may hold them as constants.
+  bool fixed_settings = false;
+};
+
+/// `Elements` are the host types of the buffers.
+template <class... Elements, class Kernel>
+PortableKernel make_portable(std::string_view name, const Kernel& kernel, int64_t items, int64_t work_per_item) {
+  std::vector<std::byte> settings(sizeof kernel);
+  std::memcpy(settings.data(), &kernel, sizeof kernel);
+  const auto run = [](const void* erased, void* const* buffers, int64_t begin, int64_t end) {
+    [&]<size_t... I>(std::index_sequence<I...>) {
+      const Kernel body = *static_cast<const Kernel*>(erased);
+      for (int64_t i = begin; i < end; ++i) body(i, static_cast<Elements*>(buffers[I])...);
+    }(std::index_sequence_for<Elements...>{});
+  };
+  return {name, std::move(settings), items, work_per_item, run};
+}
+
+/// Calls make(T{}) with the type in which the host computes on `dtype`.
+template <class Make>
+auto for_real_type(DType dtype, const Make& make) {
+  if (!is_real(dtype)) refuse("{} is not supported here", name_of(dtype));
+  return dtype == DType::f64 ? make(double{}) : make(float{});
+}
+
+template <class Make>
+auto for_any_type(DType dtype, const Make& make) {
+  if (dtype == DType::i64) return make(int64_t{});
+  if (dtype == DType::i32) return make(int32_t{});
+  if (dtype == DType::i8) return make(int8_t{});
+  return is_real(dtype) ? for_real_type(dtype, make) : make(uint8_t{});
+}
+
+}  // namespace cntk

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/scan.h"
+#include "ops/windows.h"
+#include "passes/passes.h"
+
+namespace cntk {
+namespace {
+
+using ValueSet = std::unordered_set<Value, ValueHash>;
+
+bool is_product(const Node& node) {
+  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul)) && node.types()[0].dtype == DType::f32;
+}
+
+/// Whether the node's results are elements of its operands, or as good as.
+bool only_moves(const Node& node) {
+  return node.is(op::reshape) || node.is(op::transpose) || node.is(op::slice) || node.is(op::concat) ||
+         node.is(op::gather) || node.is(op::pool_last);
+}
+
+/// What the readers of each value want.
+struct Demand {
+  explicit Demand(const Graph& graph) : exact(graph.outputs.begin(), graph.outputs.end()) {
+    const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      const Value result{*node, 0};
+      const bool moves = only_moves(**node);
+      for (const Value& input : (*node)->inputs()) {
+        if (is_product(**node) || (moves && multiplied.contains(result))) multiplied.insert(input);
+        if (moves ? exact.contains(result) : !is_product(**node) && !(*node)->is(op::elementwise)) exact.insert(input);
+      }
+    }
+  }
+
+  ValueSet exact;       ///< outputs, and what is reduced, carried by a recurrence or read by the host
+  ValueSet multiplied;  ///< what a product reads
+};
+
+void check_range(const Tensor& weights, DType half) {
+  constexpr float kLargestFloat16 = 65504;
+  if (half != DType::f16 || weights.dtype() != DType::f32) return;
+  for (const float weight : std::span(weights.data<float>(), weights.size())) {
+    if (std::isfinite(weight) && std::abs(weight) > kLargestFloat16) {
+      refuse("the weight {} is out of range for fp16; use bf16 or fp32", weight);
+    }
+  }
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, DType half) : demand_(graph), half_(half) {}
+
+  Values lower(const NodePtr& node, Values inputs) {
+    Attributes attributes = node->attributes();
+    if (is_product(*node)) {
+      inputs[0] = in_half(inputs[0]);
+      inputs[kWeights] = in_half(inputs[kWeights]);
+      if (node->is(op::conv_last) && inputs.size() > kResidual) inputs[kResidual] = in_half(inputs[kResidual]);
+    } else if (node->is(op::lookup) && node->types()[0].dtype == DType::f32) {
+      inputs[kWeights] = in_half(inputs[kWeights]);
+    } else if (node->operation().host != nullptr || attributes.has("body")) {
+      for (Value& input : inputs) input = cast(input, computed_as(input.dtype()));
+    }
+    if (node->is(op::scan)) {
+      for (const NodePtr& inner : sorted_nodes(attributes.graph("body").outputs)) {
+        if (inner->is(op::dense)) check_range(*constant_of(inner->input(kWeights)), half_);
+      }
+      attributes.set("weights", half_);
+    }
+    if (stores_half(node, inputs)) attributes.set("storage", half_);
+    if (attributes == node->attributes()) return with_inputs(node, std::move(inputs));
+    return apply_all(node->operation(), std::move(inputs), std::move(attributes));
+  }
+
+ private:
+  bool stores_half(const NodePtr& node, const Values& inputs) const {
+    const bool moves = only_moves(*node) && !node->is(op::reshape);
+    if (!is_product(*node) && !moves && !node->is(op::elementwise) && !node->is(op::lookup) && !node->is(op::densify)) return false;
+    // cuDNN gives a convolution's result in the type of its operands.
+    if (node->is(op::conv_last) && is_product(*node)) return true;
+    const bool from_half = is_product(*node) || (moves && std::ranges::all_of(inputs, [](const Value& input) {
+                             return is_half(input.dtype()) || !is_real(input.dtype());
+                           }));
+    return std::ranges::all_of(outputs_of(node), [&](const Value& value) {
+      return value.dtype() == DType::f32 && !demand_.exact.contains(value) && (from_half || demand_.multiplied.contains(value));
+    });
+  }
+
+  Value in_half(const Value& value) {
+    Value& converted = converted_[value];
+    if (converted) return converted;
+    const Tensor* weights = constant_of(value);
+    if (weights != nullptr) check_range(*weights, half_);
+    return converted = weights != nullptr ? constant(weights->converted(half_)) : cast(value, half_);
+  }
+
+  Demand demand_;
+  DType half_;
+  ValueMap<Value> converted_;
+};
+
+}  // namespace
+
+void lower_to_half(Graph& graph, DType half) {
+  for_each_body(graph, op::step_loop, [&](Graph& body) { lower_to_half(body, half); });
+  Lowering lowering(graph, half);
+  rebuild(graph, [&](const NodePtr& node, Values inputs) { return lowering.lower(node, std::move(inputs)); });
+  for (Value& output : graph.outputs) {
+    const std::string label = output.node->label();
+    output = cast(output, computed_as(output.dtype()));
+    label_new_nodes({output}, label);
+  }
+}
+
+}  // namespace cntk

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <map>
+
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/scan.h"
+#include "ops/windows.h"
+#include "passes/passes.h"
+#include "passes/rules.h"
+
+namespace cntk {
+namespace {
+
+bool takes_epilogue(const Value& value, const Uses& uses) {
+  return (value.is(op::dense) || value.is(op::conv_last)) && uses.read_once(value) && !value.attributes().has("activation");
+}
+
+Values fuse_residual(const NodePtr& node, const Uses& uses) {
+  if (function_of(*node) != Fn::add || node->input(0).type() != node->input(1).type()) return {};
+  for (const size_t side : {0, 1}) {
+    const Value& layer = node->input(side);
+    if (!takes_epilogue(layer, uses) || has_epilogue(*layer.node)) continue;
+    Values inputs = layer.node->inputs();
+    inputs.push_back(node->input(1 - side));
+    return with_inputs(layer.node, inputs);
+  }
+  return {};
+}
+
+Values fuse_activation(const NodePtr& node, const Uses& uses) {
+  const std::optional<Fn> fn = function_of(*node);
+  if (!fn || (fn != Fn::relu && fn != Fn::sigmoid && fn != Fn::tanh && fn != Fn::elu)) return {};
+  const Value& layer = node->input(0);
+  if (!takes_epilogue(layer, uses)) return {};
+  Values fused = apply_all(layer.node->operation(), layer.node->inputs(),
+                           layer.attributes().with("activation", std::string(info_of(*fn).name)));
+  label_new_nodes(fused, layer.node->label());
+  return fused;
+}
+
+/// Layers that differ only in their weights and bias.
+struct Siblings {
+  Values layers;
+  Value merged;
+};
+
+/// Merging leaves each layer as a slice, which is free only where elementwise code or a recurrence reads it.
+std::vector<Siblings> find_siblings(const Graph& graph) {
+  const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
+  ValueMap<bool> needed_whole;
+  for (const Value& output : graph.outputs) needed_whole[output] = true;
+  for (const NodePtr& node : nodes) {
+    if (node->is(op::elementwise) || node->is(op::scan) || rules::is_column_slice({node, 0})) continue;
+    for (const Value& input : node->inputs()) needed_whole[input] = true;
+  }
+  std::vector<Siblings> groups;
+  std::map<std::vector<std::pair<const Node*, int>>, size_t> group_of_operands;
+  for (const NodePtr& node : nodes) {
+    const Value layer{node, 0};
+    if (!rules::is_plain_layer(layer) || layer.is(op::conv_last) || needed_whole.contains(layer)) continue;
+    std::vector<std::pair<const Node*, int>> operands;
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
+      if (i != kWeights && i != kBias) operands.emplace_back(node->input(i).node.get(), node->input(i).index);
+    }
+    const auto [entry, is_new] = group_of_operands.emplace(operands, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].layers.push_back(layer);
+  }
+  std::erase_if(groups, [](const Siblings& group) { return group.layers.size() < 2; });
+  return groups;
+}
+
+Value merge(const Siblings& group, Values inputs) {
+  for (const size_t parameter : {kWeights, kBias}) {
+    Values parts;
+    for (const Value& layer : group.layers) parts.push_back(layer.operand(parameter));
+    inputs[parameter] = rules::folded(concat(parts, -1));
+  }
+  return with_inputs(group.layers[0].node, std::move(inputs))[0];
+}
+
+Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {
+  if (!rules::is_column_slice({node, 0}) || !rules::is_column_slice(node->input(0))) return {};
+  const Shape& range = node->attributes().shape("range");
+  return {slice(node->input(0).operand(0), -1, range[0] + node->input(0).attributes().shape("range")[0], range[1])};
+}
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph) { rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation}); }
+
+void merge_sibling_layers(Graph& graph) {
+  for_each_body(graph, op::scan, merge_sibling_layers);
+  std::vector<Siblings> groups = find_siblings(graph);
+  ValueMap<std::pair<Siblings*, Dim>> places;
+  for (Siblings& group : groups) {
+    Dim column = 0;
+    for (const Value& layer : group.layers) places[layer] = {&group, std::exchange(column, column + layer.dim(-1))};
+  }
+  rebuild(graph, [&](const NodePtr& node, Values inputs) {
+    const auto place = places.find({node, 0});
+    if (place == places.end()) return with_inputs(node, std::move(inputs));
+    const auto& [group, column] = place->second;
+    if (!group->merged) group->merged = merge(*group, std::move(inputs));
+    return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
+  });
+  rewrite(graph, std::vector<Rule>{merge_column_slices, rules::tidy_feeds});
+  for_each_body(graph, op::scan, [](Graph& body) { rewrite(body, merge_column_slices); });
+}
+
+}  // namespace cntk

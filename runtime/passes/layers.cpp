@@ -1,0 +1,121 @@
+// Rules that turn products into layers, and fold the linear work around a layer into its weights.
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+#include "passes/rules.h"
+
+namespace cntk::rules {
+namespace {
+
+/// `operand` with a constant that varies only along its last axis.
+struct ChannelStep {
+  Fn fn;
+  Value operand;
+  Value channels;  ///< a vector as long as that axis
+};
+
+std::optional<ChannelStep> match_channel_step(const Node& node) {
+  const std::optional<Fn> fn = function_of(node);
+  if (fn != Fn::add && fn != Fn::sub && fn != Fn::mul && fn != Fn::div) return std::nullopt;
+  const bool swapped = node.input(0).is(op::constant) && (fn == Fn::add || fn == Fn::mul);
+  const Value& operand = node.input(swapped ? 1 : 0);
+  const Value& numbers = node.input(swapped ? 0 : 1);
+  if (!numbers.is(op::constant) || operand.type() != node.types()[0] || operand.rank() == 0 ||
+      !operand.dim(-1).is_constant() || (numbers.rank() > 0 && product(numbers.shape()) != numbers.dim(-1))) {
+    return std::nullopt;
+  }
+  return ChannelStep{*fn, operand, folded(expand(flatten_from(numbers, 0), {operand.dim(-1)}))};
+}
+
+bool shifts(const ChannelStep& step) { return step.fn == Fn::add || step.fn == Fn::sub; }
+
+/// A large shift or scale is a normalisation: the product must not see the raw values, which could cancel or overflow.
+bool is_moderate(const ChannelStep& step) {
+  constexpr double kLimit = 16;
+  return std::ranges::all_of(constant_of(step.channels)->to_doubles(), [&](double number) {
+    return std::abs(number) <= kLimit && (shifts(step) || std::abs(number) >= 1 / kLimit);
+  });
+}
+
+Values with_parameters(const Value& layer, const Value& weights, const Value& bias) {
+  Values inputs = layer.node->inputs();
+  inputs[kWeights] = folded(weights);
+  inputs[kBias] = folded(bias);
+  return with_inputs(layer.node, inputs);
+}
+
+}  // namespace
+
+bool is_plain_layer(const Value& value) {
+  return (value.is(op::dense) || value.is(op::conv_last) || value.is(op::lookup)) && !has_epilogue(*value.node) &&
+         value.operand(kWeights).is(op::constant) && value.operand(kBias).is(op::constant);
+}
+
+Values make_dense(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::matmul)) return {};
+  const Value& weights = node->input(1);
+  if (!weights.is(op::constant) || weights.rank() != 2 || !is_real(weights.dtype()) || product(weights.shape()) == 0) return {};
+  return {dense(node->input(0), weights, zeros(weights.dtype(), {weights.dim(1).constant()}))};
+}
+
+Values make_lookup(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::dense) || has_epilogue(*node)) return {};
+  const Value& given = node->input(0);
+  const Value& x = given.is(op::reshape) ? given.operand(0) : given;
+  const Value& table = node->input(kWeights);
+  if (x.rank() == 0 || x.dim(-1) != table.dim(0)) return {};
+  const Shape& shape = node->types()[0].shape;
+  if (x.is(op::one_hot)) return {reshape(gather(table, x.operand(0)), shape) + node->input(kBias)};
+  if (!x.is(op::densify)) return {};
+  return {reshape(apply(op::lookup, {x.operand(0), table, node->input(kBias), x.operand(1), x.operand(2)}), shape)};
+}
+
+Values fold_affine_after_layer(const NodePtr& node, const Uses& uses) {
+  const auto is_foldable = [&](const Value& input) { return is_plain_layer(input) && uses.read_once(input); };
+  if (std::ranges::none_of(node->inputs(), is_foldable)) return {};
+  const std::optional<ChannelStep> step = match_channel_step(*node);
+  if (!step) return {};
+  const Value& layer = step->operand;
+  Value weights = layer.operand(kWeights);
+  if (!shifts(*step)) {
+    Shape along_outputs{layer.dim(-1)};
+    if (layer.is(op::conv_last) && !layer.attributes().flag("transposed")) along_outputs.resize(weights.rank(), 1);
+    if (along_outputs.size() == 1 && weights.dim(-1) != layer.dim(-1)) return {};
+    weights = call(step->fn, {weights, reshape(step->channels, along_outputs)});
+  }
+  return with_parameters(layer, weights, call(step->fn, {layer.operand(kBias), step->channels}));
+}
+
+Values fold_affine_before_dense(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::dense) || !is_plain_layer({node, 0})) return {};
+  const std::optional<ChannelStep> step = match_channel_step(*node->input(0).node);
+  if (!step || !is_moderate(*step)) return {};
+  const Value& weights = node->input(kWeights);
+  const Value& bias = node->input(kBias);
+  if (shifts(*step)) return {dense(step->operand, weights, folded(call(step->fn, {bias, matmul(step->channels, weights)})))};
+  return {dense(step->operand, folded(call(step->fn, {weights, unsqueeze(step->channels, 1)})), bias)};
+}
+
+Values fold_dense_into_lookup(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::dense) || !is_plain_layer({node, 0})) return {};
+  const Value& lookup = node->input(0);
+  if (!lookup.is(op::lookup) || !is_plain_layer(lookup)) return {};
+  const Value& table = lookup.operand(kWeights);
+  const Value& weights = node->input(kWeights);
+  // The product moves from every call to loading. These bound what that may cost, in memory and in time.
+  constexpr int64_t kMaxGrowth = 4;
+  constexpr int64_t kMaxMultiplications = int64_t{1} << 28;
+  const int64_t size = (table.dim(0) * weights.dim(1)).constant();
+  if (size > kMaxGrowth * (constant_of(table)->size() + constant_of(weights)->size()) ||
+      size > kMaxMultiplications / table.dim(1).constant()) {
+    return {};
+  }
+  return with_parameters(lookup, matmul(table, weights), dense(lookup.operand(kBias), weights, node->input(kBias)));
+}
+
+}  // namespace cntk::rules

@@ -1,0 +1,90 @@
+// Convolution and pooling arrive wrapped in transposes to and from channels last. These rules push each transpose
+// towards the outputs until it meets its inverse, so the layout is kept from one such node to the next.
+
+#include <algorithm>
+
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/reductions.h"
+#include "passes/rules.h"
+
+namespace cntk::rules {
+namespace {
+
+const Ints& permutation_of(const Value& transposed) { return transposed.attributes().ints("perm"); }
+
+Shape permuted(const Shape& shape, const Ints& permutation) {
+  Shape result;
+  for (const int64_t axis : permutation) result.push_back(shape[axis]);
+  return result;
+}
+
+/// What `value` was before it was transposed by `permutation`, if that can be had without a copy at run time.
+Value before_transpose(const Value& value, const Ints& permutation) {
+  if (value.is(op::transpose) && permutation_of(value) == permutation) return value.operand(0);
+  const Ints inverse = inverse_permutation(permutation);
+  const Shape full = Shape(permutation.size() - value.rank(), 1) + value.shape();
+  if (value.is(op::constant)) return folded(transpose(reshape(value, full), inverse));
+  if (is_copy(*value.node) && value.operand(0).is(op::constant)) {
+    return expand(cast(before_transpose(value.operand(0), permutation), value.dtype()), permuted(full, inverse));
+  }
+  const Value moved = transpose(reshape(value, full), inverse);
+  const Values relabelled = transpose_to_reshape(moved.node, Uses({}));
+  return relabelled.empty() ? Value{} : relabelled[0];
+}
+
+}  // namespace
+
+Values merge_transposes(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::transpose) || !node->input(0).is(op::transpose)) return {};
+  Ints combined;
+  for (const int64_t axis : node->attributes().ints("perm")) combined.push_back(permutation_of(node->input(0))[axis]);
+  return {transpose(node->input(0).operand(0), combined)};
+}
+
+Values sink_transposes(const NodePtr& node, const Uses& /*uses*/) {
+  const bool gathers_axis = node->is(op::gather) && node->input(1).rank() == 1;
+  const bool has_axis = gathers_axis || node->is(op::concat) || node->is(op::slice) || node->is(op::reduce);
+  if (!has_axis && (!node->is(op::elementwise) || node->attributes().has("columns"))) return {};
+  Values inputs = node->inputs();
+  const std::span data = std::span(inputs).first(gathers_axis ? 1 : inputs.size());
+  const auto leader = std::ranges::find_if(data, [&](const Value& input) {
+    return input.is(op::transpose) && input.shape().size() == node->types()[0].shape.size();
+  });
+  if (leader == data.end()) return {};
+  const Ints permutation = permutation_of(*leader);
+  for (Value& input : data) {
+    input = before_transpose(input, permutation);
+    if (!input) return {};
+  }
+  const Attributes& old = node->attributes();
+  Values results = apply_all(node->operation(), inputs,
+                             has_axis ? old.with("axis", permutation[old.integer("axis")])
+                                      : old.with("shape", permuted(old.shape("shape"), inverse_permutation(permutation))));
+  for (Value& result : results) result = transpose(result, permutation);
+  return results;
+}
+
+Values transpose_into_weights(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::dense) || !is_plain_layer({node, 0})) return {};
+  const Value& flat = node->input(0);
+  if (flat.rank() != 2 || !flat.is(op::reshape) || !flat.operand(0).is(op::transpose)) return {};
+  const Value& transposed = flat.operand(0);
+  const Shape sample = axes_of(transposed.shape(), 1);
+  if (permutation_of(transposed)[0] != 0 || transposed.dim(0) != flat.dim(0) || !is_static(sample)) return {};
+  // With the outputs in place of the batch, the weights have the shape of the operand.
+  const Value& weights = node->input(kWeights);
+  const Value as_operand = reshape(transpose(weights, {1, 0}), Shape{weights.dim(1)} + sample);
+  const Value reordered = flatten_from(transpose(as_operand, inverse_permutation(permutation_of(transposed))), 1);
+  return {dense(flatten_from(transposed.operand(0), 1), folded(transpose(reordered, {1, 0})), node->input(kBias))};
+}
+
+Values transpose_to_reshape(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::transpose)) return {};
+  Ints moved = node->attributes().ints("perm");
+  std::erase_if(moved, [&](int64_t axis) { return node->input(0).shape()[axis] == 1; });
+  return std::ranges::is_sorted(moved) ? Values{reshape(node->input(0), node->types()[0].shape)} : Values{};
+}
+
+}  // namespace cntk::rules

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "graph/rewrite.h"
+
+namespace cntk {
+
+/// What the passes need to know about the device.
+struct Target {
+  /// Whether the device has a kernel for the node as it stands. What it declines is decomposed.
+  std::function<bool(const Node&)> accepts;
+  /// float16 or bfloat16 to multiply in half precision.
+  DType precision = DType::f32;
+};
+
+/// Runs every pass. With CNTK_PRINT_PASSES set in the environment, prints the graph after each.
+void optimize(Graph& graph, const Target& target);
+
+// The passes, in order.
+
+/// Folds constants and linear layers, shares subexpressions, settles on channels last, and hoists out of loops.
+void simplify(Graph& graph);
+/// Moves a residual sum and an activation into the layer that feeds them.
+void fuse_epilogues(Graph& graph);
+/// Merges layers that read the same operand, such as the gates of a cell, into one.
+void merge_sibling_layers(Graph& graph);
+/// Merges elementwise nodes of one shape, and the slices that they read, into one.
+void fuse_elementwise(Graph& graph);
+void decompose_declined(Graph& graph, const Target& target);
+/// Keeps the operands and results of products in `half`. Reductions, recurrent state and indices stay in float32.
+void lower_to_half(Graph& graph, DType half);
+
+/// Applies a pass to the body of each Scan, or of each StepLoop.
+void for_each_body(Graph& graph, const Operation& loop, const std::function<void(Graph&)>& pass);
+
+}  // namespace cntk

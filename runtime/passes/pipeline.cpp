@@ -1,0 +1,69 @@
+#include <cstdlib>
+
+#include "base/error.h"
+#include "ops/scan.h"
+#include "passes/passes.h"
+#include "passes/rules.h"
+
+namespace cntk {
+namespace {
+
+// Each round leaves a correct graph, so the bound can cost only speed.
+constexpr int kMaxRounds = 100;
+
+void simplify_graph(Graph& graph, bool is_body) {
+  using namespace rules;  // NOLINT(google-build-using-namespace)
+  std::vector<Rule> all{fold_constants,   drop_identity,           lower_composite,
+                        merge_transposes, sink_transposes,         make_dense,
+                        make_lookup,      transpose_into_weights,  fold_affine_after_layer,
+                        fold_affine_before_dense, fold_dense_into_lookup, tidy_feeds, hoist_invariants};
+  if (is_body) all.insert(all.end(), {split_dense_of_concat, slice_before_elementwise});
+  for (int round = 0; round < kMaxRounds; ++round) {
+    for_each_body(graph, op::scan, [](Graph& body) { simplify_graph(body, true); });
+    const bool shared = rewrite(graph, share_subexpressions());
+    if (!rewrite(graph, all) && !shared) break;
+  }
+}
+
+}  // namespace
+
+void for_each_body(Graph& graph, const Operation& loop, const std::function<void(Graph&)>& pass) {
+  rewrite(graph, [&](const NodePtr& node, const Uses&) -> Values {
+    if (!node->is(loop)) return {};
+    Graph body = node->attributes().graph("body");
+    pass(body);
+    if (body.outputs == node->attributes().graph("body").outputs) return {};
+    return apply_all(node->operation(), node->inputs(), node->attributes().with("body", std::make_shared<const Graph>(body)));
+  });
+}
+
+void simplify(Graph& graph) { simplify_graph(graph, false); }
+
+void decompose_declined(Graph& graph, const Target& target) {
+  const Rule decompose = [&](const NodePtr& node, const Uses&) -> Values {
+    const auto how = node->operation().decompose;
+    return how == nullptr || target.accepts(*node) ? Values{} : how(*node);
+  };
+  const std::vector<Rule> all{rules::fold_constants, rules::transpose_to_reshape, decompose};
+  bool changed = false;
+  while (rewrite(graph, all)) changed = true;
+  for_each_body(graph, op::step_loop, [&](Graph& body) { decompose_declined(body, target); });
+  if (changed) fuse_elementwise(graph);
+}
+
+void optimize(Graph& graph, const Target& target) {
+  const bool printing = std::getenv("CNTK_PRINT_PASSES") != nullptr;  // NOLINT(concurrency-mt-unsafe): we never set any
+  const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
+    pass(graph);
+    if (printing) fmt::print(stderr, "== {}\n{}", name, to_string(graph));
+  };
+  run("as read", [](Graph&) {});
+  run("simplify", simplify);
+  run("fuse_epilogues", fuse_epilogues);
+  run("merge_sibling_layers", merge_sibling_layers);
+  run("fuse_elementwise", fuse_elementwise);
+  run("decompose_declined", [&](Graph& g) { decompose_declined(g, target); });
+  if (is_half(target.precision)) run("lower_to_half", [&](Graph& g) { lower_to_half(g, target.precision); });
+}
+
+}  // namespace cntk

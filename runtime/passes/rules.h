@@ -1,0 +1,42 @@
+#pragma once
+
+#include "graph/rewrite.h"
+
+// The rules that the passes are made of. Each is a Rule.
+namespace cntk::rules {
+
+// algebra.cpp
+Values fold_constants(const NodePtr& node, const Uses& uses);
+Values drop_identity(const NodePtr& node, const Uses& uses);
+Values lower_composite(const NodePtr& node, const Uses& uses);
+/// Remembers the nodes that it has seen, so each round needs a new one.
+Rule share_subexpressions();
+
+// layout.cpp
+Values merge_transposes(const NodePtr& node, const Uses& uses);
+Values sink_transposes(const NodePtr& node, const Uses& uses);
+Values transpose_into_weights(const NodePtr& node, const Uses& uses);
+Values transpose_to_reshape(const NodePtr& node, const Uses& uses);
+
+// layers.cpp
+Values make_dense(const NodePtr& node, const Uses& uses);
+Values make_lookup(const NodePtr& node, const Uses& uses);
+Values fold_affine_after_layer(const NodePtr& node, const Uses& uses);
+Values fold_affine_before_dense(const NodePtr& node, const Uses& uses);
+Values fold_dense_into_lookup(const NodePtr& node, const Uses& uses);
+
+// loops.cpp
+Values hoist_invariants(const NodePtr& node, const Uses& uses);
+Values tidy_feeds(const NodePtr& node, const Uses& uses);
+/// Only for the bodies of loops.
+Values split_dense_of_concat(const NodePtr& node, const Uses& uses);
+Values slice_before_elementwise(const NodePtr& node, const Uses& uses);
+
+/// A value that is computed from constants alone, as a constant.
+Value folded(const Value& value);
+/// Whether the value is a fixed run of neighbouring columns of its operand.
+bool is_column_slice(const Value& value);
+/// Whether the value is a Dense, ConvLast or Lookup with constant weights and bias, and no epilogue.
+bool is_plain_layer(const Value& value);
+
+}  // namespace cntk::rules
