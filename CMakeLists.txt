@@ -25,8 +25,13 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffun
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/tools/cmake)
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed, under the prefix")
 include(GNUInstallDirs)
 include(Layers)
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+include(Ship)
+include(Version)
 
+add_subdirectory(schema)
 add_subdirectory(runtime)
+add_subdirectory(trainer)
+add_subdirectory(tools)

@@ -1,12 +1,38 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
 
 cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads)
 cntk_layer(graph graph USES base)
 cntk_layer(ops ops USES graph)
+cntk_layer(formats formats USES ops schema)
 cntk_layer(passes passes USES ops)
 cntk_layer(exec exec USES ops)
-find_package(dnnl CONFIG REQUIRED)
 cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
-target_compile_definitions(cntk_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+# AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
+target_compile_definitions(cntk_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+cntk_layer(api api USES formats passes cpu LIBRARIES ${CMAKE_DL_LIBS})
+cntk_stamp_version(cntk_base)
+
+add_library(cntk_headers INTERFACE)
+target_include_directories(cntk_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+
+add_library(cntkeval SHARED c_interface.cpp)
+add_library(cntk::eval ALIAS cntkeval)
+target_link_libraries(cntkeval PRIVATE cntk_api $<BUILD_LOCAL_INTERFACE:cntk_headers>)
+target_include_directories(cntkeval INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(cntkeval PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(cntkeval PROPERTIES SOVERSION 1 EXPORT_NAME eval)
+cntk_ship(cntkeval)
+install(TARGETS cntkeval EXPORT cntk)
+install(EXPORT cntk FILE cntk-config.cmake NAMESPACE cntk:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/cntk)
+install(DIRECTORY include/ TYPE INCLUDE)
+
+include(FindCudaStack)
+target_compile_definitions(cntk_api PRIVATE CNTK_WITH_CUDA=$<BOOL:${CNTK_WITH_CUDA}>)
+if(CNTK_WITH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  add_subdirectory(cuda)
+endif()

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/error.h"
+#include <filesystem>
+#include "base/error.h"
 
 namespace cntk {
 namespace {
@@ -49,6 +51,14 @@ std::string nearest_names(std::string_view wanted, std::vector<std::string> cand
   std::vector<std::string> best;
   for (size_t i = 0; i < std::min(kShown, ranked.size()); ++i) best.push_back(quote(ranked[i].second));
   return join(best);
+}
+
+std::string to_utf8(std::u16string_view units) {
+  try {
+    return std::filesystem::path(units).string();
+  } catch (const std::filesystem::filesystem_error&) {
+    fail("the file is damaged: a name is not valid UTF-16");
+  }
 }
 
 std::string quote(std::string_view text) {

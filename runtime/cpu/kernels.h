@@ -14,7 +14,7 @@ std::unique_ptr<Kernel> compile_maps(const Node& node);
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Node& node);
 
-/// Gather, Lookup, Reduce and Softmax, a row at a time.
+/// Gather, Lookup, Densify, Reduce and Softmax, a row at a time.
 bool accepts_rows(const Node& node);
 std::unique_ptr<Kernel> compile_rows(const Node& node);
 

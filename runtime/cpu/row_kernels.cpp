@@ -50,6 +50,17 @@ Launch bind_lookup(const Call& call, ThreadPool& pool) {
   });
 }
 
+Launch bind_densify(const Call& call, ThreadPool& pool) {
+  const int64_t width = call.out[0][1];
+  return for_each_row(pool, call.out[0][0], width / 8 + 16, [width](const Buffers& buffers, int64_t row) {
+    float* result = buffers.out<float>() + row * width;
+    std::fill_n(result, width, 0.0F);
+    for (int64_t entry = buffers.in<int64_t>(0)[row]; entry < buffers.in<int64_t>(0)[row + 1]; ++entry) {
+      result[buffers.in<int64_t>(1)[entry]] += buffers.in<float>(2)[entry];
+    }
+  });
+}
+
 Launch bind_softmax(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
   const bool logarithm = call.attributes().flag("log");
@@ -78,6 +89,7 @@ class RowKernel final : public Kernel {
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     if (call.node->is(op::gather)) return bind_gather(call, pool);
+    if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
     return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_sum(call, pool);
   }
@@ -86,7 +98,7 @@ class RowKernel final : public Kernel {
 }  // namespace
 
 bool accepts_rows(const Node& node) {
-  if (!node.is(op::reduce)) return node.is(op::gather) || node.is(op::lookup) || node.is(op::softmax);
+  if (!node.is(op::reduce)) return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax);
   // A long sum across rows, such as over a batch, is left to the plain kernel, which adds in double precision.
   const std::string& kind = node.attributes().text("kind");
   const int64_t axis = node.attributes().integer("axis");

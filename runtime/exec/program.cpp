@@ -108,7 +108,7 @@ class Scheduler {
 
   int output_slot(const Value& value) {
     const auto on_host = slots_[index_of(Place::host)].find(value);
-    if (on_host != slots_[index_of(Place::host)].end() && value.node->operation().host != nullptr) return on_host->second;
+    if (on_host != slots_[index_of(Place::host)].end() && (value.node->operation().host != nullptr || value.is(op::input))) return on_host->second;
     return slot_for(value, Place::device, static_cast<int>(program_.segments.size()) - 1);
   }
 

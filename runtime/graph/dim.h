@@ -17,6 +17,7 @@ class Sizes {
   /// Fails if the symbol has no value.
   int64_t get(std::string_view symbol) const;
   bool has(std::string_view symbol) const;
+  void clear() { values_.clear(); }
 
  private:
   std::vector<std::pair<std::string, int64_t>> values_;

@@ -14,6 +14,9 @@ enum class Layout {
   sequence,  ///< the frames of all sequences, packed end to end
 };
 
+/// Which samples or sequences can share a call, and still get the results that they would get alone.
+enum class Batching { any, equal_lengths, single };
+
 /// An input or output, as callers see it. Positions refer to the graph's inputs or outputs.
 struct Port {
   std::string name;  ///< what we show: the uid where the name is missing or ambiguous
@@ -40,8 +43,7 @@ struct ModelGraph {
   std::vector<Port> outputs;
   /// The model's own precision. Half-precision models are widened on reading, so the graph itself has no halves.
   DType precision = DType::f32;
-  /// False if a sample's result may depend on what else is in its batch.
-  bool independent_rows = true;
+  Batching batching = Batching::any;
   /// A scalar input that counts calls, if the graph draws random numbers.
   int call_counter = -1;
 

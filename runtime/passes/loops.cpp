@@ -7,6 +7,8 @@
 #include "ops/products.h"
 #include "ops/scan.h"
 #include "passes/rules.h"
+#include "passes/passes.h"
+#include <utility>
 
 namespace cntk::rules {
 namespace {
@@ -123,3 +125,29 @@ Values slice_before_elementwise(const NodePtr& node, const Uses& /*uses*/) {
 }
 
 }  // namespace cntk::rules
+
+namespace cntk {
+
+void prune_scans(Graph& graph) {
+  const Uses uses(graph);
+  rebuild(graph, [&](const NodePtr& node, Values inputs) {
+    Values results = with_inputs(node, std::move(inputs));
+    if (!node->is(op::scan)) return results;
+    Scan scan(*results[0].node);
+    const Values all = std::exchange(scan.emitted, {});
+    const int states = static_cast<int>(scan.states.size());
+    for (int i = 0; i < std::ssize(all); ++i) {
+      if (uses.count({node, states + i}) > 0 && std::ranges::count(scan.emitted, all[i]) == 0) scan.emitted.push_back(all[i]);
+    }
+    if (scan.emitted == all) return results;
+    const Values kept = rules::rebuilt(scan, {});
+    std::copy_n(kept.begin(), states, results.begin());
+    for (int i = 0; i < std::ssize(all); ++i) {
+      const size_t place = std::ranges::find(scan.emitted, all[i]) - scan.emitted.begin();
+      results[states + i] = place < scan.emitted.size() ? kept[states + place] : Value{};
+    }
+    return results;
+  });
+}
+
+}  // namespace cntk

@@ -19,6 +19,8 @@ void optimize(Graph& graph, const Target& target);
 
 /// Folds constants and linear layers, shares subexpressions, settles on channels last, and hoists out of loops.
 void simplify(Graph& graph);
+/// Stops each Scan from emitting what nothing reads.
+void prune_scans(Graph& graph);
 /// Moves a residual sum and an activation into the layer that feeds them.
 void fuse_epilogues(Graph& graph);
 /// Merges layers that read the same operand, such as the gates of a cell, into one.

@@ -58,6 +58,7 @@ void optimize(Graph& graph, const Target& target) {
     if (printing) fmt::print(stderr, "== {}\n{}", name, to_string(graph));
   };
   run("as read", [](Graph&) {});
+  run("prune_scans", prune_scans);
   run("simplify", simplify);
   run("fuse_epilogues", fuse_epilogues);
   run("merge_sibling_layers", merge_sibling_layers);

@@ -41,7 +41,7 @@ Values shift_to_scan(const NodePtr& node, const Uses& /*uses*/) {
 }
 
 void check_never_looks_ahead(const ModelGraph& model) {
-  if (!model.independent_rows) refuse("this model can't be fed in pieces: it works on whole batches or padded sequences");
+  if (model.batching != Batching::any) refuse("this model can't be fed in pieces: it works on whole batches or padded sequences");
   std::unordered_set<const Node*> knows_last_frame;
   for (const NodePtr& node : sorted_nodes(model.graph.outputs)) {
     const auto reject = [&](std::string_view reason) {

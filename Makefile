@@ -1,0 +1,50 @@
+# Needs only python3 and make. Everything else is installed into .deps/, without root.
+BUILD ?= build
+CMAKE_FLAGS ?=
+
+DEPS := $(CURDIR)/.deps
+ENV := $(DEPS)/env
+export PATH := $(ENV)/bin:$(PATH)
+export CCACHE_DIR ?= $(DEPS)/ccache
+
+.PHONY: all demo test lint format bench docs install clean
+
+all: $(BUILD)/build.ninja
+	cmake --build $(BUILD)
+
+demo: all
+	$(BUILD)/bin/cntk-eval samples/tagger/tagger.model --input samples/tagger/sentences.ctf --labels tags \
+	    --top 1 --class-names samples/tagger/tags.txt
+
+test: all $(DEPS)/python/.installed
+	$(BUILD)/bin/cntk-tests --gtest_brief=1
+	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests
+
+lint: all $(DEPS)/python/.installed $(DEPS)/lint/.installed
+	tools/lint $(BUILD)
+
+format: $(DEPS)/python/.installed $(DEPS)/lint/.installed
+	tools/lint --fix
+
+bench: all $(DEPS)/python/.installed
+	$(DEPS)/python/bin/python tools/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
+
+docs: all
+	$(BUILD)/bin/cntk-list-operations > docs/operations.md
+
+install: all
+	cmake --install $(BUILD) --prefix $(or $(PREFIX),$(HOME)/.local)
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/build.ninja: $(ENV)/.installed
+	rm -rf $(BUILD)/lib $(BUILD)/bin
+	cmake -B $(BUILD) -G Ninja -DCMAKE_PREFIX_PATH=$(ENV) -DCNTK_BUNDLE_FROM=$(ENV) -DCMAKE_C_COMPILER=gcc \
+	    -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD $(CMAKE_FLAGS)
+
+$(ENV)/.installed: environment.yml
+	python3 tools/environments/install.py $< $(@D)
+
+$(DEPS)/%/.installed: tools/environments/%.yml
+	python3 tools/environments/install.py $< $(@D)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "exec/device.h"
+
+namespace cntk {
+
+/// "cpu", "gpu" or "gpu:N". A GPU that can't be used is an error that says what is missing.
+std::unique_ptr<Device> open_device(std::string_view name);
+
+/// The libraries in use and the devices found, a line each.
+std::string describe_system();
+
+}  // namespace cntk

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+
+#include "exec/arena.h"
+#include "graph/model_graph.h"
+
+namespace cntk {
+
+/// A caller's data. The fields are those of cntk_tensor.
+struct TensorView {
+  DType dtype = DType::f32;
+  const void* values = nullptr;
+  std::span<const int64_t> shape;
+  std::span<const int64_t> sequence_starts;
+  const int64_t* row_starts = nullptr;
+  const int64_t* columns = nullptr;
+};
+
+/// Host data, where a device can read it: in place if it shares memory, else in a copy that is reused.
+class DeviceCopy {
+ public:
+  void assign(const void* from, size_t bytes, const Device& device, Stream& stream);
+  const void* address() const { return address_; }
+
+ private:
+  Arena arena_;
+  const void* address_ = nullptr;
+};
+
+/// One input of a session: checked, converted to the type and form that the graph takes, and on the device.
+class Feed {
+ public:
+  /// On failure the input is left unset.
+  void assign(const Port& port, const TensorView& data, bool as_sparse, const Device& device, Stream& stream);
+
+  bool is_set = false;
+  bool is_sparse = false;
+  Extents extents;
+  int64_t entries = 0;  ///< of sparse data
+  DeviceCopy values, row_starts, columns;
+  std::span<const int64_t> sequence_starts;
+
+ private:
+  void take_extents(const Port& port, std::span<const int64_t> given);
+  void take_sequences(std::span<const int64_t> given, Stream& stream);
+  TensorView compressed(const TensorView& dense, int64_t rows, int64_t width);
+  TensorView expanded(const TensorView& sparse, int64_t rows, int64_t width);
+
+  Arena starts_;
+  std::vector<double> made_values_;
+  Ints made_starts_, made_columns_;
+  std::vector<std::byte> converted_;
+};
+
+}  // namespace cntk

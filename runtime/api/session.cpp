@@ -1,0 +1,177 @@
+#include "api/session.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+
+namespace cntk {
+
+Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
+    : model_(std::move(model)),
+      profiles_(profile),
+      feeds_(model_->description().inputs.size()),
+      downloads_(model_->description().graph.outputs.size()),
+      output_extents_(model_->description().outputs.size()),
+      carried_(model_->description().carried.size() + 1) {
+  constexpr int kMostThreads = 1024;
+  if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
+  // Threads beyond the cores would spin at barriers while those that they wait for stand still.
+  stream_ = model_->device().open_stream(threads == 0 ? available_cores() : std::min(threads, available_cores()));
+}
+
+Session::~Session() = default;
+
+void Session::set_input(size_t index, const TensorView& data) {
+  if (index >= feeds_.size()) fail("there is no input {}; the model has {}", index, feeds_.size());
+  has_outputs_ = false;
+  stream_->activate();
+  const Port& port = model_->description().inputs[index];
+  try {
+    feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(), *stream_);
+  } catch (Error& error) {
+    error.add_context("input " + quote(port.name));
+    throw;
+  }
+}
+
+Session::Runner& Session::runner_for_inputs() {
+  forms_.clear();
+  for (const Feed& feed : feeds_) {
+    if (!feed.is_set) fail("the input {} has not been set", quote(model_->description().inputs[forms_.size()].name));
+    forms_.push_back(feed.is_sparse);
+  }
+  if (const auto found = runners_.find(forms_); found != runners_.end()) return found->second;
+  const Model::Variant& variant = model_->variant(forms_);
+  Runner& runner = runners_[forms_] = {&variant, std::make_unique<Executor>(variant.program, *stream_)};
+  if (profiles_) runner.executor->start_profile();
+  return runner;
+}
+
+void Session::bind_size(const Dim& dim, int64_t size, size_t input) {
+  if (dim.is_constant()) return;
+  const std::string symbol = dim.to_string();
+  if (sizes_.has(symbol) && sizes_.get(symbol) != size) {
+    fail("the input {} has {} {}, but an earlier input has {}", quote(model_->description().inputs[input].name), size,
+         symbol == kBatch ? "sequences" : "along " + quote(symbol), sizes_.get(symbol));
+  }
+  sizes_.set(symbol, size);
+}
+
+void Session::bind_inputs() {
+  const ModelGraph& model = runner_->variant->description;
+  Executor& executor = *runner_->executor;
+  sizes_.clear();
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    const Port& port = model.inputs[i];
+    const Feed& feed = feeds_[i];
+    if (port.layout == Layout::sequence) {
+      bind_size(Dim::symbol(std::string(kBatch)), std::ssize(feed.sequence_starts) - 1, i);
+      const size_t first = std::ranges::find(model.inputs, port.offsets, &Port::offsets) - model.inputs.begin();
+      if (!std::ranges::equal(feed.sequence_starts, feeds_[first].sequence_starts)) {
+        fail("the inputs {} and {} share a sequence axis, but their sequences differ in length", quote(model.inputs[first].name), quote(port.name));
+      }
+      if (first == i) executor.set_input(port.offsets, feed.sequence_starts.data());
+    }
+    for (size_t axis = 0; axis < feed.extents.size(); ++axis) bind_size(port.type.shape[axis], feed.extents[axis], i);
+    executor.set_input(port.position, feed.values.address());
+    if (!feed.is_sparse) continue;
+    bind_size(model.graph.inputs[port.position].dim(0), feed.entries, i);
+    executor.set_input(port.sparse_starts, feed.row_starts.address());
+    executor.set_input(port.sparse_indices, feed.columns.address());
+  }
+  if (model.call_counter < 0) return;
+  ++calls_;
+  call_number_.assign(&calls_, sizeof calls_, model_->device(), *stream_);
+  executor.set_input(model.call_counter, call_number_.address());
+}
+
+void Session::feed_states(std::span<State* const> states) {
+  const ModelGraph& model = runner_->variant->description;
+  if (model.continues < 0 && !states.empty()) fail("the model was not loaded for streaming");
+  if (model.continues < 0 || !sizes_.has(kBatch)) return;
+  const int64_t batch = sizes_.get(kBatch);
+  if (!states.empty() && std::ssize(states) != batch) fail("there are {} states for {} sequences", states.size(), batch);
+  if (std::ranges::any_of(states, [&](const State* state) { return &state->model() != model_.get(); })) fail("a state belongs to another model");
+  if (std::set(states.begin(), states.end()).size() != states.size()) fail("two sequences have the same state");
+
+  for (size_t part = 0; part < carried_.size(); ++part) {
+    const bool is_flag = part == model.carried.size();
+    const int position = is_flag ? model.continues : model.carried[part].input;
+    const Type& type = model.graph.inputs[position].type();
+    const int64_t width = product(axes_of(type.shape, 1)).constant();
+    auto& [host, device] = carried_[part];
+    host.assign(batch * width * size_of(type.dtype), {});
+    for (size_t i = 0; i < states.size(); ++i) {
+      const double flag = states[i]->has_begun ? 1 : 0;
+      convert(is_flag ? &flag : states[i]->parts[part].data(), DType::f64, 1, &host[i * width * size_of(type.dtype)], type.dtype, 1, width);
+    }
+    device.assign(host.data(), host.size(), model_->device(), *stream_);
+    runner_->executor->set_input(position, device.address());
+  }
+}
+
+void Session::update_states(std::span<State* const> states) {
+  const ModelGraph& model = runner_->variant->description;
+  std::vector<const std::byte*> results;
+  for (const CarriedState& carried : model.carried) results.push_back(static_cast<const std::byte*>(download(carried.output)));
+  for (size_t i = 0; i < states.size(); ++i) {
+    states[i]->has_begun = true;
+    for (size_t part = 0; part < results.size(); ++part) {
+      const DType type = model.graph.outputs[model.carried[part].output].dtype();
+      std::vector<double>& values = states[i]->parts[part];
+      convert(results[part] + i * values.size() * size_of(type), type, 1, values.data(), DType::f64, 1, std::ssize(values));
+    }
+  }
+}
+
+void Session::run(std::span<State* const> states) {
+  has_outputs_ = false;
+  stream_->activate();
+  runner_ = &runner_for_inputs();
+  bind_inputs();
+  feed_states(states);
+  runner_->executor->run(sizes_);
+  stream_->synchronize();
+  if (!states.empty()) update_states(states);
+  has_outputs_ = true;
+}
+
+const void* Session::download(int position) {
+  const Program& program = runner_->variant->program;
+  const void* address = runner_->executor->output(position);
+  if (model_->device().shares_host_memory() || program.slots[program.outputs[position]].place == Place::host) return address;
+  const Type& type = runner_->variant->description.graph.outputs[position].type();
+  const size_t bytes = element_count(evaluate(type.shape, sizes_)) * size_of(type.dtype);
+  downloads_[position].reserve(bytes, Place::host, *stream_);
+  stream_->copy(downloads_[position].data(), address, bytes);
+  stream_->synchronize();
+  return downloads_[position].data();
+}
+
+TensorView Session::output(size_t index) {
+  if (index >= output_extents_.size()) fail("there is no output {}; the model has {}", index, output_extents_.size());
+  if (!has_outputs_) fail("there are no outputs: the session has not run since its inputs were set");
+  stream_->activate();
+  const ModelGraph& model = runner_->variant->description;
+  const Port& port = model.outputs[index];
+  Extents& extents = output_extents_[index];
+  extents.resize(port.type.shape.size());
+  std::ranges::transform(port.type.shape, extents.begin(), [&](const Dim& dim) { return dim.evaluate(sizes_); });
+  TensorView view{port.type.dtype, download(port.position), extents};
+  if (port.layout == Layout::sequence) {
+    view.sequence_starts = std::span(static_cast<const int64_t*>(download(port.offsets)), model.graph.outputs[port.offsets].dim(0).evaluate(sizes_));
+  }
+  return view;
+}
+
+std::vector<StepTime> Session::profile() const {
+  std::vector<StepTime> times;
+  for (const auto& [forms, runner] : runners_) std::ranges::copy(runner.executor->profile(), std::back_inserter(times));
+  std::ranges::stable_sort(times, std::greater{}, &StepTime::seconds);
+  return times;
+}
+
+}  // namespace cntk

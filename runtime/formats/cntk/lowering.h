@@ -1,0 +1,12 @@
+#pragma once
+
+#include "formats/cntk/network.h"
+#include "formats/read.h"
+
+namespace cntk {
+
+/// The part of a network that the requested outputs need, as an acyclic graph. Nothing else is looked at, so an
+/// unsupported node matters only if it is needed.
+ModelGraph lower(const Network& network, const Request& request);
+
+}  // namespace cntk

@@ -1,0 +1,90 @@
+// Random numbers. They follow CNTK's distributions, but not its generator.
+#include <array>
+#include <numbers>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/cntk/translation.h"
+#include "ops/elementwise.h"
+#include "ops/leaves.h"
+#include "ops/movement.h"
+#include "ops/random.h"
+#include "ops/reductions.h"
+
+namespace cntk {
+namespace {
+
+Value uniform(const Site& site, const Type& type, int64_t stream = 0) {
+  Value& counter = site.translator.call_counter;
+  if (!counter) counter = input({DType::i64, {}});
+  const auto seed = static_cast<uint64_t>(site.attributes().integer_or("rngSeed", 0));
+  return random_uniform(counter, type, static_cast<int64_t>(seed * 2 + stream));
+}
+
+Value gumbel(const Site& site, const Type& type) { return -call(Fn::log, {-call(Fn::log, {uniform(site, type)})}); }
+
+Variable random_distribution(const Site& site) {
+  const Attributes& attributes = site.attributes();
+  Variable like;
+  Type type;
+  if (site.operands.empty()) {
+    const Ints& shape = attributes.ints("newShape");
+    type = {site.translator.working_type(attributes.integer("newDataType") == 2 ? DType::f64 : DType::f32), {shape.rbegin(), shape.rend()}};
+  } else {
+    like = site[0];
+    type = like.value.type();
+    if (like.axes == Variable::Axes::step) refuse("random numbers can't be drawn inside a recurrence");
+  }
+  const std::string& kind = attributes.text("randomDistributionType");
+  const std::vector<double> arguments = attributes.tensor("randomDistributionArgs").to_doubles();
+  if (arguments.size() != (kind == "bernoulli" ? 1 : 2)) fail("{} has the wrong number of arguments", quote(kind));
+
+  const Value u = uniform(site, type);
+  if (kind == "bernoulli") return like.with(call(Fn::less, {u, number(u, arguments[0])}));
+  if (kind == "uniform") return like.with(u * (arguments[1] - arguments[0]) + arguments[0]);
+  if (kind == "gumbel") return like.with(gumbel(site, type) * arguments[1] + arguments[0]);
+  if (kind != "normal") refuse("the distribution {} is not supported", quote(kind));
+  const Value normal = call(Fn::sqrt, {call(Fn::log, {u}) * -2}) * call(Fn::cos, {uniform(site, type, 1) * (2 * std::numbers::pi)});
+  return like.with(normal * arguments[1] + arguments[0]);
+}
+
+/// The largest of log-weights plus Gumbel noise is a draw; the k largest are k draws without replacement.
+Variable random_sample(const Site& site) {
+  const Value logarithms = call(Fn::log, {site[0].flat().value});
+  const int64_t classes = logarithms.dim(0).constant();
+  const int64_t count = site.attributes().integer("numSamples");
+  const bool repeats = site.attributes().flag("allowDuplicates");
+  const Value keys = logarithms + gumbel(site, {logarithms.dtype(), {repeats ? count : 1, classes}});
+  return {one_hot(reshape(top_k(keys, 1, repeats ? 1 : count)[1], {count}), classes, logarithms.dtype())};
+}
+
+Variable inclusion_frequency(const Site& site) {
+  const Value weights = cast(site[0].flat().value, DType::f64);
+  const Value shares = weights / reduce(weights, "sum", {0});
+  const auto count = static_cast<double>(site.attributes().integer("numSamples"));
+  Value frequencies = shares * count;
+  if (!site.attributes().flag("allowDuplicates")) {
+    // CNTK simulates how many draws give `count` distinct classes. Newton's method solves for it.
+    constexpr int kIterations = 24;
+    const Value logarithms = call(Fn::guarded_log, {1 - shares});
+    Value draws = number(shares, count);
+    for (int i = 0; i < kIterations; ++i) {
+      const Value missed = call(Fn::exp, {draws * logarithms});
+      frequencies = 1 - missed;
+      draws = draws + (reduce(frequencies, "sum", {0}) + -count) / reduce(missed * logarithms, "sum", {0});
+    }
+  }
+  return site[0].with(cast(frequencies, site[0].value.dtype())).with_sample(site[0].sample());
+}
+
+constexpr auto kTranslations = std::to_array<Translation>({
+    {"RandomDistribution", random_distribution},
+    {"RandomSample", random_sample},
+    {"RandomSampleInclusionFrequency", inclusion_frequency},
+});
+
+}  // namespace
+
+std::span<const Translation> random_translations() { return kTranslations; }
+
+}  // namespace cntk

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <span>
+
+#include "formats/cntk/network.h"
+#include "formats/cntk/variable.h"
+
+namespace cntk {
+
+/// What the translations of one network share.
+struct Translator {
+  Translator(const Network& source, bool narrow) : network(source), narrow_doubles(narrow), variables(source.nodes.size()) {}
+
+  /// One node in terms of our operations. Errors name the node.
+  Variable translate(const NetworkNode& node, Variables operands);
+
+  /// The type in which a type of the file is computed.
+  DType working_type(DType stored) const;
+  /// A name for a size that is measured at run time; the same for the same `source`.
+  std::string symbol_for(const Value& source);
+  std::string new_symbol();
+  /// The node that a node stands for, past aliases.
+  const NetworkNode& behind(int node) const;
+
+  const Network& network;
+  bool narrow_doubles;
+  Variables variables;  ///< of the nodes translated so far
+  bool mixes_sequences = false;
+  Value call_counter;
+
+ private:
+  ValueMap<std::string> symbols_;
+  int symbol_count_ = 0;
+};
+
+/// A node with its operands, all of one real type.
+struct Site {
+  /// Fails if there is no such operand.
+  const Variable& operator[](size_t position) const;
+  const Attributes& attributes() const { return node.attributes; }
+  /// An operand that must be a fixed number.
+  int64_t fixed_integer(size_t position) const;
+
+  Translator& translator;
+  const NetworkNode& node;
+  Variables operands;
+};
+
+struct Translation {
+  std::string_view operation;
+  Variable (*translate)(const Site& site);
+  /// Positions and rows stay integers, where other operations get them as reals.
+  bool takes_indices = false;
+};
+
+std::span<const Translation> arithmetic_translations();
+std::span<const Translation> shape_translations();
+std::span<const Translation> window_translations();
+std::span<const Translation> sequence_translations();
+std::span<const Translation> criterion_translations();
+std::span<const Translation> random_translations();
+
+/// Every CNTK operation that can be computed, sorted.
+std::vector<std::string_view> translated_operations();
+
+/// The scalar function, if the operation is no more than one.
+std::optional<Fn> scalar_function_of(std::string_view operation);
+
+/// A sum over the samples of all sequences in the call.
+Variable sum_over_batch(const Site& site, const Variable& x);
+
+/// What stands beyond the edge of each sequence for a PastValue or FutureValue: [batch, delay, sample...].
+Value initial_rows(const NetworkNode& delay, const Variable& initial, const Dim& batch, const Shape& sample);
+
+/// If this ToSequence ends the chain of nodes that CNTK writes for a convolution along time, that convolution.
+std::optional<Variable> sequential_convolution(const Site& site);
+
+}  // namespace cntk

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/cntk/network.h"
+
+/// The format of CNTK's command-line trainer, in versions 1 to 31.
+namespace cntk::v1 {
+
+bool recognises(std::string_view bytes);
+Network read(std::string_view bytes);
+
+}  // namespace cntk::v1

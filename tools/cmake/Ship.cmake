@@ -1,0 +1,54 @@
+# cntk_ship(<target>) prepares a program or shared library to run on its own.
+#
+# With CNTK_BUNDLE_FROM, each library that the target needs from that prefix is copied to lib/cntk under a name of our
+# own. A host program, such as Python, may already have loaded an older libstdc++ or another build of oneDNN under the
+# usual name, and the loader would hand us that one.
+
+function(cntk_use_private_copies binary)
+  execute_process(COMMAND ${PATCHELF} --print-needed ${binary} OUTPUT_VARIABLE needed COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[^\n]+" needed "${needed}")
+  set(edits "")
+  foreach(name IN LISTS needed)
+    if(NOT EXISTS ${PREFIX}/lib/${name})
+      continue()
+    endif()
+    string(REPLACE ".so" "-cntk.so" private ${name})
+    list(APPEND edits --replace-needed ${name} ${private})
+    if(NOT EXISTS ${BUNDLE}/${private})
+      set(copy ${BUNDLE}/${private}.partial)
+      file(COPY_FILE ${PREFIX}/lib/${name} ${copy})
+      execute_process(COMMAND ${STRIP} --strip-unneeded ${copy} COMMAND_ERROR_IS_FATAL ANY)
+      execute_process(COMMAND ${PATCHELF} --set-soname ${private} ${copy} COMMAND_ERROR_IS_FATAL ANY)
+      execute_process(COMMAND ${PATCHELF} --set-rpath $ORIGIN ${copy} COMMAND_ERROR_IS_FATAL ANY)
+      cntk_use_private_copies(${copy})
+      file(RENAME ${copy} ${BUNDLE}/${private})
+    endif()
+  endforeach()
+  if(edits)
+    execute_process(COMMAND ${PATCHELF} ${edits} ${binary} COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+endfunction()
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(MAKE_DIRECTORY ${BUNDLE})
+  file(LOCK ${BUNDLE}/../bundle.lock)
+  cntk_use_private_copies(${BINARY})
+  return()
+endif()
+
+if(CNTK_BUNDLE_FROM)
+  find_program(PATCHELF patchelf REQUIRED)
+  install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk TYPE LIB)
+endif()
+
+function(cntk_ship target)
+  set(libraries "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+  set_target_properties(${target} PROPERTIES BUILD_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON
+                                             INSTALL_RPATH "${libraries};${libraries}/cntk")
+  if(CNTK_BUNDLE_FROM)
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+    add_custom_command(TARGET ${target} POST_BUILD VERBATIM
+      COMMAND ${CMAKE_COMMAND} -DBINARY=$<TARGET_FILE:${target}> -DPREFIX=${CNTK_BUNDLE_FROM} -DPATCHELF=${PATCHELF}
+              -DSTRIP=${CMAKE_STRIP} -DBUNDLE=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
+  endif()
+endfunction()

@@ -1,0 +1,48 @@
+#include "writer.h"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+
+#include "base/error.h"
+
+namespace cntk::scoring {
+
+const std::string& OutputNames::of_class(int64_t number) const {
+  if (number >= std::ssize(classes)) fail("--class-names has {} names, but the model gives class {}", classes.size(), number);
+  return classes[number];
+}
+
+TextSink::TextSink(const std::string& path) : file_(path.empty() || path == "-" ? nullptr : std::make_unique<AtomicFile>(path)) {}
+
+void TextSink::add_number(const Tensor& values, int64_t index) {
+  const auto add = [&](auto number) {
+    std::array<char, 32> digits;
+    if (std::isfinite(number)) {
+      text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    } else {
+      text += std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
+    }
+  };
+  if (values.dtype() == DType::f32) return add(values.data<float>()[index]);
+  if (values.dtype() == DType::i64) return add(values.data<int64_t>()[index]);
+  if (is_real(values.dtype())) return add(values.at(index));
+  add(static_cast<int64_t>(values.at(index)));
+}
+
+void TextSink::flush() {
+  if (file_) {
+    file_->write(text);
+  } else if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("standard output: can't be written: {}", last_system_error());
+  }
+  text.clear();
+}
+
+void TextSink::finish() {
+  flush();
+  if (file_) file_->commit();
+}
+
+}  // namespace cntk::scoring

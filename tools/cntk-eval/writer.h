@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "base/file.h"
+#include "scores.h"
+
+namespace cntk::scoring {
+
+/// Writes results as they come. A file appears, whole, only on finish().
+class Writer {
+ public:
+  virtual ~Writer() = default;
+  virtual void write(const Scores& scores) = 0;
+  virtual void finish() = 0;
+};
+
+struct OutputNames {
+  std::vector<std::string> nodes;
+  std::vector<std::string> classes;
+
+  /// Fails if the list of names is too short.
+  const std::string& of_class(int64_t number) const;
+};
+
+// An empty path, or "-", is standard output.
+std::unique_ptr<Writer> open_jsonl(const std::string& path, OutputNames names);
+std::unique_ptr<Writer> open_csv(const std::string& path, OutputNames names);
+std::unique_ptr<Writer> open_npz(const std::string& path, OutputNames names);
+
+/// Text on its way to a file or to standard output.
+class TextSink {
+ public:
+  explicit TextSink(const std::string& path);
+
+  /// In the fewest digits that read back exactly. What is not finite is NaN, Infinity or -Infinity.
+  void add_number(const Tensor& values, int64_t index);
+  void flush();
+  void finish();
+
+  std::string text;
+
+ private:
+  std::unique_ptr<AtomicFile> file_;
+};
+
+}  // namespace cntk::scoring

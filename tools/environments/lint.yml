@@ -1,0 +1,6 @@
+# For the C++ checks. `make lint` installs it into .deps/lint.
+name: cntk-lint
+channels:
+  - conda-forge
+dependencies:
+  - clang-tools=22.1

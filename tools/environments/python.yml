@@ -1,0 +1,13 @@
+# For the tests, the benchmark and the Python checks. `make` installs it into .deps/python.
+name: cntk-python
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - numpy=2
+  - onnx=1.22
+  - onnxruntime * *cpu
+  - pillow
+  - pytest
+  - ruff
+  - mypy

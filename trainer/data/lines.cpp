@@ -1,0 +1,63 @@
+#include "data/lines.h"
+
+#include <fast_float/fast_float.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "base/file.h"
+
+namespace cntk::data {
+
+Lines::Lines(const std::string& path)
+    : name_(path == "-" ? "standard input" : path),
+      file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"), [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
+      buffer_(nullptr, std::free) {
+  if (!file_) fail("{}: can't be opened: {}", name_, last_system_error());
+  struct stat status {};
+  if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
+}
+
+std::optional<std::string_view> Lines::next() {
+  if (std::exchange(repeats_, false)) return line_;
+  char* buffer = buffer_.release();
+  const ssize_t length = getline(&buffer, &capacity_, file_.get());
+  buffer_.reset(buffer);
+  if (length < 0 && std::feof(file_.get()) == 0) fail("{}: can't be read: {}", name_, last_system_error());
+  if (length < 0) return std::nullopt;
+  consumed_ += length;
+  line_ = {buffer, static_cast<size_t>(length)};
+  if (++number_ == 1) {
+    if (line_.find('\0') != std::string_view::npos) fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
+    if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);
+  }
+  while (line_.ends_with('\n') || line_.ends_with('\r')) line_.remove_suffix(1);
+  if (line_.find('\r') != std::string_view::npos) fail("{}:{}: lines end in a lone carriage return; save the file with LF or CRLF", name_, number_);
+  return line_;
+}
+
+std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  double value = 0;
+  const auto result = fast_float::from_chars(text.data(), text.data() + text.size(), value,
+                                             fast_float::chars_format::general | fast_float::chars_format::allow_leading_plus);
+  return result.ec != std::errc::invalid_argument && result.ptr == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+std::vector<std::string> read_class_names(const std::string& path) {
+  Lines lines(path);
+  std::vector<std::string> names;
+  while (const auto line = lines.next()) names.emplace_back(trimmed(*line));
+  while (!names.empty() && names.back().empty()) names.pop_back();
+  if (names.empty()) fail("{}: the file is empty", path);
+  return names;
+}
+
+}  // namespace cntk::data

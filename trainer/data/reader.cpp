@@ -1,0 +1,100 @@
+#include "data/reader.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include <cmath>
+#include "base/text.h"
+#include "data/lines.h"
+
+namespace cntk::data {
+
+int64_t StreamRequest::size() const { return std::ranges::count(sample, -1) == 0 ? element_count(sample) : -1; }
+
+bool StreamRequest::is_called(std::string_view name) const { return std::ranges::find(names, name) != names.end(); }
+
+Stream::Stream(const StreamRequest& request) : sample(request.sample) {
+  if (request.wide) values.emplace<std::vector<double>>();
+}
+
+int64_t Stream::value_count() const {
+  return std::visit([](const auto& numbers) { return std::ssize(numbers); }, values);
+}
+
+double Stream::value_at(int64_t index) const {
+  return std::visit([&](const auto& numbers) -> double { return numbers[index]; }, values);
+}
+
+int64_t Stream::best_of(int64_t row) const {
+  const int64_t width = element_count(sample);
+  const int64_t begin = is_sparse() ? row_starts[row] : row * width;
+  const int64_t end = is_sparse() ? row_starts[row + 1] : begin + width;
+  if (begin == end) return 0;
+  const int64_t best = std::visit([&](const auto& numbers) { return std::max_element(numbers.begin() + begin, numbers.begin() + end) - numbers.begin(); }, values);
+  return is_sparse() ? columns[best] : best - begin;
+}
+
+void Stream::add(double value) {
+  std::visit([&]<class T>(std::vector<T>& numbers) { numbers.push_back(static_cast<T>(value)); }, values);
+}
+
+void Stream::add_class(const std::string& label, const std::vector<std::string>& class_names) {
+  const int64_t width = element_count(sample);
+  const int64_t last = std::max<int64_t>(width - 1, 1);
+  const auto named = std::ranges::find(class_names, label);
+  const double number = named != class_names.end() ? static_cast<double>(named - class_names.begin()) : parse_number(label).value_or(-1);
+  if (number < 0 || number > static_cast<double>(last) || number != std::floor(number)) {
+    fail("the label {} is neither a number from 0 to {} nor one of --class-names", quote(label), last);
+  }
+  for (int64_t i = 0; i < width; ++i) add(width == 1 ? number : static_cast<double>(i) == number ? 1 : 0);
+}
+
+void Stream::settle_shape(int64_t count) {
+  if (std::ranges::count(sample, -1) > 1) fail("the model leaves several sizes of {} open, so it needs an array or an image", to_string(sample));
+  const auto open = std::ranges::find(sample, -1);
+  if (open == sample.end()) return;
+  *open = 1;
+  const int64_t rest = element_count(sample);
+  if (count == 0 || count % rest != 0) fail("expected a multiple of {} values, found {}", rest, count);
+  *open = count / rest;
+}
+
+Batch Batch::select(std::span<const size_t> sequences) const {
+  Batch part;
+  for (const size_t i : sequences) {
+    part.ids.push_back(ids[i]);
+    part.lines.push_back(lines[i]);
+  }
+  for (const Stream& from : streams) {
+    Stream& to = part.streams.emplace_back(StreamRequest{.sample = from.sample, .wide = from.values.index() == 1});
+    if (from.is_sparse()) to.row_starts = {0};
+    const int64_t width = element_count(from.sample);
+    const auto start_of = [&](int64_t row) { return from.is_sparse() ? from.row_starts[row] : row * width; };
+    for (const size_t i : sequences) {
+      const int64_t begin = start_of(from.sequence_starts[i]);
+      const int64_t end = start_of(from.sequence_starts[i + 1]);
+      std::visit([&]<class Numbers>(Numbers& numbers) {
+        const auto& source = std::get<Numbers>(from.values);
+        numbers.insert(numbers.end(), source.begin() + begin, source.begin() + end);
+      }, to.values);
+      to.sequence_starts.push_back(to.rows() + from.length(i));
+      if (!from.is_sparse()) continue;
+      for (int64_t row = from.sequence_starts[i]; row < from.sequence_starts[i + 1]; ++row) {
+        to.row_starts.push_back(to.row_starts.back() + start_of(row + 1) - start_of(row));
+      }
+      to.columns.insert(to.columns.end(), from.columns.begin() + begin, from.columns.begin() + end);
+    }
+  }
+  return part;
+}
+
+bool BatchLimit::is_reached_by(const Batch& batch) const {
+  int64_t total = 0;
+  for (const Stream& stream : batch.streams) {
+    total += stream.value_count();
+    if (stream.rows() >= rows) return true;
+  }
+  return std::ssize(batch.ids) >= sequences || total >= values;
+}
+
+}  // namespace cntk::data
