@@ -33,6 +33,6 @@ install(DIRECTORY include/ TYPE INCLUDE)
 
 include(FindCudaStack)
 target_compile_definitions(cntk_api PRIVATE CNTK_WITH_CUDA=$<BOOL:${CNTK_WITH_CUDA}>)
-if(CNTK_WITH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+if(CNTK_WITH_CUDA)
   add_subdirectory(cuda)
 endif()

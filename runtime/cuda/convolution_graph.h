@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cuda/cudnn_descriptor.h"
+#include "graph/operation.h"
+
+namespace cntk::cuda {
+
+/// A ConvLast as cuDNN's graph. A tensor's id is the position of its buffer in the call.
+class ConvolutionGraph {
+ public:
+  /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.
+  ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t handle);
+
+  /// The ways to run it that cuDNN expects most of, best first. None lowers the precision, or is compiled at run time.
+  std::vector<Descriptor> engines() const;
+
+  /// All that a kernel's speed depends on.
+  Ints signature;
+  /// The buffers that it uses.
+  Ints ids;
+
+ private:
+  Descriptor tensor(int64_t id, Extents channels_last, bool is_virtual = false);
+  Descriptor convolution(const Call& call, const Descriptor& result);
+  Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* other, const Descriptor& result) const;
+
+  DType type_;
+  Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
+  bool is_supported_;
+};
+
+}  // namespace cntk::cuda

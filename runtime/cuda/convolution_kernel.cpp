@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "cuda/convolution_graph.h"
+#include "cuda/item_launch.h"
+#include "cuda/kernels.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+
+namespace cntk::cuda {
+namespace {
+
+/// Empty if the engine turns out not to suit, or wants far more memory than the tensors take.
+Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids, void* bias, CudaStream& stream) {
+  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream.cudnn()).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine).try_finalize()) return {};
+  const auto workspace = static_cast<size_t>(plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0));
+  constexpr size_t kAlwaysAllowed = 64 << 20;
+  if (workspace > kAlwaysAllowed + 4 * (element_count(call.in[0]) + element_count(call.out[0])) * size_of(call.output_type())) return {};
+  return {[&stream, plan, ids, bias](const Buffers& buffers) {
+            std::array<void*, kResidual + 2> addresses{};
+            std::ranges::transform(ids, addresses.begin(), [&](int64_t id) { return id == kBias ? bias : buffers.pointers[id]; });
+            Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+            pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+                .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(), static_cast<const void*>(addresses.data()))
+                .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, buffers.scratch)
+                .finalize();
+            check_cudnn(cudnnBackendExecute(stream.cudnn(), plan.handle(), pack.handle()));
+          },
+          workspace};
+}
+
+/// Makes a launch, or an empty one.
+using Way = std::function<Launch()>;
+
+/// Times the first few ways that work, on buffers of their own.
+size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const std::vector<Way>& ways) {
+  std::vector<std::shared_ptr<std::byte>> memory;
+  std::vector<void*> pointers;
+  for (size_t i = 0; i <= call.in.size(); ++i) {
+    const size_t bytes = i < call.in.size() ? element_count(call.in[i]) * size_of(call.input_type(i)) : element_count(call.out[0]) * size_of(call.output_type());
+    pointers.push_back(memory.emplace_back(gpu.allocate(bytes)).get());
+    // A byte that makes a small number in every type.
+    constexpr int kFiller = 0x2c;
+    check(cudaMemsetAsync(pointers.back(), kFiller, bytes, stream.handle()), "timing a kernel");
+  }
+  constexpr size_t kMostTimed = 12;
+  std::vector<std::pair<float, size_t>> times;
+  for (size_t i = 0; i < ways.size() && times.size() < kMostTimed; ++i) {
+    const Launch launch = ways[i]();
+    if (!launch.run) continue;
+    const std::shared_ptr<std::byte> scratch = gpu.allocate(launch.scratch_bytes);
+    times.emplace_back(stream.time([&] { launch.run({pointers.data(), call.in.size(), scratch.get()}); }), i);
+  }
+  return times.empty() ? 0 : std::ranges::min(times).second;
+}
+
+class ConvolutionKernel final : public Kernel {
+ public:
+  ConvolutionKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
+    const bool fuses = node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") && activation_of(node).value_or(Fn::relu) == Fn::relu;
+    if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(node.types()[0].dtype));
+  }
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    // Fused and plain engines take turns, as either kind may be the faster.
+    std::vector<std::pair<size_t, Way>> ranked;
+    Ints signature;
+    for (const bool fused : {true, false}) {
+      if (fused && !bias_) continue;
+      const ConvolutionGraph graph(call, fused, stream.cudnn());
+      signature.insert(signature.end(), graph.signature.begin(), graph.signature.end());
+      size_t rank = 0;
+      for (const Descriptor& engine : graph.engines()) {
+        ranked.emplace_back(rank += fused ? 1 : 2, [&, fused, engine, ids = graph.ids] {
+          Launch launch = engine_launch(call, engine, ids, bias_.get(), stream);
+          return fused || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
+        });
+      }
+    }
+    std::ranges::stable_sort(ranked, {}, &std::pair<size_t, Way>::first);
+    std::vector<Way> ways;
+    ways.reserve(ranked.size());
+    for (auto& [rank, way] : ranked) ways.push_back(std::move(way));
+
+    for (size_t i = gpu_.fastest_way(signature, [&] { return find_fastest(gpu_, stream, call, ways); }); i < ways.size(); ++i) {
+      if (Launch launch = ways[i](); launch.run) return launch;
+    }
+    return portable_launch(call, stream);
+  }
+
+ private:
+  /// For the shapes that cuDNN declines. The portable kernel adds a bias itself, so it is given zeros.
+  Launch portable_launch(const Call& call, CudaStream& stream) const {
+    Call plain = call;
+    plain.in.resize(kResidual);
+    const auto zeros = gpu_.upload(Tensor::filled(call.input_type(kBias), call.in[kBias], 0));
+    return with_epilogue(gpu_, stream, call, {[zeros, run = item_launch(gpu_, stream, plain).run](const Buffers& buffers) {
+                           const std::array<void*, 4> pointers{buffers.pointers[0], buffers.pointers[kWeights], zeros.get(), buffers.out()};
+                           run({pointers.data(), kResidual});
+                         }});
+  }
+
+  const Gpu& gpu_;
+  std::shared_ptr<std::byte> bias_;
+};
+
+}  // namespace
+
+bool accepts_convolution(const Node& node) {
+  constexpr size_t kMostSpatialAxes = 3;
+  if (!node.is(op::conv_last)) return false;
+  const Shape& pads = node.attributes().shape("pads");
+  return pads.size() <= kMostSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
+}
+
+std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node) { return std::make_unique<ConvolutionKernel>(gpu, node); }
+
+}  // namespace cntk::cuda

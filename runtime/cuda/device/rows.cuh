@@ -1,0 +1,73 @@
+// Kernels in which `Threads` threads share a row: a warp, or a whole block.
+
+template <int Threads, class T>
+CNTK_FN T combine_row(T value, const auto& combine) {
+  for (int distance = 16; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  if constexpr (Threads > 32) {
+    __shared__ T partial[Threads / 32];
+    __syncthreads();
+    partial[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = partial[0];
+    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, partial[warp]);
+  }
+  return value;
+}
+
+template <int Threads>
+struct Row {
+  int64 index = (int64(blockIdx.x) * blockDim.x + threadIdx.x) / Threads;
+  int lane = threadIdx.x % Threads;
+  int64 width;
+
+  CNTK_FN explicit Row(int64 columns) : width(columns) {}
+
+  /// Combines term(column) over the row.
+  template <class T>
+  CNTK_FN T reduce(T start, const auto& combine, const auto& term) const {
+    for (int64 column = lane; column < width; column += Threads) start = combine(start, T(term(column)));
+    return combine_row<Threads>(start, combine);
+  }
+};
+
+struct Add {
+  CNTK_FN auto operator()(auto a, auto b) const { return a + b; }
+};
+struct Larger {
+  CNTK_FN auto operator()(auto a, auto b) const { return a > b || a != a ? a : b; }
+};
+
+template <int Threads, bool Logarithm>
+CNTK_FN void softmax(int64 rows, int64 width, const auto* x, auto* out) {
+  const Row<Threads> row(width);
+  if (row.index >= rows) return;
+  x += row.index * width;
+  const auto top = row.reduce(widen(x[0]), Larger{}, [&](int64 column) { return widen(x[column]); });
+  const auto total = row.reduce(accumulator(x), Add{}, [&](int64 column) { return exp(widen(x[column]) - top); });
+  for (int64 column = row.lane; column < width; column += Threads) {
+    const auto shifted = widen(x[column]) - top;
+    store(out + row.index * width + column, Logarithm ? shifted - log(total) : exp(shifted) / total);
+  }
+}
+
+template <int Threads, bool Mean>
+CNTK_FN void sum(int64 rows, int64 width, const auto* x, auto* out) {
+  const Row<Threads> row(width);
+  if (row.index >= rows) return;
+  const auto total = row.reduce(accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
+  if (row.lane == 0) store(out + row.index, Mean && width > 0 ? total / width : total);
+}
+
+/// The largest value and its first position. NaN is never the largest, unless there is nothing else.
+template <int Threads>
+CNTK_FN void largest(int64 rows, int64 width, const auto* x, auto* values, int64* positions) {
+  const Row<Threads> row(width);
+  if (row.index >= rows) return;
+  x += row.index * width;
+  const auto top = row.reduce(widen(x[0]), [](auto a, auto b) { return fmax(a, b); }, [&](int64 column) { return widen(x[column]); });
+  const int64 first = row.reduce(width, [](int64 a, int64 b) { return a < b ? a : b; },
+                                 [&](int64 column) { return widen(x[column]) == top || top != top ? column : width; });
+  if (row.lane != 0) return;
+  store(values + row.index, top);
+  positions[row.index] = first;
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace cntk::cuda {
+
+/// The text of the files in device/, and of ops/portable_kernels.h.
+extern const std::string_view prelude_text, rows_text, cell_text, portable_kernels_text;
+
+}  // namespace cntk::cuda

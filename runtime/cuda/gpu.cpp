@@ -1,0 +1,68 @@
+#include "cuda/gpu.h"
+
+#include "base/error.h"
+#include "cuda/compiler.h"
+
+namespace cntk::cuda {
+
+void check(cudaError_t status, std::string_view doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  fail_device("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+}
+
+Gpu::Gpu(int ordinal) : index(ordinal) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) fail_device("no GPU can be used: the NVIDIA driver (libcuda.so.1) is not installed");
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    fail_device("no GPU can be used: the NVIDIA driver supports CUDA {}.{}, but this build needs {}", driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "looking for GPUs");
+  if (index >= count) fail_device("there is no gpu:{}; this machine shows {}", index, count);
+  check(cudaGetDeviceProperties(&properties, index), "opening the GPU");
+  check_can_compile_for(properties.major * 10 + properties.minor, static_cast<const char*>(properties.name));
+  activate();
+}
+
+void Gpu::activate() const { check(cudaSetDevice(index), "opening the GPU"); }
+
+std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
+  activate();
+  void* memory = nullptr;
+  if (const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1)); status != cudaSuccess) {
+    check(status, format("allocating {} MiB", bytes >> 20U));
+  }
+  return {static_cast<std::byte*>(memory), cudaFree};
+}
+
+std::shared_ptr<std::byte> Gpu::upload(const Tensor& tensor) const {
+  std::shared_ptr<std::byte> memory = allocate(tensor.bytes());
+  check(cudaMemcpyAsync(memory.get(), tensor.data(), tensor.bytes(), cudaMemcpyHostToDevice, cudaStreamPerThread), "copying weights");
+  check(cudaStreamSynchronize(cudaStreamPerThread), "copying weights");
+  return memory;
+}
+
+Function Gpu::function(const std::string& source) const {
+  const std::scoped_lock lock(functions_mutex_);
+  return functions_.get(source, [&] {
+    const std::string code = compile_cached(source, properties.major * 10 + properties.minor);
+    cudaLibrary_t library = nullptr;
+    check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
+    Function loaded{{library, cudaLibraryUnload}};
+    check(cudaLibraryGetKernel(&loaded.kernel, library, "run"), "loading a kernel");
+    return loaded;
+  });
+}
+
+size_t Gpu::fastest_way(const Ints& problem, const std::function<size_t()>& measure) const {
+  constexpr size_t kMostTrials = 256;
+  const std::scoped_lock lock(trials_mutex_);
+  if (const auto found = fastest_.find(problem); found != fastest_.end()) return found->second;
+  if (fastest_.size() == kMostTrials) return 0;
+  const size_t way = measure();
+  return fastest_[problem] = way;
+}
+
+}  // namespace cntk::cuda

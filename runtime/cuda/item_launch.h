@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cuda/stream.h"
+
+namespace cntk::cuda {
+
+/// A generated kernel that takes some settings, and then the call's buffers.
+struct ItemCode {
+  /// For a node that has a portable kernel, or that has_row_kernel().
+  explicit ItemCode(const Call& call);
+
+  std::string source;
+  std::vector<std::byte> settings;
+  Grid grid{};
+
+ private:
+  void set_portable(const Call& call);
+  void set_rows(const Call& call);
+  void set_check_index(const Call& call);
+  void set_source(const Call& call, std::string_view definitions, std::string_view body);
+};
+
+/// Softmax, and the sum, mean or maximum of long rows, for which threads work together.
+bool has_row_kernel(const Node& node);
+
+Launch item_launch(const Gpu& gpu, CudaStream& stream, const Call& call);
+
+}  // namespace cntk::cuda

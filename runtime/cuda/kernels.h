@@ -1,0 +1,23 @@
+#pragma once
+
+// The GPU's tuned kernels. For each, `accepts_` says whether it can run a node.
+
+#include "cuda/stream.h"
+
+namespace cntk::cuda {
+
+/// Dense and MatMul, on cuBLASLt.
+bool accepts_product(const Node& node);
+std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
+
+/// On cuDNN.
+bool accepts_convolution(const Node& node);
+std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
+
+bool accepts_cell(const Node& node);
+std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node);
+
+/// `first`, and then the layer's bias, residual and activation as a kernel of their own.
+Launch with_epilogue(const Gpu& gpu, CudaStream& stream, const Call& layer, Launch first);
+
+}  // namespace cntk::cuda

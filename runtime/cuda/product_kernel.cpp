@@ -1,0 +1,124 @@
+#include <cublasLt.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cuda/item_launch.h"
+#include "cuda/kernels.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
+
+namespace cntk::cuda {
+namespace {
+
+void check_cublas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail_device("cuBLASLt failed: {}", cublasLtGetStatusString(status));
+}
+
+cudaDataType library_type(DType type) {
+  return type == DType::f16 ? CUDA_R_16F : type == DType::bf16 ? CUDA_R_16BF : type == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+/// result [batch, m, n] = a [batch, m, k] * b [batch, k, n]. cuBLASLt is column-major, so it gets b first.
+class Product {
+ public:
+  /// With a bias, which has the type of the result, the layer's whole epilogue is applied too.
+  Product(const Call& call, const void* bias) : is_double_(call.output_type() == DType::f64), adds_residual_(bias != nullptr && call.in.size() > kResidual) {
+    const int64_t k = call.in[0].back();
+    const int64_t n = call.out[0].back();
+    const auto batch = static_cast<int32_t>(element_count(call.in[1]) / (k * n));
+    const int64_t m = element_count(call.out[0]) / (batch * n);
+    // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
+    check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    if (bias != nullptr) {
+      const cublasLtEpilogue_t epilogue = activation_of(*call.node) ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(&bias), sizeof bias));
+    }
+
+    check_cublas(cublasLtMatmulPreferenceInit(&preference_));
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{8} << 20U);
+    // Partial sums stay in the type of the arithmetic.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    describe(b_, call.input_type(1), batch, k, n, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+    describe(a_, call.input_type(0), batch, m, k, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+    describe(result_, call.output_type(), batch, m, n, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
+  }
+
+  /// False if the library has no kernel for this.
+  bool choose(CudaStream& stream) {
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(stream.cublas(), &operation_, &b_, &a_, &result_, &result_, &preference_, 1, &choice_, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status);
+    return found > 0;
+  }
+
+  Launch launch(CudaStream& stream) const {
+    return {[&stream, product = *this](const Buffers& buffers) mutable { product.is_double_ ? product.run<double>(stream, buffers) : product.run<float>(stream, buffers); },
+            choice_.workspaceSize};
+  }
+
+ private:
+  template <class T>
+  void prefer(cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+    check_cublas(cublasLtMatmulPreferenceSetAttribute(&preference_, attribute, &value, sizeof value));
+  }
+
+  void describe(cublasLtMatrixLayoutOpaque_t& layout, DType type, int32_t batch, int64_t rows, int64_t columns, cublasLtMatmulPreferenceAttributes_t alignment) {
+    const int64_t stride = rows * columns;
+    check_cublas(cublasLtMatrixLayoutInit(&layout, library_type(type), columns, rows, columns));
+    check_cublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
+    check_cublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+    // In a loop, an operand may begin at any row.
+    const uint64_t row_bytes = columns * size_of(type);
+    prefer(alignment, static_cast<uint32_t>(std::min<uint64_t>(row_bytes & -row_bytes, 256)));
+  }
+
+  template <class Real>
+  void run(CudaStream& stream, const Buffers& buffers) {
+    const Real one = 1;
+    const Real kept = adds_residual_ ? 1 : 0;
+    check_cublas(cublasLtMatmul(stream.cublas(), &operation_, &one, buffers.in(1), &b_, buffers.in(0), &a_, &kept, adds_residual_ ? buffers.in(kResidual) : buffers.out(),
+                                &result_, buffers.out(), &result_, &choice_.algo, buffers.scratch, choice_.workspaceSize, stream.handle()));
+  }
+
+  bool is_double_;
+  bool adds_residual_;
+  cublasLtMatmulDescOpaque_t operation_{};
+  cublasLtMatmulPreferenceOpaque_t preference_{};
+  cublasLtMatrixLayoutOpaque_t a_{}, b_{}, result_{};
+  cublasLtMatmulHeuristicResult_t choice_{};
+};
+
+class ProductKernel final : public Kernel {
+ public:
+  ProductKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
+    const DType type = node.types()[0].dtype;
+    const bool fuses = node.is(op::dense) && node.input(kBias).is(op::constant) && activation_of(node).value_or(Fn::relu) == Fn::relu &&
+                       (node.inputs().size() <= kResidual || node.input(kResidual).dtype() == type);
+    if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(type));
+  }
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    if (call.in[0].back() == 0) return item_launch(gpu_, stream, call);
+    if (bias_) {
+      if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
+    }
+    Product plain(call, nullptr);
+    if (!plain.choose(stream)) refuse("cuBLASLt has no kernel for {} times {} in {}", to_string(call.in[0]), to_string(call.in[1]), name_of(call.input_type(0)));
+    return call.node->is(op::dense) ? with_epilogue(gpu_, stream, call, plain.launch(stream)) : plain.launch(stream);
+  }
+
+ private:
+  const Gpu& gpu_;
+  std::shared_ptr<std::byte> bias_;
+};
+
+}  // namespace
+
+bool accepts_product(const Node& node) { return (node.is(op::dense) || node.is(op::matmul)) && is_real(node.types()[0].dtype); }
+
+std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node) { return std::make_unique<ProductKernel>(gpu, node); }
+
+}  // namespace cntk::cuda

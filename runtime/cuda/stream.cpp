@@ -1,0 +1,118 @@
+#include "cuda/stream.h"
+
+#include <cublasLt.h>
+#include <cudnn_graph.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "ops/movement.h"
+
+namespace cntk::cuda {
+namespace {
+
+std::shared_ptr<std::byte> allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating host memory");
+  return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+std::shared_ptr<CUevent_st> mark(cudaStream_t stream) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "timing a kernel");
+  std::shared_ptr<CUevent_st> owner(event, cudaEventDestroy);
+  check(cudaEventRecord(event, stream), "timing a kernel");
+  return owner;
+}
+
+}  // namespace
+
+Grid Grid::covering(int64_t items) {
+  // Small blocks spread little work over more of the card.
+  const int threads = items < (1 << 16) ? 64 : 256;
+  return {ceil_div(items, threads), threads};
+}
+
+CudaStream::CudaStream(const Gpu& gpu) : gpu_(gpu) {
+  gpu.activate();
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  stream_ = {stream, cudaStreamDestroy};
+  fault_ = allocate_pinned(sizeof(Fault));
+  *fault() = {};
+}
+
+std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) { return place == Place::host ? allocate_pinned(bytes) : gpu_.allocate(bytes); }
+
+void CudaStream::copy(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
+}
+
+void CudaStream::synchronize() {
+  check(cudaStreamSynchronize(handle()), "running the model");
+  if (fault()->node == nullptr) return;
+  const Fault found = std::exchange(*fault(), {});
+  with_context(format("node {}", found.node), [&] { reject_index(found.index, found.extent); });
+}
+
+std::function<void()> CudaStream::record(const std::function<void()>& work) {
+  // Relaxed, so that other threads may allocate meanwhile.
+  check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), "recording a graph");
+  cudaGraph_t graph = nullptr;
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(handle(), &graph), "recording a graph");
+  const std::shared_ptr<CUgraph_st> recorded(graph, cudaGraphDestroy);
+  cudaGraphExec_t instance = nullptr;
+  check(cudaGraphInstantiate(&instance, graph, 0), "recording a graph");
+  return [this, replay = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] { check(cudaGraphLaunch(replay.get(), handle()), "running the model"); };
+}
+
+void CudaStream::launch(const Function& function, const Grid& grid, void** arguments) {
+  if (grid.blocks == 0) return;
+  if (grid.blocks > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
+  const auto start = grid.blocks_wait_for_each_other ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
+  check(start(function.kernel, dim3(grid.blocks), dim3(grid.threads), arguments, grid.shared_bytes, handle()), "starting a kernel");
+}
+
+float CudaStream::time(const std::function<void()>& work) {
+  constexpr int kRepeats = 4;
+  work();
+  const std::function<void()> replay = record([&] {
+    for (int i = 0; i < kRepeats; ++i) work();
+  });
+  replay();
+  const auto start = mark(handle());
+  replay();
+  const auto end = mark(handle());
+  check(cudaEventSynchronize(end.get()), "timing a kernel");
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing a kernel");
+  return milliseconds / kRepeats;
+}
+
+cublasLtContext* CudaStream::cublas() {
+  if (cublas_) return cublas_.get();
+  cublasLtHandle_t created = nullptr;
+  if (const cublasStatus_t status = cublasLtCreate(&created); status != CUBLAS_STATUS_SUCCESS) fail_device("cuBLASLt can't start: {}", cublasLtGetStatusString(status));
+  cublas_ = {created, cublasLtDestroy};
+  return created;
+}
+
+cudnnContext* CudaStream::cudnn() {
+  if (cudnn_) return cudnn_.get();
+  cudnnHandle_t created = nullptr;
+  cudnnStatus_t status = cudnnCreate(&created);
+  if (status == CUDNN_STATUS_SUCCESS) {
+    cudnn_ = {created, cudnnDestroy};
+    status = cudnnSetStream(created, handle());
+  }
+  if (status != CUDNN_STATUS_SUCCESS) fail_device("cuDNN {} can't start: {}", cudnnGetVersion(), cudnnGetErrorString(status));
+  return created;
+}
+
+}  // namespace cntk::cuda

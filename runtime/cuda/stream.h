@@ -1,0 +1,59 @@
+#pragma once
+
+#include "cuda/gpu.h"
+#include "exec/device.h"
+
+struct cublasLtContext;
+struct cudnnContext;
+
+namespace cntk::cuda {
+
+/// What a kernel leaves for the host when an index is out of range.
+struct Fault {
+  const char* node;  ///< null while all is well
+  int64_t index;
+  int64_t extent;
+};
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  size_t shared_bytes = 0;
+  bool blocks_wait_for_each_other = false;
+
+  /// A thread for each item.
+  static Grid covering(int64_t items);
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(const Gpu& gpu);
+  static CudaStream& of(Stream& stream) { return static_cast<CudaStream&>(stream); }
+
+  void activate() override { gpu_.activate(); }
+  std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override;
+  void copy(void* to, const void* from, size_t bytes) override;
+  void synchronize() override;
+  bool can_record() const override { return true; }
+  std::function<void()> record(const std::function<void()>& work) override;
+
+  /// `arguments` points to each of the kernel's.
+  void launch(const Function& function, const Grid& grid, void** arguments);
+  /// The milliseconds that the work takes on the card, without the gaps between launches.
+  float time(const std::function<void()>& work);
+
+  cudaStream_t handle() const { return stream_.get(); }
+  Fault* fault() const { return reinterpret_cast<Fault*>(fault_.get()); }
+  // Made when first needed: they are slow to make.
+  cublasLtContext* cublas();
+  cudnnContext* cudnn();
+
+ private:
+  const Gpu& gpu_;
+  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<std::byte> fault_;
+  std::shared_ptr<cublasLtContext> cublas_;
+  std::shared_ptr<cudnnContext> cudnn_;
+};
+
+}  // namespace cntk::cuda

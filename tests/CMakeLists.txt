@@ -1,0 +1,13 @@
+find_package(GTest CONFIG REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(NOT CNTK_WITH_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/tests/cuda/")
+endif()
+add_executable(cntk-tests ${sources})
+target_include_directories(cntk-tests PRIVATE .)
+target_compile_options(cntk-tests PRIVATE -O1)
+target_compile_definitions(cntk-tests PRIVATE CNTK_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(cntk-tests PRIVATE cntk_api cntk::eval $<TARGET_NAME_IF_EXISTS:cntk_cuda> GTest::gtest_main)
+cntk_ship(cntk-tests)
+add_test(NAME cntk-tests COMMAND cntk-tests)

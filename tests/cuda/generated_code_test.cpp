@@ -1,0 +1,62 @@
+// Needs no GPU.
+#include <set>
+
+#include "cuda/cell_code.h"
+#include "cuda/compiler.h"
+#include "cuda/device.h"
+#include "cuda/item_launch.h"
+#include "cuda/kernels.h"
+#include "cuda/map_launch.h"
+#include "ops/scan.h"
+#include "passes/passes.h"
+#include "support/cases.h"
+#include "support/checks.h"
+
+namespace cntk::test {
+namespace {
+
+void collect_sources(const Graph& graph, Sizes sizes, std::set<std::string>& sources) {
+  sizes.set(kRows, 2);
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    const Operation& operation = node->operation();
+    if (node->attributes().has("measured")) sizes.set(node->attributes().text("measured"), 5);
+    if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, sources);
+    if (cuda::accepts_cell(*node)) {
+      const DType weights = node->attributes().has("weights") ? node->attributes().dtype("weights") : DType::f32;
+      sources.insert(cuda::CellCode(*node, weights).source(is_half(weights)));
+    } else if (operation.maps != nullptr) {
+      for (const StridedMap& map : operation.maps(Call(*node, sizes))) {
+        sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);
+      }
+    } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node))) {
+      sources.insert(cuda::ItemCode(Call(*node, sizes)).source);
+    }
+  }
+}
+
+TEST(GeneratedCode, CompilesForEveryCase) {
+  constexpr int kHopper = 90;
+  std::set<std::string> compiled;
+  for (const Case& entry : all_cases()) {
+    std::set<std::string> sources;
+    for (const DType precision : {DType::f32, DType::f16}) {
+      ModelGraph model = entry.model();
+      const Feeds feeds(model, Ints(16, 3));
+      optimize(model.graph, {cuda::accepts, precision});
+      collect_sources(model.graph, feeds.sizes, sources);
+    }
+    for (const std::string& source : sources) {
+      if (compiled.insert(source).second) {
+        ASSERT_NO_THROW(cuda::compile(source, kHopper)) << entry.name;
+      }
+    }
+  }
+  EXPECT_GT(compiled.size(), all_cases().size());
+}
+
+TEST(GeneratedCode, AnUnknownCardIsRefusedAtOnce) {
+  EXPECT_TRUE(fails_with("the Future 9000 (sm_990) is not among", [] { cuda::check_can_compile_for(990, "Future 9000"); }));
+}
+
+}  // namespace
+}  // namespace cntk::test

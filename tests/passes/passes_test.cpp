@@ -1,0 +1,104 @@
+#include "passes/passes.h"
+
+#include "ops/elementwise.h"
+#include "ops/evaluate.h"
+#include "ops/products.h"
+#include "passes/sparse_inputs.h"
+#include "support/cases.h"
+#include "support/checks.h"
+
+namespace cntk::test {
+namespace {
+
+using Pass = std::function<void(Graph&)>;
+
+const std::vector<std::pair<std::string, Pass>>& passes() {
+  static const std::vector<std::pair<std::string, Pass>> all{
+      {"prune_scans", prune_scans},
+      {"simplify", simplify},
+      {"fuse_epilogues", fuse_epilogues},
+      {"merge_sibling_layers", merge_sibling_layers},
+      {"fuse_elementwise", fuse_elementwise},
+      {"decompose_declined", [](Graph& graph) { decompose_declined(graph, {[](const Node& node) { return node.attributes().has("body"); }}); }}};
+  return all;
+}
+
+TEST(Passes, EachKeepsTheResultsAloneAndInTurn) {
+  for (const Case& entry : all_cases()) {
+    const ModelGraph model = entry.model(DType::f64);
+    const Feeds feeds(model, {3, 1, 4});
+    const std::vector<Tensor> expected = evaluate(model.graph, feeds.tensors, feeds.sizes);
+    Graph in_turn = model.graph;
+    for (const auto& [name, pass] : passes()) {
+      Graph alone = model.graph;
+      for (Graph* graph : {&alone, &in_turn}) {
+        pass(*graph);
+        const std::vector<Tensor> found = evaluate(*graph, feeds.tensors, feeds.sizes);
+        for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 1e-12)) << entry.name << " after " << name;
+      }
+    }
+  }
+}
+
+/// For a device that has a kernel for everything.
+Graph optimised(ModelGraph model, DType precision = DType::f32) {
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    if (model.inputs[i].sparse) take_as_sparse(model, i);
+  }
+  optimize(model.graph, {[](const Node&) { return true; }, precision});
+  return model.graph;
+}
+
+Graph optimised(std::string_view name) { return optimised(case_called(name).model()); }
+
+TEST(Passes, AResidualNetworkBecomesItsLayersAndOneChangeOfLayout) {
+  const Graph graph = optimised("residual_network");
+  EXPECT_EQ(count_of(graph, "ConvLast"), 3);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 0);
+  EXPECT_EQ(count_of(graph, "Transpose"), 1);
+}
+
+TEST(Passes, NormalisationBiasResidualAndActivationGoIntoProducts) {
+  const Graph graph = optimised("dense_with_relu");
+  EXPECT_EQ(count_of(graph, "Dense"), 3);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 0);
+}
+
+TEST(Passes, LayersThatShareAnOperandBecomeOneAndSoDoesTheirArithmetic) {
+  const Graph graph = optimised("sibling_layers");
+  EXPECT_EQ(count_of(graph, "Dense"), 1);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 1);
+  EXPECT_EQ(count_of(graph, "Slice"), 0);
+}
+
+TEST(Passes, SparseAndOneHotProductsBecomeLookups) {
+  EXPECT_EQ(count_of(optimised("embedding"), "Lookup"), 1);
+  EXPECT_EQ(count_of(optimised("embedding"), "Dense"), 0);
+  EXPECT_EQ(count_of(optimised("one_hot_product"), "Gather"), 1);
+  EXPECT_EQ(count_of(optimised("one_hot_product"), "Dense"), 0);
+}
+
+TEST(Passes, ACellKeepsOneProductForItsGatesAndOneForItsProjection) {
+  const Graph graph = optimised("projected_lstm");
+  EXPECT_EQ(count_of(graph, "Dense"), 3);
+  EXPECT_EQ(count_of(graph.outputs[0].attributes().graph("body"), "Dense"), 2);
+}
+
+TEST(Passes, EqualExpressionsAreShared) {
+  Builder b;
+  const Value x = b.batch({4});
+  const Value weights = b.matrix(4, 4);
+  const Graph graph = optimised(b.finish({matmul(x, weights * 2), matmul(x, weights * 2)}));
+  EXPECT_EQ(graph.outputs[0], graph.outputs[1]);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 0);
+}
+
+TEST(Passes, AWeightOutOfRangeForHalfPrecisionIsNamed) {
+  Builder b;
+  const ModelGraph model = b.finish({matmul(b.batch({4}), b.matrix(4, 4) * 1e6)});
+  EXPECT_TRUE(fails_with("node y0: the weight", [&] { optimised(model, DType::f16); }));
+  EXPECT_NO_THROW(optimised(model, DType::bf16));
+}
+
+}  // namespace
+}  // namespace cntk::test
