@@ -70,7 +70,8 @@ T complete(const T* given) {
   if (given == nullptr) return all;
   if (given->struct_size < sizeof given->struct_size) fail("struct_size has not been set");
   const std::string_view bytes(reinterpret_cast<const char*>(given), given->struct_size);
-  if (bytes.find_first_not_of('\0', sizeof all) != std::string_view::npos) refuse("a field of a later release has been set");
+  if (bytes.find_first_not_of('\0', sizeof all) != std::string_view::npos)
+    refuse("a field of a later release has been set");
   std::memcpy(&all, given, std::min(bytes.size(), sizeof all));
   return all;
 }
@@ -81,8 +82,10 @@ DType dtype_of(cntk_type type, DType fallback) {
 }
 
 constexpr cntk_type public_type(DType dtype) { return static_cast<cntk_type>(static_cast<int>(dtype) + 1); }
-static_assert(public_type(DType::f32) == CNTK_TYPE_FLOAT32 && public_type(DType::i64) == CNTK_TYPE_INT64 && public_type(DType::boolean) == CNTK_TYPE_BOOL);
-static_assert(static_cast<int>(Layout::sequence) == CNTK_LAYOUT_SEQUENCE && static_cast<int>(Batching::single) == CNTK_BATCHING_SINGLE);
+static_assert(public_type(DType::f32) == CNTK_TYPE_FLOAT32 && public_type(DType::i64) == CNTK_TYPE_INT64 &&
+              public_type(DType::boolean) == CNTK_TYPE_BOOL);
+static_assert(static_cast<int>(Layout::sequence) == CNTK_LAYOUT_SEQUENCE &&
+              static_cast<int>(Batching::single) == CNTK_BATCHING_SINGLE);
 
 std::vector<cntk_port> publish(const std::vector<Port>& ports, std::vector<Ints>& shapes) {
   std::vector<cntk_port> published;
@@ -99,7 +102,8 @@ cntk_model* load(std::string_view bytes, const std::string& source, const cntk_m
   const DType wanted = dtype_of(options.precision, DType::f32);
   if (wanted != DType::f32 && !is_half(wanted)) fail("the precision must be float32, float16 or bfloat16");
   Request request{.narrow_doubles = options.precision != CNTK_TYPE_DEFAULT};
-  for (size_t i = 0; i < options.output_count; ++i) request.outputs.emplace_back(&required((&required(options.outputs, "outputs"))[i], "outputs"));
+  for (size_t i = 0; i < options.output_count; ++i)
+    request.outputs.emplace_back(&required((&required(options.outputs, "outputs"))[i], "outputs"));
   std::unique_ptr<Device> device = open_device(options.device == nullptr ? "cpu" : options.device);
 
   auto handle = std::make_unique<cntk_model>();
@@ -128,7 +132,8 @@ const char* cntk_version() { return cntk::version(); }
 
 const char* cntk_describe_system() {
   thread_local std::string description;
-  return guarded([] { description = cntk::describe_system(); }) == CNTK_STATUS_OK ? description.c_str() : cntk_last_error();
+  return guarded([] { description = cntk::describe_system(); }) == CNTK_STATUS_OK ? description.c_str()
+                                                                                  : cntk_last_error();
 }
 
 cntk_status cntk_model_load(const char* path, const cntk_model_options* options, cntk_model** model) {
@@ -139,7 +144,8 @@ cntk_status cntk_model_load(const char* path, const cntk_model_options* options,
   });
 }
 
-cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options, cntk_model** model) {
+cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options,
+                                   cntk_model** model) {
   return guarded([&] {
     required(model, "model") = nullptr;
     *model = cntk::load({&required(static_cast<const char*>(bytes), "bytes"), size}, "the model", complete(options));
@@ -150,19 +156,26 @@ void cntk_model_free(cntk_model* model) { delete model; }
 
 size_t cntk_model_input_count(const cntk_model* model) { return model == nullptr ? 0 : model->inputs.size(); }
 
-const cntk_port* cntk_model_input(const cntk_model* model, size_t index) { return index < cntk_model_input_count(model) ? &model->inputs[index] : nullptr; }
+const cntk_port* cntk_model_input(const cntk_model* model, size_t index) {
+  return index < cntk_model_input_count(model) ? &model->inputs[index] : nullptr;
+}
 
 size_t cntk_model_output_count(const cntk_model* model) { return model == nullptr ? 0 : model->outputs.size(); }
 
-const cntk_port* cntk_model_output(const cntk_model* model, size_t index) { return index < cntk_model_output_count(model) ? &model->outputs[index] : nullptr; }
+const cntk_port* cntk_model_output(const cntk_model* model, size_t index) {
+  return index < cntk_model_output_count(model) ? &model->outputs[index] : nullptr;
+}
 
 cntk_status cntk_model_find_input(const cntk_model* model, const char* name, size_t* index) {
-  return guarded([&] { required(index, "index") = required(model, "model").model->find_input(&required(name, "name")); });
+  return guarded(
+      [&] { required(index, "index") = required(model, "model").model->find_input(&required(name, "name")); });
 }
 
 const char* cntk_model_device(const cntk_model* model) { return model == nullptr ? "" : model->device.c_str(); }
 
-cntk_type cntk_model_precision(const cntk_model* model) { return model == nullptr ? CNTK_TYPE_DEFAULT : cntk::public_type(model->model->precision()); }
+cntk_type cntk_model_precision(const cntk_model* model) {
+  return model == nullptr ? CNTK_TYPE_DEFAULT : cntk::public_type(model->model->precision());
+}
 
 cntk_batching cntk_model_batching(const cntk_model* model) {
   return model == nullptr ? CNTK_BATCHING_SINGLE : static_cast<cntk_batching>(model->model->description().batching);
@@ -184,9 +197,11 @@ cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cn
     const cntk_tensor all = complete(&required(data, "data"));
     if (all.rank > 0) required(all.shape, "shape");
     const std::vector<cntk::Port>& ports = own.model().description().inputs;
-    const cntk::DType type = cntk::dtype_of(all.type, index < ports.size() ? ports[index].type.dtype : cntk::DType::f32);
+    const cntk::DType type =
+        cntk::dtype_of(all.type, index < ports.size() ? ports[index].type.dtype : cntk::DType::f32);
     const size_t starts = all.sequence_starts == nullptr ? 0 : all.sequence_count + 1;
-    own.set_input(index, {type, all.values, {all.shape, all.rank}, {all.sequence_starts, starts}, all.row_starts, all.columns});
+    own.set_input(
+        index, {type, all.values, {all.shape, all.rank}, {all.sequence_starts, starts}, all.row_starts, all.columns});
   });
 }
 
@@ -199,14 +214,24 @@ cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_te
     const size_t size = required(data, "data").struct_size;
     if (size < sizeof size) cntk::fail("struct_size has not been set");
     const cntk::TensorView view = required(session, "session").session.output(index);
-    const cntk_tensor all{size, view.values, view.shape.data(), view.shape.size(), cntk::public_type(view.dtype),
-                          view.sequence_starts.data(), std::max<size_t>(view.sequence_starts.size(), 1) - 1};
+    const cntk_tensor all{size,
+                          view.values,
+                          view.shape.data(),
+                          view.shape.size(),
+                          cntk::public_type(view.dtype),
+                          view.sequence_starts.data(),
+                          std::max<size_t>(view.sequence_starts.size(), 1) - 1};
     std::memcpy(data, &all, std::min(size, sizeof all));
   });
 }
 
 const cntk_node_time* cntk_session_node_time(cntk_session* session, size_t index) {
-  if (guarded([&] { cntk_session& own = required(session, "session"); own.times = own.session.profile(); }) != CNTK_STATUS_OK || index >= session->times.size()) return nullptr;
+  if (guarded([&] {
+        cntk_session& own = required(session, "session");
+        own.times = own.session.profile();
+      }) != CNTK_STATUS_OK ||
+      index >= session->times.size())
+    return nullptr;
   const cntk::StepTime& time = session->times[index];
   session->time = {time.label.c_str(), time.operation.c_str(), time.seconds, time.calls};
   return &session->time;
@@ -242,14 +267,16 @@ cntk_status cntk_state_save(cntk_state* state, const void** bytes, size_t* size)
 }
 
 cntk_status cntk_state_restore(cntk_state* state, const void* bytes, size_t size) {
-  return guarded([&] { required(state, "state").state.restore({&required(static_cast<const char*>(bytes), "bytes"), size}); });
+  return guarded(
+      [&] { required(state, "state").state.restore({&required(static_cast<const char*>(bytes), "bytes"), size}); });
 }
 
 cntk_status cntk_session_continue(cntk_session* session, cntk_state* const* states, size_t count) {
   return guarded([&] {
     if (count == 0) cntk::fail("there are no states");
     std::vector<cntk::State*> own;
-    for (cntk_state* state : std::span(&required(states, "states"), count)) own.push_back(&required(state, "states").state);
+    for (cntk_state* state : std::span(&required(states, "states"), count))
+      own.push_back(&required(state, "states").state);
     required(session, "session").session.run(own);
   });
 }

@@ -6,3 +6,7 @@ add_executable(cntk-eval ${sources})
 target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_data CLI11::CLI11 nlohmann_json::nlohmann_json)
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
+
+add_executable(cntk-list-operations docs/list_operations.cpp)
+target_link_libraries(cntk-list-operations PRIVATE cntk_formats)
+cntk_ship(cntk-list-operations)

@@ -15,10 +15,12 @@ namespace {
 /// The module lies beside this library, or in the "lib" beside a program that has the runtime built in. It is never
 /// closed, because CUDA's own threads outlive any model.
 const DeviceModule& cuda_module() {
-  if (CNTK_WITH_CUDA == 0) fail_device("this build has no GPU support: no CUDA toolkit with cuDNN was found when it was made");
+  if (CNTK_WITH_CUDA == 0)
+    fail_device("this build has no GPU support: no CUDA toolkit with cuDNN was found when it was made");
   void* library = dlopen("libcntkeval_cuda.so", RTLD_NOW | RTLD_LOCAL);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): the message is kept for each thread
-  if (library == nullptr) fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", dlerror());
+  if (library == nullptr)
+    fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", dlerror());
   const auto entry = reinterpret_cast<ModuleEntry>(dlsym(library, kModuleEntry));
   const DeviceModule* module = entry == nullptr ? nullptr : entry(version());
   if (module == nullptr) fail_device("libcntkeval_cuda.so does not belong to libcntkeval {}", version());
@@ -32,7 +34,8 @@ std::unique_ptr<Device> open_device(std::string_view name) {
   if (name == "gpu") return cuda_module().open(0);
   constexpr std::string_view kPrefix = "gpu:";
   int index = -1;
-  if (!name.starts_with(kPrefix) || std::from_chars(name.data() + kPrefix.size(), name.end(), index).ptr != name.end() || index < 0) {
+  if (!name.starts_with(kPrefix) ||
+      std::from_chars(name.data() + kPrefix.size(), name.end(), index).ptr != name.end() || index < 0) {
     fail("{} is not a device; expected cpu, gpu or gpu:N", quote(name));
   }
   return cuda_module().open(index);

@@ -16,7 +16,8 @@ void check_sparse(const TensorView& data, int64_t rows, int64_t width) {
   check_starts({data.row_starts, static_cast<size_t>(rows + 1)}, "row starts");
   if (data.row_starts[rows] > 0 && data.columns == nullptr) fail("the columns are null");
   for (const int64_t column : std::span(data.columns, data.row_starts[rows])) {
-    if (column < 0 || column >= width) fail("the sparse index {} is out of range: a sample has {} values", column, width);
+    if (column < 0 || column >= width)
+      fail("the sparse index {} is out of range: a sample has {} values", column, width);
   }
 }
 
@@ -33,7 +34,8 @@ void DeviceCopy::assign(const void* from, size_t bytes, const Device& device, St
 void Feed::take_extents(const Port& port, std::span<const int64_t> given) {
   const Shape& shape = port.type.shape;
   extents.assign(given.begin(), given.end());
-  if (std::ranges::equal(given, shape, [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; })) return;
+  if (std::ranges::equal(given, shape, [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; }))
+    return;
   if (port.layout == Layout::tensor || given.size() != 2 || product(axes_of(shape, 1)) != given[1]) {
     fail("expected the shape {}, found {}", to_string(shape), to_string(given));
   }
@@ -58,7 +60,8 @@ TensorView Feed::compressed(const TensorView& dense, int64_t rows, int64_t width
   made_columns_.clear();
   made_starts_.assign(1, 0);
   for (int64_t r = 0; r < rows; ++r) {
-    convert(static_cast<const std::byte*>(dense.values) + r * width * size_of(dense.dtype), dense.dtype, 1, row.data(), DType::f64, 1, width);
+    convert(static_cast<const std::byte*>(dense.values) + r * width * size_of(dense.dtype), dense.dtype, 1, row.data(),
+            DType::f64, 1, width);
     for (int64_t column = 0; column < width; ++column) {
       if (row[column] == 0) continue;
       made_values_.push_back(row[column]);
@@ -66,7 +69,10 @@ TensorView Feed::compressed(const TensorView& dense, int64_t rows, int64_t width
     }
     made_starts_.push_back(std::ssize(made_columns_));
   }
-  return {.dtype = DType::f64, .values = made_values_.data(), .row_starts = made_starts_.data(), .columns = made_columns_.data()};
+  return {.dtype = DType::f64,
+          .values = made_values_.data(),
+          .row_starts = made_starts_.data(),
+          .columns = made_columns_.data()};
 }
 
 TensorView Feed::expanded(const TensorView& sparse, int64_t rows, int64_t width) {
@@ -95,7 +101,9 @@ void Feed::assign(const Port& port, const TensorView& given, bool as_sparse, con
   if (fed_sparse) check_sparse(given, rows, width);
   if (given.values == nullptr && (fed_sparse ? given.row_starts[rows] : size) > 0) fail("the values are null");
 
-  TensorView data = fed_sparse == as_sparse ? given : as_sparse ? compressed(given, rows, width) : expanded(given, rows, width);
+  TensorView data = fed_sparse == as_sparse ? given
+                    : as_sparse             ? compressed(given, rows, width)
+                                            : expanded(given, rows, width);
   is_sparse = as_sparse;
   entries = as_sparse ? data.row_starts[rows] : size;
   const size_t bytes = entries * size_of(port.type.dtype);

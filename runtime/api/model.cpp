@@ -10,7 +10,9 @@
 namespace cntk {
 
 Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision)
-    : device_(std::move(device)), precision_(device_->multiplies_in_half() ? precision : computed_as(precision)), source_(std::move(source)) {
+    : device_(std::move(device)),
+      precision_(device_->multiplies_in_half() ? precision : computed_as(precision)),
+      source_(std::move(source)) {
   // Each input that can go either way doubles the number of variants.
   constexpr int kMostChoices = 3;
   std::vector<bool> declared;
@@ -30,7 +32,8 @@ size_t Model::find_input(std::string_view name) const {
     if (port.name == name || port.uid == name) return names.size();
     names.push_back(port.name);
   }
-  fail("the outputs need no input called {}; {}", quote(name), names.empty() ? "they need none at all" : "the nearest are " + nearest_names(name, names));
+  fail("the outputs need no input called {}; {}", quote(name),
+       names.empty() ? "they need none at all" : "the nearest are " + nearest_names(name, names));
 }
 
 const Model::Variant& Model::variant(const std::vector<bool>& sparse) const {

@@ -13,7 +13,8 @@ class Model {
  public:
   /// The model with some of its inputs taken as compressed rows.
   struct Variant {
-    Variant(ModelGraph optimised, const Device& device) : description(std::move(optimised)), program(description.graph, device) {}
+    Variant(ModelGraph optimised, const Device& device)
+        : description(std::move(optimised)), program(description.graph, device) {}
     ModelGraph description;
     Program program;
   };
@@ -28,7 +29,9 @@ class Model {
   size_t find_input(std::string_view name) const;
 
   /// Whether the graph should take an input as compressed rows, given the form in which it is fed.
-  bool takes_sparse(size_t input, bool fed_sparse) const { return forms_[input] == Form::sparse || (forms_[input] == Form::either && fed_sparse); }
+  bool takes_sparse(size_t input, bool fed_sparse) const {
+    return forms_[input] == Form::sparse || (forms_[input] == Form::either && fed_sparse);
+  }
   /// Compiled when first needed.
   const Variant& variant(const std::vector<bool>& sparse) const;
 

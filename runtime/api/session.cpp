@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <cmath>
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -30,7 +31,8 @@ void Session::set_input(size_t index, const TensorView& data) {
   stream_->activate();
   const Port& port = model_->description().inputs[index];
   try {
-    feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(), *stream_);
+    feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(),
+                         *stream_);
   } catch (Error& error) {
     error.add_context("input " + quote(port.name));
     throw;
@@ -71,7 +73,8 @@ void Session::bind_inputs() {
       bind_size(Dim::symbol(std::string(kBatch)), std::ssize(feed.sequence_starts) - 1, i);
       const size_t first = std::ranges::find(model.inputs, port.offsets, &Port::offsets) - model.inputs.begin();
       if (!std::ranges::equal(feed.sequence_starts, feeds_[first].sequence_starts)) {
-        fail("the inputs {} and {} share a sequence axis, but their sequences differ in length", quote(model.inputs[first].name), quote(port.name));
+        fail("the inputs {} and {} share a sequence axis, but their sequences differ in length",
+             quote(model.inputs[first].name), quote(port.name));
       }
       if (first == i) executor.set_input(port.offsets, feed.sequence_starts.data());
     }
@@ -93,8 +96,10 @@ void Session::feed_states(std::span<State* const> states) {
   if (model.continues < 0 && !states.empty()) fail("the model was not loaded for streaming");
   if (model.continues < 0 || !sizes_.has(kBatch)) return;
   const int64_t batch = sizes_.get(kBatch);
-  if (!states.empty() && std::ssize(states) != batch) fail("there are {} states for {} sequences", states.size(), batch);
-  if (std::ranges::any_of(states, [&](const State* state) { return &state->model() != model_.get(); })) fail("a state belongs to another model");
+  if (!states.empty() && std::ssize(states) != batch)
+    fail("there are {} states for {} sequences", states.size(), batch);
+  if (std::ranges::any_of(states, [&](const State* state) { return &state->model() != model_.get(); }))
+    fail("a state belongs to another model");
   if (std::set(states.begin(), states.end()).size() != states.size()) fail("two sequences have the same state");
 
   for (size_t part = 0; part < carried_.size(); ++part) {
@@ -106,7 +111,8 @@ void Session::feed_states(std::span<State* const> states) {
     host.assign(batch * width * size_of(type.dtype), {});
     for (size_t i = 0; i < states.size(); ++i) {
       const double flag = states[i]->has_begun ? 1 : 0;
-      convert(is_flag ? &flag : states[i]->parts[part].data(), DType::f64, 1, &host[i * width * size_of(type.dtype)], type.dtype, 1, width);
+      convert(is_flag ? &flag : states[i]->parts[part].data(), DType::f64, 1, &host[i * width * size_of(type.dtype)],
+              type.dtype, 1, width);
     }
     device.assign(host.data(), host.size(), model_->device(), *stream_);
     runner_->executor->set_input(position, device.address());
@@ -116,13 +122,15 @@ void Session::feed_states(std::span<State* const> states) {
 void Session::update_states(std::span<State* const> states) {
   const ModelGraph& model = runner_->variant->description;
   std::vector<const std::byte*> results;
-  for (const CarriedState& carried : model.carried) results.push_back(static_cast<const std::byte*>(download(carried.output)));
+  for (const CarriedState& carried : model.carried)
+    results.push_back(static_cast<const std::byte*>(download(carried.output)));
   for (size_t i = 0; i < states.size(); ++i) {
     states[i]->has_begun = true;
     for (size_t part = 0; part < results.size(); ++part) {
       const DType type = model.graph.outputs[model.carried[part].output].dtype();
       std::vector<double>& values = states[i]->parts[part];
-      convert(results[part] + i * values.size() * size_of(type), type, 1, values.data(), DType::f64, 1, std::ssize(values));
+      convert(results[part] + i * values.size() * size_of(type), type, 1, values.data(), DType::f64, 1,
+              std::ssize(values));
     }
   }
 }
@@ -142,7 +150,8 @@ void Session::run(std::span<State* const> states) {
 const void* Session::download(int position) {
   const Program& program = runner_->variant->program;
   const void* address = runner_->executor->output(position);
-  if (model_->device().shares_host_memory() || program.slots[program.outputs[position]].place == Place::host) return address;
+  if (model_->device().shares_host_memory() || program.slots[program.outputs[position]].place == Place::host)
+    return address;
   const Type& type = runner_->variant->description.graph.outputs[position].type();
   const size_t bytes = element_count(evaluate(type.shape, sizes_)) * size_of(type.dtype);
   downloads_[position].reserve(bytes, Place::host, *stream_);
@@ -161,8 +170,14 @@ TensorView Session::output(size_t index) {
   extents.resize(port.type.shape.size());
   std::ranges::transform(port.type.shape, extents.begin(), [&](const Dim& dim) { return dim.evaluate(sizes_); });
   TensorView view{port.type.dtype, download(port.position), extents};
+  if (model_->precision() == DType::f16 && view.dtype == DType::f32) {
+    const std::span values(static_cast<const float*>(view.values), element_count(extents));
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      runner_->executor->find_overflow(sizes_);
+  }
   if (port.layout == Layout::sequence) {
-    view.sequence_starts = std::span(static_cast<const int64_t*>(download(port.offsets)), model.graph.outputs[port.offsets].dim(0).evaluate(sizes_));
+    view.sequence_starts = std::span(static_cast<const int64_t*>(download(port.offsets)),
+                                     model.graph.outputs[port.offsets].dim(0).evaluate(sizes_));
   }
   return view;
 }

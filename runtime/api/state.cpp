@@ -40,7 +40,8 @@ std::string State::save() const {
 void State::restore(std::string_view bytes) {
   if (!bytes.starts_with(kMagic) || bytes.size() < kMagic.size() + 2) fail("this is not a saved state");
   bytes.remove_prefix(kMagic.size());
-  if (bytes[0] != kVersion) refuse("the state has format {}; this release reads {}", static_cast<int>(bytes[0]), static_cast<int>(kVersion));
+  if (bytes[0] != kVersion)
+    refuse("the state has format {}; this release reads {}", static_cast<int>(bytes[0]), static_cast<int>(kVersion));
   State restored = *this;
   restored.has_begun = bytes[1] != 0;
   bytes.remove_prefix(2);

@@ -17,15 +17,24 @@ struct Boolean {
 template <class Visitor>
 void visit(DType dtype, const Visitor& visitor) {
   switch (dtype) {
-    case DType::f32: return visitor(float{});
-    case DType::f64: return visitor(double{});
-    case DType::f16: return visitor(hwy::float16_t{});
-    case DType::bf16: return visitor(hwy::bfloat16_t{});
-    case DType::i64: return visitor(int64_t{});
-    case DType::i32: return visitor(int32_t{});
-    case DType::i8: return visitor(int8_t{});
-    case DType::u8: return visitor(uint8_t{});
-    case DType::boolean: return visitor(Boolean{});
+    case DType::f32:
+      return visitor(float{});
+    case DType::f64:
+      return visitor(double{});
+    case DType::f16:
+      return visitor(hwy::float16_t{});
+    case DType::bf16:
+      return visitor(hwy::bfloat16_t{});
+    case DType::i64:
+      return visitor(int64_t{});
+    case DType::i32:
+      return visitor(int32_t{});
+    case DType::i8:
+      return visitor(int8_t{});
+    case DType::u8:
+      return visitor(uint8_t{});
+    case DType::boolean:
+      return visitor(Boolean{});
   }
 }
 

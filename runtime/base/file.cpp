@@ -17,7 +17,7 @@ std::string last_system_error() { return std::generic_category().message(errno);
 
 MappedFile::MappedFile(const std::string& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  struct stat status {};
+  struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) fail("{}: can't be opened: {}", path, last_system_error());
   if (!S_ISREG(status.st_mode)) fail("{}: is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   size_ = status.st_size;
@@ -29,7 +29,7 @@ MappedFile::MappedFile(const std::string& path) {
 
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   constexpr mode_t kMode = 0666;
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);

@@ -37,7 +37,10 @@ std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
 }
 
 Tensor::Tensor(DType dtype, Extents extents)
-    : dtype_(dtype), extents_(std::move(extents)), size_(element_count(extents_)), storage_(allocate_aligned(bytes())) {}
+    : dtype_(dtype),
+      extents_(std::move(extents)),
+      size_(element_count(extents_)),
+      storage_(allocate_aligned(bytes())) {}
 
 Tensor Tensor::filled(DType dtype, Extents extents, double value) {
   Tensor tensor(dtype, std::move(extents));
@@ -60,7 +63,9 @@ Tensor Tensor::reshaped(Extents extents) const {
   return tensor;
 }
 
-Tensor Tensor::converted(DType dtype) const { return dtype == dtype_ ? *this : copy_of(data(), dtype_, extents_, dtype); }
+Tensor Tensor::converted(DType dtype) const {
+  return dtype == dtype_ ? *this : copy_of(data(), dtype_, extents_, dtype);
+}
 
 double Tensor::at(int64_t index) const {
   if (index < 0 || index >= size_) fail("a tensor of shape {} has no element {}", to_string(extents_), index);

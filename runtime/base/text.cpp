@@ -4,7 +4,6 @@
 #include <cctype>
 #include <numeric>
 
-#include "base/error.h"
 #include <filesystem>
 #include "base/error.h"
 

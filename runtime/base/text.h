@@ -11,7 +11,6 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 /// The few candidates most like `wanted`, best first, quoted and joined for a message.
 std::string nearest_names(std::string_view wanted, std::vector<std::string> candidates);
 
-
 std::string to_utf8(std::u16string_view units);
 
 /// Text from a file, fit to show in a message: quoted, shortened, and free of control characters.

@@ -52,7 +52,8 @@ Share make_share(const Cell::Stage& stage, int member, int members) {
   Share share{edge(member), edge(member + 1) - edge(member)};
   if (share.count == 0) return share;
   for (const Cell::Product& product : stage.products) {
-    share.products.emplace_back(join_gates(product.weights, share.first, share.count), join_gates(product.biases, share.first, share.count));
+    share.products.emplace_back(join_gates(product.weights, share.first, share.count),
+                                join_gates(product.biases, share.first, share.count));
     share.product_offsets.push_back(share.sums_width);
     share.sums_width += round_up(share.products.back().columns(), kCacheLineFloats);
   }
@@ -76,7 +77,8 @@ class CellKernel final : public Kernel {
     for (const Cell::Stage& stage : cell_.stages) {
       programs_.emplace_back(stage.code, stage.operands.size());
       work_per_frame_ += stage.width * std::ssize(stage.code.code);
-      for (const Cell::Product& product : stage.products) work_per_frame_ += product.weights[0].size() * std::ssize(product.weights);
+      for (const Cell::Product& product : stage.products)
+        work_per_frame_ += product.weights[0].size() * std::ssize(product.weights);
     }
   }
 
@@ -86,7 +88,8 @@ class CellKernel final : public Kernel {
     const Shares& shares = shares_for(division.members);
     division.slot_floats = 2 * division.chunk_rows * cell_.row_width;
     for (const auto& stages : shares) {
-      for (const Share& share : stages) division.sums_floats = std::max(division.sums_floats, division.chunk_rows * share.sums_width);
+      for (const Share& share : stages)
+        division.sums_floats = std::max(division.sums_floats, division.chunk_rows * share.sums_width);
     }
     division.member_floats = division.sums_floats;
     for (size_t stage = 0; stage < programs_.size(); ++stage) division.member_floats += stage_floats(stage);
@@ -95,7 +98,8 @@ class CellKernel final : public Kernel {
     for (int team = 0; team < division.teams; ++team) barriers->emplace_back(division.members);
     return {[=, this, &pool, &shares](const Buffers& buffers) {
               pool.run(division.teams * division.members, [&](int thread) {
-                work(division, buffers, thread, shares[thread % division.members], (*barriers)[thread / division.members]);
+                work(division, buffers, thread, shares[thread % division.members],
+                     (*barriers)[thread / division.members]);
               });
             },
             division.teams * (division.slot_floats + division.members * division.member_floats) * sizeof(float)};
@@ -104,11 +108,13 @@ class CellKernel final : public Kernel {
  private:
   class Worker;
 
-  void work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares, SpinBarrier& barrier) const;
+  void work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares,
+            SpinBarrier& barrier) const;
 
   /// Registers, and a run for each operand that is broadcast.
   int64_t stage_floats(size_t stage) const {
-    return programs_[stage].register_floats() + kRun * std::ranges::count(cell_.stages[stage].operands, true, &Cell::Operand::broadcast);
+    return programs_[stage].register_floats() +
+           kRun * std::ranges::count(cell_.stages[stage].operands, true, &Cell::Operand::broadcast);
   }
 
   Division divide(int64_t batch, int64_t frames, const ThreadPool& pool) const {
@@ -155,7 +161,8 @@ class CellKernel::Worker {
         team_(thread / division.members),
         leads_(thread % division.members == 0),
         slots_(static_cast<float*>(buffers.scratch) + team_ * division.slot_floats),
-        sums_(static_cast<float*>(buffers.scratch) + division.teams * division.slot_floats + thread * division.member_floats) {}
+        sums_(static_cast<float*>(buffers.scratch) + division.teams * division.slot_floats +
+              thread * division.member_floats) {}
 
   void run() {
     const int64_t owned = ceil_div(division_.batch - team_, division_.teams);
@@ -204,11 +211,16 @@ class CellKernel::Worker {
   /// The row of which an operand is a part.
   const float* row_of(const Cell::Operand& operand, int64_t row, int64_t frame) const {
     switch (operand.kind) {
-      case Kind::current: return slot(operand.index, step_, row);
-      case Kind::previous: return slot(operand.index, step_ - 1, row);
-      case Kind::scanned: return buffers_.in<float>(operand.index) + frame * operand.width;
-      case Kind::per_sequence: return buffers_.in<float>(operand.index) + sequence(row) * operand.width;
-      default: return cell_.constants[operand.index].data<float>();
+      case Kind::current:
+        return slot(operand.index, step_, row);
+      case Kind::previous:
+        return slot(operand.index, step_ - 1, row);
+      case Kind::scanned:
+        return buffers_.in<float>(operand.index) + frame * operand.width;
+      case Kind::per_sequence:
+        return buffers_.in<float>(operand.index) + sequence(row) * operand.width;
+      default:
+        return cell_.constants[operand.index].data<float>();
     }
   }
 
@@ -216,7 +228,8 @@ class CellKernel::Worker {
     const Cell::Stage& stage = cell_.stages[index];
     const Share& share = shares_[index];
     for (size_t i = 0; i < share.products.size(); ++i) {
-      share.products[i].multiply({row_of(stage.products[i].source, 0, 0), cell_.row_width, sums_ + share.product_offsets[i], share.sums_width, rows},
+      share.products[i].multiply({row_of(stage.products[i].source, 0, 0), cell_.row_width,
+                                  sums_ + share.product_offsets[i], share.sums_width, rows},
                                  0, share.products[i].panels());
     }
     const VectorProgram& program = kernel_.programs_[index];
@@ -230,7 +243,8 @@ class CellKernel::Worker {
         float* spare = scratch + program.register_floats();
         for (const Cell::Operand& operand : stage.operands) {
           if (operand.kind == Kind::product) {
-            *place++ = sums_ + row * share.sums_width + share.product_offsets[operand.index] + operand.column * share.count + done;
+            *place++ = sums_ + row * share.sums_width + share.product_offsets[operand.index] +
+                       operand.column * share.count + done;
           } else if (operand.broadcast) {
             *place++ = spare;
             spare = std::fill_n(spare, count, row_of(operand, row, frame)[operand.column]);
@@ -268,7 +282,8 @@ class CellKernel::Worker {
   int64_t step_ = 0;
 };
 
-void CellKernel::work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares, SpinBarrier& barrier) const {
+void CellKernel::work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares,
+                      SpinBarrier& barrier) const {
   Worker(*this, division, buffers, thread, shares, barrier).run();
 }
 

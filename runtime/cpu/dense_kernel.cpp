@@ -26,8 +26,10 @@ class DenseKernel final : public Kernel {
     // With few rows, reading the weights is the cost, so the members share out the columns first.
     constexpr int64_t kRowsThatHideReading = 4;
     constexpr int64_t kRowsWorthSplitting = 48;
-    const int members = pool.members_for(std::max(rows, kRowsThatHideReading) * weights_.depth() * weights_.columns() / 8);
-    const int64_t across = std::clamp<int64_t>(members / std::max<int64_t>(rows / kRowsWorthSplitting, 1), 1, weights_.panels());
+    const int members =
+        pool.members_for(std::max(rows, kRowsThatHideReading) * weights_.depth() * weights_.columns() / 8);
+    const int64_t across =
+        std::clamp<int64_t>(members / std::max<int64_t>(rows / kRowsWorthSplitting, 1), 1, weights_.panels());
     const int64_t down = std::min(members / across, rows);
     return {[=, this, &pool](const Buffers& buffers) {
       pool.run(static_cast<int>(down * across), [&](int member) {
@@ -43,7 +45,8 @@ class DenseKernel final : public Kernel {
   }
 
  private:
-  void run_block(const Buffers& buffers, int64_t first_row, int64_t rows, int64_t first_panel, int64_t last_panel) const {
+  void run_block(const Buffers& buffers, int64_t first_row, int64_t rows, int64_t first_panel,
+                 int64_t last_panel) const {
     const int64_t width = weights_.columns();
     float* result = buffers.out<float>() + first_row * width;
     weights_.multiply({buffers.in<float>(0) + first_row * weights_.depth(), weights_.depth(), result, width, rows,

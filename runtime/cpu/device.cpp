@@ -29,7 +29,9 @@ const Tuned* find_tuned(const Node& node) {
 /// For other types, and for operations that are rarely hot.
 class PlainKernel final : public Kernel {
  public:
-  Launch bind(const Call& call, Stream& stream) const override { return plain_launch(call, &CpuStream::pool_of(stream)); }
+  Launch bind(const Call& call, Stream& stream) const override {
+    return plain_launch(call, &CpuStream::pool_of(stream));
+  }
 };
 
 class CpuDevice final : public Device {

@@ -20,7 +20,8 @@ struct Block {
 
 void copy_block(const Block& from, const Block& to, int64_t rows, int64_t columns) {
   if (columns < 8 && rows > columns) {
-    return copy_block({from.data, from.column_stride, from.row_stride}, {to.data, to.column_stride, to.row_stride}, columns, rows);
+    return copy_block({from.data, from.column_stride, from.row_stride}, {to.data, to.column_stride, to.row_stride},
+                      columns, rows);
   }
   for (int64_t row = 0; row < rows; ++row) {
     const float* source = from.data + row * from.row_stride;
@@ -30,7 +31,8 @@ void copy_block(const Block& from, const Block& to, int64_t rows, int64_t column
     } else if (to.column_stride == 1 && from.column_stride == 0) {
       std::fill_n(target, columns, *source);
     } else {
-      for (int64_t column = 0; column < columns; ++column) target[column * to.column_stride] = source[column * from.column_stride];
+      for (int64_t column = 0; column < columns; ++column)
+        target[column * to.column_stride] = source[column * from.column_stride];
     }
   }
 }
@@ -44,7 +46,8 @@ class TiledMap {
     height_ = map_.extents.end()[-2];
     // A transposing view uses each cache line for several rows, so its tiles are closer to square.
     constexpr int64_t kTransposingColumns = 32;
-    const bool transposes = std::ranges::any_of(map_.views, [](const View& view) { return std::abs(view.strides.back()) > 1; });
+    const bool transposes =
+        std::ranges::any_of(map_.views, [](const View& view) { return std::abs(view.strides.back()) > 1; });
     tile_columns_ = std::min(width, transposes && height_ > 1 ? kTransposingColumns : kRun);
     tile_rows_ = tile_columns_ >= kRun / 4 ? 1 : std::min(height_, kRun / tile_columns_);
     across_ = ceil_div(width, tile_columns_);
@@ -75,7 +78,8 @@ class TiledMap {
     const int64_t columns = std::min(tile_columns_, map_.extents.back() - column);
     const auto block_of = [&](const View& view) {
       auto* base = static_cast<float*>(buffers.pointers[view.buffer]);
-      return Block{base + map_.row_offset(view, flat_row) + column * view.strides.back(), view.strides.end()[-2], view.strides.back()};
+      return Block{base + map_.row_offset(view, flat_row) + column * view.strides.back(), view.strides.end()[-2],
+                   view.strides.back()};
     };
     if (map_.code.is_copy()) return copy_block(block_of(map_.views[0]), block_of(map_.views.back()), rows, columns);
     for (size_t i = 0; i < map_.views.size(); ++i) {

@@ -77,7 +77,8 @@ class Primitive {
     for (const auto& [memory, buffer] : buffers_) {
       dnnl_memory_set_data_handle(memory, buffer == kScratch ? buffers.scratch : buffers.pointers[buffer]);
     }
-    const dnnl_status_t status = dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data());
+    const dnnl_status_t status =
+        dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data());
     if (status != dnnl_success) fail_device("oneDNN failed with status {}", static_cast<int>(status));
   }
 
@@ -163,16 +164,19 @@ class OneDnnKernel final : public Kernel {
     primitive.attributes.set_post_ops(epilogue_of(*call.node, result));
     dnnl::primitive_desc description;
     if (call.attributes().flag("transposed")) {
-      description = dnnl::deconvolution_forward::primitive_desc(engine_, kInference, dnnl::algorithm::deconvolution_direct, x, weights,
-          bias, result, window.strides, gaps, window.before, window.after, primitive.attributes);
+      description = dnnl::deconvolution_forward::primitive_desc(
+          engine_, kInference, dnnl::algorithm::deconvolution_direct, x, weights, bias, result, window.strides, gaps,
+          window.before, window.after, primitive.attributes);
     } else {
-      description = dnnl::convolution_forward::primitive_desc(engine_, kInference, dnnl::algorithm::convolution_direct, x, weights,
-          bias, result, window.strides, gaps, window.before, window.after, primitive.attributes);
+      description = dnnl::convolution_forward::primitive_desc(engine_, kInference, dnnl::algorithm::convolution_direct,
+                                                              x, weights, bias, result, window.strides, gaps,
+                                                              window.before, window.after, primitive.attributes);
     }
     primitive.add_buffer(DNNL_ARG_SRC, x, 0);
     primitive.add_buffer(DNNL_ARG_BIAS, bias, kBias);
     primitive.add_buffer(DNNL_ARG_DST, result, call.in.size());
-    if (call.in.size() > kResidual) primitive.add_buffer(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, result, kResidual);
+    if (call.in.size() > kResidual)
+      primitive.add_buffer(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, result, kResidual);
     dnnl::memory original(given, engine_, constant_of(call.node->input(kWeights))->data());
     primitive.add_memory(DNNL_ARG_WEIGHTS, packed(original, description.weights_desc(), primitive.stream()));
     return description;
@@ -193,7 +197,8 @@ class OneDnnKernel final : public Kernel {
       if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis]) return {};
     }
     return dnnl::pooling_forward::primitive_desc(engine_, kInference, kind, x, result, window.strides, window.kernel,
-                                                 gaps_of(window.dilations), window.before, window.after, primitive.attributes, true);
+                                                 gaps_of(window.dilations), window.before, window.after,
+                                                 primitive.attributes, true);
   }
 
   /// Empty for a product so small that making a primitive would cost more than it saves.

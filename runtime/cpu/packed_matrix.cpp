@@ -26,7 +26,8 @@ void PackedMatrix::multiply(const Operands& operands, int64_t first, int64_t las
   constexpr int64_t kMaxSliceDepth = 512;
   const int64_t slice_depth = ceil_div(depth_, ceil_div(depth_, kMaxSliceDepth));
   for (int64_t top = 0; top < depth_; top += slice_depth) {
-    for (int64_t column = first * panel_width(); column < std::min(last * panel_width(), columns_); column += panel_width()) {
+    for (int64_t column = first * panel_width(); column < std::min(last * panel_width(), columns_);
+         column += panel_width()) {
       const int64_t width = std::min(panel_width(), columns_ - column);
       const float* addend = top > 0 ? operands.result : operands.residual;
       ops_->multiply({.a = operands.x + top,

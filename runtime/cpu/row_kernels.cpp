@@ -40,14 +40,17 @@ Launch bind_lookup(const Call& call, ThreadPool& pool) {
   const int64_t rows = call.out[0][0];
   const int64_t width = call.out[0][1];
   const int64_t work = width * (call.in[3][0] / rows + 1) / 4;
-  return for_each_row(pool, rows, work, [width, add_scaled = vector_ops().add_scaled](const Buffers& buffers, int64_t row) {
-    float* result = buffers.out<float>() + row * width;
-    const auto* sum = buffers.in<float>(kBias);
-    for (int64_t entry = buffers.in<int64_t>(0)[row]; entry < buffers.in<int64_t>(0)[row + 1]; ++entry, sum = result) {
-      add_scaled(sum, buffers.in<float>(4)[entry], buffers.in<float>(kWeights) + buffers.in<int64_t>(3)[entry] * width, result, width);
-    }
-    if (sum != result) std::copy_n(sum, width, result);
-  });
+  return for_each_row(
+      pool, rows, work, [width, add_scaled = vector_ops().add_scaled](const Buffers& buffers, int64_t row) {
+        float* result = buffers.out<float>() + row * width;
+        const auto* sum = buffers.in<float>(kBias);
+        for (int64_t entry = buffers.in<int64_t>(0)[row]; entry < buffers.in<int64_t>(0)[row + 1];
+             ++entry, sum = result) {
+          add_scaled(sum, buffers.in<float>(4)[entry],
+                     buffers.in<float>(kWeights) + buffers.in<int64_t>(3)[entry] * width, result, width);
+        }
+        if (sum != result) std::copy_n(sum, width, result);
+      });
 }
 
 Launch bind_densify(const Call& call, ThreadPool& pool) {
@@ -64,24 +67,27 @@ Launch bind_densify(const Call& call, ThreadPool& pool) {
 Launch bind_softmax(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
   const bool logarithm = call.attributes().flag("log");
-  return for_each_row(pool, x.outer, x.extent * 4 + 64, [=, softmax = vector_ops().softmax](const Buffers& buffers, int64_t row) {
-    softmax(buffers.in<float>(0) + row * x.extent, buffers.out<float>() + row * x.extent, x.extent, logarithm);
-  });
+  return for_each_row(
+      pool, x.outer, x.extent * 4 + 64, [=, softmax = vector_ops().softmax](const Buffers& buffers, int64_t row) {
+        softmax(buffers.in<float>(0) + row * x.extent, buffers.out<float>() + row * x.extent, x.extent, logarithm);
+      });
 }
 
 Launch bind_sum(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
   const float factor = call.attributes().text("kind") == "mean" && x.extent > 0 ? 1 / static_cast<float>(x.extent) : 1;
-  return for_each_row(pool, x.outer, x.extent * x.inner / 4 + 16, [=, &ops = vector_ops()](const Buffers& buffers, int64_t row) {
-    const float* first = buffers.in<float>(0) + row * x.extent * x.inner;
-    float* result = buffers.out<float>() + row * x.inner;
-    if (x.inner == 1) {
-      *result = ops.sum(first, x.extent) * factor;
-      return;
-    }
-    std::fill_n(result, x.inner, 0.0F);
-    for (int64_t i = 0; i < x.extent; ++i) ops.add_scaled(result, factor, first + i * x.inner, result, x.inner);
-  });
+  return for_each_row(pool, x.outer, x.extent * x.inner / 4 + 16,
+                      [=, &ops = vector_ops()](const Buffers& buffers, int64_t row) {
+                        const float* first = buffers.in<float>(0) + row * x.extent * x.inner;
+                        float* result = buffers.out<float>() + row * x.inner;
+                        if (x.inner == 1) {
+                          *result = ops.sum(first, x.extent) * factor;
+                          return;
+                        }
+                        std::fill_n(result, x.inner, 0.0F);
+                        for (int64_t i = 0; i < x.extent; ++i)
+                          ops.add_scaled(result, factor, first + i * x.inner, result, x.inner);
+                      });
 }
 
 class RowKernel final : public Kernel {
@@ -98,7 +104,8 @@ class RowKernel final : public Kernel {
 }  // namespace
 
 bool accepts_rows(const Node& node) {
-  if (!node.is(op::reduce)) return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax);
+  if (!node.is(op::reduce))
+    return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax);
   // A long sum across rows, such as over a batch, is left to the plain kernel, which adds in double precision.
   const std::string& kind = node.attributes().text("kind");
   const int64_t axis = node.attributes().integer("axis");

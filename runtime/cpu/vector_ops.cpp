@@ -29,11 +29,15 @@ HWY_INLINE Vec load(const float* from, int64_t count) { return hn::LoadN(kTag, f
 
 // Scalar functions, on vectors. Comparisons are written so that NaN passes through, as in scalar_functions.h.
 
-HWY_INLINE Vec clip(Vec x, Vec low, Vec high) { return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x)); }
+HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
+  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
+}
 HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
 HWY_INLINE Vec truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, all(1)); }
 
-HWY_INLINE Vec exponential(Vec x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kTag, clip(x, all(-105), all(100)))); }
+HWY_INLINE Vec exponential(Vec x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kTag, clip(x, all(-105), all(100))));
+}
 
 HWY_INLINE Vec logarithm(Vec x) {
   const Vec special = hn::IfThenElse(x == all(0), all(-kInfinity), hn::IfThenElse(x < all(0), hn::NaN(kTag), x));
@@ -59,7 +63,8 @@ HWY_INLINE Vec hyperbolic_tangent(Vec x) {
   // Near zero the quotient would cancel, and the series is exact to rounding.
   const Vec square = x * x;
   Vec series = all(62.0F / 2835);
-  for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) series = hn::MulAdd(series, square, all(coefficient));
+  for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F})
+    series = hn::MulAdd(series, square, all(coefficient));
   return hn::IfThenElse(square < all(0.1F), series * x, all(1) - all(2) / (bounded_exp(x + x) + all(1)));
 }
 
@@ -96,9 +101,11 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
 template <Fn fn>
 void apply_vectorized(const float* a, const float* b, const float* c, float* result, int64_t count) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) hn::StoreU(apply_to_vectors<fn>(load(a + i), load(b + i), load(c + i)), kTag, result + i);
+  for (; i + kLanes <= count; i += kLanes)
+    hn::StoreU(apply_to_vectors<fn>(load(a + i), load(b + i), load(c + i)), kTag, result + i);
   const int64_t rest = count - i;
-  if (rest > 0) hn::StoreN(apply_to_vectors<fn>(load(a + i, rest), load(b + i, rest), load(c + i, rest)), kTag, result + i, rest);
+  if (rest > 0)
+    hn::StoreN(apply_to_vectors<fn>(load(a + i, rest), load(b + i, rest), load(c + i, rest)), kTag, result + i, rest);
 }
 
 template <Fn... fns>
@@ -111,8 +118,9 @@ VectorOps::Function find_vectorized(Fn fn) {
 VectorOps::Function function(Fn fn) {
   using enum Fn;
   const VectorOps::Function vectorized =
-      find_vectorized<neg, abs, relu, floor, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt, guarded_reciprocal,
-                      add, sub, mul, div, min, max, equal, less, less_equal, greater, greater_equal, select, clip>(fn);
+      find_vectorized<neg, abs, relu, floor, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt,
+                      guarded_reciprocal, add, sub, mul, div, min, max, equal, less, less_equal, greater, greater_equal,
+                      select, clip>(fn);
   return vectorized != nullptr ? vectorized : scalar_loop(fn);
 }
 
@@ -177,7 +185,8 @@ void multiply(const ProductTile& tile) {
 
 void add_scaled(const float* start, float factor, const float* row, float* result, int64_t count) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) hn::StoreU(hn::MulAdd(all(factor), load(row + i), load(start + i)), kTag, result + i);
+  for (; i + kLanes <= count; i += kLanes)
+    hn::StoreU(hn::MulAdd(all(factor), load(row + i), load(start + i)), kTag, result + i);
   const int64_t rest = count - i;
   hn::StoreN(hn::MulAdd(all(factor), load(row + i, rest), load(start + i, rest)), kTag, result + i, rest);
 }
@@ -194,13 +203,16 @@ float sum(const float* row, int64_t count) {
 
 void softmax(const float* row, float* result, int64_t count, bool take_logarithm) {
   Vec largest = all(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes) largest = hn::Max(largest, hn::LoadNOr(largest, kTag, row + i, count - i));
+  for (int64_t i = 0; i < count; i += kLanes)
+    largest = hn::Max(largest, hn::LoadNOr(largest, kTag, row + i, count - i));
   largest = hn::MaxOfLanes(kTag, largest);
-  for (int64_t i = 0; i < count; i += kLanes) hn::StoreN(exponential(load(row + i, count - i) - largest), kTag, result + i, count - i);
+  for (int64_t i = 0; i < count; i += kLanes)
+    hn::StoreN(exponential(load(row + i, count - i) - largest), kTag, result + i, count - i);
   const float total = sum(result, count);
   const Vec adjustment = all(take_logarithm ? std::log(total) : 1 / total);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec value = take_logarithm ? load(row + i, count - i) - largest - adjustment : load(result + i, count - i) * adjustment;
+    const Vec value =
+        take_logarithm ? load(row + i, count - i) - largest - adjustment : load(result + i, count - i) * adjustment;
     hn::StoreN(value, kTag, result + i, count - i);
   }
 }
@@ -208,7 +220,8 @@ void softmax(const float* row, float* result, int64_t count, bool take_logarithm
 }  // namespace
 
 const VectorOps& target_ops() {
-  static const VectorOps kOps{hwy::TargetName(HWY_TARGET), kLanes, kTileVectors * kLanes, function, multiply, add_scaled, sum, softmax};
+  static const VectorOps kOps{
+      hwy::TargetName(HWY_TARGET), kLanes, kTileVectors * kLanes, function, multiply, add_scaled, sum, softmax};
   return kOps;
 }
 
@@ -225,13 +238,13 @@ const VectorOps& vector_ops() { return HWY_DYNAMIC_DISPATCH(target_ops)(); }
 VectorOps::Function scalar_loop(Fn fn) {
   using T = float;
   switch (fn) {
-#define CNTK_LOOP(name, operands, integers, ...)                                                          \
-  case Fn::name:                                                                                          \
+#define CNTK_LOOP(name, operands, integers, ...)                                                           \
+  case Fn::name:                                                                                           \
     return [](const float* first, const float* second, const float* third, float* result, int64_t count) { \
-      for (int64_t i = 0; i < count; ++i) {                                                               \
-        [[maybe_unused]] const double a = first[i], b = second[i], c = third[i];                          \
-        result[i] = static_cast<T>(__VA_ARGS__);                                                          \
-      }                                                                                                   \
+      for (int64_t i = 0; i < count; ++i) {                                                                \
+        [[maybe_unused]] const double a = first[i], b = second[i], c = third[i];                           \
+        result[i] = static_cast<T>(__VA_ARGS__);                                                           \
+      }                                                                                                    \
     };
     CNTK_SCALAR_FUNCTIONS(CNTK_LOOP)  // NOLINT: one formula for reals and integers alike
 #undef CNTK_LOOP

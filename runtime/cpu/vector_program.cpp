@@ -39,7 +39,8 @@ VectorProgram::VectorProgram(const Expression& code, size_t operands)
     for (int k = 0; k < info_of(instruction.fn).operands; ++k) {
       const int argument = instruction.args[k];
       step.operands[k] = place_of[argument];
-      if (last_reader[argument] == i && place_of[argument] >= first_register_ && code.code[argument].fn != Fn::constant) {
+      if (last_reader[argument] == i && place_of[argument] >= first_register_ &&
+          code.code[argument].fn != Fn::constant) {
         free_registers.push_back(place_of[argument]);
         last_reader[argument] = -1;
       }

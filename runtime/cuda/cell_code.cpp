@@ -46,9 +46,15 @@ int64_t CellCode::gates_of(const Cell::Stage& stage) {
 }
 
 CellCode::CellCode(const Node& scan, DType weight_type)
-    : cell_(Cell::of(scan)), weight_type_(weight_type), reverse_(scan.attributes().flag("reverse")), inputs_(scan.inputs().size()), outputs_(scan.types().size()), constants_(cell_.constants) {
+    : cell_(Cell::of(scan)),
+      weight_type_(weight_type),
+      reverse_(scan.attributes().flag("reverse")),
+      inputs_(scan.inputs().size()),
+      outputs_(scan.types().size()),
+      constants_(cell_.constants) {
   for (const Cell::Stage& stage : cell_.stages) {
-    for (const Cell::Product& product : stage.products) constants_.insert(constants_.end(), product.biases.begin(), product.biases.end());
+    for (const Cell::Product& product : stage.products)
+      constants_.insert(constants_.end(), product.biases.begin(), product.biases.end());
   }
 }
 
@@ -83,7 +89,8 @@ Tensor CellCode::packed_weights() const {
     for (int64_t column = 0; column < stage.width; column += kTile) {
       for (const Cell::Product& product : stage.products) {
         for (int64_t input = 0; input < product.source.width; input += kTile) {
-          for (const Tensor& gate : product.weights) next = pack_block(gate, input, column, is_half(weight_type_), next);
+          for (const Tensor& gate : product.weights)
+            next = pack_block(gate, input, column, is_half(weight_type_), next);
         }
       }
     }
@@ -106,11 +113,16 @@ int64_t CellCode::place_of(const Tensor& constant) const {
 std::string CellCode::operand_code(const Cell::Operand& operand) const {
   const std::string column = format("{}{}", operand.column, operand.broadcast ? "" : " + column");
   switch (operand.kind) {
-    case Kind::current: return format("team.slot_row(step, row)[{} + {}]", cell_.slots[operand.index].offset, column);
-    case Kind::previous: return format("team.slot_row(step - 1, row)[{} + {}]", cell_.slots[operand.index].offset, column);
-    case Kind::scanned: return format("__ldg(buffers.at[{}] + frame * {} + {})", operand.index, operand.width, column);
-    case Kind::per_sequence: return format("__ldg(buffers.at[{}] + team.sequence(row) * {} + {})", operand.index, operand.width, column);
-    default: return format("__ldg(team.schedule.constants + {} + {})", place_of(cell_.constants[operand.index]), column);
+    case Kind::current:
+      return format("team.slot_row(step, row)[{} + {}]", cell_.slots[operand.index].offset, column);
+    case Kind::previous:
+      return format("team.slot_row(step - 1, row)[{} + {}]", cell_.slots[operand.index].offset, column);
+    case Kind::scanned:
+      return format("__ldg(buffers.at[{}] + frame * {} + {})", operand.index, operand.width, column);
+    case Kind::per_sequence:
+      return format("__ldg(buffers.at[{}] + team.sequence(row) * {} + {})", operand.index, operand.width, column);
+    default:
+      return format("__ldg(team.schedule.constants + {} + {})", place_of(cell_.constants[operand.index]), column);
   }
 }
 
@@ -123,8 +135,9 @@ std::string CellCode::stage_code(size_t index) const {
   int64_t blocks = 0;
   for (const Cell::Product& product : stage.products) {
     const int64_t count = std::ssize(product.weights);
-    products += format("    task.multiply<{}, {}>(team.slot_row(step - {}, 0) + {}, {}, sums + {});\n", count, blocks_of(product),
-                       product.source.kind == Kind::previous ? 1 : 0, cell_.slots[product.source.index].offset, vectors, gates);
+    products += format("    task.multiply<{}, {}>(team.slot_row(step - {}, 0) + {}, {}, sums + {});\n", count,
+                       blocks_of(product), product.source.kind == Kind::previous ? 1 : 0,
+                       cell_.slots[product.source.index].offset, vectors, gates);
     first_gates.push_back(std::exchange(gates, gates + count));
     vectors += blocks_of(product) * count * kTile * kTile * static_cast<int64_t>(size_of(weight_type_)) / kVectorBytes;
     blocks = std::max(blocks, blocks_of(product));
@@ -134,19 +147,25 @@ std::string CellCode::stage_code(size_t index) const {
   std::string loads;
   for (size_t i = 0; i < stage.operands.size(); ++i) {
     const Cell::Operand& operand = stage.operands[i];
-    const std::string value = operand.kind != Kind::product ? operand_code(operand)
-                                                            : format("__ldg(team.schedule.constants + {} + column)", place_of(stage.products[operand.index].biases[operand.column]));
+    const std::string value = operand.kind != Kind::product
+                                  ? operand_code(operand)
+                                  : format("__ldg(team.schedule.constants + {} + column)",
+                                           place_of(stage.products[operand.index].biases[operand.column]));
     loads += format("    operands[{}] = {};\n", i, value);
   }
   std::string finish = expression_code(stage.code, [&](int i) {
     const Cell::Operand& operand = stage.operands[i];
-    return operand.kind == Kind::product ? format("operands[{}] + sums[{}][which]", i, first_gates[operand.index] + operand.column) : format("operands[{}]", i);
+    return operand.kind == Kind::product
+               ? format("operands[{}] + sums[{}][which]", i, first_gates[operand.index] + operand.column)
+               : format("operands[{}]", i);
   });
   for (size_t i = 0; i < stage.slots.size(); ++i) {
-    finish += format("    team.slot_row(step, row)[{} + column] = t{};\n", cell_.slots[stage.slots[i]].offset, stage.code.results[i]);
+    finish += format("    team.slot_row(step, row)[{} + column] = t{};\n", cell_.slots[stage.slots[i]].offset,
+                     stage.code.results[i]);
     for (size_t emitted = 0; emitted < cell_.emitted_slots.size(); ++emitted) {
       if (cell_.emitted_slots[emitted] != stage.slots[i]) continue;
-      finish += format("    buffers.at[{}][frame * {} + column] = t{};\n", inputs_ + cell_.state_slots.size() + emitted, stage.width, stage.code.results[i]);
+      finish += format("    buffers.at[{}][frame * {} + column] = t{};\n", inputs_ + cell_.state_slots.size() + emitted,
+                       stage.width, stage.code.results[i]);
     }
   }
   return format(R"(struct Stage{} {{
@@ -159,7 +178,8 @@ std::string CellCode::stage_code(size_t index) const {
   CNTK_FN void finish(const Team& team, int step, int row, int column, int64 frame, const float* operands, float (*sums)[4], int which) const {{
 {}  }}
 }};
-)", index, stage.width, gates, stage.operands.size(), blocks, vectors, loads, products, finish);
+)",
+                index, stage.width, gates, stage.operands.size(), blocks, vectors, loads, products, finish);
 }
 
 std::string CellCode::source(bool resident) const {
@@ -171,7 +191,8 @@ std::string CellCode::source(bool resident) const {
   for (size_t i = 0; i < cell_.stages.size(); ++i) {
     const int64_t tiles = ceil_div(cell_.stages[i].width, kTile);
     stages += stage_code(i);
-    before += format("  const uint4* weights{0} = team.take_weights({1}, {2}, Stage{0}::kTileVectors, used);\n", i, first_vector, tiles);
+    before += format("  const uint4* weights{0} = team.take_weights({1}, {2}, Stage{0}::kTileVectors, used);\n", i,
+                     first_vector, tiles);
     step += format("    run_stage(Stage{0}{{buffers}}, team, weights{0}, step, running);\n", i);
     first_vector += tiles * tile_bytes(cell_.stages[i]) / kVectorBytes;
   }
@@ -179,10 +200,14 @@ std::string CellCode::source(bool resident) const {
     const auto& [width, offset] = cell_.slots[cell_.state_slots[i]];
     const std::string each = format("  team.for_each(team.rows, {}, [&](int row, int column) {{ ", width);
     const std::string place = format("[team.sequence(row) * {} + column]", width);
-    before += format("{}team.slot_row(-1, row)[{} + column] = buffers.at[{}]{}; }});\n", each, offset, Scan::kScheduleInputs + i, place);
-    after += format("{}buffers.at[{}]{} = team.slot_row(team.spans[row].y - 1, row)[{} + column]; }});\n", each, inputs_ + i, place, offset);
+    before += format("{}team.slot_row(-1, row)[{} + column] = buffers.at[{}]{}; }});\n", each, offset,
+                     Scan::kScheduleInputs + i, place);
+    after += format("{}buffers.at[{}]{} = team.slot_row(team.spans[row].y - 1, row)[{} + column]; }});\n", each,
+                    inputs_ + i, place, offset);
   }
-  const std::string tensor_cores = is_half(weight_type_) ? format("#define CNTK_MMA_TYPE \"{}\"\n", weight_type_ == DType::f16 ? "f16" : "bf16") : "";
+  const std::string tensor_cores =
+      is_half(weight_type_) ? format("#define CNTK_MMA_TYPE \"{}\"\n", weight_type_ == DType::f16 ? "f16" : "bf16")
+                            : "";
   return format(R"(constexpr int kRowWidth = {};
 constexpr bool kReverse = {}, kResident = {};
 using Weight = {};
@@ -197,7 +222,9 @@ extern "C" __global__ void __launch_bounds__(kWarps * 32, 1) run(const __grid_co
   for_each_step(team, [&](int step, int running) {{
 {}  }});
 {}}}
-)", cell_.row_width, reverse_, resident, name_of(weight_type_), tensor_cores, cell_text, inputs_ + outputs_, stages, partial_sum_bytes() / kVectorBytes, before, step, after);
+)",
+                cell_.row_width, reverse_, resident, name_of(weight_type_), tensor_cores, cell_text, inputs_ + outputs_,
+                stages, partial_sum_bytes() / kVectorBytes, before, step, after);
 }
 
 }  // namespace cntk::cuda

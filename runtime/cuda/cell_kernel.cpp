@@ -23,7 +23,9 @@ struct Schedule {
 
 DType weight_type(const Gpu& gpu, const Node& scan) {
   constexpr int kFirstWithWideMma = 8;
-  return scan.attributes().has("weights") && gpu.properties.major >= kFirstWithWideMma ? scan.attributes().dtype("weights") : DType::f32;
+  return scan.attributes().has("weights") && gpu.properties.major >= kFirstWithWideMma
+             ? scan.attributes().dtype("weights")
+             : DType::f32;
 }
 
 class CellKernel final : public Kernel {
@@ -46,16 +48,20 @@ class CellKernel final : public Kernel {
     weights_ = gpu.upload(code.packed_weights());
     constants_ = gpu.upload(code.constants());
     function_ = gpu.function(code.source(resident));
-    check(cudaKernelSetAttributeForDevice(function_.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(limit), gpu.index), "loading a kernel");
+    check(cudaKernelSetAttributeForDevice(function_.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          static_cast<int>(limit), gpu.index),
+          "loading a kernel");
   }
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
     const int64_t batch = call.in[1][0];
-    if (std::max(batch, call.attributes().shape("frames")[0].evaluate(call.sizes)) > INT32_MAX) refuse("the batch is too large for one GPU kernel");
+    if (std::max(batch, call.attributes().shape("frames")[0].evaluate(call.sizes)) > INT32_MAX)
+      refuse("the batch is too large for one GPU kernel");
     // As many teams as have a tile of rows each, and then as many members as there is room for.
     const int64_t teams = std::min(ceil_div(batch, CellCode::kTileRows), processors_ / team_sizes_[0].first);
-    const auto [members, shared_bytes] = *std::find_if(team_sizes_.rbegin(), team_sizes_.rend(), [&](const auto& size) { return size.first * teams <= processors_; });
+    const auto [members, shared_bytes] = *std::find_if(
+        team_sizes_.rbegin(), team_sizes_.rend(), [&](const auto& size) { return size.first * teams <= processors_; });
     const int64_t team_rows = round_up(ceil_div(batch, teams), CellCode::kTileRows);
     const Grid grid{teams * members, CellCode::kWarps * 32, static_cast<size_t>(shared_bytes), members > 1};
 
@@ -65,8 +71,17 @@ class CellKernel final : public Kernel {
     return {[=, this, &stream](const Buffers& buffers) {
               auto* scratch = static_cast<std::byte*>(buffers.scratch);
               if (members > 1) check(cudaMemsetAsync(scratch, 0, spans_at, stream.handle()), "starting a recurrence");
-              Schedule schedule{buffers.in(0), buffers.in(1), weights_.get(), constants_.get(), scratch, scratch + spans_at, scratch + slots_at,
-                                static_cast<int>(batch), static_cast<int>(teams), static_cast<int>(members), static_cast<int>(team_rows)};
+              Schedule schedule{buffers.in(0),
+                                buffers.in(1),
+                                weights_.get(),
+                                constants_.get(),
+                                scratch,
+                                scratch + spans_at,
+                                scratch + slots_at,
+                                static_cast<int>(batch),
+                                static_cast<int>(teams),
+                                static_cast<int>(members),
+                                static_cast<int>(team_rows)};
               std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
               stream.launch(function_, grid, arguments.data());
             },
@@ -85,9 +100,13 @@ class CellKernel final : public Kernel {
 
 bool accepts_cell(const Node& node) {
   if (!node.is(op::scan) || !Cell::fits(node)) return false;
-  return std::ranges::all_of(Cell::of(node).stages, [](const Cell::Stage& stage) { return CellCode::gates_of(stage) <= CellCode::kMostGates; });
+  return std::ranges::all_of(Cell::of(node).stages, [](const Cell::Stage& stage) {
+    return CellCode::gates_of(stage) <= CellCode::kMostGates;
+  });
 }
 
-std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node) { return std::make_unique<CellKernel>(gpu, node); }
+std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node) {
+  return std::make_unique<CellKernel>(gpu, node);
+}
 
 }  // namespace cntk::cuda

@@ -27,7 +27,8 @@ std::string hash_of(std::string_view text) { return cntk::format("{:016x}", std:
 fs::path cache_folder() {
   // NOLINTBEGIN(concurrency-mt-unsafe): we never set any
   if (const char* folder = std::getenv("CNTK_CACHE")) return folder;
-  if (const char* folder = std::getenv("XDG_CACHE_HOME"); folder != nullptr && *folder != 0) return fs::path(folder) / "cntk";
+  if (const char* folder = std::getenv("XDG_CACHE_HOME"); folder != nullptr && *folder != 0)
+    return fs::path(folder) / "cntk";
   const char* home = std::getenv("HOME");
   // NOLINTEND(concurrency-mt-unsafe)
   return home == nullptr ? fs::path() : fs::path(home) / ".cache" / "cntk";
@@ -62,7 +63,8 @@ void check_can_compile_for(int architecture, std::string_view card) {
   std::vector<int> supported(count);
   check(nvrtcGetSupportedArchs(supported.data()));
   if (std::ranges::count(supported, architecture) != 0) return;
-  fail_device("the {} (sm_{}) is not among the GPUs that this CUDA toolkit knows, sm_{} to sm_{}", card, architecture, supported.front(), supported.back());
+  fail_device("the {} (sm_{}) is not among the GPUs that this CUDA toolkit knows, sm_{} to sm_{}", card, architecture,
+              supported.front(), supported.back());
 }
 
 std::string compile(const std::string& source, int architecture) {

@@ -10,7 +10,10 @@ namespace cntk::cuda {
 namespace {
 
 cudnnDataType_t library_type(DType type) {
-  return type == DType::f16 ? CUDNN_DATA_HALF : type == DType::bf16 ? CUDNN_DATA_BFLOAT16 : type == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  return type == DType::f16    ? CUDNN_DATA_HALF
+         : type == DType::bf16 ? CUDNN_DATA_BFLOAT16
+         : type == DType::f64  ? CUDNN_DATA_DOUBLE
+                               : CUDNN_DATA_FLOAT;
 }
 
 /// cuDNN wants at least two spatial axes.
@@ -21,19 +24,24 @@ Ints at_least_planar(Ints values, int64_t filler) {
 
 bool is_acceptable(const Descriptor& configuration, DType type) {
   const Descriptor engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  const auto numerics = engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  const auto numerics = engine.get<cudnnBackendNumericalNote_t>(
+      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(
+      CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
   const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
     // Tensor cores would round float32 to TF32.
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type == DType::f32);
   };
-  return std::ranges::none_of(numerics, loses_precision) && std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  return std::ranges::none_of(numerics, loses_precision) &&
+         std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
 }  // namespace
 
-ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t handle) : signature{static_cast<int64_t>(call.output_type())}, type_(call.output_type()) {
+ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t handle)
+    : signature{static_cast<int64_t>(call.output_type())}, type_(call.output_type()) {
   const bool adds_residual = fused && call.in.size() > kResidual;
   const bool activates = fused && activation_of(*call.node);
   int steps_left = (fused ? 1 : 0) + (adds_residual ? 1 : 0) + (activates ? 1 : 0);
@@ -60,7 +68,9 @@ ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t h
     append(CUDNN_POINTWISE_ADD, &bias);
   }
   if (activates) append(CUDNN_POINTWISE_RELU_FWD, nullptr);
-  is_supported_ = graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle).try_finalize();
+  is_supported_ = graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+                      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+                      .try_finalize();
 }
 
 Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_virtual) {
@@ -88,52 +98,63 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
   WindowSizes window(call);
   // Most kernels pad both ends alike. That does no harm where the extra padding is too little for another window.
   for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-    const int64_t room = window.wide[axis] + 2 * window.before[axis] - (window.kernel[axis] - 1) * window.dilations[axis] - 1;
+    const int64_t room =
+        window.wide[axis] + 2 * window.before[axis] - (window.kernel[axis] - 1) * window.dilations[axis] - 1;
     if (room >= 0 && room / window.strides[axis] + 1 == window.narrow[axis]) window.after[axis] = window.before[axis];
   }
   const bool transposed = call.attributes().flag("transposed");
   signature.push_back(transposed ? 1 : 0);
-  for (const Ints* values : {&window.strides, &window.dilations, &window.before}) signature.insert(signature.end(), values->begin(), values->end());
+  for (const Ints* values : {&window.strides, &window.dilations, &window.before})
+    signature.insert(signature.end(), values->begin(), values->end());
 
-  const Descriptor settings = Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
-                                  .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-                                  .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::max<int64_t>(std::ssize(window.kernel), 2))
-                                  .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, at_least_planar(window.strides, 1))
-                                  .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, at_least_planar(window.dilations, 1))
-                                  .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, at_least_planar(window.before, 0))
-                                  .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, at_least_planar(window.after, 0))
-                                  .finalize();
+  const Descriptor settings =
+      Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::max<int64_t>(std::ssize(window.kernel), 2))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, at_least_planar(window.strides, 1))
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, at_least_planar(window.dilations, 1))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, at_least_planar(window.before, 0))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, at_least_planar(window.after, 0))
+          .finalize();
   const Descriptor x = tensor(0, call.in[0]);
   const Descriptor weights = tensor(kWeights, call.in[kWeights]);
-  if (transposed) {
-    return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, settings)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, x)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, weights)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, result)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
-        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, CUDNN_TYPE_DOUBLE, 0.0)
-        .finalize();
-  }
-  return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, settings)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weights)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_DOUBLE, 0.0)
+  Descriptor operation(transposed ? CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
+                                  : CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+  // cuDNN reads a factor only if it is given in the type of the arithmetic.
+  const auto set_factor = [&](Descriptor::Name name, float factor) {
+    type_ == DType::f64 ? operation.set(name, CUDNN_TYPE_DOUBLE, double{factor})
+                        : operation.set(name, CUDNN_TYPE_FLOAT, factor);
+  };
+  set_factor(
+      transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1);
+  set_factor(
+      transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0);
+  return operation
+      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC
+                      : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+           settings)
+      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x)
+      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+           weights)
+      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+           result)
       .finalize();
 }
 
-Descriptor ConvolutionGraph::pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* other, const Descriptor& result) const {
-  const Descriptor settings = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
-                                  .finalize();
+Descriptor ConvolutionGraph::pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* other,
+                                       const Descriptor& result) const {
+  const Descriptor settings =
+      Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+          .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
+          .finalize();
   Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   if (other != nullptr) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *other);
-  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings).set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x).set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result).finalize();
+  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
+      .finalize();
 }
 
 std::vector<Descriptor> ConvolutionGraph::engines() const {
@@ -141,9 +162,13 @@ std::vector<Descriptor> ConvolutionGraph::engines() const {
   std::vector<Descriptor> all;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    if (!is_supported_ || !heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_).set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode).try_finalize()) continue;
-    std::ranges::copy_if(heuristics.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostConsidered), std::back_inserter(all),
-                         [&](const Descriptor& engine) { return is_acceptable(engine, type_); });
+    if (!is_supported_ || !heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_)
+                               .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+                               .try_finalize())
+      continue;
+    std::ranges::copy_if(
+        heuristics.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostConsidered),
+        std::back_inserter(all), [&](const Descriptor& engine) { return is_acceptable(engine, type_); });
   }
   return all;
 }

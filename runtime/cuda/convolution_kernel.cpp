@@ -15,16 +15,24 @@ namespace {
 /// Empty if the engine turns out not to suit, or wants far more memory than the tensors take.
 Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids, void* bias, CudaStream& stream) {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-  if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream.cudnn()).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine).try_finalize()) return {};
-  const auto workspace = static_cast<size_t>(plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0));
+  if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream.cudnn())
+           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine)
+           .try_finalize())
+    return {};
+  const auto workspace =
+      static_cast<size_t>(plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0));
   constexpr size_t kAlwaysAllowed = 64 << 20;
-  if (workspace > kAlwaysAllowed + 4 * (element_count(call.in[0]) + element_count(call.out[0])) * size_of(call.output_type())) return {};
+  if (workspace >
+      kAlwaysAllowed + 4 * (element_count(call.in[0]) + element_count(call.out[0])) * size_of(call.output_type()))
+    return {};
   return {[&stream, plan, ids, bias](const Buffers& buffers) {
             std::array<void*, kResidual + 2> addresses{};
-            std::ranges::transform(ids, addresses.begin(), [&](int64_t id) { return id == kBias ? bias : buffers.pointers[id]; });
+            std::ranges::transform(ids, addresses.begin(),
+                                   [&](int64_t id) { return id == kBias ? bias : buffers.pointers[id]; });
             Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
             pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
-                .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(), static_cast<const void*>(addresses.data()))
+                .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
+                          static_cast<const void*>(addresses.data()))
                 .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, buffers.scratch)
                 .finalize();
             check_cudnn(cudnnBackendExecute(stream.cudnn(), plan.handle(), pack.handle()));
@@ -40,7 +48,8 @@ size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const 
   std::vector<std::shared_ptr<std::byte>> memory;
   std::vector<void*> pointers;
   for (size_t i = 0; i <= call.in.size(); ++i) {
-    const size_t bytes = i < call.in.size() ? element_count(call.in[i]) * size_of(call.input_type(i)) : element_count(call.out[0]) * size_of(call.output_type());
+    const size_t bytes = i < call.in.size() ? element_count(call.in[i]) * size_of(call.input_type(i))
+                                            : element_count(call.out[0]) * size_of(call.output_type());
     pointers.push_back(memory.emplace_back(gpu.allocate(bytes)).get());
     // A byte that makes a small number in every type.
     constexpr int kFiller = 0x2c;
@@ -60,7 +69,8 @@ size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const 
 class ConvolutionKernel final : public Kernel {
  public:
   ConvolutionKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
-    const bool fuses = node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") && activation_of(node).value_or(Fn::relu) == Fn::relu;
+    const bool fuses = node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") &&
+                       activation_of(node).value_or(Fn::relu) == Fn::relu;
     if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(node.types()[0].dtype));
   }
 
@@ -86,7 +96,8 @@ class ConvolutionKernel final : public Kernel {
     ways.reserve(ranked.size());
     for (auto& [rank, way] : ranked) ways.push_back(std::move(way));
 
-    for (size_t i = gpu_.fastest_way(signature, [&] { return find_fastest(gpu_, stream, call, ways); }); i < ways.size(); ++i) {
+    for (size_t i = gpu_.fastest_way(signature, [&] { return find_fastest(gpu_, stream, call, ways); });
+         i < ways.size(); ++i) {
       if (Launch launch = ways[i](); launch.run) return launch;
     }
     return portable_launch(call, stream);
@@ -98,8 +109,10 @@ class ConvolutionKernel final : public Kernel {
     Call plain = call;
     plain.in.resize(kResidual);
     const auto zeros = gpu_.upload(Tensor::filled(call.input_type(kBias), call.in[kBias], 0));
-    return with_epilogue(gpu_, stream, call, {[zeros, run = item_launch(gpu_, stream, plain).run](const Buffers& buffers) {
-                           const std::array<void*, 4> pointers{buffers.pointers[0], buffers.pointers[kWeights], zeros.get(), buffers.out()};
+    return with_epilogue(gpu_, stream, call,
+                         {[zeros, run = item_launch(gpu_, stream, plain).run](const Buffers& buffers) {
+                           const std::array<void*, 4> pointers{buffers.pointers[0], buffers.pointers[kWeights],
+                                                               zeros.get(), buffers.out()};
                            run({pointers.data(), kResidual});
                          }});
   }
@@ -117,6 +130,8 @@ bool accepts_convolution(const Node& node) {
   return pads.size() <= kMostSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
 }
 
-std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node) { return std::make_unique<ConvolutionKernel>(gpu, node); }
+std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node) {
+  return std::make_unique<ConvolutionKernel>(gpu, node);
+}
 
 }  // namespace cntk::cuda

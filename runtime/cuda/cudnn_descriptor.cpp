@@ -36,7 +36,8 @@ Descriptor& Descriptor::set_many(Name name, cudnnBackendAttributeType_t type, si
 
 Descriptor& Descriptor::set(Name name, const std::vector<Descriptor>& others) {
   parts_.insert(parts_.end(), others.begin(), others.end());
-  return set_many(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, others.size(), static_cast<const void*>(handles_of(others).data()));
+  return set_many(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, others.size(),
+                  static_cast<const void*>(handles_of(others).data()));
 }
 
 Descriptor& Descriptor::finalize() {
@@ -53,7 +54,9 @@ int64_t Descriptor::get_many(Name name, cudnnBackendAttributeType_t type, int64_
 std::vector<Descriptor> Descriptor::get(Name name, cudnnBackendDescriptorType_t type, int64_t most) const {
   std::vector<Descriptor> found;
   for (int64_t i = 0; i < most; ++i) found.emplace_back(type).parts_ = {*this};
-  found.erase(found.begin() + get_many(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void*>(handles_of(found).data())), found.end());
+  found.erase(
+      found.begin() + get_many(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void*>(handles_of(found).data())),
+      found.end());
   return found;
 }
 

@@ -23,7 +23,9 @@ class Descriptor {
     return set_many(name, type, 1, static_cast<const void*>(&value));
   }
   Descriptor& set_many(Name name, cudnnBackendAttributeType_t type, size_t count, const void* values);
-  Descriptor& set(Name name, const Ints& values) { return set_many(name, CUDNN_TYPE_INT64, values.size(), values.data()); }
+  Descriptor& set(Name name, const Ints& values) {
+    return set_many(name, CUDNN_TYPE_INT64, values.size(), values.data());
+  }
   Descriptor& set(Name name, const std::vector<Descriptor>& others);
   Descriptor& set(Name name, const Descriptor& other) { return set(name, std::vector{other}); }
 

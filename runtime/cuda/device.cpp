@@ -19,7 +19,8 @@ class GeneratedKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& stream) const override {
     const auto maps = call.node->operation().maps;
-    return maps != nullptr ? map_launch(gpu_, CudaStream::of(stream), *call.node, maps(call)) : item_launch(gpu_, CudaStream::of(stream), call);
+    return maps != nullptr ? map_launch(gpu_, CudaStream::of(stream), *call.node, maps(call))
+                           : item_launch(gpu_, CudaStream::of(stream), call);
   }
 
  private:
@@ -30,7 +31,9 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int index) : gpu_(index) {}
 
-  std::string name() const override { return format("gpu:{} ({})", gpu_.index, static_cast<const char*>(gpu_.properties.name)); }
+  std::string name() const override {
+    return format("gpu:{} ({})", gpu_.index, static_cast<const char*>(gpu_.properties.name));
+  }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in_half() const override { return true; }
   bool accepts(const Node& node) const override { return cuda::accepts(node); }
@@ -52,19 +55,26 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-bool accepts(const Node& node) { return accepts_product(node) || accepts_convolution(node) || accepts_cell(node) || has_row_kernel(node); }
+bool accepts(const Node& node) {
+  return accepts_product(node) || accepts_convolution(node) || accepts_cell(node) || has_row_kernel(node);
+}
 
 std::unique_ptr<Device> open_device(int index) { return std::make_unique<CudaDevice>(index); }
 
 std::string describe() {
-  const auto dotted = [](size_t version) { return format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100); };
-  std::string text = format("CUDA {}.{}, cuBLASLt {}, cuDNN {}\n", compiler_version() / 1000, compiler_version() % 1000 / 10, dotted(cublasLtGetVersion()), dotted(cudnnGetVersion()));
+  const auto dotted = [](size_t version) {
+    return format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  std::string text = format("CUDA {}.{}, cuBLASLt {}, cuDNN {}\n", compiler_version() / 1000,
+                            compiler_version() % 1000 / 10, dotted(cublasLtGetVersion()), dotted(cudnnGetVersion()));
   int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) return format("{}gpu: none; {}\n", text, cudaGetErrorString(status));
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
+    return format("{}gpu: none; {}\n", text, cudaGetErrorString(status));
   for (int i = 0; i < count; ++i) {
     cudaDeviceProp card{};
     check(cudaGetDeviceProperties(&card, i), "looking at a GPU");
-    text += format("gpu:{}: {}, sm_{}{}, {} MiB\n", i, static_cast<const char*>(card.name), card.major, card.minor, card.totalGlobalMem >> 20U);
+    text += format("gpu:{}: {}, sm_{}{}, {} MiB\n", i, static_cast<const char*>(card.name), card.major, card.minor,
+                   card.totalGlobalMem >> 20U);
   }
   return text;
 }

@@ -5,7 +5,8 @@
 namespace cntk::cuda {
 
 Launch with_epilogue(const Gpu& gpu, CudaStream& stream, const Call& layer, Launch first) {
-  return {[before = std::move(first.run), after = map_launch(gpu, stream, *layer.node, {epilogue_map(layer)}).run](const Buffers& buffers) {
+  return {[before = std::move(first.run),
+           after = map_launch(gpu, stream, *layer.node, {epilogue_map(layer)}).run](const Buffers& buffers) {
             before(buffers);
             after(buffers);
           },

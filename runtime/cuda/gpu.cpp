@@ -16,7 +16,8 @@ Gpu::Gpu(int ordinal) : index(ordinal) {
   cudaDriverGetVersion(&driver);
   if (driver == 0) fail_device("no GPU can be used: the NVIDIA driver (libcuda.so.1) is not installed");
   if (driver / 1000 < CUDART_VERSION / 1000) {
-    fail_device("no GPU can be used: the NVIDIA driver supports CUDA {}.{}, but this build needs {}", driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    fail_device("no GPU can be used: the NVIDIA driver supports CUDA {}.{}, but this build needs {}", driver / 1000,
+                driver % 1000 / 10, CUDART_VERSION / 1000);
   }
   int count = 0;
   check(cudaGetDeviceCount(&count), "looking for GPUs");
@@ -39,7 +40,8 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
 
 std::shared_ptr<std::byte> Gpu::upload(const Tensor& tensor) const {
   std::shared_ptr<std::byte> memory = allocate(tensor.bytes());
-  check(cudaMemcpyAsync(memory.get(), tensor.data(), tensor.bytes(), cudaMemcpyHostToDevice, cudaStreamPerThread), "copying weights");
+  check(cudaMemcpyAsync(memory.get(), tensor.data(), tensor.bytes(), cudaMemcpyHostToDevice, cudaStreamPerThread),
+        "copying weights");
   check(cudaStreamSynchronize(cudaStreamPerThread), "copying weights");
   return memory;
 }

@@ -27,7 +27,9 @@ bool has_row_kernel(const Node& node) {
   const Value& x = node.input(0);
   const int64_t axis = node.attributes().integer("axis");
   const Dim& width = x.shape()[axis];
-  if (!is_real(x.dtype()) || product(axes_of(x.shape(), axis + 1)) != 1 || (width.is_constant() && width.constant() < kShortest)) return false;
+  if (!is_real(x.dtype()) || product(axes_of(x.shape(), axis + 1)) != 1 ||
+      (width.is_constant() && width.constant() < kShortest))
+    return false;
   if (node.is(op::top_k)) return node.attributes().integer("k") == 1 && node.attributes().flag("largest");
   return node.attributes().text("kind") == "sum" || node.attributes().text("kind") == "mean";
 }
@@ -47,11 +49,13 @@ void ItemCode::set_source(const Call& call, std::string_view definitions, std::s
   std::string names;
   for (size_t i = 0; i < call.in.size() + call.out.size(); ++i) {
     const bool is_input = i < call.in.size();
-    parameters += format(", {}{}* __restrict__ buffer{}", is_input ? "const " : "", name_of(is_input ? call.input_type(i) : call.output_type(i - call.in.size())), i);
+    parameters += format(", {}{}* __restrict__ buffer{}", is_input ? "const " : "",
+                         name_of(is_input ? call.input_type(i) : call.output_type(i - call.in.size())), i);
     names += format("{}buffer{}", i == 0 ? "" : ", ", i);
   }
-  source = format("{}\n#define BUFFERS {}\nextern \"C\" __global__ void run(const Settings settings, Fault* fault{}) {{\n{}\n}}\n",
-                  format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, parameters, body);
+  source = format(
+      "{}\n#define BUFFERS {}\nextern \"C\" __global__ void run(const Settings settings, Fault* fault{}) {{\n{}\n}}\n",
+      format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, parameters, body);
 }
 
 void ItemCode::set_portable(const Call& call) {
@@ -70,12 +74,17 @@ void ItemCode::set_portable(const Call& call) {
   if (kernel.fixed_settings) {
     std::string bytes;
     for (const std::byte byte : kernel.settings) bytes += format("{},", static_cast<int>(byte));
-    setup = format("  alignas(8) const uint8 bytes[] = {{{}}};\n  Kernel kernel;\n  memcpy(&kernel, bytes, sizeof kernel);", bytes);
+    setup =
+        format("  alignas(8) const uint8 bytes[] = {{{}}};\n  Kernel kernel;\n  memcpy(&kernel, bytes, sizeof kernel);",
+               bytes);
   }
   set_source(call,
-             format("using Index = {};\n{}\nusing Kernel = cntk::portable::{};\nstruct Settings {{ int64 items; Kernel kernel; }};",
+             format("using Index = {};\n{}\nusing Kernel = cntk::portable::{};\nstruct Settings {{ int64 items; Kernel "
+                    "kernel; }};",
                     largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, kernel.name),
-             format("{}\n  const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n  if (i < settings.items) kernel(i, BUFFERS);", setup));
+             format("{}\n  const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n  if (i < settings.items) "
+                    "kernel(i, BUFFERS);",
+                    setup));
 }
 
 void ItemCode::set_rows(const Call& call) {
@@ -86,16 +95,19 @@ void ItemCode::set_rows(const Call& call) {
   const int block = std::max(threads, 128);
   settings = bytes_of({x.outer, x.extent});
   grid = {ceil_div(x.outer * threads, block), block};
-  const std::string kernel = node.is(op::softmax)  ? format("softmax<{}, {}>", threads, node.attributes().flag("log"))
-                             : node.is(op::reduce) ? format("sum<{}, {}>", threads, node.attributes().text("kind") == "mean")
-                                                   : format("largest<{}>", threads);
-  set_source(call, format("{}\nstruct Settings {{ int64 rows, width; }};", rows_text), format("  {}(settings.rows, settings.width, BUFFERS);", kernel));
+  const std::string kernel = node.is(op::softmax) ? format("softmax<{}, {}>", threads, node.attributes().flag("log"))
+                             : node.is(op::reduce)
+                                 ? format("sum<{}, {}>", threads, node.attributes().text("kind") == "mean")
+                                 : format("largest<{}>", threads);
+  set_source(call, format("{}\nstruct Settings {{ int64 rows, width; }};", rows_text),
+             format("  {}(settings.rows, settings.width, BUFFERS);", kernel));
 }
 
 void ItemCode::set_check_index(const Call& call) {
   const int64_t count = element_count(call.out[0]);
   const int64_t extent = call.attributes().shape("extent")[0].evaluate(call.sizes);
-  settings = bytes_of({count, extent, call.attributes().flag("wrap") ? extent : 0, reinterpret_cast<int64_t>(call.node->label().c_str())});
+  settings = bytes_of({count, extent, call.attributes().flag("wrap") ? extent : 0,
+                       reinterpret_cast<int64_t>(call.node->label().c_str())});
   grid = Grid::covering(count);
   set_source(call, "struct Settings { int64 count, extent, wrap, node; };", R"(
   const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -111,7 +123,8 @@ Launch item_launch(const Gpu& gpu, CudaStream& stream, const Call& call) {
     Fault* fault = stream.fault();
     arguments[0] = settings.data();
     arguments[1] = static_cast<void*>(&fault);
-    for (size_t i = 2; i < arguments.size(); ++i) arguments[i] = const_cast<void*>(static_cast<const void*>(&buffers.pointers[i - 2]));
+    for (size_t i = 2; i < arguments.size(); ++i)
+      arguments[i] = const_cast<void*>(static_cast<const void*>(&buffers.pointers[i - 2]));
     stream.launch(function, grid, arguments.data());
   }};
 }

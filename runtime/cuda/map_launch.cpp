@@ -19,7 +19,10 @@ bool fits_in_32_bits(const StridedMap& map) {
 /// One map, with a kernel for aligned buffers, and another for the rows of a loop's operands, which may not be.
 class MapRunner {
  public:
-  MapRunner(const Gpu& gpu, StridedMap map, bool fixed_rows) : gpu_(&gpu), map_(std::move(map)), fixed_rows_(fixed_rows), run_(MapCode::widest_run(map_)) { compile(); }
+  MapRunner(const Gpu& gpu, StridedMap map, bool fixed_rows)
+      : gpu_(&gpu), map_(std::move(map)), fixed_rows_(fixed_rows), run_(MapCode::widest_run(map_)) {
+    compile();
+  }
 
   void operator()(CudaStream& stream, const Buffers& buffers) {
     for (size_t i = 0; i < map_.views.size(); ++i) {
@@ -60,7 +63,9 @@ int MapCode::widest_run(const StridedMap& map) {
   // Few elements are better spread over more threads.
   constexpr int64_t kFewest = 1 << 14;
   const auto is_aligned = [](const View& view) {
-    return view.strides.back() != 1 || (view.offset % kRun == 0 && std::all_of(view.strides.begin(), view.strides.end() - 1, [](int64_t stride) { return stride % kRun == 0; }));
+    return view.strides.back() != 1 ||
+           (view.offset % kRun == 0 && std::all_of(view.strides.begin(), view.strides.end() - 1,
+                                                   [](int64_t stride) { return stride % kRun == 0; }));
   };
   return map.size >= kFewest && map.extents.back() % kRun == 0 && std::ranges::all_of(map.views, is_aligned) ? kRun : 1;
 }
@@ -72,9 +77,12 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
     return format("Index(given.numbers[{}])", numbers.size() - 1);
   };
   const size_t first_axis = map.extents[0] == 1 ? 1 : 0;
-  std::string body = "  Index rest = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kRun;\n  if (rest >= given.numbers[0]) return;\n";
+  std::string body =
+      "  Index rest = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kRun;\n  if (rest >= given.numbers[0]) "
+      "return;\n";
   for (size_t axis = map.extents.size() - 1; axis > first_axis; --axis) {
-    body += format("  const Index at{0} = Unsigned(rest) % {1};\n  rest = Unsigned(rest) / {1};\n", axis, number(map.extents[axis]));
+    body += format("  const Index at{0} = Unsigned(rest) % {1};\n  rest = Unsigned(rest) / {1};\n", axis,
+                   number(map.extents[axis]));
   }
   body += format("  const Index at{} = rest;\n", first_axis);
 
@@ -85,19 +93,22 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
     const View& view = map.views[i];
     const bool is_input = i < map.input_count();
     body += format("  auto* view{0} = static_cast<{1}*>(given.views[{0}])", i, name_of(view.dtype));
-    for (size_t axis = first_axis; axis < map.extents.size(); ++axis) body += format(" + at{} * {}", axis, number(view.strides[axis]));
+    for (size_t axis = first_axis; axis < map.extents.size(); ++axis)
+      body += format(" + at{} * {}", axis, number(view.strides[axis]));
     body += ";\n";
     if (view.strides.back() == 1) {
       const std::string memory = format("*reinterpret_cast<decltype(pack{0})*>(view{0})", i);
       body += format("  Pack<{}, kRun> pack{};\n", name_of(view.dtype), i);
-      (is_input ? body : stores) += is_input ? format("  pack{} = {};\n", i, memory) : format("  {} = pack{};\n", memory, i);
+      (is_input ? body : stores) +=
+          is_input ? format("  pack{} = {};\n", i, memory) : format("  {} = pack{};\n", memory, i);
       elements.push_back(format("pack{}.at[k]", i));
     } else {
       elements.push_back(format("view{}[k * {}]", i, number(view.strides.back())));
     }
     if (!is_input) results += format("    store(&{}, t{});\n", elements[i], map.code.results[i - map.input_count()]);
   }
-  const std::string scalar = expression_code(map.code, [&](int operand) { return format("widen({})", elements[operand]); });
+  const std::string scalar =
+      expression_code(map.code, [&](int operand) { return format("widen({})", elements[operand]); });
   source = format(R"(using Index = {0};
 using Unsigned = unsigned {0};
 constexpr int kRun = {1};
@@ -107,7 +118,9 @@ extern "C" __global__ void run(const Arguments given) {{
   for (int k = 0; k < kRun; ++k) {{
 {5}{6}  }}
 {7}}}
-)", fits_in_32_bits(map) ? "int" : "long long", run, map.views.size(), numbers.size(), body, scalar, results, stores);
+)",
+                  fits_in_32_bits(map) ? "int" : "long long", run, map.views.size(), numbers.size(), body, scalar,
+                  results, stores);
 }
 
 bool has_fixed_rows(const Node& node) {

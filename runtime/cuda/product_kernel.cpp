@@ -16,24 +16,32 @@ void check_cublas(cublasStatus_t status) {
 }
 
 cudaDataType library_type(DType type) {
-  return type == DType::f16 ? CUDA_R_16F : type == DType::bf16 ? CUDA_R_16BF : type == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
+  return type == DType::f16    ? CUDA_R_16F
+         : type == DType::bf16 ? CUDA_R_16BF
+         : type == DType::f64  ? CUDA_R_64F
+                               : CUDA_R_32F;
 }
 
 /// result [batch, m, n] = a [batch, m, k] * b [batch, k, n]. cuBLASLt is column-major, so it gets b first.
 class Product {
  public:
   /// With a bias, which has the type of the result, the layer's whole epilogue is applied too.
-  Product(const Call& call, const void* bias) : is_double_(call.output_type() == DType::f64), adds_residual_(bias != nullptr && call.in.size() > kResidual) {
+  Product(const Call& call, const void* bias)
+      : is_double_(call.output_type() == DType::f64), adds_residual_(bias != nullptr && call.in.size() > kResidual) {
     const int64_t k = call.in[0].back();
     const int64_t n = call.out[0].back();
     const auto batch = static_cast<int32_t>(element_count(call.in[1]) / (k * n));
     const int64_t m = element_count(call.out[0]) / (batch * n);
     // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
-    check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                        is_double_ ? CUDA_R_64F : CUDA_R_32F));
     if (bias != nullptr) {
-      const cublasLtEpilogue_t epilogue = activation_of(*call.node) ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
-      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(&bias), sizeof bias));
+      const cublasLtEpilogue_t epilogue =
+          activation_of(*call.node) ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+      check_cublas(
+          cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                                  static_cast<const void*>(&bias), sizeof bias));
     }
 
     check_cublas(cublasLtMatmulPreferenceInit(&preference_));
@@ -48,13 +56,16 @@ class Product {
   /// False if the library has no kernel for this.
   bool choose(CudaStream& stream) {
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(stream.cublas(), &operation_, &b_, &a_, &result_, &result_, &preference_, 1, &choice_, &found);
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(stream.cublas(), &operation_, &b_, &a_, &result_,
+                                                                 &result_, &preference_, 1, &choice_, &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status);
     return found > 0;
   }
 
   Launch launch(CudaStream& stream) const {
-    return {[&stream, product = *this](const Buffers& buffers) mutable { product.is_double_ ? product.run<double>(stream, buffers) : product.run<float>(stream, buffers); },
+    return {[&stream, product = *this](const Buffers& buffers) mutable {
+              product.is_double_ ? product.run<double>(stream, buffers) : product.run<float>(stream, buffers);
+            },
             choice_.workspaceSize};
   }
 
@@ -64,11 +75,13 @@ class Product {
     check_cublas(cublasLtMatmulPreferenceSetAttribute(&preference_, attribute, &value, sizeof value));
   }
 
-  void describe(cublasLtMatrixLayoutOpaque_t& layout, DType type, int32_t batch, int64_t rows, int64_t columns, cublasLtMatmulPreferenceAttributes_t alignment) {
+  void describe(cublasLtMatrixLayoutOpaque_t& layout, DType type, int32_t batch, int64_t rows, int64_t columns,
+                cublasLtMatmulPreferenceAttributes_t alignment) {
     const int64_t stride = rows * columns;
     check_cublas(cublasLtMatrixLayoutInit(&layout, library_type(type), columns, rows, columns));
     check_cublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
-    check_cublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+    check_cublas(
+        cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
     // In a loop, an operand may begin at any row.
     const uint64_t row_bytes = columns * size_of(type);
     prefer(alignment, static_cast<uint32_t>(std::min<uint64_t>(row_bytes & -row_bytes, 256)));
@@ -78,8 +91,9 @@ class Product {
   void run(CudaStream& stream, const Buffers& buffers) {
     const Real one = 1;
     const Real kept = adds_residual_ ? 1 : 0;
-    check_cublas(cublasLtMatmul(stream.cublas(), &operation_, &one, buffers.in(1), &b_, buffers.in(0), &a_, &kept, adds_residual_ ? buffers.in(kResidual) : buffers.out(),
-                                &result_, buffers.out(), &result_, &choice_.algo, buffers.scratch, choice_.workspaceSize, stream.handle()));
+    check_cublas(cublasLtMatmul(stream.cublas(), &operation_, &one, buffers.in(1), &b_, buffers.in(0), &a_, &kept,
+                                adds_residual_ ? buffers.in(kResidual) : buffers.out(), &result_, buffers.out(),
+                                &result_, &choice_.algo, buffers.scratch, choice_.workspaceSize, stream.handle()));
   }
 
   bool is_double_;
@@ -94,7 +108,8 @@ class ProductKernel final : public Kernel {
  public:
   ProductKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
     const DType type = node.types()[0].dtype;
-    const bool fuses = node.is(op::dense) && node.input(kBias).is(op::constant) && activation_of(node).value_or(Fn::relu) == Fn::relu &&
+    const bool fuses = node.is(op::dense) && node.input(kBias).is(op::constant) &&
+                       activation_of(node).value_or(Fn::relu) == Fn::relu &&
                        (node.inputs().size() <= kResidual || node.input(kResidual).dtype() == type);
     if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(type));
   }
@@ -106,7 +121,9 @@ class ProductKernel final : public Kernel {
       if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
     }
     Product plain(call, nullptr);
-    if (!plain.choose(stream)) refuse("cuBLASLt has no kernel for {} times {} in {}", to_string(call.in[0]), to_string(call.in[1]), name_of(call.input_type(0)));
+    if (!plain.choose(stream))
+      refuse("cuBLASLt has no kernel for {} times {} in {}", to_string(call.in[0]), to_string(call.in[1]),
+             name_of(call.input_type(0)));
     return call.node->is(op::dense) ? with_epilogue(gpu_, stream, call, plain.launch(stream)) : plain.launch(stream);
   }
 
@@ -117,8 +134,12 @@ class ProductKernel final : public Kernel {
 
 }  // namespace
 
-bool accepts_product(const Node& node) { return (node.is(op::dense) || node.is(op::matmul)) && is_real(node.types()[0].dtype); }
+bool accepts_product(const Node& node) {
+  return (node.is(op::dense) || node.is(op::matmul)) && is_real(node.types()[0].dtype);
+}
 
-std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node) { return std::make_unique<ProductKernel>(gpu, node); }
+std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node) {
+  return std::make_unique<ProductKernel>(gpu, node);
+}
 
 }  // namespace cntk::cuda

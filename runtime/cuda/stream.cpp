@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include <array>
 #include "base/error.h"
 #include "ops/movement.h"
 
@@ -42,10 +43,26 @@ CudaStream::CudaStream(const Gpu& gpu) : gpu_(gpu) {
   *fault() = {};
 }
 
-std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) { return place == Place::host ? allocate_pinned(bytes) : gpu_.allocate(bytes); }
+std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) {
+  return place == Place::host ? allocate_pinned(bytes) : gpu_.allocate(bytes);
+}
 
 void CudaStream::copy(void* to, const void* from, size_t bytes) {
   if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
+}
+
+// Handing over to the copy engine and back takes longer than a kernel takes to fetch a few offsets.
+void CudaStream::transfer(void* to, const void* from, size_t bytes) {
+  constexpr size_t kMostForAKernel = 32 << 10;
+  if (bytes > kMostForAKernel || bytes % sizeof(int) != 0) return copy(to, from, bytes);
+  if (!copy_words_.library) {
+    copy_words_ = gpu_.function(R"(extern "C" __global__ void run(int* to, const int* from, int count) {
+  if (const int i = blockIdx.x * blockDim.x + threadIdx.x; i < count) to[i] = from[i];
+})");
+  }
+  auto count = static_cast<int>(bytes / sizeof(int));
+  std::array<void*, 3> arguments{static_cast<void*>(&to), static_cast<void*>(&from), &count};
+  launch(copy_words_, Grid::covering(count), arguments.data());
 }
 
 void CudaStream::synchronize() {
@@ -69,14 +86,17 @@ std::function<void()> CudaStream::record(const std::function<void()>& work) {
   const std::shared_ptr<CUgraph_st> recorded(graph, cudaGraphDestroy);
   cudaGraphExec_t instance = nullptr;
   check(cudaGraphInstantiate(&instance, graph, 0), "recording a graph");
-  return [this, replay = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] { check(cudaGraphLaunch(replay.get(), handle()), "running the model"); };
+  return [this, replay = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+    check(cudaGraphLaunch(replay.get(), handle()), "running the model");
+  };
 }
 
 void CudaStream::launch(const Function& function, const Grid& grid, void** arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
   const auto start = grid.blocks_wait_for_each_other ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
-  check(start(function.kernel, dim3(grid.blocks), dim3(grid.threads), arguments, grid.shared_bytes, handle()), "starting a kernel");
+  check(start(function.kernel, dim3(grid.blocks), dim3(grid.threads), arguments, grid.shared_bytes, handle()),
+        "starting a kernel");
 }
 
 float CudaStream::time(const std::function<void()>& work) {
@@ -98,7 +118,8 @@ float CudaStream::time(const std::function<void()>& work) {
 cublasLtContext* CudaStream::cublas() {
   if (cublas_) return cublas_.get();
   cublasLtHandle_t created = nullptr;
-  if (const cublasStatus_t status = cublasLtCreate(&created); status != CUBLAS_STATUS_SUCCESS) fail_device("cuBLASLt can't start: {}", cublasLtGetStatusString(status));
+  if (const cublasStatus_t status = cublasLtCreate(&created); status != CUBLAS_STATUS_SUCCESS)
+    fail_device("cuBLASLt can't start: {}", cublasLtGetStatusString(status));
   cublas_ = {created, cublasLtDestroy};
   return created;
 }
@@ -111,7 +132,8 @@ cudnnContext* CudaStream::cudnn() {
     cudnn_ = {created, cudnnDestroy};
     status = cudnnSetStream(created, handle());
   }
-  if (status != CUDNN_STATUS_SUCCESS) fail_device("cuDNN {} can't start: {}", cudnnGetVersion(), cudnnGetErrorString(status));
+  if (status != CUDNN_STATUS_SUCCESS)
+    fail_device("cuDNN {} can't start: {}", cudnnGetVersion(), cudnnGetErrorString(status));
   return created;
 }
 

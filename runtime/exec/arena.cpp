@@ -22,7 +22,9 @@ size_t ArenaPlanner::acquire(size_t bytes) {
   return offset;
 }
 
-void ArenaPlanner::release(size_t offset) { live_.erase(std::ranges::lower_bound(live_, std::pair<size_t, size_t>(offset, 0))); }
+void ArenaPlanner::release(size_t offset) {
+  live_.erase(std::ranges::lower_bound(live_, std::pair<size_t, size_t>(offset, 0)));
+}
 
 bool Arena::reserve(size_t bytes, Place place, Stream& stream) {
   if (bytes <= capacity_) return false;

@@ -21,16 +21,20 @@ int64_t width_of(const Value& value) { return value.rank() == 0 ? 1 : value.dim(
 /// Whether the value is a float32 vector, or one for each row, apart from axes of size 1.
 bool is_vector(const Value& value) {
   const bool has_rows = !value.is(op::constant);
-  if (value.dtype() != DType::f32 || (has_rows && (value.rank() < 2 || value.dim(0) != Dim::symbol(std::string(kRows))))) return false;
+  if (value.dtype() != DType::f32 ||
+      (has_rows && (value.rank() < 2 || value.dim(0) != Dim::symbol(std::string(kRows)))))
+    return false;
   const Shape sample = axes_of(value.shape(), has_rows ? 1 : 0);
   return is_static(sample) && product(sample) == width_of(value) && width_of(value) > 0;
 }
 
 bool fits_in_a_cell(const NodePtr& node) {
   if (node->is(op::constant)) return true;
-  const bool is_dense = node->is(op::dense) && !has_epilogue(*node) && node->input(kWeights).is(op::constant) && node->input(kBias).is(op::constant);
+  const bool is_dense = node->is(op::dense) && !has_epilogue(*node) && node->input(kWeights).is(op::constant) &&
+                        node->input(kBias).is(op::constant);
   const bool is_slice = node->is(op::slice) && node->attributes().integer("step") == 1 &&
-                        node->attributes().integer("axis") == node->input(0).rank() - 1 && is_static(node->attributes().shape("range"));
+                        node->attributes().integer("axis") == node->input(0).rank() - 1 &&
+                        is_static(node->attributes().shape("range"));
   if (node->is(op::elementwise)) {
     const std::vector<Instruction>& code = node->attributes().expression("code").code;
     if (!std::ranges::all_of(code, [](const Instruction& step) { return step.type == DType::f32; })) return false;
@@ -57,7 +61,8 @@ class Planner {
       ++input;
     }
     for (const Scan::Feed& feed : scan.scanned) known_[feed.inner] = {Kind::scanned, input++, width_of(feed.inner)};
-    for (const Scan::Feed& feed : scan.per_sequence) known_[feed.inner] = {Kind::per_sequence, input++, width_of(feed.inner)};
+    for (const Scan::Feed& feed : scan.per_sequence)
+      known_[feed.inner] = {Kind::per_sequence, input++, width_of(feed.inner)};
   }
 
   void add(const NodePtr& node) {

@@ -8,7 +8,8 @@ namespace cntk {
 ///
 /// A stage computes a few vectors of one width for each running sequence: some products with constant weights, and then
 /// scalar code. Column j of a stage needs only column j of its products, so threads can split the columns, keep their
-/// share of the weights close, and meet once a stage. LSTMs and GRUs fit, with any peepholes, stabilisers and projections.
+/// share of the weights close, and meet once a stage. LSTMs and GRUs fit, with any peepholes, stabilisers and
+/// projections.
 struct Cell {
   /// A vector for each sequence that some stage writes. Each has two copies, for even and for odd steps.
   struct Slot {
@@ -19,9 +20,9 @@ struct Cell {
   struct Operand {
     enum class Kind { current, previous, scanned, per_sequence, constant, product };
     Kind kind;
-    int index;           ///< of the slot, the node's input, the cell's constant or the stage's product
-    int64_t width;       ///< of the whole row that it is part of
-    int64_t column = 0;  ///< where the stage's first column lies in that row; for a product, the gate
+    int index;               ///< of the slot, the node's input, the cell's constant or the stage's product
+    int64_t width;           ///< of the whole row that it is part of
+    int64_t column = 0;      ///< where the stage's first column lies in that row; for a product, the gate
     bool broadcast = false;  ///< one number serves every column
 
     bool operator==(const Operand&) const = default;
@@ -50,7 +51,7 @@ struct Cell {
   std::vector<Slot> slots;
   int64_t row_width = 0;
   std::vector<Tensor> constants;
-  std::vector<int> state_slots;    ///< all different
+  std::vector<int> state_slots;  ///< all different
   std::vector<int> emitted_slots;
 };
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 
+#include <cmath>
 #include "base/error.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
@@ -15,7 +16,9 @@ using Kind = Program::Step::Kind;
 
 constexpr size_t kBindingsKept = 64;
 
-size_t bytes_of(const Type& type, const Sizes& sizes) { return element_count(evaluate(type.shape, sizes)) * size_of(type.dtype); }
+size_t bytes_of(const Type& type, const Sizes& sizes) {
+  return element_count(evaluate(type.shape, sizes)) * size_of(type.dtype);
+}
 
 template <class Work>
 void naming_node(const Program::Step& step, const Work& work) {
@@ -61,7 +64,7 @@ void Executor::set_input(size_t position, const void* address) {
 Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes) {
   if (step.kind == Kind::transfer) {
     const size_t bytes = bytes_of(program_.slots[step.slots[0]].type, sizes);
-    return {[this, bytes](const Buffers& buffers) { stream_.copy(buffers.out(), buffers.in(0), bytes); }};
+    return {[this, bytes](const Buffers& buffers) { stream_.transfer(buffers.out(), buffers.in(0), bytes); }};
   }
   const Call call(*step.node, sizes);
   if (step.kind == Kind::view) {
@@ -80,7 +83,9 @@ Executor::Binding Executor::bind(size_t segment, const Sizes& sizes) {
   Binding binding;
   std::array<ArenaPlanner, 2> planners;
   std::vector<size_t> offsets(program_.slots.size());
-  const auto planner_of = [&](int slot) -> ArenaPlanner& { return planners[static_cast<size_t>(program_.slots[slot].place)]; };
+  const auto planner_of = [&](int slot) -> ArenaPlanner& {
+    return planners[static_cast<size_t>(program_.slots[slot].place)];
+  };
   ArenaPlanner& device = planners[static_cast<size_t>(Place::device)];
   for (const Program::Step& step : program_.segments[segment].steps) {
     naming_node(step, [&] { binding.launches.push_back(bind_step(step, segments_[segment], sizes)); });
@@ -110,8 +115,9 @@ void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, s
     const Program::Step& step = program_.segments[segment].steps[i];
     Buffers buffers = buffers_of(step);
     buffers.scratch = state.arenas[static_cast<size_t>(Place::device)].data() + binding.scratch_offsets[i];
-    if (!profiling_) {
+    if (!profiling_ || checked_sizes_ != nullptr) {
       naming_node(step, [&] { binding.launches[i].run(buffers); });
+      if (checked_sizes_ != nullptr) check_finite(step);
       continue;
     }
     const auto start = std::chrono::steady_clock::now();
@@ -130,7 +136,9 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
   for (const Program::Step& step : std::span(plan.steps).first(plan.host_steps)) {
     const Node& node = *step.node;
     if (!node.attributes().has("measured")) continue;
-    naming_node(step, [&] { sizes.set(node.attributes().text("measured"), node.operation().measure(node, sizes, buffers_of(step))); });
+    naming_node(step, [&] {
+      sizes.set(node.attributes().text("measured"), node.operation().measure(node, sizes, buffers_of(step)));
+    });
   }
 
   key_.clear();
@@ -148,13 +156,15 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
 
   run_steps(segment, binding, 0, plan.host_steps);
   const auto queue = [&] { run_steps(segment, binding, plan.host_steps, plan.steps.size()); };
+  const bool is_watched = profiling_ || checked_sizes_ != nullptr;
   // Recording costs more than a run, so it waits until the same sizes come a second time.
   if (std::exchange(binding.layout_version, layout_version_) != layout_version_) {
     binding.replay = nullptr;
-  } else if (!binding.replay && plan.replayable && replays_ && plan.host_steps < plan.steps.size() && stream_.can_record() && !profiling_) {
+  } else if (!binding.replay && plan.replayable && replays_ && plan.host_steps < plan.steps.size() &&
+             stream_.can_record() && !is_watched) {
     binding.replay = stream_.record(queue);
   }
-  if (binding.replay && !profiling_) {
+  if (binding.replay && !is_watched) {
     binding.replay();
   } else {
     queue();
@@ -163,6 +173,26 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
 
 void Executor::run(Sizes& sizes) {
   for (size_t segment = 0; segment < segments_.size(); ++segment) run_segment(segment, sizes);
+}
+
+void Executor::check_finite(const Program::Step& step) {
+  for (const int slot : std::span(step.slots).subspan(step.input_count)) {
+    const Type& type = program_.slots[slot].type;
+    if (type.dtype != DType::f16) continue;
+    const Tensor values(type.dtype, evaluate(type.shape, *checked_sizes_));
+    stream_.copy(values.data(), addresses_[slot], values.bytes());
+    stream_.synchronize();
+    if (!std::ranges::all_of(values.to_doubles(), [](double value) { return std::isfinite(value); })) {
+      fail("node {}: a result is out of range for fp16; use bf16 or fp32", step.node->label());
+    }
+  }
+}
+
+void Executor::find_overflow(Sizes& sizes) {
+  checked_sizes_ = &sizes;
+  const std::shared_ptr<void> stop_checking(nullptr, [this](void*) { checked_sizes_ = nullptr; });
+  run(sizes);
+  stream_.synchronize();
 }
 
 std::vector<StepTime> Executor::profile() const {

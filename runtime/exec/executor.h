@@ -32,6 +32,9 @@ class Executor {
   /// From now on, waits for each step and adds up its time.
   void start_profile() { profiling_ = true; }
   std::vector<StepTime> profile() const;
+  /// Runs again, and fails at the first node whose float16 result is not finite.
+  void find_overflow(Sizes& sizes);
+
   /// For a caller whose input addresses change with every run.
   void disable_replay() { replays_ = false; }
   size_t arena_bytes() const;
@@ -44,6 +47,7 @@ class Executor {
   Launch bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes);
   Buffers buffers_of(const Program::Step& step);
   void run_segment(size_t segment, Sizes& sizes);
+  void check_finite(const Program::Step& step);
   void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);
 
   const Program& program_;
@@ -52,7 +56,8 @@ class Executor {
   std::vector<void*> addresses_;  // of each slot
   std::vector<void*> pointers_;   // of the step that is running
   Ints key_;
-  uint64_t layout_version_ = 1;  // changes when any buffer moves, which invalidates recordings
+  uint64_t layout_version_ = 1;           // changes when any buffer moves, which invalidates recordings
+  const Sizes* checked_sizes_ = nullptr;  // while looking for an overflow
   bool profiling_ = false;
   bool replays_ = true;
 };

@@ -17,7 +17,8 @@ void split(ThreadPool* pool, int64_t count, int64_t work_per_item, const Job& jo
 
 Launch plain_launch(const Call& call, ThreadPool* pool) {
   const Operation& operation = call.node->operation();
-  if (operation.host != nullptr) return {[call](const Buffers& buffers) { call.node->operation().host(call, buffers); }};
+  if (operation.host != nullptr)
+    return {[call](const Buffers& buffers) { call.node->operation().host(call, buffers); }};
   if (operation.maps != nullptr) {
     return {[pool, maps = operation.maps(call)](const Buffers& buffers) {
       constexpr int64_t kWorkPerInstruction = 8;

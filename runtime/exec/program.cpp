@@ -33,8 +33,11 @@ NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs
   NodeSet possible;
   for (const NodePtr& node : nodes) {
     const Operation& operation = node->operation();
-    const bool has_plain_kernel = (operation.maps != nullptr || operation.portable != nullptr) && operation.decompose == nullptr;
-    const auto is_at_hand = [&](const Value& input) { return input.is(op::constant) || possible.contains(input.node.get()); };
+    const bool has_plain_kernel =
+        (operation.maps != nullptr || operation.portable != nullptr) && operation.decompose == nullptr;
+    const auto is_at_hand = [&](const Value& input) {
+      return input.is(op::constant) || possible.contains(input.node.get());
+    };
     if (operation.host != nullptr || node->attributes().flag("host") ||
         (has_plain_kernel && !node->attributes().has("storage") && std::ranges::all_of(node->inputs(), is_at_hand))) {
       possible.insert(node.get());
@@ -101,14 +104,17 @@ class Scheduler {
     } else {
       const bool download = place == Place::host;
       const int source = slots_[index_of(download ? Place::device : Place::host)].at(value);
-      program_.segments.at(download ? segment - 1 : segment).steps.push_back({Kind::transfer, value.node, {source, slot}, 1});
+      program_.segments.at(download ? segment - 1 : segment)
+          .steps.push_back({Kind::transfer, value.node, {source, slot}, 1});
     }
     return slot;
   }
 
   int output_slot(const Value& value) {
     const auto on_host = slots_[index_of(Place::host)].find(value);
-    if (on_host != slots_[index_of(Place::host)].end() && (value.node->operation().host != nullptr || value.is(op::input))) return on_host->second;
+    if (on_host != slots_[index_of(Place::host)].end() &&
+        (value.node->operation().host != nullptr || value.is(op::input)))
+      return on_host->second;
     return slot_for(value, Place::device, static_cast<int>(program_.segments.size()) - 1);
   }
 
@@ -168,7 +174,9 @@ Program::Program(const Graph& graph, const Device& device) {
   std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
   const NodeSet on_host = find_host_nodes(nodes, graph.outputs);
   const auto segment_of = assign_segments(nodes, on_host);
-  const auto turn = [&](const NodePtr& node) { return std::pair(segment_of.at(node.get()), !on_host.contains(node.get())); };
+  const auto turn = [&](const NodePtr& node) {
+    return std::pair(segment_of.at(node.get()), !on_host.contains(node.get()));
+  };
   std::ranges::stable_sort(nodes, {}, turn);
   segments.resize(nodes.empty() ? 1 : turn(nodes.back()).first + 1);
 
@@ -178,7 +186,8 @@ Program::Program(const Graph& graph, const Device& device) {
   }
   for (const NodePtr& node : nodes) {
     if (is_leaf(*node)) continue;
-    with_context("node " + node->label(), [&] { scheduler.add_step(node, on_host.contains(node.get()), turn(node).first); });
+    with_context("node " + node->label(),
+                 [&] { scheduler.add_step(node, on_host.contains(node.get()), turn(node).first); });
   }
   for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
   find_lifetimes(*this);

@@ -9,8 +9,8 @@ namespace cntk {
 
 struct Graph;
 
-using Attribute = std::variant<int64_t, double, std::string, Ints, Shape, DType, Tensor, Expression,
-                               std::shared_ptr<const Graph>>;
+using Attribute =
+    std::variant<int64_t, double, std::string, Ints, Shape, DType, Tensor, Expression, std::shared_ptr<const Graph>>;
 
 /// A node's settings, by name. A getter fails if the attribute is missing or of another type.
 class Attributes {
@@ -38,7 +38,9 @@ class Attributes {
   int64_t integer_or(std::string_view name, int64_t absent) const { return has(name) ? integer(name) : absent; }
   double real_or(std::string_view name, double absent) const { return has(name) ? real(name) : absent; }
   Ints ints_or(std::string_view name, const Ints& absent) const { return has(name) ? ints(name) : absent; }
-  std::string text_or(std::string_view name, const std::string& absent) const { return has(name) ? text(name) : absent; }
+  std::string text_or(std::string_view name, const std::string& absent) const {
+    return has(name) ? text(name) : absent;
+  }
   /// False when absent.
   bool flag(std::string_view name) const { return integer_or(name, 0) != 0; }
 

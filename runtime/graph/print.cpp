@@ -29,7 +29,8 @@ std::string print(const Graph& graph, const std::string& indent) {
   ValueMap<size_t> numbers;
   const auto names = [&](const Values& values) {
     std::vector<std::string> parts;
-    for (const Value& value : values) parts.push_back(format("%{}", numbers.emplace(value, numbers.size()).first->second));
+    for (const Value& value : values)
+      parts.push_back(format("%{}", numbers.emplace(value, numbers.size()).first->second));
     return join(parts);
   };
   std::string text;

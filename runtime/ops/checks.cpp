@@ -23,7 +23,8 @@ void expect_rank(const Type& type, size_t rank, std::string_view role) {
 }
 
 void expect_rank_at_least(const Type& type, size_t rank, std::string_view role) {
-  if (type.shape.size() < rank) fail("{} should have {} axes or more, not the shape {}", role, rank, to_string(type.shape));
+  if (type.shape.size() < rank)
+    fail("{} should have {} axes or more, not the shape {}", role, rank, to_string(type.shape));
 }
 
 void expect_indices(const Type& type, std::string_view role) {

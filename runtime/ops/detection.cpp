@@ -22,7 +22,8 @@ struct Box {
   float side(size_t axis) const { return high[axis] - low[axis] + 1; }
   float overlap(const Box& other) const {
     float shared = 1;
-    for (const size_t axis : {0, 1}) shared *= std::max(std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]) + 1, 0.0F);
+    for (const size_t axis : {0, 1})
+      shared *= std::max(std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]) + 1, 0.0F);
     return shared / (side(0) * side(1) + other.side(0) * other.side(1) - shared);
   }
 };
@@ -57,10 +58,13 @@ std::vector<Box> candidates_of(const Call& call, const Buffers& buffers, int64_t
       for (const int axis : {0, 1}) {
         const float* correction = corrections + (anchor * 4 + axis) * cells + cell;
         const int64_t place = axis == 0 ? cell % width : cell / width;
-        const float centre = static_cast<float>(place) * stride + kAnchorSide / 2 + correction[0] * anchors[anchor][axis];
+        const float centre =
+            static_cast<float>(place) * stride + kAnchorSide / 2 + correction[0] * anchors[anchor][axis];
         const float half = std::exp(correction[2 * cells]) * anchors[anchor][axis] / 2;
         const float margin = (sizes[axis] - sizes[2 + axis]) / 2;
-        const auto clip = [&](float position) { return std::max(std::min(position, margin + sizes[2 + axis] - 1), margin); };
+        const auto clip = [&](float position) {
+          return std::max(std::min(position, margin + sizes[2 + axis] - 1), margin);
+        };
         box.low[axis] = clip(centre - half);
         box.high[axis] = clip(centre + half);
       }
@@ -111,10 +115,16 @@ const Operation op::propose_regions{.name = "ProposeRegions",
                                     .infer = infer_proposals,
                                     .host = run_proposals};
 
-Value propose_regions(const Value& scores, const Value& corrections, const Value& image_sizes, const Proposals& settings) {
-  const Value boxes = apply(op::propose_regions, {cast(scores, DType::f32), cast(corrections, DType::f32), cast(image_sizes, DType::f32)},
-                            {{"candidates", settings.candidates}, {"count", settings.count}, {"overlap", settings.overlap},
-                             {"min_size", settings.min_size}, {"stride", settings.stride}, {"scales", settings.scales}});
+Value propose_regions(const Value& scores, const Value& corrections, const Value& image_sizes,
+                      const Proposals& settings) {
+  const Value boxes = apply(op::propose_regions,
+                            {cast(scores, DType::f32), cast(corrections, DType::f32), cast(image_sizes, DType::f32)},
+                            {{"candidates", settings.candidates},
+                             {"count", settings.count},
+                             {"overlap", settings.overlap},
+                             {"min_size", settings.min_size},
+                             {"stride", settings.stride},
+                             {"scales", settings.scales}});
   return cast(boxes, scores.dtype());
 }
 

@@ -20,6 +20,7 @@ struct Proposals {
 
 /// Boxes [N, count, 4] from scores [N, 2 * anchors, H, W], corrections [N, 4 * anchors, H, W], and the padded, scaled
 /// and original width and height of each image [N, 6].
-Value propose_regions(const Value& scores, const Value& corrections, const Value& image_sizes, const Proposals& settings);
+Value propose_regions(const Value& scores, const Value& corrections, const Value& image_sizes,
+                      const Proposals& settings);
 
 }  // namespace cntk

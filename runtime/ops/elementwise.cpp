@@ -11,7 +11,8 @@ Types infer_elementwise(const Attributes& attributes, const Types& inputs) {
   const Expression& code = attributes.expression("code");
   const Shape& shape = attributes.shape("shape");
   for (const Type& input : inputs) {
-    if (input.shape.size() > shape.size()) fail("{} does not broadcast to {}", to_string(input.shape), to_string(shape));
+    if (input.shape.size() > shape.size())
+      fail("{} does not broadcast to {}", to_string(input.shape), to_string(shape));
   }
   Types types;
   for (const int result : code.results) types.push_back({code.code.at(result).type, shape});

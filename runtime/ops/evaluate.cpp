@@ -13,7 +13,9 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-size_t row_bytes(const Tensor& tensor) { return element_count(std::span(tensor.extents()).subspan(1)) * size_of(tensor.dtype()); }
+size_t row_bytes(const Tensor& tensor) {
+  return element_count(std::span(tensor.extents()).subspan(1)) * size_of(tensor.dtype());
+}
 
 Tensor row_of(const Tensor& tensor, int64_t row) {
   Extents extents = tensor.extents();
@@ -70,7 +72,8 @@ Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
   }
   const Call call(node, sizes);
   Tensors outputs;
-  for (size_t i = 0; i < call.out.size(); ++i) pointers.push_back(outputs.emplace_back(call.output_type(i), call.out[i]).data());
+  for (size_t i = 0; i < call.out.size(); ++i)
+    pointers.push_back(outputs.emplace_back(call.output_type(i), call.out[i]).data());
   const Buffers buffers{pointers.data(), inputs.size()};
   if (node.is(op::scan)) {
     run_scan(call, inputs, outputs);

@@ -36,7 +36,9 @@ Value constant(Tensor tensor) { return apply(op::constant, {}, {{"value", std::m
 
 Value scalar(DType dtype, double number) { return constant(Tensor::filled(computed_as(dtype), {}, number)); }
 
-Value zeros(DType dtype, Extents extents) { return constant(Tensor::filled(computed_as(dtype), std::move(extents), 0)); }
+Value zeros(DType dtype, Extents extents) {
+  return constant(Tensor::filled(computed_as(dtype), std::move(extents), 0));
+}
 
 Value size_value(const Dim& size) {
   if (size.is_constant()) return constant(Tensor::of({size.constant()}).reshaped({}));
@@ -54,7 +56,8 @@ std::optional<double> uniform_number(const Value& value) {
   if (std::memcmp(tensor->data(), tensor->data<std::byte>() + step, tensor->bytes() - step) != 0) return std::nullopt;
   constexpr double kLargestExactInteger = 1LL << 53;
   const double number = tensor->at(0);
-  if (!is_real(tensor->dtype()) && (number >= kLargestExactInteger || number <= -kLargestExactInteger)) return std::nullopt;
+  if (!is_real(tensor->dtype()) && (number >= kLargestExactInteger || number <= -kLargestExactInteger))
+    return std::nullopt;
   return number;
 }
 

@@ -16,7 +16,9 @@ namespace {
 
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
-double log_add(double a, double b) { return a == kImpossible ? b : std::max(a, b) + std::log1p(std::exp(-std::abs(a - b))); }
+double log_add(double a, double b) {
+  return a == kImpossible ? b : std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+}
 
 Types infer_ctc(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 3);
@@ -58,7 +60,8 @@ void run_ctc(const Call& call, const Buffers& buffers) {
   const Offsets offsets = Offsets::of(call, buffers);
   const int64_t classes = call.in[1][1];
   for (int64_t i = 0; i < offsets.count; ++i) {
-    buffers.out<double>()[i] = ctc_of(buffers.in<double>(1) + offsets[i] * classes, classes, std::span(buffers.in<int64_t>(2) + offsets[i], offsets.length(i)),
+    buffers.out<double>()[i] = ctc_of(buffers.in<double>(1) + offsets[i] * classes, classes,
+                                      std::span(buffers.in<int64_t>(2) + offsets[i], offsets.length(i)),
                                       call.attributes().integer("blank"), call.attributes().integer("delay"));
   }
 }
@@ -71,9 +74,11 @@ Types infer_edit_counts(const Attributes& /*attributes*/, const Types& inputs) {
 
 Ints tokens_of(const Call& call, const Buffers& buffers, size_t input, int64_t sequence) {
   const Offsets offsets = Offsets::of(call, buffers, input);
-  Ints tokens(buffers.in<int64_t>(input + 1) + offsets[sequence], buffers.in<int64_t>(input + 1) + offsets[sequence + 1]);
+  Ints tokens(buffers.in<int64_t>(input + 1) + offsets[sequence],
+              buffers.in<int64_t>(input + 1) + offsets[sequence + 1]);
   if (call.attributes().flag("squash")) tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
-  std::erase_if(tokens, [&](int64_t token) { return std::ranges::count(call.attributes().ints("ignored"), token) != 0; });
+  std::erase_if(tokens,
+                [&](int64_t token) { return std::ranges::count(call.attributes().ints("ignored"), token) != 0; });
   return tokens;
 }
 
@@ -92,8 +97,11 @@ double count_edits(const Ints& first, const Ints& second, const Attributes& cost
     Way diagonal = std::exchange(row[0], row[0].with(deletion));
     for (size_t j = 1; j < row.size(); ++j) {
       // Among equal costs, CNTK takes a substitution, then an insertion.
-      const Way best = token == second[j - 1] ? diagonal
-                       : std::ranges::min({diagonal.with(substitution), row[j - 1].with(insertion), row[j].with(deletion)}, {}, &Way::cost);
+      const Way best =
+          token == second[j - 1]
+              ? diagonal
+              : std::ranges::min({diagonal.with(substitution), row[j - 1].with(insertion), row[j].with(deletion)}, {},
+                                 &Way::cost);
       diagonal = std::exchange(row[j], best);
     }
   }
@@ -145,24 +153,42 @@ void run_ndcg(const Call& call, const Buffers& buffers) {
 
 }  // namespace
 
-const Operation op::ctc_loss{.name = "CtcLoss", .summary = "Connectionist temporal classification", .attributes = "blank delay", .infer = infer_ctc, .host = run_ctc};
-const Operation op::edit_counts{.name = "EditCounts", .summary = "The edit distance between sequences of tokens",
-                                .attributes = "substitution deletion insertion squash ignored", .infer = infer_edit_counts, .host = run_edit_counts};
-const Operation op::mean_ndcg{.name = "MeanNdcg", .summary = "The quality of a ranking", .attributes = "top_only", .infer = infer_ndcg, .host = run_ndcg};
+const Operation op::ctc_loss{.name = "CtcLoss",
+                             .summary = "Connectionist temporal classification",
+                             .attributes = "blank delay",
+                             .infer = infer_ctc,
+                             .host = run_ctc};
+const Operation op::edit_counts{.name = "EditCounts",
+                                .summary = "The edit distance between sequences of tokens",
+                                .attributes = "substitution deletion insertion squash ignored",
+                                .infer = infer_edit_counts,
+                                .host = run_edit_counts};
+const Operation op::mean_ndcg{.name = "MeanNdcg",
+                              .summary = "The quality of a ranking",
+                              .attributes = "top_only",
+                              .infer = infer_ndcg,
+                              .host = run_ndcg};
 
 Value ctc_loss(const Sequences& log_probabilities, const Value& labels, int64_t blank, int64_t delay) {
-  return apply(op::ctc_loss, {log_probabilities.axis.offsets, cast(log_probabilities.frames, DType::f64), cast(labels, DType::i64)},
+  return apply(op::ctc_loss,
+               {log_probabilities.axis.offsets, cast(log_probabilities.frames, DType::f64), cast(labels, DType::i64)},
                {{"blank", blank}, {"delay", delay}});
 }
 
 Value edit_counts(const Sequences& first, const Sequences& second, const EditCosts& costs) {
-  return apply(op::edit_counts, {first.axis.offsets, cast(first.frames, DType::i64), second.axis.offsets, cast(second.frames, DType::i64)},
-               {{"substitution", costs.substitution}, {"deletion", costs.deletion}, {"insertion", costs.insertion},
-                {"squash", costs.squash_repeats}, {"ignored", costs.ignored}});
+  return apply(
+      op::edit_counts,
+      {first.axis.offsets, cast(first.frames, DType::i64), second.axis.offsets, cast(second.frames, DType::i64)},
+      {{"substitution", costs.substitution},
+       {"deletion", costs.deletion},
+       {"insertion", costs.insertion},
+       {"squash", costs.squash_repeats},
+       {"ignored", costs.ignored}});
 }
 
 Value mean_ndcg(const Value& scores, const Value& gains, const Value& queries, bool top_only) {
-  return apply(op::mean_ndcg, {cast(scores, DType::f64), cast(gains, DType::f64), cast(queries, DType::i64)}, {{"top_only", top_only}});
+  return apply(op::mean_ndcg, {cast(scores, DType::f64), cast(gains, DType::f64), cast(queries, DType::i64)},
+               {{"top_only", top_only}});
 }
 
 }  // namespace cntk

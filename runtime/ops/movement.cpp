@@ -21,7 +21,9 @@ std::vector<StridedMap> copy_from(const Call& call, View source) {
   return {StridedMap(Expression::copy(source.dtype), call.out[0], {source}, {output_view(call, 0)})};
 }
 
-View whole_input(const Call& call, int input) { return {input, call.input_type(input), 0, row_major_strides(call.in[input])}; }
+View whole_input(const Call& call, int input) {
+  return {input, call.input_type(input), 0, row_major_strides(call.in[input])};
+}
 
 Types infer_reshape(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 1);
@@ -53,7 +55,8 @@ Types infer_transpose(const Attributes& attributes, const Types& inputs) {
 std::vector<StridedMap> map_transpose(const Call& call) {
   View source = whole_input(call, 0);
   const Ints strides = source.strides;
-  std::ranges::transform(call.attributes().ints("perm"), source.strides.begin(), [&](int64_t axis) { return strides[axis]; });
+  std::ranges::transform(call.attributes().ints("perm"), source.strides.begin(),
+                         [&](int64_t axis) { return strides[axis]; });
   return copy_from(call, source);
 }
 
@@ -187,8 +190,11 @@ const Operation op::reshape{.name = "Reshape",
                             .infer = infer_reshape,
                             .maps = map_reshape};
 
-const Operation op::transpose{
-    .name = "Transpose", .summary = "Reorders axes", .attributes = "perm", .infer = infer_transpose, .maps = map_transpose};
+const Operation op::transpose{.name = "Transpose",
+                              .summary = "Reorders axes",
+                              .attributes = "perm",
+                              .infer = infer_transpose,
+                              .maps = map_transpose};
 
 const Operation op::slice{.name = "Slice",
                           .summary = "Evenly spaced positions of one axis",
@@ -196,8 +202,11 @@ const Operation op::slice{.name = "Slice",
                           .infer = infer_slice,
                           .maps = map_slice};
 
-const Operation op::concat{
-    .name = "Concat", .summary = "Joins tensors along an axis", .attributes = "axis", .infer = infer_concat, .maps = map_concat};
+const Operation op::concat{.name = "Concat",
+                           .summary = "Joins tensors along an axis",
+                           .attributes = "axis",
+                           .infer = infer_concat,
+                           .maps = map_concat};
 
 const Operation op::gather{.name = "Gather",
                            .summary = "Picks positions of an axis; an index out of range gives a fill value",

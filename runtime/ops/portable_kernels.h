@@ -176,9 +176,8 @@ struct Window {
       }
     };
     along(0, 0, position, [&](Index t0, Index p0) {
-      along(1, t0, p0, [&](Index t1, Index p1) {
-        along(2, t1, p1, [&](Index t2, Index p2) { along(3, t2, p2, visit); });
-      });
+      along(1, t0, p0,
+            [&](Index t1, Index p1) { along(2, t1, p1, [&](Index t2, Index p2) { along(3, t2, p2, visit); }); });
     });
   }
 };
@@ -197,8 +196,8 @@ struct Convolve {
     auto sum = accumulator(x) + widen(bias[channel]);
     const auto add = [&](Index tap, Index source) {
       for (int c = 0; c < ins; ++c) {
-        const Index weight = transposed != 0 ? ((first + c) * taps + tap) * outs + channel % outs
-                                             : (channel * taps + tap) * ins + c;
+        const Index weight =
+            transposed != 0 ? ((first + c) * taps + tap) * outs + channel % outs : (channel * taps + tap) * ins + c;
         sum += widen(x[source * in_channels + first + c]) * widen(weights[weight]);
       }
     };

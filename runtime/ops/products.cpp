@@ -52,7 +52,8 @@ Shape compressed_rows(const Type& starts, const Type& indices, const Type& value
 
 Types infer_densify(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 3);
-  return {{common_real_type({inputs[2]}), compressed_rows(inputs[0], inputs[1], inputs[2], attributes.shape("width").at(0))}};
+  return {{common_real_type({inputs[2]}),
+           compressed_rows(inputs[0], inputs[1], inputs[2], attributes.shape("width").at(0))}};
 }
 
 PortableKernel portable_densify(const Call& call) {
@@ -67,7 +68,8 @@ Types infer_lookup(const Attributes& /*attributes*/, const Types& inputs) {
   expect_rank(inputs[kWeights], 2, "the table");
   const Dim& width = inputs[kWeights].shape[1];
   expect_shape(inputs[kBias], {width}, "the bias");
-  return {{common_real_type({inputs[kWeights], inputs[kBias], inputs[4]}), compressed_rows(inputs[0], inputs[3], inputs[4], width)}};
+  return {{common_real_type({inputs[kWeights], inputs[kBias], inputs[4]}),
+           compressed_rows(inputs[0], inputs[3], inputs[4], width)}};
 }
 
 PortableKernel portable_lookup(const Call& call) {
@@ -114,7 +116,8 @@ Value matmul(const Value& a, const Value& b) {
     return move_axis(matmul(move_axis(b, -1, -2), transpose(a, {1, 0})), -1, -2);
   }
   const Shape batch = broadcast_shapes(axes_of(a.shape(), 0, a.rank() - 2), axes_of(b.shape(), 0, b.rank() - 2));
-  return apply(op::matmul, {expand(a, batch + Shape{a.dim(-2), a.dim(-1)}), expand(b, batch + Shape{b.dim(-2), b.dim(-1)})});
+  return apply(op::matmul,
+               {expand(a, batch + Shape{a.dim(-2), a.dim(-1)}), expand(b, batch + Shape{b.dim(-2), b.dim(-1)})});
 }
 
 Value dense(const Value& x, const Value& weights, const Value& bias) { return apply(op::dense, {x, weights, bias}); }
@@ -127,7 +130,9 @@ bool has_epilogue(const Node& layer) {
   return !layer.is(op::lookup) && (layer.inputs().size() > kResidual || layer.attributes().has("activation"));
 }
 
-std::optional<Fn> activation_of(const Node& layer) { return find_function(layer.attributes().text_or("activation", "")); }
+std::optional<Fn> activation_of(const Node& layer) {
+  return find_function(layer.attributes().text_or("activation", ""));
+}
 
 Value apply_epilogue(const Node& layer, Value sum) {
   if (layer.inputs().size() > kResidual) sum = sum + layer.input(kResidual);
@@ -145,7 +150,8 @@ StridedMap epilogue_map(const Call& layer) {
     result = code.append({Fn::add, type, {result, term}});
     terms.push_back(input_view(layer, input, layer.out[0]));
   }
-  if (const std::optional<Fn> activation = activation_of(*layer.node)) result = code.append({*activation, type, {result}});
+  if (const std::optional<Fn> activation = activation_of(*layer.node))
+    result = code.append({*activation, type, {result}});
   return {code, layer.out[0], terms, {terms[0]}};
 }
 

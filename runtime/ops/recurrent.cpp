@@ -85,15 +85,21 @@ Value cudnn_stack(const Sequences& x, const Value& block, const std::string& cel
   if (layers < 1 || hidden < 1) fail("a stack can't have {} layers of {} units", layers, hidden);
   const int64_t directions = bidirectional ? 2 : 1;
   const Dim width = Dim(hidden) * layer.gates();
-  const Dim matrices = width * directions * (x.frames.dim(1) + Dim(hidden) * layers + Dim(hidden) * directions * (layers - 1));
+  const Dim matrices =
+      width * directions * (x.frames.dim(1) + Dim(hidden) * layers + Dim(hidden) * directions * (layers - 1));
   const Dim expected = matrices + width * directions * layers * 2;
-  if (expected != weights.dim(0)) fail("the stack needs {} weights, but has {}", expected.to_string(), weights.dim(0).to_string());
+  if (expected != weights.dim(0))
+    fail("the stack needs {} weights, but has {}", expected.to_string(), weights.dim(0).to_string());
 
   // The block holds every matrix, and then every bias.
   Dim next_matrix = 0;
   Dim next_bias = matrices;
-  const auto take = [&](Dim& position, const Dim& count) { return slice(weights, 0, std::exchange(position, position + count), count); };
-  const auto matrix = [&](const Dim& inputs) { return transpose(reshape(take(next_matrix, width * inputs), {width, inputs}), {1, 0}); };
+  const auto take = [&](Dim& position, const Dim& count) {
+    return slice(weights, 0, std::exchange(position, position + count), count);
+  };
+  const auto matrix = [&](const Dim& inputs) {
+    return transpose(reshape(take(next_matrix, width * inputs), {width, inputs}), {1, 0});
+  };
   Value frames = x.frames;
   for (int64_t depth = 0; depth < layers; ++depth) {
     Values outputs;

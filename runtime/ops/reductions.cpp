@@ -28,8 +28,9 @@ Types infer_reduce(const Attributes& attributes, const Types& inputs) {
 PortableKernel portable_reduce(const Call& call) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
   const portable::Reduce kernel{x.extent, x.inner, reduction_of(call.attributes())};
-  return for_any_type(call.input_type(0),
-                      [&]<class T>(T) { return make_portable<T, T>("Reduce", kernel, x.outer * x.inner, x.extent * 8); });
+  return for_any_type(call.input_type(0), [&]<class T>(T) {
+    return make_portable<T, T>("Reduce", kernel, x.outer * x.inner, x.extent * 8);
+  });
 }
 
 Types infer_segment_reduce(const Attributes& attributes, const Types& inputs) {
@@ -60,7 +61,8 @@ Types infer_top_k(const Attributes& attributes, const Types& inputs) {
 
 PortableKernel portable_top_k(const Call& call) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
-  const portable::TopK kernel{x.extent, x.inner, call.attributes().integer("k"), call.attributes().flag("largest") ? 1 : -1};
+  const portable::TopK kernel{x.extent, x.inner, call.attributes().integer("k"),
+                              call.attributes().flag("largest") ? 1 : -1};
   return for_any_type(call.input_type(0), [&]<class T>(T) {
     return make_portable<T, T, int64_t>("TopK", kernel, x.outer * x.inner, x.extent * kernel.k * 8);
   });

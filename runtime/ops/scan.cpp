@@ -27,9 +27,11 @@ Types infer_emitted(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, Scan::kScheduleInputs + body.inputs.size());
   for (int64_t i = 0; i < states + scanned + attributes.integer("per_sequence"); ++i) {
     const Dim rows = i >= states && i < states + scanned ? frames : inputs[0].shape.at(0) - 1;
-    expect_shape(inputs[Scan::kScheduleInputs + i], with_rows(body.inputs[i].type(), rows).shape, "an operand of a recurrence");
+    expect_shape(inputs[Scan::kScheduleInputs + i], with_rows(body.inputs[i].type(), rows).shape,
+                 "an operand of a recurrence");
     if (i < states && body.outputs[i].type() != body.inputs[i].type()) {
-      fail("a recurrence turns a state of {} into {}", to_string(body.inputs[i].type()), to_string(body.outputs[i].type()));
+      fail("a recurrence turns a state of {} into {}", to_string(body.inputs[i].type()),
+           to_string(body.outputs[i].type()));
     }
   }
   Types types;
@@ -91,7 +93,8 @@ Values decompose_scan(const Node& node) {
   for (const Scan::Feed& feed : loop.scanned) inputs.push_back(gather(feed.outer, rows[0]));
   for (const Scan::Feed& feed : loop.per_sequence) inputs.push_back(gather(feed.outer, order));
   for (const Scan::Feed& feed : loop.fixed) inputs.push_back(feed.outer);
-  const Values steps = apply_all(op::step_loop, inputs, node.attributes().with("body", std::make_shared<const Graph>(loop.body())));
+  const Values steps =
+      apply_all(op::step_loop, inputs, node.attributes().with("body", std::make_shared<const Graph>(loop.body())));
 
   Values results;
   for (size_t i = 0; i < whole.states.size(); ++i) {
@@ -145,7 +148,9 @@ Scan::Scan(const Node& node)
   set_results(graph.outputs);
 }
 
-Value Scan::add_state(const Value& initial) { return states.emplace_back(initial, step_input(initial), Value{}).previous; }
+Value Scan::add_state(const Value& initial) {
+  return states.emplace_back(initial, step_input(initial), Value{}).previous;
+}
 Value Scan::add_scanned(const Value& frames) { return scanned.emplace_back(frames, step_input(frames)).inner; }
 Value Scan::add_per_sequence(const Value& rows) { return per_sequence.emplace_back(rows, step_input(rows)).inner; }
 

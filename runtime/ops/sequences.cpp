@@ -32,7 +32,8 @@ Offsets offsets_for_measuring(const Node& node, const Sizes& sizes, const Buffer
 }
 
 void run_owner_index(const Call& call, const Buffers& buffers) {
-  for_each_frame(Offsets::of(call, buffers), [&](int64_t sequence, int64_t, int64_t frame) { buffers.out<int64_t>()[frame] = sequence; });
+  for_each_frame(Offsets::of(call, buffers),
+                 [&](int64_t sequence, int64_t, int64_t frame) { buffers.out<int64_t>()[frame] = sequence; });
 }
 
 /// Rows of the operand, and rows of the initial values; each frame has one or the other.
@@ -74,7 +75,8 @@ int64_t measure_longest(const Node& node, const Sizes& sizes, const Buffers& buf
 void run_unpack_index(const Call& call, const Buffers& buffers) {
   auto* rows = buffers.out<int64_t>();
   std::fill_n(rows, element_count(call.out[0]), -1);
-  for_each_frame(Offsets::of(call, buffers), [&](int64_t i, int64_t t, int64_t frame) { rows[i * call.out[0][1] + t] = frame; });
+  for_each_frame(Offsets::of(call, buffers),
+                 [&](int64_t i, int64_t t, int64_t frame) { rows[i * call.out[0][1] + t] = frame; });
 }
 
 void run_pack_index(const Call& call, const Buffers& buffers) {
@@ -169,7 +171,9 @@ void run_scatter_index(const Call& call, const Buffers& buffers) {
 /// Where the windows of one sequence lie.
 struct WindowPlacement {
   WindowPlacement(const Attributes& attributes, int64_t length)
-      : kernel(attributes.integer("kernel")), stride(attributes.integer("stride")), dilation(attributes.integer("dilation")) {
+      : kernel(attributes.integer("kernel")),
+        stride(attributes.integer("stride")),
+        dilation(attributes.integer("dilation")) {
     const int64_t reach = (kernel - 1) * dilation;
     const std::string& padding = attributes.text("padding");
     const int64_t last_start = length - 1 - (padding == "none" ? reach : 0);
@@ -331,7 +335,8 @@ Value shift(const Sequences& x, int64_t delay, const Value& initial) {
 }
 
 Value unpack_index(const SequenceAxis& axis, const std::string& symbol) {
-  return apply(op::unpack_index, {axis.offsets}, {{"shape", Shape{axis.batch(), Dim::symbol(symbol)}}, {"measured", symbol}});
+  return apply(op::unpack_index, {axis.offsets},
+               {{"shape", Shape{axis.batch(), Dim::symbol(symbol)}}, {"measured", symbol}});
 }
 
 Value pack(const Value& x, const SequenceAxis& axis) {
@@ -377,12 +382,13 @@ Sequences sliding_windows(const Sequences& x, const SequenceWindow& window, cons
   }
   const bool keeps_axis = window.stride == 1 && window.padding != Padding::none;
   const Dim frames = keeps_axis ? x.axis.frames : Dim::symbol(symbol);
-  Attributes attributes{
-      {"shape", Shape{frames, window.kernel}},
-      {"kernel", window.kernel},
-      {"stride", window.stride},
-      {"dilation", window.dilation},
-      {"padding", window.padding == Padding::none ? "none" : window.padding == Padding::causal ? "causal" : "centered"}};
+  Attributes attributes{{"shape", Shape{frames, window.kernel}},
+                        {"kernel", window.kernel},
+                        {"stride", window.stride},
+                        {"dilation", window.dilation},
+                        {"padding", window.padding == Padding::none     ? "none"
+                                    : window.padding == Padding::causal ? "causal"
+                                                                        : "centered"}};
   if (!keeps_axis) attributes.set("measured", symbol);
   const Values made = apply_all(op::window_index, {x.axis.offsets}, attributes);
   return {gather(x.frames, made[1]), keeps_axis ? x.axis : SequenceAxis{made[0], frames}};

@@ -13,14 +13,14 @@ constexpr int64_t kBlock = 256;
 template <class T>
 void apply_to_arrays(Fn fn, const T* first, const T* second, const T* third, T* result, int64_t count) {
   switch (fn) {
-#define CNTK_APPLY(name, operands, integers, ...)                 \
-  case Fn::name:                                                  \
-    if constexpr ((integers) || std::is_floating_point_v<T>) {    \
-      for (int64_t i = 0; i < count; ++i) {                       \
+#define CNTK_APPLY(name, operands, integers, ...)                           \
+  case Fn::name:                                                            \
+    if constexpr ((integers) || std::is_floating_point_v<T>) {              \
+      for (int64_t i = 0; i < count; ++i) {                                 \
         [[maybe_unused]] const T a = first[i], b = second[i], c = third[i]; \
-        result[i] = __VA_ARGS__;                                  \
-      }                                                           \
-    }                                                             \
+        result[i] = __VA_ARGS__;                                            \
+      }                                                                     \
+    }                                                                       \
     break;
     CNTK_SCALAR_FUNCTIONS(CNTK_APPLY)  // NOLINT: one formula for reals and integers alike
 #undef CNTK_APPLY
@@ -123,7 +123,8 @@ void run_map(const StridedMap& map, const Buffers& buffers, int64_t begin, int64
     const int64_t count = std::min({kBlock, width - column, end - position});
     const auto address = [&](const View& view) {
       const int64_t offset = map.row_offset(view, position / width) + column * view.strides.back();
-      return static_cast<std::byte*>(buffers.pointers[view.buffer]) + offset * static_cast<int64_t>(size_of(view.dtype));
+      return static_cast<std::byte*>(buffers.pointers[view.buffer]) +
+             offset * static_cast<int64_t>(size_of(view.dtype));
     };
     if (map.code.is_copy()) {
       const View& from = map.views[code[0].args[0]];

@@ -23,7 +23,8 @@ Window checked_window(const Attributes& attributes, const Type& x) {
   const size_t rank = window.rank();
   expect_rank(x, rank + 2, "the operand");
   if (rank == 0 || rank > portable::Window::kAxes) refuse("a window over {} axes is not supported", rank);
-  if (window.pads.size() != rank || window.output.size() != rank) fail("the padding does not match the window's {} axes", rank);
+  if (window.pads.size() != rank || window.output.size() != rank)
+    fail("the padding does not match the window's {} axes", rank);
   for (const Ints* numbers : {&window.kernel, &window.strides, &window.dilations}) {
     if (numbers->size() != rank || std::ranges::min(*numbers) < 1) {
       fail("expected {} positive sizes, strides and dilations, found {}", rank, to_string(*numbers));
@@ -32,7 +33,8 @@ Window checked_window(const Attributes& attributes, const Type& x) {
   }
   for (size_t axis = 0; axis < rank; ++axis) {
     narrow_to_int(window.span(axis));
-    if (window.output[axis] == 0) fail("the window {} does not fit in {}", to_string(window.kernel), to_string(x.shape));
+    if (window.output[axis] == 0)
+      fail("the window {} does not fit in {}", to_string(window.kernel), to_string(x.shape));
   }
   return window;
 }
@@ -60,11 +62,13 @@ Types infer_conv_last(const Attributes& attributes, const Types& inputs) {
   expect_rank(inputs[kWeights], window.rank() + 2, "the weights");
   expect_shape(inputs[kWeights], Shape{weights[0]} + to_shape(window.kernel) + Shape{weights.back()}, "the weights");
   const int64_t groups = attributes.integer("groups");
-  if (groups < 1 || weights[0].constant() % groups != 0) fail("{} channels do not make {} groups", weights[0].constant(), groups);
+  if (groups < 1 || weights[0].constant() % groups != 0)
+    fail("{} channels do not make {} groups", weights[0].constant(), groups);
   if (product(weights) == 0) fail("the weights are empty");
   const Dim channels = attributes.flag("transposed") ? weights[0] : weights.back() * groups;
   if (!may_equal(channels, inputs[0].shape.back())) {
-    fail("the weights take {} channels, but the operand has {}", channels.to_string(), inputs[0].shape.back().to_string());
+    fail("the weights take {} channels, but the operand has {}", channels.to_string(),
+         inputs[0].shape.back().to_string());
   }
   const Shape shape = Shape{inputs[0].shape[0]} + window.output + Shape{output_channels(attributes, weights)};
   expect_shape(inputs[kBias], {shape.back()}, "the bias");
@@ -194,8 +198,13 @@ Types infer_roi_pool(const Attributes& attributes, const Types& inputs) {
 PortableKernel portable_roi_pool(const Call& call) {
   const Extents& x = call.in[0];
   const Extents& out = call.out[0];
-  const portable::RoiPool kernel{call.attributes().real("scale"), narrow_to_int(out[1]), narrow_to_int(x[1]), narrow_to_int(x[2]),
-                                 narrow_to_int(x[3]), narrow_to_int(out[3]), narrow_to_int(out[4])};
+  const portable::RoiPool kernel{call.attributes().real("scale"),
+                                 narrow_to_int(out[1]),
+                                 narrow_to_int(x[1]),
+                                 narrow_to_int(x[2]),
+                                 narrow_to_int(x[3]),
+                                 narrow_to_int(out[3]),
+                                 narrow_to_int(out[4])};
   return for_real_type(call.output_type(),
                        [&]<class T>(T) { return make_portable<T, T, T>("RoiPool", kernel, element_count(out), 256); });
 }

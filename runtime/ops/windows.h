@@ -25,7 +25,8 @@ struct Window {
   int64_t span(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
 };
 
-/// A call's window in numbers. `wide` is the side that the window slides over: for a transposed convolution, the result.
+/// A call's window in numbers. `wide` is the side that the window slides over: for a transposed convolution, the
+/// result.
 struct WindowSizes {
   explicit WindowSizes(const Call& call, size_t wide_input = 0);
 

@@ -31,7 +31,8 @@ size_t hash_of(const Node& node) {
   if (node.is(op::constant)) {
     constexpr size_t kBytesHashed = 256;
     const Tensor& tensor = node.attributes().tensor("value");
-    hash += tensor.size() + std::hash<std::string_view>{}({tensor.data<char>(), std::min(tensor.bytes(), kBytesHashed)});
+    hash +=
+        tensor.size() + std::hash<std::string_view>{}({tensor.data<char>(), std::min(tensor.bytes(), kBytesHashed)});
   }
   return hash;
 }
@@ -65,12 +66,14 @@ Values drop_identity(const NodePtr& node, const Uses& /*uses*/) {
   if (fn != Fn::add && fn != Fn::sub && fn != Fn::mul && fn != Fn::div) return {};
   const double neutral = fn == Fn::add || fn == Fn::sub ? 0 : 1;
   if (unchanged(0) && uniform_number(node->input(1)) == neutral) return {node->input(0)};
-  if ((fn == Fn::add || fn == Fn::mul) && unchanged(1) && uniform_number(node->input(0)) == neutral) return {node->input(1)};
+  if ((fn == Fn::add || fn == Fn::mul) && unchanged(1) && uniform_number(node->input(0)) == neutral)
+    return {node->input(1)};
   return {};
 }
 
 Values lower_composite(const NodePtr& node, const Uses& /*uses*/) {
-  return node->is(op::conv) || node->is(op::pool) || node->is(op::shift) ? node->operation().decompose(*node) : Values{};
+  return node->is(op::conv) || node->is(op::pool) || node->is(op::shift) ? node->operation().decompose(*node)
+                                                                         : Values{};
 }
 
 Rule share_subexpressions() {

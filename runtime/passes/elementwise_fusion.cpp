@@ -97,7 +97,8 @@ void fuse_elementwise(Graph& graph) {
   const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
   ValueMap<std::vector<Reader>> readers;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    for (size_t k = 0; k < nodes[i]->inputs().size(); ++k) readers[nodes[i]->input(k)].push_back({i, nodes[i].get(), k});
+    for (size_t k = 0; k < nodes[i]->inputs().size(); ++k)
+      readers[nodes[i]->input(k)].push_back({i, nodes[i].get(), k});
   }
   const std::vector<size_t> group = form_groups(nodes, readers);
 

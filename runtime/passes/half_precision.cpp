@@ -82,14 +82,16 @@ class Lowering {
  private:
   bool stores_half(const NodePtr& node, const Values& inputs) const {
     const bool moves = only_moves(*node) && !node->is(op::reshape);
-    if (!is_product(*node) && !moves && !node->is(op::elementwise) && !node->is(op::lookup) && !node->is(op::densify)) return false;
+    if (!is_product(*node) && !moves && !node->is(op::elementwise) && !node->is(op::lookup) && !node->is(op::densify))
+      return false;
     // cuDNN gives a convolution's result in the type of its operands.
     if (node->is(op::conv_last) && is_product(*node)) return true;
     const bool from_half = is_product(*node) || (moves && std::ranges::all_of(inputs, [](const Value& input) {
-                             return is_half(input.dtype()) || !is_real(input.dtype());
-                           }));
+                                                   return is_half(input.dtype()) || !is_real(input.dtype());
+                                                 }));
     return std::ranges::all_of(outputs_of(node), [&](const Value& value) {
-      return value.dtype() == DType::f32 && !demand_.exact.contains(value) && (from_half || demand_.multiplied.contains(value));
+      return value.dtype() == DType::f32 && !demand_.exact.contains(value) &&
+             (from_half || demand_.multiplied.contains(value));
     });
   }
 

@@ -13,7 +13,8 @@ namespace cntk {
 namespace {
 
 bool takes_epilogue(const Value& value, const Uses& uses) {
-  return (value.is(op::dense) || value.is(op::conv_last)) && uses.read_once(value) && !value.attributes().has("activation");
+  return (value.is(op::dense) || value.is(op::conv_last)) && uses.read_once(value) &&
+         !value.attributes().has("activation");
 }
 
 Values fuse_residual(const NodePtr& node, const Uses& uses) {

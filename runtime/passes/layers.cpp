@@ -56,10 +56,16 @@ bool is_plain_layer(const Value& value) {
          value.operand(kWeights).is(op::constant) && value.operand(kBias).is(op::constant);
 }
 
+bool is_embedding(const Value& value) {
+  return value.is(op::gather) && value.operand(0).is(op::constant) && value.operand(0).rank() == 2 &&
+         value.attributes().integer("axis") == 0 && value.attributes().real("fill") == 0;
+}
+
 Values make_dense(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::matmul)) return {};
   const Value& weights = node->input(1);
-  if (!weights.is(op::constant) || weights.rank() != 2 || !is_real(weights.dtype()) || product(weights.shape()) == 0) return {};
+  if (!weights.is(op::constant) || weights.rank() != 2 || !is_real(weights.dtype()) || product(weights.shape()) == 0)
+    return {};
   return {dense(node->input(0), weights, zeros(weights.dtype(), {weights.dim(1).constant()}))};
 }
 
@@ -97,15 +103,16 @@ Values fold_affine_before_dense(const NodePtr& node, const Uses& /*uses*/) {
   if (!step || !is_moderate(*step)) return {};
   const Value& weights = node->input(kWeights);
   const Value& bias = node->input(kBias);
-  if (shifts(*step)) return {dense(step->operand, weights, folded(call(step->fn, {bias, matmul(step->channels, weights)})))};
+  if (shifts(*step))
+    return {dense(step->operand, weights, folded(call(step->fn, {bias, matmul(step->channels, weights)})))};
   return {dense(step->operand, folded(call(step->fn, {weights, unsqueeze(step->channels, 1)})), bias)};
 }
 
 Values fold_dense_into_lookup(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::dense) || !is_plain_layer({node, 0})) return {};
   const Value& lookup = node->input(0);
-  if (!lookup.is(op::lookup) || !is_plain_layer(lookup)) return {};
-  const Value& table = lookup.operand(kWeights);
+  if (!is_embedding(lookup) && !(lookup.is(op::lookup) && is_plain_layer(lookup))) return {};
+  const Value& table = lookup.operand(is_embedding(lookup) ? 0 : kWeights);
   const Value& weights = node->input(kWeights);
   // The product moves from every call to loading. These bound what that may cost, in memory and in time.
   constexpr int64_t kMaxGrowth = 4;
@@ -115,7 +122,12 @@ Values fold_dense_into_lookup(const NodePtr& node, const Uses& /*uses*/) {
       size > kMaxMultiplications / table.dim(1).constant()) {
     return {};
   }
-  return with_parameters(lookup, matmul(table, weights), dense(lookup.operand(kBias), weights, node->input(kBias)));
+  const Value& bias = node->input(kBias);
+  if (lookup.is(op::lookup))
+    return with_parameters(lookup, matmul(table, weights), dense(lookup.operand(kBias), weights, bias));
+  const Value& indices = lookup.operand(1);
+  if (indices.is(op::check_index)) return {gather(folded(dense(table, weights, bias)), indices)};
+  return {gather(folded(matmul(table, weights)), indices) + bias};
 }
 
 }  // namespace cntk::rules

@@ -20,10 +20,23 @@ Shape permuted(const Shape& shape, const Ints& permutation) {
   return result;
 }
 
-/// What `value` was before it was transposed by `permutation`, if that can be had without a copy at run time.
+/// Two transposes as one.
+Value merged(const Value& transposed, const Ints& permutation) {
+  Ints combined;
+  for (const int64_t axis : permutation) combined.push_back(permutation_of(transposed)[axis]);
+  return transpose(transposed.operand(0), combined);
+}
+
+bool leaves_channels_last(const Value& transposed) {
+  const Ints& order = permutation_of(transposed);
+  return order.size() > 2 && order[0] == 0 && order[1] == std::ssize(order) - 1 &&
+         std::is_sorted(order.begin() + 2, order.end());
+}
+
+/// What `value` was before it was transposed by `permutation`, if that takes no further copy at run time.
 Value before_transpose(const Value& value, const Ints& permutation) {
-  if (value.is(op::transpose) && permutation_of(value) == permutation) return value.operand(0);
   const Ints inverse = inverse_permutation(permutation);
+  if (value.is(op::transpose) && value.shape().size() == permutation.size()) return merged(value, inverse);
   const Shape full = Shape(permutation.size() - value.rank(), 1) + value.shape();
   if (value.is(op::constant)) return folded(transpose(reshape(value, full), inverse));
   if (is_copy(*value.node) && value.operand(0).is(op::constant)) {
@@ -38,9 +51,7 @@ Value before_transpose(const Value& value, const Ints& permutation) {
 
 Values merge_transposes(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::transpose) || !node->input(0).is(op::transpose)) return {};
-  Ints combined;
-  for (const int64_t axis : node->attributes().ints("perm")) combined.push_back(permutation_of(node->input(0))[axis]);
-  return {transpose(node->input(0).operand(0), combined)};
+  return {merged(node->input(0), node->attributes().ints("perm"))};
 }
 
 Values sink_transposes(const NodePtr& node, const Uses& /*uses*/) {
@@ -49,21 +60,44 @@ Values sink_transposes(const NodePtr& node, const Uses& /*uses*/) {
   if (!has_axis && (!node->is(op::elementwise) || node->attributes().has("columns"))) return {};
   Values inputs = node->inputs();
   const std::span data = std::span(inputs).first(gathers_axis ? 1 : inputs.size());
-  const auto leader = std::ranges::find_if(data, [&](const Value& input) {
-    return input.is(op::transpose) && input.shape().size() == node->types()[0].shape.size();
-  });
-  if (leader == data.end()) return {};
+  const auto claim = [&](const Value& input) {
+    return !input.is(op::transpose) || input.shape().size() != node->types()[0].shape.size() ? 0
+           : leaves_channels_last(input)                                                     ? 2
+                                                                                             : 1;
+  };
+  const auto leader = std::ranges::max_element(data, {}, claim);
+  if (leader == data.end() || claim(*leader) == 0) return {};
   const Ints permutation = permutation_of(*leader);
   for (Value& input : data) {
     input = before_transpose(input, permutation);
     if (!input) return {};
   }
   const Attributes& old = node->attributes();
-  Values results = apply_all(node->operation(), inputs,
-                             has_axis ? old.with("axis", permutation[old.integer("axis")])
-                                      : old.with("shape", permuted(old.shape("shape"), inverse_permutation(permutation))));
+  Values results =
+      apply_all(node->operation(), inputs,
+                has_axis ? old.with("axis", permutation[old.integer("axis")])
+                         : old.with("shape", permuted(old.shape("shape"), inverse_permutation(permutation))));
   for (Value& result : results) result = transpose(result, permutation);
   return results;
+}
+
+Values move_into_indices(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::transpose) && !node->is(op::reshape)) return {};
+  const Value& rows = node->input(0);
+  if (!is_embedding(rows) || !uses.read_once(rows)) return {};
+  const Shape& shape = node->types()[0].shape;
+  if (shape.empty() || shape.back() != rows.dim(-1)) return {};
+  Ints order = node->attributes().ints_or("perm", {});
+  if (!order.empty() && order.back() != rows.rank() - 1) return {};
+  if (!order.empty()) order.pop_back();
+  const auto moved = [&](const Value& indices) {
+    return node->is(op::transpose) ? transpose(indices, order) : reshape(indices, axes_of(shape, 0, shape.size() - 1));
+  };
+  // The check stays next to the Gather, which tells later rules that no row is missing.
+  const Value& indices = rows.operand(1);
+  return with_inputs(rows.node, {rows.operand(0), indices.is(op::check_index)
+                                                      ? with_inputs(indices.node, {moved(indices.operand(0))})[0]
+                                                      : moved(indices)});
 }
 
 Values transpose_into_weights(const NodePtr& node, const Uses& /*uses*/) {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/products.h"
 #include "ops/scan.h"
-#include "passes/rules.h"
 #include "passes/passes.h"
-#include <utility>
+#include "passes/rules.h"
 
 namespace cntk::rules {
 namespace {
@@ -32,7 +32,8 @@ ValueMap<int> classify(const Scan& scan, const std::vector<NodePtr>& nodes) {
   for (const NodePtr& node : nodes) {
     int variation = kNothing;
     for (const Value& input : node->inputs()) variation |= variations[input];
-    for (const Value& value : outputs_of(node)) variations.emplace(value, can_leave(value, variation) ? variation : kStays);
+    for (const Value& value : outputs_of(node))
+      variations.emplace(value, can_leave(value, variation) ? variation : kStays);
   }
   return variations;
 }
@@ -62,7 +63,8 @@ Values hoist_invariants(const NodePtr& node, const Uses& /*uses*/) {
   ValueMap<int> variations = classify(scan, nodes);
   Values read_inside = body.outputs;
   for (const NodePtr& inner : nodes) {
-    if (variations[{inner, 0}] == kStays) read_inside.insert(read_inside.end(), inner->inputs().begin(), inner->inputs().end());
+    if (variations[{inner, 0}] == kStays)
+      read_inside.insert(read_inside.end(), inner->inputs().begin(), inner->inputs().end());
   }
   ValueMap<Value> outside;
   for (size_t i = 0; i < body.inputs.size(); ++i) outside[body.inputs[i]] = node->input(Scan::kScheduleInputs + i);
@@ -73,7 +75,8 @@ Values hoist_invariants(const NodePtr& node, const Uses& /*uses*/) {
     // Outside, a slice would be a copy; inside, it is read in place.
     while (variation != kNothing && is_column_slice(value)) value = Value(value.operand(0));
     if (variation == kStays || value.is(op::input) || value.is(op::constant) || replacements.contains(value)) continue;
-    const Value hoisted = substitute({value}, outside, kRows, variation == kFrame ? scan.axis.frames : scan.axis.batch())[0];
+    const Value hoisted =
+        substitute({value}, outside, kRows, variation == kFrame ? scan.axis.frames : scan.axis.batch())[0];
     replacements[value] = variation == kFrame      ? scan.add_scanned(hoisted)
                           : variation == kSequence ? scan.add_per_sequence(hoisted)
                                                    : scan.add_fixed(hoisted);
@@ -103,7 +106,8 @@ Values split_dense_of_concat(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::dense) || !is_plain_layer({node, 0})) return {};
   const Value& joined = node->input(0);
   if (!joined.is(op::concat) || joined.attributes().integer("axis") != joined.rank() - 1) return {};
-  if (!std::ranges::all_of(joined.node->inputs(), [](const Value& part) { return part.dim(-1).is_constant(); })) return {};
+  if (!std::ranges::all_of(joined.node->inputs(), [](const Value& part) { return part.dim(-1).is_constant(); }))
+    return {};
   Value sum = node->input(kBias);
   Dim row = 0;
   for (const Value& part : joined.node->inputs()) {
@@ -137,7 +141,8 @@ void prune_scans(Graph& graph) {
     const Values all = std::exchange(scan.emitted, {});
     const int states = static_cast<int>(scan.states.size());
     for (int i = 0; i < std::ssize(all); ++i) {
-      if (uses.count({node, states + i}) > 0 && std::ranges::count(scan.emitted, all[i]) == 0) scan.emitted.push_back(all[i]);
+      if (uses.count({node, states + i}) > 0 && std::ranges::count(scan.emitted, all[i]) == 0)
+        scan.emitted.push_back(all[i]);
     }
     if (scan.emitted == all) return results;
     const Values kept = rules::rebuilt(scan, {});

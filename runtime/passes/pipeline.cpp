@@ -13,10 +13,20 @@ constexpr int kMaxRounds = 100;
 
 void simplify_graph(Graph& graph, bool is_body) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
-  std::vector<Rule> all{fold_constants,   drop_identity,           lower_composite,
-                        merge_transposes, sink_transposes,         make_dense,
-                        make_lookup,      transpose_into_weights,  fold_affine_after_layer,
-                        fold_affine_before_dense, fold_dense_into_lookup, tidy_feeds, hoist_invariants};
+  std::vector<Rule> all{fold_constants,
+                        drop_identity,
+                        lower_composite,
+                        merge_transposes,
+                        sink_transposes,
+                        make_dense,
+                        make_lookup,
+                        move_into_indices,
+                        transpose_into_weights,
+                        fold_affine_after_layer,
+                        fold_affine_before_dense,
+                        fold_dense_into_lookup,
+                        tidy_feeds,
+                        hoist_invariants};
   if (is_body) all.insert(all.end(), {split_dense_of_concat, slice_before_elementwise});
   for (int round = 0; round < kMaxRounds; ++round) {
     for_each_body(graph, op::scan, [](Graph& body) { simplify_graph(body, true); });
@@ -33,7 +43,8 @@ void for_each_body(Graph& graph, const Operation& loop, const std::function<void
     Graph body = node->attributes().graph("body");
     pass(body);
     if (body.outputs == node->attributes().graph("body").outputs) return {};
-    return apply_all(node->operation(), node->inputs(), node->attributes().with("body", std::make_shared<const Graph>(body)));
+    return apply_all(node->operation(), node->inputs(),
+                     node->attributes().with("body", std::make_shared<const Graph>(body)));
   });
 }
 

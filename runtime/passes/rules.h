@@ -15,6 +15,7 @@ Rule share_subexpressions();
 // layout.cpp
 Values merge_transposes(const NodePtr& node, const Uses& uses);
 Values sink_transposes(const NodePtr& node, const Uses& uses);
+Values move_into_indices(const NodePtr& node, const Uses& uses);
 Values transpose_into_weights(const NodePtr& node, const Uses& uses);
 Values transpose_to_reshape(const NodePtr& node, const Uses& uses);
 
@@ -36,6 +37,8 @@ Values slice_before_elementwise(const NodePtr& node, const Uses& uses);
 Value folded(const Value& value);
 /// Whether the value is a fixed run of neighbouring columns of its operand.
 bool is_column_slice(const Value& value);
+/// Whether the value is rows of a constant matrix.
+bool is_embedding(const Value& value);
 /// Whether the value is a Dense, ConvLast or Lookup with constant weights and bias, and no epilogue.
 bool is_plain_layer(const Value& value);
 

@@ -1,11 +1,11 @@
 #include "passes/sparse_inputs.h"
 
+#include <algorithm>
 #include "base/error.h"
 #include "graph/rewrite.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
 #include "ops/products.h"
-#include <algorithm>
 #include "ops/scan.h"
 
 namespace cntk {

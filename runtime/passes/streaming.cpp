@@ -41,26 +41,30 @@ Values shift_to_scan(const NodePtr& node, const Uses& /*uses*/) {
 }
 
 void check_never_looks_ahead(const ModelGraph& model) {
-  if (model.batching != Batching::any) refuse("this model can't be fed in pieces: it works on whole batches or padded sequences");
+  if (model.batching != Batching::any)
+    refuse("this model can't be fed in pieces: it works on whole batches or padded sequences");
   std::unordered_set<const Node*> knows_last_frame;
   for (const NodePtr& node : sorted_nodes(model.graph.outputs)) {
     const auto reject = [&](std::string_view reason) {
       refuse("this model can't be fed in pieces: node {} {}", node->label(), reason);
     };
     // The last frame so far is a fine result, as long as it does not flow back into the frames.
-    const bool is_last = node->is(op::edge_index) && node->attributes().flag("from_end") && node->attributes().integer("distance") == 0;
+    const bool is_last =
+        node->is(op::edge_index) && node->attributes().flag("from_end") && node->attributes().integer("distance") == 0;
     if (is_last) knows_last_frame.insert(node.get());
     for (const Value& input : node->inputs()) {
       if (knows_last_frame.contains(input.node.get())) knows_last_frame.insert(node.get());
     }
     const bool broadcasts = node->is(op::gather) && node->input(1).is(op::owner_index);
-    if (knows_last_frame.contains(node.get()) && (broadcasts || node->is(op::scan))) reject("looks ahead, to the last frame");
-    if (node->is(op::shift) || (node->is(op::scan) && node->attributes().flag("reverse"))) reject("looks ahead, to later frames");
+    if (knows_last_frame.contains(node.get()) && (broadcasts || node->is(op::scan)))
+      reject("looks ahead, to the last frame");
+    if (node->is(op::shift) || (node->is(op::scan) && node->attributes().flag("reverse")))
+      reject("looks ahead, to later frames");
     if (node->is(op::scan) && !node->input(0).is(op::input)) reject("runs over an axis that is not an input's");
-    const bool frame_by_frame = node->is(op::scan) || node->is(op::length_order) || node->is(op::owner_index) || is_last;
-    const bool reads_offsets = std::ranges::any_of(node->inputs(), [](const Value& input) {
-      return input.is(op::input) && input.attributes().flag("host");
-    });
+    const bool frame_by_frame =
+        node->is(op::scan) || node->is(op::length_order) || node->is(op::owner_index) || is_last;
+    const bool reads_offsets = std::ranges::any_of(
+        node->inputs(), [](const Value& input) { return input.is(op::input) && input.attributes().flag("host"); });
     if (reads_offsets && !frame_by_frame) reject("needs the whole sequence, and so may look ahead");
   }
 }

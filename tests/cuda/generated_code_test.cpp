@@ -55,7 +55,8 @@ TEST(GeneratedCode, CompilesForEveryCase) {
 }
 
 TEST(GeneratedCode, AnUnknownCardIsRefusedAtOnce) {
-  EXPECT_TRUE(fails_with("the Future 9000 (sm_990) is not among", [] { cuda::check_can_compile_for(990, "Future 9000"); }));
+  EXPECT_TRUE(
+      fails_with("the Future 9000 (sm_990) is not among", [] { cuda::check_can_compile_for(990, "Future 9000"); }));
 }
 
 }  // namespace

@@ -18,13 +18,18 @@ struct Setting {
   DType precision;
   double tolerance;
 
-  std::shared_ptr<const Model> compile(const ModelGraph& model) const { return std::make_shared<const Model>(model, open_device(device), precision); }
+  std::shared_ptr<const Model> compile(const ModelGraph& model) const {
+    return std::make_shared<const Model>(model, open_device(device), precision);
+  }
 };
 
-std::ostream& operator<<(std::ostream& stream, const Setting& setting) { return stream << setting.device << "_" << name_of(setting.precision); }
+std::ostream& operator<<(std::ostream& stream, const Setting& setting) {
+  return stream << setting.device << "_" << name_of(setting.precision);
+}
 
-constexpr std::array kSettings{Setting{"cpu", DType::f32, 2e-5}, Setting{"cpu", DType::f64, 1e-12}, Setting{"gpu", DType::f32, 2e-5},
-                               Setting{"gpu", DType::f64, 1e-12}, Setting{"gpu", DType::f16, 5e-3}, Setting{"gpu", DType::bf16, 4e-2}};
+constexpr std::array kSettings{Setting{"cpu", DType::f32, 2e-5}, Setting{"cpu", DType::f64, 1e-12},
+                               Setting{"gpu", DType::f32, 2e-5}, Setting{"gpu", DType::f64, 1e-12},
+                               Setting{"gpu", DType::f16, 5e-3}, Setting{"gpu", DType::bf16, 4e-2}};
 
 class OnEachDevice : public testing::TestWithParam<Setting> {
  protected:
@@ -40,12 +45,14 @@ Ints varied_lengths(int64_t count) {
   return lengths;
 }
 
-void expect_reference_results(const ModelGraph& model, Session& session, const Feeds& feeds, double tolerance, int repeats) {
+void expect_reference_results(const ModelGraph& model, Session& session, const Feeds& feeds, double tolerance,
+                              int repeats) {
   const std::vector<Tensor> expected = evaluate(model.graph, feeds.tensors, feeds.sizes);
   for (int repeat = 0; repeat < repeats; ++repeat) {
     const std::vector<Tensor> found = run(session, feeds);
     for (size_t i = 0; i < found.size(); ++i) {
-      ASSERT_TRUE(is_close(found[i], expected[i], tolerance)) << "output " << i << ", batch " << feeds.sizes.get(kBatch) << ", call " << repeat;
+      ASSERT_TRUE(is_close(found[i], expected[i], tolerance))
+          << "output " << i << ", batch " << feeds.sizes.get(kBatch) << ", call " << repeat;
     }
   }
 }
@@ -58,7 +65,8 @@ TEST_P(OnEachDevice, KernelsMatchTheReference) {
       Session session(GetParam().compile(model), 0, false);
       // The second call of a size records its work, and the third replays it. The last lengths change only the data.
       for (const Ints& lengths : {Ints{6}, Ints{3, 1, 9, 2}, varied_lengths(37), Ints{2, 9, 1, 3}}) {
-        expect_reference_results(model, session, Feeds(model, lengths, 5 + std::ssize(lengths) % 8), GetParam().tolerance, 3);
+        expect_reference_results(model, session, Feeds(model, lengths, 5 + std::ssize(lengths) % 8),
+                                 GetParam().tolerance, 3);
       }
     });
   }
@@ -81,7 +89,8 @@ TEST_P(OnEachDevice, ThreadsShareAModelAndGetTheSerialResults) {
     for (int64_t i = 0; i < 3; ++i) {
       threads.emplace_back([&, i] {
         Session session(i == 2 ? GetParam().compile(model) : shared, static_cast<int>(i) + 1, false);
-        for (const Ints& lengths : {Ints{20}, Ints{4, 2, i}}) expect_reference_results(model, session, Feeds(model, lengths), GetParam().tolerance, 100);
+        for (const Ints& lengths : {Ints{20}, Ints{4, 2, i}})
+          expect_reference_results(model, session, Feeds(model, lengths), GetParam().tolerance, 100);
       });
     }
   }
@@ -89,7 +98,8 @@ TEST_P(OnEachDevice, ThreadsShareAModelAndGetTheSerialResults) {
 
 TEST_P(OnEachDevice, ABadIndexFailsTheRunAndSparesTheSession) {
   Builder b(computed_as(GetParam().precision));
-  Session session(GetParam().compile(b.finish({gather(b.weights({32, 2}), checked_index(b.batch({}), 32, false))})), 1, false);
+  Session session(GetParam().compile(b.finish({gather(b.weights({32, 2}), checked_index(b.batch({}), 32, false))})), 1,
+                  false);
   const auto run_with = [&](const float& index) {
     session.set_input(0, {DType::f32, &index, Extents{1}});
     session.run();
@@ -104,9 +114,21 @@ TEST_P(OnEachDevice, NormalisationOfLargeValuesDoesNotOverflow) {
   Builder b(computed_as(GetParam().precision));
   const Value large = matmul(b.batch({16}), b.matrix(16, 32)) * 100 + 300;
   const Value normal = large / call(Fn::sqrt, {reduce(large * large, "mean", {1})});
-  const ModelGraph model = b.finish({softmax(matmul(normal, b.matrix(32, 8)) + call(Fn::less, {b.batch({8}), number(large, -1)}) * -1e12)});
+  const ModelGraph model =
+      b.finish({softmax(matmul(normal, b.matrix(32, 8)) + call(Fn::less, {b.batch({8}), number(large, -1)}) * -1e12)});
   Session session(GetParam().compile(model), 1, false);
   expect_reference_results(model, session, Feeds(model, {1, 1, 1}), GetParam().tolerance, 1);
+}
+
+TEST_P(OnEachDevice, AnOverflowOfHalfPrecisionNamesItsNode) {
+  Builder b(computed_as(GetParam().precision));
+  const Value huge = call(Fn::exp, {b.batch({16}) * 20});
+  label_new_nodes({huge}, "huge");
+  const ModelGraph model = b.finish({matmul(huge, b.matrix(16, 8))});
+  Session session(GetParam().compile(model), 1, false);
+  const auto check = [&] { expect_reference_results(model, session, Feeds(model, {1, 1}), GetParam().tolerance, 1); };
+  if (GetParam().precision != DType::f16) return check();
+  EXPECT_TRUE(fails_with("node huge: a result is out of range for fp16", check));
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, OnEachDevice, testing::ValuesIn(kSettings), testing::PrintToStringParamName());

@@ -19,7 +19,9 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"fuse_epilogues", fuse_epilogues},
       {"merge_sibling_layers", merge_sibling_layers},
       {"fuse_elementwise", fuse_elementwise},
-      {"decompose_declined", [](Graph& graph) { decompose_declined(graph, {[](const Node& node) { return node.attributes().has("body"); }}); }}};
+      {"decompose_declined", [](Graph& graph) {
+         decompose_declined(graph, {[](const Node& node) { return node.attributes().has("body"); }});
+       }}};
   return all;
 }
 
@@ -34,7 +36,8 @@ TEST(Passes, EachKeepsTheResultsAloneAndInTurn) {
       for (Graph* graph : {&alone, &in_turn}) {
         pass(*graph);
         const std::vector<Tensor> found = evaluate(*graph, feeds.tensors, feeds.sizes);
-        for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 1e-12)) << entry.name << " after " << name;
+        for (size_t i = 0; i < found.size(); ++i)
+          EXPECT_TRUE(is_close(found[i], expected[i], 1e-12)) << entry.name << " after " << name;
       }
     }
   }
@@ -74,6 +77,7 @@ TEST(Passes, LayersThatShareAnOperandBecomeOneAndSoDoesTheirArithmetic) {
 TEST(Passes, SparseAndOneHotProductsBecomeLookups) {
   EXPECT_EQ(count_of(optimised("embedding"), "Lookup"), 1);
   EXPECT_EQ(count_of(optimised("embedding"), "Dense"), 0);
+  EXPECT_EQ(count_of(optimised("embedding_by_index"), "Dense"), 0);
   EXPECT_EQ(count_of(optimised("one_hot_product"), "Gather"), 1);
   EXPECT_EQ(count_of(optimised("one_hot_product"), "Dense"), 0);
 }

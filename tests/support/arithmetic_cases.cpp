@@ -12,53 +12,59 @@ void add_scalar_functions(std::vector<Case>& cases) {
   for (auto number = static_cast<int>(Fn::neg); number <= static_cast<int>(Fn::clip); ++number) {
     const auto fn = static_cast<Fn>(number);
     cases.push_back({"function_" + std::string(info_of(fn).name), [fn](Builder& b) {
-      // The inputs hold zeros and negative numbers, so the edges of each domain are crossed.
-      Values operands;
-      for (int i = 0; i < info_of(fn).operands; ++i) operands.push_back(b.batch({67}));
-      if (fn == Fn::tan) operands[0] = operands[0] * 0.5;
-      return Values{call(fn, operands)};
-    }});
+                       // The inputs hold zeros and negative numbers, so the edges of each domain are crossed.
+                       Values operands;
+                       for (int i = 0; i < info_of(fn).operands; ++i) operands.push_back(b.batch({67}));
+                       if (fn == Fn::tan) operands[0] = operands[0] * 0.5;
+                       return Values{call(fn, operands)};
+                     }});
   }
 }
 
 void add_reductions(std::vector<Case>& cases) {
   for (const std::string kind : {"sum", "mean", "max", "min", "product", "log_sum_exp"}) {
     cases.push_back({"reduce_" + kind, [kind](Builder& b) {
-      const Value x = b.batch({5, 3, 19});
-      return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}), reduce(x, kind, {0})};
-    }});
+                       const Value x = b.batch({5, 3, 19});
+                       return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}),
+                                     reduce(x, kind, {0})};
+                     }});
   }
   for (const int64_t width : {1, 10, 129, 3000}) {
     cases.push_back({"rows_of_" + std::to_string(width), [width](Builder& b) {
-      const Value x = b.batch({2, width});
-      return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}), arg_best(x, 2, false)};
-    }});
+                       const Value x = b.batch({2, width});
+                       return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}),
+                                     arg_best(x, 2, false)};
+                     }});
   }
   cases.push_back({"top_k", [](Builder& b) { return top_k(b.batch({21, 3}), 1, 4); }});
 }
 
 void add_movements(std::vector<Case>& cases) {
   cases.push_back({"transposes", [](Builder& b) {
-    const Value x = b.batch({3, 40, 36});
-    return Values{transpose(x, {0, 2, 3, 1}), transpose(x, {0, 1, 3, 2}), transpose(x, {3, 1, 0, 2}), transpose(transpose(x, {1, 0, 2, 3}) * 2, {1, 0, 2, 3})};
-  }});
+                     const Value x = b.batch({3, 40, 36});
+                     return Values{transpose(x, {0, 2, 3, 1}), transpose(x, {0, 1, 3, 2}), transpose(x, {3, 1, 0, 2}),
+                                   transpose(transpose(x, {1, 0, 2, 3}) * 2, {1, 0, 2, 3})};
+                   }});
   cases.push_back({"slices", [](Builder& b) {
-    const Value x = b.batch({9, 200});
-    return Values{slice(x, 2, 3, 96), slice(x, 2, 4, 96), slice(x, 1, 8, 4, -2), slice(x, 2, 1, 60, 3), slice(x, 0, x.dim(0) - 1, 1)};
-  }});
+                     const Value x = b.batch({9, 200});
+                     return Values{slice(x, 2, 3, 96), slice(x, 2, 4, 96), slice(x, 1, 8, 4, -2), slice(x, 2, 1, 60, 3),
+                                   slice(x, 0, x.dim(0) - 1, 1)};
+                   }});
   cases.push_back({"concats", [](Builder& b) {
-    const Value x = b.batch({4, 130});
-    const Value y = b.batch({4, 130});
-    return Values{concat({x, y}, 0), concat({x, y, x}, 1), concat({x, slice(y, 2, 0, 1)}, 2)};
-  }});
+                     const Value x = b.batch({4, 130});
+                     const Value y = b.batch({4, 130});
+                     return Values{concat({x, y}, 0), concat({x, y, x}, 1), concat({x, slice(y, 2, 0, 1)}, 2)};
+                   }});
   cases.push_back({"pads", [](Builder& b) {
-    const Value x = b.batch({5, 6});
-    return Values{pad(x, 1, 2, 1, "constant", 1.5), pad(x, 2, 3, 2, "reflect"), pad(x, 2, 1, 4, "symmetric"), pad(x, 1, -1, 2, "edge")};
-  }});
+                     const Value x = b.batch({5, 6});
+                     return Values{pad(x, 1, 2, 1, "constant", 1.5), pad(x, 2, 3, 2, "reflect"),
+                                   pad(x, 2, 1, 4, "symmetric"), pad(x, 1, -1, 2, "edge")};
+                   }});
   cases.push_back({"gathers", [](Builder& b) {
-    const Value indices = cast(b.batch({3}) * 4, DType::i64);
-    return Values{gather(b.weights({8, 20}), checked_index(indices, 8, true)), gather(b.weights({2, 5, 3}), indices, 1, -2), one_hot(indices, 6, b.dtype)};
-  }});
+                     const Value indices = cast(b.batch({3}) * 4, DType::i64);
+                     return Values{gather(b.weights({8, 20}), checked_index(indices, 8, true)),
+                                   gather(b.weights({2, 5, 3}), indices, 1, -2), one_hot(indices, 6, b.dtype)};
+                   }});
 }
 
 }  // namespace
@@ -68,24 +74,30 @@ void add_arithmetic_cases(std::vector<Case>& cases) {
   add_reductions(cases);
   add_movements(cases);
   cases.push_back({"broadcasts", [](Builder& b) {
-    const Value x = b.batch({6, 5, 28});
-    return Values{x * b.weights({6, 1, 1}) + b.batch({1, 5, 1}), b.batch({1, 1, 28}) - x, expand(b.weights({5, 1}), x.shape())};
-  }});
+                     const Value x = b.batch({6, 5, 28});
+                     return Values{x * b.weights({6, 1, 1}) + b.batch({1, 5, 1}), b.batch({1, 1, 28}) - x,
+                                   expand(b.weights({5, 1}), x.shape())};
+                   }});
   cases.push_back({"chain_with_shared_results", [](Builder& b) {
-    const Value x = b.batch({1500});
-    const Value shared = call(Fn::tanh, {x * 0.5 + b.weights({1500})});
-    return Values{shared, call(Fn::sigmoid, {slice(shared, 1, 0, 700)}) * slice(x, 1, 800, 700), shared * shared + (x * 0.5 + 1)};
-  }});
+                     const Value x = b.batch({1500});
+                     const Value shared = call(Fn::tanh, {x * 0.5 + b.weights({1500})});
+                     return Values{shared, call(Fn::sigmoid, {slice(shared, 1, 0, 700)}) * slice(x, 1, 800, 700),
+                                   shared * shared + (x * 0.5 + 1)};
+                   }});
   cases.push_back({"free_sizes", [](Builder& b) {
-    const Value x = b.batch({Dim::symbol("height"), 4});
-    return Values{transpose(x + b.weights({4}), {0, 2, 1}), softmax(flatten_from(x, 1)), concat({x, x}, 1), reduce(x, "sum", {1})};
-  }});
+                     const Value x = b.batch({Dim::symbol("height"), 4});
+                     return Values{transpose(x + b.weights({4}), {0, 2, 1}), softmax(flatten_from(x, 1)),
+                                   concat({x, x}, 1), reduce(x, "sum", {1})};
+                   }});
   cases.push_back({"integers", [](Builder& b) {
-    const Value x = cast(b.batch({50}) * 100, DType::i32);
-    const Value bytes = cast(b.batch({50}) * 200, DType::u8);
-    return Values{x / cast(b.batch({50}) * 4, DType::i32), bytes, cast(bytes, DType::boolean), cast(x, DType::i8), reduce(x, "sum", {1})};
-  }});
-  cases.push_back({"random", [](Builder& b) { return Values{random_uniform(size_value(b.batch({1}).dim(0)), {b.dtype, {3, 50}}, 7)}; }});
+                     const Value x = cast(b.batch({50}) * 100, DType::i32);
+                     const Value bytes = cast(b.batch({50}) * 200, DType::u8);
+                     return Values{x / cast(b.batch({50}) * 4, DType::i32), bytes, cast(bytes, DType::boolean),
+                                   cast(x, DType::i8), reduce(x, "sum", {1})};
+                   }});
+  cases.push_back({"random", [](Builder& b) {
+                     return Values{random_uniform(size_value(b.batch({1}).dim(0)), {b.dtype, {3, 50}}, 7)};
+                   }});
 }
 
 }  // namespace cntk::test

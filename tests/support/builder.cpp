@@ -23,7 +23,9 @@ Dim batch_size() { return Dim::symbol(std::string(kBatch)); }
 
 }  // namespace
 
-Value Builder::weights(Extents extents, int64_t fan_in) { return constant(random_tensor(dtype, std::move(extents), 0.8 / std::sqrt(fan_in), random_)); }
+Value Builder::weights(Extents extents, int64_t fan_in) {
+  return constant(random_tensor(dtype, std::move(extents), 0.8 / std::sqrt(fan_in), random_));
+}
 
 Value Builder::positive(Extents extents) { return call(Fn::abs, {weights(std::move(extents))}) + 0.5; }
 

@@ -45,75 +45,96 @@ Value normalized(Builder& b, const Value& x) {
 Value relu(const Value& x) { return call(Fn::relu, {x}); }
 
 void add_convolutions(std::vector<Case>& cases) {
-  for (const Convolution& c : std::vector<Convolution>{
-           {"first_layer", 3, 16, {12, 10}, {3, 3}, 1, 1, 1},
-           {"aligned", 16, 32, {8, 8}, {3, 3}, 1, 1, 1},
-           {"odd_channels", 5, 7, {9, 6}, {3, 2}},
-           {"strided", 16, 24, {10, 10}, {3, 3}, 2, 1, 1},
-           {"even_kernel", 8, 8, {7, 7}, {4, 4}, 1, 1, 2},
-           {"pointwise", 24, 40, {5, 5}, {1, 1}, 2},
-           {"dilated", 8, 8, {11, 9}, {3, 3}, 1, 2, 2, 2},
-           {"grouped", 16, 32, {6, 6}, {3, 3}, 1, 1, 1, 1, 2},
-           {"depthwise", 24, 24, {7, 7}, {3, 3}, 2, 1, 1, 1, 24},
-           {"skipping", 4, 4, {9, 9}, {1, 1}, 3, -1, 0},
-           {"line", 6, 10, {17}, {5}, 2, 2, 2},
-           {"volume", 4, 8, {5, 4, 6}, {3, 2, 3}, 1, 1, 0},
-           {"four_axes", 1, 2, {3, 3, 4, 3}, {2, 2, 3, 1}},
-           {"transposed", 16, 8, {5, 4}, {4, 4}, 2, 1, 1, 1, 1, true},
-           {"transposed_uneven", 6, 4, {4, 4}, {3, 3}, 2, 1, 0, 1, 2, true}}) {
-    cases.push_back({"convolution_" + c.name, [c](Builder& b) { return Values{relu(normalized(b, convolve(b, image_for(b, c), c)))}; }});
+  for (const Convolution& c :
+       std::vector<Convolution>{{"first_layer", 3, 16, {12, 10}, {3, 3}, 1, 1, 1},
+                                {"aligned", 16, 32, {8, 8}, {3, 3}, 1, 1, 1},
+                                {"odd_channels", 5, 7, {9, 6}, {3, 2}},
+                                {"strided", 16, 24, {10, 10}, {3, 3}, 2, 1, 1},
+                                {"even_kernel", 8, 8, {7, 7}, {4, 4}, 1, 1, 2},
+                                {"pointwise", 24, 40, {5, 5}, {1, 1}, 2},
+                                {"dilated", 8, 8, {11, 9}, {3, 3}, 1, 2, 2, 2},
+                                {"grouped", 16, 32, {6, 6}, {3, 3}, 1, 1, 1, 1, 2},
+                                {"depthwise", 24, 24, {7, 7}, {3, 3}, 2, 1, 1, 1, 24},
+                                {"skipping", 4, 4, {9, 9}, {1, 1}, 3, -1, 0},
+                                {"line", 6, 10, {17}, {5}, 2, 2, 2},
+                                {"volume", 4, 8, {5, 4, 6}, {3, 2, 3}, 1, 1, 0},
+                                {"four_axes", 1, 2, {3, 3, 4, 3}, {2, 2, 3, 1}},
+                                {"transposed", 16, 8, {5, 4}, {4, 4}, 2, 1, 1, 1, 1, true},
+                                {"transposed_uneven", 6, 4, {4, 4}, {3, 3}, 2, 1, 0, 1, 2, true}}) {
+    cases.push_back({"convolution_" + c.name,
+                     [c](Builder& b) { return Values{relu(normalized(b, convolve(b, image_for(b, c), c)))}; }});
   }
   cases.push_back({"convolution_free_size", [](Builder& b) {
-    return Values{call(Fn::tanh, {convolve(b, b.batch({8, Dim::symbol("height"), Dim::symbol("width")}), {"", 8, 8, {}, {3, 3}, 2, 1, 1})})};
-  }});
+                     return Values{
+                         call(Fn::tanh, {convolve(b, b.batch({8, Dim::symbol("height"), Dim::symbol("width")}),
+                                                  {"", 8, 8, {}, {3, 3}, 2, 1, 1})})};
+                   }});
   cases.push_back({"residual_network", [](Builder& b) {
-    const Convolution same{"", 16, 16, {8, 8}, {3, 3}, 1, 1, 1};
-    const Value x = relu(convolve(b, image_for(b, same), same));
-    const Value block = relu(normalized(b, convolve(b, relu(normalized(b, convolve(b, x, same))), same)) + x);
-    const Value pooled = pool(block, window_over(block, {"", 0, 0, {}, {2, 2}, 2}), Pooling::max);
-    return Values{matmul(flatten_from(pooled, 1), b.matrix(256, 10)) + b.weights({10})};
-  }});
+                     const Convolution same{"", 16, 16, {8, 8}, {3, 3}, 1, 1, 1};
+                     const Value x = relu(convolve(b, image_for(b, same), same));
+                     const Value block =
+                         relu(normalized(b, convolve(b, relu(normalized(b, convolve(b, x, same))), same)) + x);
+                     const Value pooled = pool(block, window_over(block, {"", 0, 0, {}, {2, 2}, 2}), Pooling::max);
+                     return Values{matmul(flatten_from(pooled, 1), b.matrix(256, 10)) + b.weights({10})};
+                   }});
 }
 
 void add_poolings(std::vector<Case>& cases) {
-  for (const Convolution& c : std::vector<Convolution>{{"padded", 16, 0, {9, 8}, {3, 3}, 2, 1, 1}, {"overhanging", 3, 0, {7, 7}, {2, 2}, 2, 0, 1},
-                                                       {"line", 5, 0, {12}, {4}, 3}, {"volume", 2, 0, {4, 5, 4}, {2, 3, 2}}}) {
+  for (const Convolution& c : std::vector<Convolution>{{"padded", 16, 0, {9, 8}, {3, 3}, 2, 1, 1},
+                                                       {"overhanging", 3, 0, {7, 7}, {2, 2}, 2, 0, 1},
+                                                       {"line", 5, 0, {12}, {4}, 3},
+                                                       {"volume", 2, 0, {4, 5, 4}, {2, 3, 2}}}) {
     cases.push_back({"pooling_" + c.name, [c](Builder& b) {
-      const Value x = image_for(b, c);
-      const Window window = window_over(x, c);
-      const Value largest = pool(x, window, Pooling::max);
-      return Values{largest, pool(x, window, Pooling::average), pool(x, window, Pooling::average_with_padding), max_unpool(largest, x, window)};
-    }});
+                       const Value x = image_for(b, c);
+                       const Window window = window_over(x, c);
+                       const Value largest = pool(x, window, Pooling::max);
+                       return Values{largest, pool(x, window, Pooling::average),
+                                     pool(x, window, Pooling::average_with_padding), max_unpool(largest, x, window)};
+                     }});
   }
-  cases.push_back({"pooling_regions", [](Builder& b) { return Values{roi_pool(b.batch({3, 9, 11}), (b.batch({4, 4}) + 2) * 8, 2, 3, 0.25)}; }});
+  cases.push_back({"pooling_regions", [](Builder& b) {
+                     return Values{roi_pool(b.batch({3, 9, 11}), (b.batch({4, 4}) + 2) * 8, 2, 3, 0.25)};
+                   }});
 }
 
 void add_products(std::vector<Case>& cases) {
   for (const auto& [inputs, outputs] : {std::pair{1, 1}, {7, 3}, {64, 128}, {300, 129}, {1100, 70}}) {
-    cases.push_back({"dense_" + std::to_string(inputs), [inputs, outputs](Builder& b) { return Values{matmul(b.batch({inputs}), b.matrix(inputs, outputs)) + b.weights({outputs})}; }});
+    cases.push_back({"dense_" + std::to_string(inputs), [inputs, outputs](Builder& b) {
+                       return Values{matmul(b.batch({inputs}), b.matrix(inputs, outputs)) + b.weights({outputs})};
+                     }});
   }
   for (const Fn fn : {Fn::relu, Fn::sigmoid, Fn::tanh, Fn::elu}) {
     cases.push_back({"dense_with_" + std::string(info_of(fn).name), [fn](Builder& b) {
-      const Value hidden = call(fn, {normalized(b, matmul(b.batch({40}) * 0.5 + 1, b.matrix(40, 48)))});
-      return Values{matmul(call(fn, {matmul(hidden, b.matrix(48, 48)) + hidden}), b.matrix(48, 5))};
-    }});
+                       const Value hidden =
+                           call(fn, {normalized(b, matmul(b.batch({40}) * 0.5 + 1, b.matrix(40, 48)))});
+                       return Values{matmul(call(fn, {matmul(hidden, b.matrix(48, 48)) + hidden}), b.matrix(48, 5))};
+                     }});
   }
   cases.push_back({"sibling_layers", [](Builder& b) {
-    const Value x = b.batch({3, 32});
-    return Values{call(Fn::exp, {matmul(x, b.matrix(32, 20))}) * call(Fn::sin, {matmul(x, b.matrix(32, 20))})};
-  }});
+                     const Value x = b.batch({3, 32});
+                     return Values{call(Fn::exp, {matmul(x, b.matrix(32, 20))}) *
+                                   call(Fn::sin, {matmul(x, b.matrix(32, 20))})};
+                   }});
   cases.push_back({"computed_operands", [](Builder& b) {
-    const Value x = b.batch({2, 12, 40});
-    const Value weights = softmax(matmul(x, transpose(b.batch({2, 12, 40}), {0, 1, 3, 2})) * 0.125);
-    return Values{matmul(weights, x), matmul(b.matrix(5, 12), x)};
-  }});
+                     const Value x = b.batch({2, 12, 40});
+                     const Value weights = softmax(matmul(x, transpose(b.batch({2, 12, 40}), {0, 1, 3, 2})) * 0.125);
+                     return Values{matmul(weights, x), matmul(b.matrix(5, 12), x)};
+                   }});
   cases.push_back({"embedding", [](Builder& b) {
-    const Value words = b.sequences({200}, true).frames;
-    return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}), words * 2};
-  }});
+                     const Value words = b.sequences({200}, true).frames;
+                     return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}),
+                                   words * 2};
+                   }});
+  cases.push_back({"embedding_by_index", [](Builder& b) {
+                     const Value rows = gather(b.weights({20, 6}), checked_index(b.batch({3}) * 8, 20, true));
+                     const Value loose = gather(b.weights({9, 6}), cast(b.batch({}) * 8, DType::i64));
+                     const auto layer = [&](const Value& x) { return matmul(x, b.matrix(6, 11)) + b.weights({11}); };
+                     return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose)};
+                   }});
   cases.push_back({"one_hot_product", [](Builder& b) {
-    return Values{matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
-  }});
+                     return Values{
+                         matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
+                   }});
 }
 
 }  // namespace

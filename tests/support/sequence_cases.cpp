@@ -34,7 +34,9 @@ Values projected_lstm(Builder& b) {
   const Value h = scan.add_state(expand(number(frame, 0.1), {x.axis.batch(), 40}));
   const Value c = scan.add_state(expand(number(frame, 0.1), {x.axis.batch(), 100}));
   const Value steadied = h * call(Fn::exp, {b.weights({1}, 16)});
-  const auto sum = [&] { return matmul(frame, b.matrix(12, 100)) + b.weights({100}, 4) + matmul(steadied, b.matrix(40, 100)); };
+  const auto sum = [&] {
+    return matmul(frame, b.matrix(12, 100)) + b.weights({100}, 4) + matmul(steadied, b.matrix(40, 100));
+  };
   const auto gate = [&](const Value& seen) { return sigmoid(sum() + seen * b.weights({100}, 4)); };
   const Value cell = gate(c) * c + gate(c) * squash(sum());
   const Value output = matmul(gate(cell) * squash(cell), b.matrix(100, 40));
@@ -58,7 +60,8 @@ Values loop_over_images(Builder& b) {
   const Sequences x = b.sequences({3, 5, 5});
   Scan scan(x.axis, false);
   const Value h = scan.add_state(b.batch({3, 5, 5}));
-  const Value next = squash(conv(h, b.weights({3, 3, 3, 3}, 54), {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {5, 5}}) + scan.add_scanned(x.frames));
+  const Value next = squash(conv(h, b.weights({3, 3, 3, 3}, 54), {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {5, 5}}) +
+                            scan.add_scanned(x.frames));
   scan.set_results({next, next});
   return scan.build();
 }
@@ -76,10 +79,13 @@ Values scalar_gate(Builder& b) {
 
 void add_recurrences(std::vector<Case>& cases) {
   for (const int64_t hidden : {3, 50, 300}) {
-    cases.push_back({"lstm_" + std::to_string(hidden), [hidden](Builder& b) { return textbook(b, {.cell = Cell::lstm, .reverse = hidden == 50}, hidden); }});
+    cases.push_back({"lstm_" + std::to_string(hidden), [hidden](Builder& b) {
+                       return textbook(b, {.cell = Cell::lstm, .reverse = hidden == 50}, hidden);
+                     }});
   }
   cases.push_back({"gru", [](Builder& b) { return textbook(b, {.cell = Cell::gru}, 140); }});
-  cases.push_back({"gru_reset_first", [](Builder& b) { return textbook(b, {.cell = Cell::gru, .reset_after_product = false}, 170); }});
+  cases.push_back({"gru_reset_first",
+                   [](Builder& b) { return textbook(b, {.cell = Cell::gru, .reset_after_product = false}, 170); }});
   cases.push_back({"plain_recurrence", [](Builder& b) { return textbook(b, {.reverse = true}, 33); }});
   cases.push_back({"projected_lstm", projected_lstm});
   cases.push_back({"scalar_gate", scalar_gate});
@@ -92,30 +98,37 @@ void add_recurrences(std::vector<Case>& cases) {
 void add_sequence_cases(std::vector<Case>& cases) {
   add_recurrences(cases);
   cases.push_back({"shifts", [](Builder& b) {
-    const Sequences x = b.sequences({7});
-    return Values{shift(x, 1, expand(number(x.frames, 2), {x.axis.batch(), 1, 7})), shift(x, -2, b.batch({2, 7}))};
-  }});
+                     const Sequences x = b.sequences({7});
+                     return Values{shift(x, 1, expand(number(x.frames, 2), {x.axis.batch(), 1, 7})),
+                                   shift(x, -2, b.batch({2, 7}))};
+                   }});
   cases.push_back({"per_sequence", [](Builder& b) {
-    const Sequences x = b.sequences({18});
-    Values results{edge_frames(x, true), edge_frames(x, false, 1), x.frames + broadcast_to_frames(b.batch({18}), x.axis)};
-    for (const char* kind : {"sum", "mean", "max", "log_sum_exp"}) results.push_back(segment_reduce(x.frames, x.axis.offsets, kind));
-    return results;
-  }});
+                     const Sequences x = b.sequences({18});
+                     Values results{edge_frames(x, true), edge_frames(x, false, 1),
+                                    x.frames + broadcast_to_frames(b.batch({18}), x.axis)};
+                     for (const char* kind : {"sum", "mean", "max", "log_sum_exp"})
+                       results.push_back(segment_reduce(x.frames, x.axis.offsets, kind));
+                     return results;
+                   }});
   cases.push_back({"sizes_from_data", [](Builder& b) {
-    const Sequences x = b.sequences({4});
-    const Value condition = squeeze(b.sequences({1}).frames, 1);
-    const Sequences chosen = where({call(Fn::greater, {condition, number(condition, 0)}), x.axis}, "chosen");
-    const Value rows = frame_index(chosen, x.axis);
-    const Value picked = gather(x.frames, rows);
-    const Value padded = gather(picked, unpack_index(chosen.axis, "longest"), 0, -1);
-    return Values{padded, scatter_rows(pack(padded * 2, chosen.axis), rows, x.axis.frames)};
-  }});
+                     const Sequences x = b.sequences({4});
+                     const Value condition = squeeze(b.sequences({1}).frames, 1);
+                     const Sequences chosen =
+                         where({call(Fn::greater, {condition, number(condition, 0)}), x.axis}, "chosen");
+                     const Value rows = frame_index(chosen, x.axis);
+                     const Value picked = gather(x.frames, rows);
+                     const Value padded = gather(picked, unpack_index(chosen.axis, "longest"), 0, -1);
+                     return Values{padded, scatter_rows(pack(padded * 2, chosen.axis), rows, x.axis.frames)};
+                   }});
   cases.push_back({"convolution_along_time", [](Builder& b) {
-    using enum SequenceWindow::Padding;
-    const Sequences x = b.sequences({8});
-    const auto convolved = [&](const SequenceWindow& window, const char* symbol) { return matmul(flatten_from(sliding_windows(x, window, symbol).frames, 1), b.matrix(24, 5)); };
-    return Values{convolved({3, 1, 2, causal}, "a"), convolved({3, 2, 1, centered}, "b"), convolved({3, 1, 1, none}, "c")};
-  }});
+                     using enum SequenceWindow::Padding;
+                     const Sequences x = b.sequences({8});
+                     const auto convolved = [&](const SequenceWindow& window, const char* symbol) {
+                       return matmul(flatten_from(sliding_windows(x, window, symbol).frames, 1), b.matrix(24, 5));
+                     };
+                     return Values{convolved({3, 1, 2, causal}, "a"), convolved({3, 2, 1, centered}, "b"),
+                                   convolved({3, 1, 1, none}, "c")};
+                   }});
 }
 
 }  // namespace cntk::test

@@ -10,7 +10,8 @@ namespace {
 /// A field that a spreadsheet shows as text, and never runs as a formula.
 std::string text_field(std::string text) {
   const size_t first = text.find_first_not_of(' ');
-  if (first != std::string::npos && std::string_view("=+-@\t\r\n").find(text[first]) != std::string_view::npos) text.insert(0, "'");
+  if (first != std::string::npos && std::string_view("=+-@\t\r\n").find(text[first]) != std::string_view::npos)
+    text.insert(0, "'");
   if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
@@ -40,7 +41,9 @@ class CsvWriter final : public Writer {
   void finish() override { sink_.finish(); }
 
  private:
-  size_t fields_per_value(const Slice& slice) const { return slice.output->classes.empty() ? 1 : names_.classes.empty() ? 2 : 3; }
+  size_t fields_per_value(const Slice& slice) const {
+    return slice.output->classes.empty() ? 1 : names_.classes.empty() ? 2 : 3;
+  }
 
   void add_header(const std::vector<Slice>& slices) {
     has_frames_ = std::ranges::any_of(slices, [](const Slice& slice) { return slice.output->has_frames; });
@@ -52,7 +55,9 @@ class CsvWriter final : public Writer {
       const size_t fields = fields_per_value(slices[output]);
       for (int64_t i = 0; i < width; ++i) {
         if (fields == 1) {
-          add(width == 1 ? node : format("{}_{}", node, std::ssize(names_.classes) == width ? names_.classes[i] : std::to_string(i)));
+          add(width == 1
+                  ? node
+                  : format("{}_{}", node, std::ssize(names_.classes) == width ? names_.classes[i] : std::to_string(i)));
           continue;
         }
         add(format("{}_class_{}", node, i + 1));
@@ -65,7 +70,8 @@ class CsvWriter final : public Writer {
 
   void add_fields(size_t output, const Slice& slice, int64_t frame) {
     const int64_t width = widths_[output];
-    if (element_count(slice.sample()) != width) fail("the size of {} varies, so it does not fit in CSV; write .jsonl", quote(names_.nodes[output]));
+    if (element_count(slice.sample()) != width)
+      fail("the size of {} varies, so it does not fit in CSV; write .jsonl", quote(names_.nodes[output]));
     if (!slice.output->has_frames) frame = 0;
     if (frame >= slice.frames()) {
       sink_.text.append(width * fields_per_value(slice), ',');
@@ -87,6 +93,8 @@ class CsvWriter final : public Writer {
 
 }  // namespace
 
-std::unique_ptr<Writer> open_csv(const std::string& path, OutputNames names) { return std::make_unique<CsvWriter>(path, std::move(names)); }
+std::unique_ptr<Writer> open_csv(const std::string& path, OutputNames names) {
+  return std::make_unique<CsvWriter>(path, std::move(names));
+}
 
 }  // namespace cntk::scoring

@@ -20,7 +20,8 @@ Ints sample_of(const cntk_port& port) {
 
 Requests requests_for(const Options& options, const eval::Model& model) {
   Requests requests;
-  for (const cntk_port& port : model.inputs()) requests.push_back({{port.name, port.uid}, sample_of(port), port.type != CNTK_TYPE_FLOAT32});
+  for (const cntk_port& port : model.inputs())
+    requests.push_back({{port.name, port.uid}, sample_of(port), port.type != CNTK_TYPE_FLOAT32});
   for (const auto& [input, stream] : options.aliases) {
     try {
       requests[model.find_input(input)].names = {stream};
@@ -36,15 +37,18 @@ Requests requests_for(const Options& options, const eval::Model& model) {
 }
 
 /// Large enough to keep a device busy, and small enough that the batches in flight take little memory.
-data::BatchLimit limit_for(const Options& options, const eval::Model& model, const Requests& requests, bool is_in_memory) {
+data::BatchLimit limit_for(const Options& options, const eval::Model& model, const Requests& requests,
+                           bool is_in_memory) {
   constexpr int64_t kValues = 1 << 21;
   constexpr int64_t kSequences = 1024;
   constexpr int64_t kRows = 1 << 14;
   if (options.bench || (is_in_memory && options.batch == 0)) return {};
-  if (!is_in_memory && std::ranges::any_of(requests, [](const auto& request) { return request.size() < 0; })) return {.sequences = 1};
+  if (!is_in_memory && std::ranges::any_of(requests, [](const auto& request) { return request.size() < 0; }))
+    return {.sequences = 1};
   if (options.batch > 0) return {.sequences = options.batch};
   int64_t row_size = 1;
-  for (const cntk_port& port : model.outputs()) row_size += std::max<int64_t>(data::StreamRequest{.sample = sample_of(port)}.size(), 0);
+  for (const cntk_port& port : model.outputs())
+    row_size += std::max<int64_t>(data::StreamRequest{.sample = sample_of(port)}.size(), 0);
   return {kSequences, std::clamp<int64_t>(kValues / row_size, 1, kRows), kValues};
 }
 
@@ -62,22 +66,26 @@ bool is_image_map(data::Lines& lines) {
   if (!line) return false;
   lines.put_back();
   for (size_t end = 1; end <= line->size() && line->find('|') == std::string_view::npos; ++end) {
-    if ((end == line->size() || data::is_blank((*line)[end])) && data::has_image_extension(line->substr(0, end))) return true;
+    if ((end == line->size() || data::is_blank((*line)[end])) && data::has_image_extension(line->substr(0, end)))
+      return true;
   }
   return false;
 }
 
 data::Arrays read_arrays(const std::string& path, bool is_archive, const Requests& requests) {
   if (!is_archive) {
-    if (requests.size() != 1) fail("{}: it holds one array, but {} are needed; put them in an .npz", path, requests.size());
+    if (requests.size() != 1)
+      fail("{}: it holds one array, but {} are needed; put them in an .npz", path, requests.size());
     return {{requests[0].names[0], data::read_npy(path)}};
   }
   return data::read_npz(path, [&](const std::string& name) {
-    return name.ends_with("_lengths") || std::ranges::any_of(requests, [&](const auto& request) { return request.is_called(name); });
+    return name.ends_with("_lengths") ||
+           std::ranges::any_of(requests, [&](const auto& request) { return request.is_called(name); });
   });
 }
 
-void open_arrays(Input& input, const data::Arrays& arrays, const Options& options, const eval::Model& model, const Requests& requests) {
+void open_arrays(Input& input, const data::Arrays& arrays, const Options& options, const eval::Model& model,
+                 const Requests& requests) {
   const std::vector<cntk_port> ports = model.inputs();
   // Integers must stay exact, and a tensor with no batch axis can't be taken apart.
   const bool has_sequences = std::ranges::count(ports, CNTK_LAYOUT_SEQUENCE, &cntk_port::layout) != 0;
@@ -87,7 +95,8 @@ void open_arrays(Input& input, const data::Arrays& arrays, const Options& option
     input.reader = data::open_arrays(arrays, requests, options.shard);
     return;
   }
-  if (options.shard.count > 1 || !options.labels.empty()) fail("the model has no batch axis, so --shard and --labels can't apply to arrays");
+  if (options.shard.count > 1 || !options.labels.empty())
+    fail("the model has no batch axis, so --shard and --labels can't apply to arrays");
   for (const data::StreamRequest& request : requests) input.whole.push_back(data::array_for(arrays, request));
 }
 
@@ -116,7 +125,8 @@ Input open_input(const Options& options, const eval::Model& model) {
                                       : data::open_ctf(std::move(lines), requests, options.shard);
   }
   for (const auto& [option, suited] : options.format_options) {
-    if (suited != format) fail("{} applies only to {} input, which {} is not", option, suited == "csv" ? "CSV" : "image", input.name);
+    if (suited != format)
+      fail("{} applies only to {} input, which {} is not", option, suited == "csv" ? "CSV" : "image", input.name);
   }
   return input;
 }

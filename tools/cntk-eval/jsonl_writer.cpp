@@ -9,7 +9,8 @@ namespace {
 /// Whether an id reads back unchanged from a JSON number.
 bool is_plain_integer(const std::string& id) {
   constexpr size_t kMostExactDigits = 15;
-  return !id.empty() && id.size() <= kMostExactDigits && id.find_first_not_of("0123456789") == std::string::npos && (id[0] != '0' || id.size() == 1);
+  return !id.empty() && id.size() <= kMostExactDigits && id.find_first_not_of("0123456789") == std::string::npos &&
+         (id[0] != '0' || id.size() == 1);
 }
 
 class JsonlWriter final : public Writer {
@@ -21,7 +22,9 @@ class JsonlWriter final : public Writer {
   void write(const Scores& scores) override {
     std::string& text = sink_.text;
     for (size_t i = 0; i < scores.ids.size(); ++i) {
-      text.append(R"({"id": )").append(is_plain_integer(scores.ids[i]) ? scores.ids[i] : json_string(scores.ids[i])).append(R"(, "outputs": {)");
+      text.append(R"({"id": )")
+          .append(is_plain_integer(scores.ids[i]) ? scores.ids[i] : json_string(scores.ids[i]))
+          .append(R"(, "outputs": {)");
       for (size_t output = 0; output < names_.nodes.size(); ++output) {
         text.append(output == 0 ? "" : ", ").append(names_.nodes[output]).append(": ");
         const Slice slice = scores.slice(i, output);
@@ -64,6 +67,8 @@ class JsonlWriter final : public Writer {
 
 }  // namespace
 
-std::unique_ptr<Writer> open_jsonl(const std::string& path, OutputNames names) { return std::make_unique<JsonlWriter>(path, std::move(names)); }
+std::unique_ptr<Writer> open_jsonl(const std::string& path, OutputNames names) {
+  return std::make_unique<JsonlWriter>(path, std::move(names));
+}
 
 }  // namespace cntk::scoring

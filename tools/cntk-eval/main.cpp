@@ -12,19 +12,24 @@ namespace {
 std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& model) {
   for (const std::string& source : {options.input, options.model, options.class_names}) {
     std::error_code ignored;
-    if (std::filesystem::is_regular_file(source, ignored) && std::filesystem::equivalent(source, options.output, ignored)) {
+    if (std::filesystem::is_regular_file(source, ignored) &&
+        std::filesystem::equivalent(source, options.output, ignored)) {
       fail("{}: the output would overwrite this file, which is being read", source);
     }
   }
   OutputNames names{.classes = options.csv.class_names};
   for (const cntk_port& port : model.outputs()) names.nodes.emplace_back(port.name);
   const std::string extension = extension_of(options.output);
-  return (extension == ".npz" ? open_npz : extension == ".csv" ? open_csv : open_jsonl)(options.output, std::move(names));
+  return (extension == ".npz"   ? open_npz
+          : extension == ".csv" ? open_csv
+                                : open_jsonl)(options.output, std::move(names));
 }
 
 /// While one batch is scored, the next is read and the last is written.
 void score_all(const Input& input, Scorer& scorer, Writer& writer, ProgressBar& progress) {
-  const auto start_reading = [&] { return std::async(std::launch::async, [&] { return input.reader->read(input.limit); }); };
+  const auto start_reading = [&] {
+    return std::async(std::launch::async, [&] { return input.reader->read(input.limit); });
+  };
   std::future<void> writing;
   for (std::future<data::Batch> reading = start_reading();;) {
     const data::Batch batch = reading.get();
@@ -40,7 +45,8 @@ void score_all(const Input& input, Scorer& scorer, Writer& writer, ProgressBar& 
 }
 
 void run(Options& options) {
-  if (!options.class_names.empty()) options.images.class_names = options.csv.class_names = data::read_class_names(options.class_names);
+  if (!options.class_names.empty())
+    options.images.class_names = options.csv.class_names = data::read_class_names(options.class_names);
   const Stopwatch loading;
   const eval::Model model(options.model, options.load);
   const double load_seconds = loading.seconds();
@@ -68,7 +74,8 @@ void run(Options& options) {
 
   if (options.session.profile) print_profile(scorer.session().profile());
   if (scorer.labelled() > 0) {
-    fmt::print(stderr, "errors: {} of {} ({:.3f}%)\n", scorer.errors(), scorer.labelled(), 100 * static_cast<double>(scorer.errors()) / static_cast<double>(scorer.labelled()));
+    fmt::print(stderr, "errors: {} of {} ({:.3f}%)\n", scorer.errors(), scorer.labelled(),
+               100 * static_cast<double>(scorer.errors()) / static_cast<double>(scorer.labelled()));
   }
 }
 

@@ -14,14 +14,20 @@ namespace {
 class Spool {
  public:
   Spool(std::string name, DType dtype, std::span<const int64_t> sample, bool has_frames)
-      : name_(std::move(name)), dtype_(dtype), sample_(sample.begin(), sample.end()), has_frames_(has_frames), file_(std::tmpfile(), std::fclose) {
+      : name_(std::move(name)),
+        dtype_(dtype),
+        sample_(sample.begin(), sample.end()),
+        has_frames_(has_frames),
+        file_(std::tmpfile(), std::fclose) {
     if (!file_) fail_to_use();
   }
 
   void add(const void* elements, std::span<const int64_t> sample, int64_t frames) {
-    if (!std::ranges::equal(sample, sample_)) fail("the shape of {} varies, so it does not fit in an array; write .jsonl", quote(name_));
+    if (!std::ranges::equal(sample, sample_))
+      fail("the shape of {} varies, so it does not fit in an array; write .jsonl", quote(name_));
     const size_t bytes = frames * frame_bytes();
-    if (std::fwrite(&bytes, sizeof bytes, 1, file_.get()) != 1 || std::fwrite(elements, 1, bytes, file_.get()) != bytes) fail_to_use();
+    if (std::fwrite(&bytes, sizeof bytes, 1, file_.get()) != 1 || std::fwrite(elements, 1, bytes, file_.get()) != bytes)
+      fail_to_use();
     longest_ = std::max(longest_, frames);
     ++count_;
   }
@@ -77,16 +83,21 @@ class NpzWriter final : public Writer {
     has_batch_axis_ = !scores.is_whole;
     for (size_t i = 0; i < scores.ids.size(); ++i) {
       size_t next = 0;
-      const auto spool = [&](size_t output, std::string_view suffix, DType dtype, std::span<const int64_t> sample, bool has_frames) -> Spool& {
-        if (next == spools_.size()) spools_.emplace_back(names_.nodes[output] + std::string(suffix), dtype, sample, has_frames);
+      const auto spool = [&](size_t output, std::string_view suffix, DType dtype, std::span<const int64_t> sample,
+                             bool has_frames) -> Spool& {
+        if (next == spools_.size())
+          spools_.emplace_back(names_.nodes[output] + std::string(suffix), dtype, sample, has_frames);
         return spools_[next++];
       };
       for (size_t output = 0; output < names_.nodes.size(); ++output) {
         const Slice slice = scores.slice(i, output);
         const auto& [values, starts, has_frames, classes] = *slice.output;
         const int64_t frames = slice.frames();
-        spool(output, "", values.dtype(), slice.sample(), has_frames).add(values.data<std::byte>() + slice.first * size_of(values.dtype()), slice.sample(), frames);
-        if (!classes.empty()) spool(output, "_classes", DType::i64, slice.sample(), has_frames).add(classes.data() + slice.first, slice.sample(), frames);
+        spool(output, "", values.dtype(), slice.sample(), has_frames)
+            .add(values.data<std::byte>() + slice.first * size_of(values.dtype()), slice.sample(), frames);
+        if (!classes.empty())
+          spool(output, "_classes", DType::i64, slice.sample(), has_frames)
+              .add(classes.data() + slice.first, slice.sample(), frames);
         if (has_frames) spool(output, "_lengths", DType::i64, {}, false).add(&frames, {}, 1);
       }
     }
@@ -96,7 +107,8 @@ class NpzWriter final : public Writer {
     std::vector<data::ArraySource> arrays;
     for (Spool& spool : spools_) arrays.push_back(spool.source(has_batch_axis_));
     // A shard may hold no sequences.
-    for (size_t i = 0; spools_.empty() && i < names_.nodes.size(); ++i) arrays.push_back({names_.nodes[i], DType::f32, {0}, [](auto) {}});
+    for (size_t i = 0; spools_.empty() && i < names_.nodes.size(); ++i)
+      arrays.push_back({names_.nodes[i], DType::f32, {0}, [](auto) {}});
     data::write_npz(path_, std::move(arrays));
   }
 
@@ -109,6 +121,8 @@ class NpzWriter final : public Writer {
 
 }  // namespace
 
-std::unique_ptr<Writer> open_npz(const std::string& path, OutputNames names) { return std::make_unique<NpzWriter>(path, std::move(names)); }
+std::unique_ptr<Writer> open_npz(const std::string& path, OutputNames names) {
+  return std::make_unique<NpzWriter>(path, std::move(names));
+}
 
 }  // namespace cntk::scoring

@@ -19,7 +19,8 @@ const CLI::Range kPositive(1, INT32_MAX, "");
 void set_alias(Options& options, const std::vector<std::string>& pairs) {
   for (const std::string& pair : pairs) {
     const size_t split = pair.find('=');
-    if (split == 0 || split == std::string::npos || split + 1 == pair.size()) throw CLI::ValidationError("--alias", "expected INPUT=STREAM, found " + pair);
+    if (split == 0 || split == std::string::npos || split + 1 == pair.size())
+      throw CLI::ValidationError("--alias", "expected INPUT=STREAM, found " + pair);
     options.aliases.emplace_back(pair.substr(0, split), pair.substr(split + 1));
   }
 }
@@ -28,26 +29,33 @@ void set_shard(Options& options, const std::string& text) {
   std::istringstream fields(text);
   auto& [index, count] = options.shard;
   char slash = 0;
-  if (!(fields >> index >> slash >> count) || slash != '/' || !fields.eof() || count < 1 || index < 0 || index > count) {
+  if (!(fields >> index >> slash >> count) || slash != '/' || !fields.eof() || count < 1 || index < 0 ||
+      index > count) {
     throw CLI::ValidationError("--shard", "expected I/N with I from 0 to N, found " + text);
   }
   index %= count;
 }
 
 std::string check_device(const std::string& name) {
-  const bool numbered = name.starts_with("gpu:") && name.size() > 4 && name.find_first_not_of("0123456789", 4) == std::string::npos;
+  const bool numbered =
+      name.starts_with("gpu:") && name.size() > 4 && name.find_first_not_of("0123456789", 4) == std::string::npos;
   return name == "cpu" || name == "gpu" || numbered ? "" : "expected cpu, gpu or gpu:N, found " + name;
 }
 
 std::string check_output(const std::string& path) {
   const std::string extension = extension_of(path);
-  return extension.empty() || extension == ".jsonl" || extension == ".npz" || extension == ".csv" ? "" : "expected a .jsonl, .npz or .csv file, found " + path;
+  return extension.empty() || extension == ".jsonl" || extension == ".npz" || extension == ".csv"
+             ? ""
+             : "expected a .jsonl, .npz or .csv file, found " + path;
 }
 
 /// An option whose words stand for values.
 template <class T>
-void add_choice(CLI::App& app, const std::string& name, T& target, const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
-  const auto choose = [&target, choices](const std::string& word) { target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second; };
+void add_choice(CLI::App& app, const std::string& name, T& target,
+                const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
+  const auto choose = [&target, choices](const std::string& word) {
+    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
+  };
   std::vector<std::string> words;
   words.reserve(choices.size());
   for (const auto& choice : choices) words.push_back(choice.first);
@@ -55,56 +63,100 @@ void add_choice(CLI::App& app, const std::string& name, T& target, const std::ve
 }
 
 void add_data_options(CLI::App& app, Options& options) {
-  app.add_option("--input", options.input, "CTF text (- is standard input), .npz, .npy, .csv, an image, a folder of images or an image map")->required()->type_name("FILE");
-  app.add_option("--format", options.format, "The input's format, where its name does not tell")->check(CLI::IsMember({"ctf", "csv", "npy", "npz", "images"}))->type_name("");
-  app.add_option_function<std::vector<std::string>>("--alias", [&](const auto& pairs) { set_alias(options, pairs); }, "The stream that feeds an input; repeatable")
-      ->allow_extra_args(false)->type_name("INPUT=STREAM");
-  app.add_option_function<std::string>("--shard", [&](const auto& text) { set_shard(options, text); }, "Score every Nth sequence, from the Ith; 0 and N are the same")->type_name("I/N");
+  app.add_option("--input", options.input,
+                 "CTF text (- is standard input), .npz, .npy, .csv, an image, a folder of images or an image map")
+      ->required()
+      ->type_name("FILE");
+  app.add_option("--format", options.format, "The input's format, where its name does not tell")
+      ->check(CLI::IsMember({"ctf", "csv", "npy", "npz", "images"}))
+      ->type_name("");
+  app.add_option_function<std::vector<std::string>>(
+         "--alias", [&](const auto& pairs) { set_alias(options, pairs); }, "The stream that feeds an input; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("INPUT=STREAM");
+  app.add_option_function<std::string>(
+         "--shard", [&](const auto& text) { set_shard(options, text); },
+         "Score every Nth sequence, from the Ith; 0 and N are the same")
+      ->type_name("I/N");
 }
 
 void add_result_options(CLI::App& app, Options& options) {
-  app.add_option("--output", options.output, ".jsonl (the default, on standard output), .npz or .csv")->check(check_output)->type_name("FILE");
-  app.add_option("--node", options.load.outputs, "An output or any inner node, by name or uid; repeatable")->allow_extra_args(false)->type_name("NAME");
-  app.add_option("--labels", options.labels, "Also report the errors of the first output against this stream or column")->type_name("STREAM");
-  app.add_option("--top", options.top, "The best K classes and their scores, in place of whole vectors")->check(kPositive)->type_name("K");
+  app.add_option("--output", options.output, ".jsonl (the default, on standard output), .npz or .csv")
+      ->check(check_output)
+      ->type_name("FILE");
+  app.add_option("--node", options.load.outputs, "An output or any inner node, by name or uid; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  app.add_option("--labels", options.labels, "Also report the errors of the first output against this stream or column")
+      ->type_name("STREAM");
+  app.add_option("--top", options.top, "The best K classes and their scores, in place of whole vectors")
+      ->check(kPositive)
+      ->type_name("K");
   app.add_option("--class-names", options.class_names, "A name for each class, a line each")->type_name("FILE");
 }
 
 void add_run_options(CLI::App& app, Options& options) {
   app.add_option("--device", options.load.device, "Default cpu")->check(check_device)->type_name("cpu|gpu[:N]");
-  add_choice(app, "--precision", options.load.precision, {{"fp32", CNTK_TYPE_FLOAT32}, {"fp16", CNTK_TYPE_FLOAT16}, {"bf16", CNTK_TYPE_BFLOAT16}}, "Default: the model's own");
+  add_choice(app, "--precision", options.load.precision,
+             {{"fp32", CNTK_TYPE_FLOAT32}, {"fp16", CNTK_TYPE_FLOAT16}, {"bf16", CNTK_TYPE_BFLOAT16}},
+             "Default: the model's own");
   app.add_option("--batch", options.batch, "Sequences in each call")->check(kPositive)->type_name("N");
-  app.add_option("--threads", options.session.threads, "At most this many; default: every core")->check(CLI::Range(1, 1024, ""))->type_name("N");
+  app.add_option("--threads", options.session.threads, "At most this many; default: every core")
+      ->check(CLI::Range(1, 1024, ""))
+      ->type_name("N");
   app.add_flag("--profile", options.session.profile, "Print the time of each node after fusion, slowest first");
   app.add_flag("--bench", options.bench, "Time the library on the whole input as one batch, and print one JSON object");
-  app.add_option("--bench-seconds", options.bench_seconds, "How long --bench repeats the call; default 1")->check(CLI::Range(0.0, 3600.0, ""))->type_name("S");
+  app.add_option("--bench-seconds", options.bench_seconds, "How long --bench repeats the call; default 1")
+      ->check(CLI::Range(0.0, 3600.0, ""))
+      ->type_name("S");
 }
 
 void add_csv_options(CLI::App& app, data::CsvOptions& csv) {
-  add_choice(app, "--header", csv.header, {{"yes", true}, {"no", false}}, "Default: the first line is a header if it holds no number");
-  app.add_option("--columns", csv.columns, "The columns that hold the values: headings, numbers from 1, or ranges such as 2:5")->delimiter(',')->allow_extra_args(false)->type_name("A,B:C");
+  add_choice(app, "--header", csv.header, {{"yes", true}, {"no", false}},
+             "Default: the first line is a header if it holds no number");
+  app.add_option("--columns", csv.columns,
+                 "The columns that hold the values: headings, numbers from 1, or ranges such as 2:5")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B:C");
   app.add_option("--id-column", csv.id_column, "The column that names each row in the output")->type_name("COLUMN");
 }
 
 void add_image_options(CLI::App& app, data::ImageOptions& images) {
   using Resize = data::ImageOptions::Resize;
-  app.add_option("--crop", images.crop, "First keep a central square, whose side is this share of the shorter one")->check(CLI::Range(1e-6, 1.0, ""))->type_name("RATIO");
-  add_choice(app, "--resize", images.resize, {{"fill", Resize::fill}, {"crop", Resize::crop}, {"pad", Resize::pad}}, "Stretch to the model's size (the default), cover it, or fit in it");
-  app.add_option("--pad-value", images.pad_value, "For --resize pad; default: repeat the edge")->check(CLI::Range(0, 255, ""))->type_name("N");
-  add_choice(app, "--channel-order", images.rgb, {{"bgr", false}, {"rgb", true}}, "Default bgr, as CNTK's image reader gave");
-  app.add_option("--mean", images.mean, "Subtract a CNTK mean file, or a number for each channel")->type_name("FILE|A,B,C");
-  app.add_option("--std", images.deviation, "Then divide by a number, or one for each channel")->delimiter(',')->allow_extra_args(false)->check(CLI::Range(1e-30, 1e30, ""))->type_name("A,B,C");
+  app.add_option("--crop", images.crop, "First keep a central square, whose side is this share of the shorter one")
+      ->check(CLI::Range(1e-6, 1.0, ""))
+      ->type_name("RATIO");
+  add_choice(app, "--resize", images.resize, {{"fill", Resize::fill}, {"crop", Resize::crop}, {"pad", Resize::pad}},
+             "Stretch to the model's size (the default), cover it, or fit in it");
+  app.add_option("--pad-value", images.pad_value, "For --resize pad; default: repeat the edge")
+      ->check(CLI::Range(0, 255, ""))
+      ->type_name("N");
+  add_choice(app, "--channel-order", images.rgb, {{"bgr", false}, {"rgb", true}},
+             "Default bgr, as CNTK's image reader gave");
+  app.add_option("--mean", images.mean, "Subtract a CNTK mean file, or a number for each channel")
+      ->type_name("FILE|A,B,C");
+  app.add_option("--std", images.deviation, "Then divide by a number, or one for each channel")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1e-30, 1e30, ""))
+      ->type_name("A,B,C");
 }
 
 }  // namespace
 
-std::string extension_of(const std::string& path) { return CLI::detail::to_lower(std::filesystem::path(path).extension()); }
+std::string extension_of(const std::string& path) {
+  return CLI::detail::to_lower(std::filesystem::path(path).extension());
+}
 
 std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options) {
   CLI::App app("Scores a file with a CNTK or ONNX model.", "cntk-eval");
   app.footer(kExamples);
   app.get_formatter()->enable_footer_formatting(false);
-  app.set_version_flag("--version", [] { return CLI::detail::trim_copy(std::string("cntk-eval ") + cntk_version() + "\n" + cntk_describe_system()); }, "Print the release, libraries and devices");
+  app.set_version_flag(
+      "--version",
+      [] { return CLI::detail::trim_copy(std::string("cntk-eval ") + cntk_version() + "\n" + cntk_describe_system()); },
+      "Print the release, libraries and devices");
   app.add_option("MODEL", options.model, "A CNTK or ONNX model, under any name")->required()->type_name("");
   const auto group = [&](const char* title) -> CLI::App& {
     app.option_defaults()->group(title);
@@ -122,7 +174,8 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
   }
   for (const CLI::Option* option : app.get_options()) {
     const std::string& title = option->get_group();
-    if (option->count() > 0 && title.ends_with(" input")) options.format_options.emplace_back(option->get_name(), title == "CSV input" ? "csv" : "images");
+    if (option->count() > 0 && title.ends_with(" input"))
+      options.format_options.emplace_back(option->get_name(), title == "CSV input" ? "csv" : "images");
   }
   // A node that is named twice is given once.
   std::set<std::string> seen;

@@ -25,7 +25,10 @@ void ProgressBar::advance(size_t sequences, double share_done) {
   if (!shows_ || now < next_drawing_) return;
   next_drawing_ = now + kInterval;
   share_done = std::min(share_done, 1.0);
-  const std::string bar = share_done < 0 ? "" : cntk::format("[{:<{}}] {:3.0f}%  ", std::string(static_cast<size_t>(share_done * kWidth), '#'), kWidth, share_done * 100);
+  const std::string bar =
+      share_done < 0 ? ""
+                     : cntk::format("[{:<{}}] {:3.0f}%  ", std::string(static_cast<size_t>(share_done * kWidth), '#'),
+                                    kWidth, share_done * 100);
   fmt::print(stderr, "\r{}{} scored, {:.0f} a second\x1b[K", bar, sequences_, static_cast<double>(sequences_) / now);
 }
 
@@ -34,7 +37,8 @@ void print_profile(const std::vector<eval::NodeTime>& times) {
   for (const eval::NodeTime& time : times) total += time.seconds;
   fmt::print(stderr, "{:>10} {:>6} {:>7}  {:<20} {}\n", "total ms", "share", "calls", "operation", "node");
   for (const eval::NodeTime& time : times) {
-    fmt::print(stderr, "{:10.3f} {:5.1f}% {:7}  {:<20} {}\n", time.seconds * 1000, time.seconds / total * 100, time.calls, time.operation, time.node);
+    fmt::print(stderr, "{:10.3f} {:5.1f}% {:7}  {:<20} {}\n", time.seconds * 1000, time.seconds / total * 100,
+               time.calls, time.operation, time.node);
   }
 }
 
@@ -49,14 +53,17 @@ void print_benchmark(eval::Session& session, const eval::Model& model, double lo
   const double first = time_call();
   for (const Stopwatch warm_up; warm_up.seconds() < duration / 5;) session.run();
   std::vector<double> times;
-  for (const Stopwatch clock; times.size() < kFewestCalls || (clock.seconds() < duration && times.size() < kMostCalls);) times.push_back(time_call());
+  for (const Stopwatch clock; times.size() < kFewestCalls || (clock.seconds() < duration && times.size() < kMostCalls);)
+    times.push_back(time_call());
   std::ranges::sort(times);
 
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  fmt::print(R"({{"load_ms": {:.3f}, "first_ms": {:.3f}, "median_ms": {:.5f}, "p99_ms": {:.5f}, "peak_mb": {:.1f}, "device": {}, "calls": {}}})" "\n",
-             load_seconds * 1000, first, times[times.size() / 2], times[times.size() * 99 / 100], static_cast<double>(usage.ru_maxrss) / 1024,
-             json_string(model.device()), times.size());
+  fmt::print(
+      R"({{"load_ms": {:.3f}, "first_ms": {:.3f}, "median_ms": {:.5f}, "p99_ms": {:.5f}, "peak_mb": {:.1f}, "device": {}, "calls": {}}})"
+      "\n",
+      load_seconds * 1000, first, times[times.size() / 2], times[times.size() * 99 / 100],
+      static_cast<double>(usage.ru_maxrss) / 1024, json_string(model.device()), times.size());
 }
 
 }  // namespace cntk::scoring

@@ -16,7 +16,12 @@ cntk_type public_type(DType dtype) { return static_cast<cntk_type>(static_cast<i
 }  // namespace
 
 Scorer::Scorer(const eval::Model& model, const Options& options, std::string input_name)
-    : session_(model, options.session), inputs_(model.inputs()), outputs_(model.outputs()), batching_(model.batching()), input_name_(std::move(input_name)), top_(options.top) {
+    : session_(model, options.session),
+      inputs_(model.inputs()),
+      outputs_(model.outputs()),
+      batching_(model.batching()),
+      input_name_(std::move(input_name)),
+      top_(options.top) {
   if (std::ranges::count(outputs_, CNTK_LAYOUT_TENSOR, &cntk_port::layout) != 0) batching_ = CNTK_BATCHING_SINGLE;
 }
 
@@ -24,28 +29,35 @@ void Scorer::feed(const data::Batch& batch) {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const cntk_port& port = inputs_[i];
     const data::Stream& stream = batch.streams[i];
-    eval::Tensor tensor{.shape = stream.sample, .sequence_starts = stream.sequence_starts, .row_starts = stream.row_starts, .columns = stream.columns};
+    eval::Tensor tensor{.shape = stream.sample,
+                        .sequence_starts = stream.sequence_starts,
+                        .row_starts = stream.row_starts,
+                        .columns = stream.columns};
     std::visit([&](const auto& values) { tensor.data = values.data(); }, stream.values);
     tensor.type = stream.values.index() == 0 ? CNTK_TYPE_FLOAT32 : CNTK_TYPE_FLOAT64;
     if (port.layout == CNTK_LAYOUT_TENSOR) tensor.sequence_starts = {};
     if (port.rank > stream.sample.size()) {
       tensor.shape.insert(tensor.shape.begin(), stream.rows());
     } else if (stream.rows() != 1 || (stream.is_sparse() && (port.rank == 0 || port.shape[0] != 1))) {
-      throw eval::Error(CNTK_STATUS_INVALID, format("the input {} has no dynamic axis, so it takes one dense sample at a time", quote(port.name)));
+      throw eval::Error(
+          CNTK_STATUS_INVALID,
+          format("the input {} has no dynamic axis, so it takes one dense sample at a time", quote(port.name)));
     }
     session_.set_input(i, tensor);
   }
 }
 
 void Scorer::feed(const std::vector<Tensor>& whole) {
-  for (size_t i = 0; i < whole.size(); ++i) session_.set_input(i, {public_type(whole[i].dtype()), whole[i].data(), whole[i].extents()});
+  for (size_t i = 0; i < whole.size(); ++i)
+    session_.set_input(i, {public_type(whole[i].dtype()), whole[i].data(), whole[i].extents()});
 }
 
 std::vector<Output> Scorer::collect(bool has_sequences) {
   std::vector<Output> outputs;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const eval::Tensor result = session_.output(i);
-    Output& output = outputs.emplace_back(Tensor::copy_of(result.data, dtype_of(result.type), result.shape, dtype_of(result.type)));
+    Output& output =
+        outputs.emplace_back(Tensor::copy_of(result.data, dtype_of(result.type), result.shape, dtype_of(result.type)));
     if (outputs_[i].layout == CNTK_LAYOUT_TENSOR) continue;
     output.has_frames = outputs_[i].layout == CNTK_LAYOUT_SEQUENCE;
     output.starts.assign(result.sequence_starts.begin(), result.sequence_starts.end());
@@ -63,12 +75,15 @@ void Scorer::count_errors(const data::Batch& batch, const Output& scores) {
   const data::Stream& labels = batch.streams.back();
   const int64_t width = element_count(labels.sample);
   for (size_t i = 0; i < batch.size(); ++i) {
-    const int64_t count = scores.starts.empty() ? scores.values.size() / width : scores.starts[i + 1] - scores.starts[i];
-    if (count != labels.length(i)) throw eval::Error(CNTK_STATUS_INVALID, format("there are {} labels for {} results", labels.length(i), count));
+    const int64_t count =
+        scores.starts.empty() ? scores.values.size() / width : scores.starts[i + 1] - scores.starts[i];
+    if (count != labels.length(i))
+      throw eval::Error(CNTK_STATUS_INVALID, format("there are {} labels for {} results", labels.length(i), count));
   }
   std::vector<double> row(width);
   for (int64_t r = 0; r < labels.rows(); ++r, ++labelled_) {
-    convert(scores.values.data<std::byte>() + r * width * size_of(scores.values.dtype()), scores.values.dtype(), 1, row.data(), DType::f64, 1, width);
+    convert(scores.values.data<std::byte>() + r * width * size_of(scores.values.dtype()), scores.values.dtype(), 1,
+            row.data(), DType::f64, 1, width);
     if (width > 1) {
       errors_ += std::ranges::max_element(row) - row.begin() != labels.best_of(r) ? 1 : 0;
       continue;
@@ -121,7 +136,8 @@ Scores Scorer::score(const data::Batch& batch) {
   Scores scores{batch.ids, std::vector<Scores::Place>(batch.size())};
   for (const std::vector<size_t>& group : groups_of(batch)) {
     for (size_t i = 0; i < group.size(); ++i) scores.places[group[i]] = {scores.calls.size(), i};
-    for (Output& output : scores.calls.emplace_back(group.size() == batch.size() ? call(batch) : call(batch.select(group)))) {
+    for (Output& output :
+         scores.calls.emplace_back(group.size() == batch.size() ? call(batch) : call(batch.select(group)))) {
       if (top_ > 0) keep_best(output, top_);
     }
   }
@@ -143,7 +159,8 @@ Scores Scorer::score(const std::vector<Tensor>& whole) {
     scores.places.push_back({0, i});
   }
   for (Output& output : scores.calls[0]) {
-    if (has_rows && output.starts.size() != count + 1) fail("the outputs have batches of different sizes; ask for one at a time");
+    if (has_rows && output.starts.size() != count + 1)
+      fail("the outputs have batches of different sizes; ask for one at a time");
     if (top_ > 0) keep_best(output, top_);
   }
   return scores;

@@ -36,9 +36,11 @@ void keep_best(Output& output, int64_t count) {
   for (int64_t first = 0; first < all.size(); first += width) {
     convert(all.data<std::byte>() + first * step, all.dtype(), 1, row.data(), DType::f64, 1, width);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::partial_sort(order, order.begin() + count, {}, [&](int64_t i) { return std::pair(std::isnan(row[i]) ? HUGE_VAL : -row[i], i); });
+    std::ranges::partial_sort(order, order.begin() + count, {},
+                              [&](int64_t i) { return std::pair(std::isnan(row[i]) ? HUGE_VAL : -row[i], i); });
     for (const int64_t best : std::span(order).first(count)) {
-      std::memcpy(output.values.data<std::byte>() + output.classes.size() * step, all.data<std::byte>() + (first + best) * step, step);
+      std::memcpy(output.values.data<std::byte>() + output.classes.size() * step,
+                  all.data<std::byte>() + (first + best) * step, step);
       output.classes.push_back(best);
     }
   }

@@ -15,7 +15,11 @@ using Columns = std::vector<size_t>;
 class CsvReader final : public Reader {
  public:
   CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options)
-      : records_(std::move(lines)), requests_(std::move(requests)), shard_(shard), options_(std::move(options)), columns_(requests_.size()) {
+      : records_(std::move(lines)),
+        requests_(std::move(requests)),
+        shard_(shard),
+        options_(std::move(options)),
+        columns_(requests_.size()) {
     has_record_ = records_.next();
     width_ = filled_width();
     const auto is_number = [&](const std::string& field) { return parse_number(with_point(field)).has_value(); };
@@ -52,10 +56,13 @@ class CsvReader final : public Reader {
   }
 
   size_t column_called(const std::string& name) const {
-    if (const auto found = std::ranges::find(headings_, name); found != headings_.end()) return found - headings_.begin();
+    if (const auto found = std::ranges::find(headings_, name); found != headings_.end())
+      return found - headings_.begin();
     const double number = parse_number(name).value_or(0);
-    if (number >= 1 && number <= static_cast<double>(width_) && number == std::floor(number)) return static_cast<size_t>(number) - 1;
-    fail("there is no column {}; give a number from 1 to {}{}", quote(name), width_, headings_.empty() ? "" : ", or a heading such as " + nearest_names(name, headings_));
+    if (number >= 1 && number <= static_cast<double>(width_) && number == std::floor(number))
+      return static_cast<size_t>(number) - 1;
+    fail("there is no column {}; give a number from 1 to {}{}", quote(name), width_,
+         headings_.empty() ? "" : ", or a heading such as " + nearest_names(name, headings_));
   }
 
   Columns columns_called(const std::string& name) const {
@@ -73,7 +80,8 @@ class CsvReader final : public Reader {
     for (size_t column = 0; column < headings_.size(); ++column) {
       const std::string_view heading = headings_[column];
       const auto extends = [&](const std::string& name) {
-        return heading.starts_with(name) && heading.find_first_not_of("0123456789_.[] ", name.size()) == std::string_view::npos;
+        return heading.starts_with(name) &&
+               heading.find_first_not_of("0123456789_.[] ", name.size()) == std::string_view::npos;
       };
       if (std::ranges::any_of(request.names, extends)) found.push_back(column);
     }
@@ -102,11 +110,15 @@ class CsvReader final : public Reader {
   }
 
   void share_out(Columns free, int64_t needed) {
-    const auto holds_text = [&](size_t column) { return column < records_.fields.size() && !parse_number(with_point(records_.fields[column])); };
-    if (options_.columns.empty() && std::ssize(free) - std::ranges::count_if(free, holds_text) == needed) std::erase_if(free, holds_text);
+    const auto holds_text = [&](size_t column) {
+      return column < records_.fields.size() && !parse_number(with_point(records_.fields[column]));
+    };
+    if (options_.columns.empty() && std::ssize(free) - std::ranges::count_if(free, holds_text) == needed)
+      std::erase_if(free, holds_text);
     if (std::ssize(free) != needed) {
       fail("the model takes {} values, but there are {} columns for them{}", needed, free.size(),
-           std::ssize(free) > needed ? "; say which is which with --labels, --id-column or --columns" : "; fields are separated by commas, semicolons or tabs, from the first line on");
+           std::ssize(free) > needed ? "; say which is which with --labels, --id-column or --columns"
+                                     : "; fields are separated by commas, semicolons or tabs, from the first line on");
     }
     auto next = free.begin();
     for (size_t i = 0; i < requests_.size(); ++i) {
@@ -117,7 +129,8 @@ class CsvReader final : public Reader {
   }
 
   void check_width() const {
-    if (records_.fields.size() < width_ || filled_width() > width_) fail("expected {} fields, as on the first line, found {}", width_, filled_width());
+    if (records_.fields.size() < width_ || filled_width() > width_)
+      fail("expected {} fields, as on the first line, found {}", width_, filled_width());
   }
 
   double number_in(size_t column) {
@@ -129,7 +142,8 @@ class CsvReader final : public Reader {
       fail("column {}: expected a number, found {}{}", column + 1, field.empty() ? "nothing" : quote(field),
            rows_ == 0 && headings_.empty() ? "; if this line is a header, give --header yes" : "");
     }
-    if (decimal_mark_ != 0 && mark != decimal_mark_) fail("column {}: {} is ambiguous: the file has both decimal points and decimal commas", column + 1, quote(field));
+    if (decimal_mark_ != 0 && mark != decimal_mark_)
+      fail("column {}: {} is ambiguous: the file has both decimal points and decimal commas", column + 1, quote(field));
     decimal_mark_ = mark;
     return *number;
   }

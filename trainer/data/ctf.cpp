@@ -27,10 +27,12 @@ class Tokens {
   T number() {
     using fast_float::chars_format;
     T value = 0;
-    const auto result = fast_float::from_chars(next_, end_, value, chars_format::general | chars_format::allow_leading_plus);
+    const auto result =
+        fast_float::from_chars(next_, end_, value, chars_format::general | chars_format::allow_leading_plus);
     next_ = result.ptr;
     if (result.ec == std::errc::invalid_argument || (next_ != end_ && !is_blank(*next_))) reject("a number");
-    if (result.ec == std::errc::result_out_of_range && std::isinf(value)) reject("a number within the range of the input's type");
+    if (result.ec == std::errc::result_out_of_range && std::isinf(value))
+      reject("a number within the range of the input's type");
     return value;
   }
 
@@ -48,7 +50,8 @@ class Tokens {
   [[noreturn]] void reject(std::string_view expected) const {
     const std::string_view token(token_, std::find_if(token_, end_, is_blank));
     const bool has_comma = token.find(',') != std::string_view::npos;
-    fail("expected {}, found {}{}", expected, quote(token), has_comma ? "; values are separated by spaces, and decimals use a point" : "");
+    fail("expected {}, found {}{}", expected, quote(token),
+         has_comma ? "; values are separated by spaces, and decimals use a point" : "");
   }
 
   const char* next_;
@@ -57,7 +60,8 @@ class Tokens {
 };
 
 int64_t checked_column(int64_t column, int64_t width) {
-  if (column < 0 || column >= width) fail("the index {} is out of range: the dimension is {}, so the last is {}", column, width, width - 1);
+  if (column < 0 || column >= width)
+    fail("the index {} is out of range: the dimension is {}, so the last is {}", column, width, width - 1);
   return column;
 }
 
@@ -65,12 +69,14 @@ int64_t checked_column(int64_t column, int64_t width) {
 template <class T>
 class SampleParser {
  public:
-  SampleParser(Stream& stream, std::vector<T>& values, const StreamRequest& request) : stream_(stream), values_(values), request_(request) {}
+  SampleParser(Stream& stream, std::vector<T>& values, const StreamRequest& request)
+      : stream_(stream), values_(values), request_(request) {}
 
   void parse(std::string_view text, Tokens& tokens) {
     const bool is_first = !stream_.is_sparse() && values_.empty();
     const bool is_sparse = !tokens.has_more() || text.find(':') != std::string_view::npos;
-    if (is_sparse && request_.size() < 0) fail("the model leaves the size of {} open, so its samples must be dense", to_string(request_.sample));
+    if (is_sparse && request_.size() < 0)
+      fail("the model leaves the size of {} open, so its samples must be dense", to_string(request_.sample));
     if (is_sparse && is_first) stream_.row_starts = {0};
     if (is_sparse) {
       parse_sparse(tokens);
@@ -107,7 +113,8 @@ class SampleParser {
     const int64_t width = element_count(stream_.sample);
     if (request_.is_label && count == 1 && width > 1) {
       const T number = values_.back();
-      if (!(std::abs(number) < T(INT32_MAX)) || number != std::floor(number)) fail("{} is not the number of a class", number);
+      if (!(std::abs(number) < T(INT32_MAX)) || number != std::floor(number))
+        fail("{} is not the number of a class", number);
       values_.resize(start);
       values_.resize(start + width);
       values_[start + checked_column(static_cast<int64_t>(number), width)] = 1;
@@ -158,8 +165,10 @@ class CtfReader final : public Reader {
       id_ = trimmed(line_.substr(0, bar));
       if (id_.empty() && next_field(bar) == std::string_view::npos) continue;
       if (bar == std::string_view::npos || std::ranges::any_of(id_, is_blank)) {
-        fail("{}:{}: expected an optional id and then '|' with the name of a stream, found {}{}", lines_.name(), lines_.number(), quote(line_),
-             line_.find_first_of(",;") == std::string_view::npos ? "" : "; for comma-separated values, give --format csv");
+        fail("{}:{}: expected an optional id and then '|' with the name of a stream, found {}{}", lines_.name(),
+             lines_.number(), quote(line_),
+             line_.find_first_of(",;") == std::string_view::npos ? ""
+                                                                 : "; for comma-separated values, give --format csv");
       }
       if (sequences_ == 0) has_ids_ = !id_.empty();
       return true;
@@ -170,7 +179,8 @@ class CtfReader final : public Reader {
   /// The first bar from `position` on that does not begin a comment.
   size_t next_field(size_t position) const {
     position = line_.find('|', position);
-    while (position != std::string_view::npos && line_.substr(position).starts_with("|#")) position = line_.find('|', position + 1);
+    while (position != std::string_view::npos && line_.substr(position).starts_with("|#"))
+      position = line_.find('|', position + 1);
     return position;
   }
 
@@ -186,7 +196,9 @@ class CtfReader final : public Reader {
       const size_t end = std::min(line_.find('|', bar + 1), line_.size());
       const std::string_view field = line_.substr(bar + 1, end - bar - 1);
       const std::string_view name(field.begin(), std::ranges::find_if(field, is_blank));
-      if (name.empty()) fail("{}:{}: column {}: expected the name of a stream straight after '|'", lines_.name(), lines_.number(), bar + 2);
+      if (name.empty())
+        fail("{}:{}: column {}: expected the name of a stream straight after '|'", lines_.name(), lines_.number(),
+             bar + 2);
       bool is_wanted = false;
       for (size_t i = 0; i < requests_.size(); ++i) {
         if (!requests_[i].is_called(name)) continue;
@@ -202,11 +214,14 @@ class CtfReader final : public Reader {
     Tokens tokens(text);
     try {
       tokens.has_more();
-      if (std::exchange(seen_on_line_[request], lines_.number()) == lines_.number()) fail("it appears twice on one line");
-      std::visit([&](auto& values) { SampleParser(stream, values, requests_[request]).parse(text, tokens); }, stream.values);
+      if (std::exchange(seen_on_line_[request], lines_.number()) == lines_.number())
+        fail("it appears twice on one line");
+      std::visit([&](auto& values) { SampleParser(stream, values, requests_[request]).parse(text, tokens); },
+                 stream.values);
       ++stream.sequence_starts.back();
     } catch (Error& error) {
-      error.add_context(format("{}:{}: column {}: stream {}", lines_.name(), lines_.number(), tokens.position() - line_.data() + 1, quote(name)));
+      error.add_context(format("{}:{}: column {}: stream {}", lines_.name(), lines_.number(),
+                               tokens.position() - line_.data() + 1, quote(name)));
       throw;
     }
   }
@@ -221,8 +236,9 @@ class CtfReader final : public Reader {
       if (!is_missing(batch.streams[i])) found.push_back(quote(requests_[i].names[0]));
     }
     const StreamRequest& request = requests_[missing];
-    fail("{}:{}: this sequence has no stream {}; it has {}{}", lines_.name(), batch.lines.back(), quote(request.names[0]),
-         found.empty() ? "none" : join(found), request.is_label ? "" : ". To feed an input from a stream of another name, give --alias INPUT=STREAM");
+    fail("{}:{}: this sequence has no stream {}; it has {}{}", lines_.name(), batch.lines.back(),
+         quote(request.names[0]), found.empty() ? "none" : join(found),
+         request.is_label ? "" : ". To feed an input from a stream of another name, give --alias INPUT=STREAM");
   }
 
   Lines lines_;

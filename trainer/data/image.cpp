@@ -15,7 +15,8 @@ namespace {
 
 Image blank(int64_t width, int64_t height, int64_t channels) {
   constexpr int64_t kMostPixels = int64_t{1} << 28;
-  if (width < 1 || height < 1 || width > kMostPixels / height) refuse("an image of {} by {} is not supported", width, height);
+  if (width < 1 || height < 1 || width > kMostPixels / height)
+    refuse("an image of {} by {} is not supported", width, height);
   return {width, height, channels, std::vector<uint8_t>(width * height * channels)};
 }
 
@@ -27,7 +28,8 @@ Image decode_jpeg(std::string_view bytes, int64_t channels) {
   };
   check(tj3DecompressHeader(decoder.get(), data, bytes.size()));
   Image image = blank(tj3Get(decoder.get(), TJPARAM_JPEGWIDTH), tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT), channels);
-  check(tj3Decompress8(decoder.get(), data, bytes.size(), image.pixels.data(), 0, channels == 1 ? TJPF_GRAY : TJPF_RGB));
+  check(
+      tj3Decompress8(decoder.get(), data, bytes.size(), image.pixels.data(), 0, channels == 1 ? TJPF_GRAY : TJPF_RGB));
   return image;
 }
 
@@ -65,11 +67,12 @@ std::vector<Blend> blends(int64_t from, int64_t to) {
   constexpr float kOne = 2048;
   std::vector<Blend> all;
   for (int64_t i = 0; i < to; ++i) {
-    const auto place = static_cast<float>((static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to) - 0.5);
+    const auto place =
+        static_cast<float>((static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to) - 0.5);
     const auto first = static_cast<int64_t>(std::floor(place));
     const float share = place - static_cast<float>(first);
-    all.push_back({std::clamp<int64_t>(first, 0, from - 1), std::min(first + 1, from - 1), static_cast<int>(std::lrint((1 - share) * kOne)),
-                   static_cast<int>(std::lrint(share * kOne))});
+    all.push_back({std::clamp<int64_t>(first, 0, from - 1), std::min(first + 1, from - 1),
+                   static_cast<int>(std::lrint((1 - share) * kOne)), static_cast<int>(std::lrint(share * kOne))});
   }
   return all;
 }
@@ -90,7 +93,8 @@ Image crop_centre(const Image& image, int64_t width, int64_t height) {
   const int64_t left = (image.width - width) / 2;
   const int64_t top = (image.height - height) / 2;
   for (int64_t y = 0; y < height; ++y) {
-    std::copy_n(&image.pixels[((top + y) * image.width + left) * image.channels], width * image.channels, &part.pixels[y * width * image.channels]);
+    std::copy_n(&image.pixels[((top + y) * image.width + left) * image.channels], width * image.channels,
+                &part.pixels[y * width * image.channels]);
   }
   return part;
 }
@@ -105,9 +109,14 @@ Image resize(const Image& image, int64_t width, int64_t height) {
       for (int64_t channel = 0; channel < image.channels; ++channel) {
         const auto row_share = [&](int64_t row, int weight) {
           const uint8_t* line = &image.pixels[row * image.width * image.channels + channel];
-          return ((line[x.first * image.channels] * x.first_weight + line[x.second * image.channels] * x.second_weight) >> 4) * weight >> 16;
+          return ((line[x.first * image.channels] * x.first_weight +
+                   line[x.second * image.channels] * x.second_weight) >>
+                  4) *
+                     weight >>
+                 16;
         };
-        *next++ = static_cast<uint8_t>((row_share(y.first, y.first_weight) + row_share(y.second, y.second_weight) + 2) >> 2);
+        *next++ =
+            static_cast<uint8_t>((row_share(y.first, y.first_weight) + row_share(y.second, y.second_weight) + 2) >> 2);
       }
     }
   }

@@ -36,10 +36,12 @@ Image padded(const Image& image, int64_t width, int64_t height, int value) {
   Image result{width, height, image.channels};
   for (int64_t y = (image.height - height) / 2; std::ssize(result.pixels) < width * height * image.channels; ++y) {
     for (int64_t i = 0, x = (image.width - width) / 2; i < width; ++i, ++x) {
-      const int64_t nearest = std::clamp<int64_t>(y, 0, image.height - 1) * image.width + std::clamp<int64_t>(x, 0, image.width - 1);
+      const int64_t nearest =
+          std::clamp<int64_t>(y, 0, image.height - 1) * image.width + std::clamp<int64_t>(x, 0, image.width - 1);
       const bool is_filled = value >= 0 && (y < 0 || y >= image.height || x < 0 || x >= image.width);
       for (int64_t channel = 0; channel < image.channels; ++channel) {
-        result.pixels.push_back(is_filled ? static_cast<uint8_t>(value) : image.pixels[nearest * image.channels + channel]);
+        result.pixels.push_back(is_filled ? static_cast<uint8_t>(value)
+                                          : image.pixels[nearest * image.channels + channel]);
       }
     }
   }
@@ -50,14 +52,19 @@ Image fitted(const Image& image, int64_t width, int64_t height, const ImageOptio
   using Resize = ImageOptions::Resize;
   if (options.resize == Resize::fill) return resize(image, width, height);
   const bool width_decides = (image.width * height < image.height * width) == (options.resize == Resize::crop);
-  const auto scaled = [](int64_t size, int64_t to, int64_t from) { return std::max<int64_t>((2 * size * to + from) / (2 * from), 1); };
-  const Image whole = width_decides ? resize(image, width, scaled(image.height, width, image.width)) : resize(image, scaled(image.width, height, image.height), height);
-  return options.resize == Resize::crop ? crop_centre(whole, width, height) : padded(whole, width, height, options.pad_value);
+  const auto scaled = [](int64_t size, int64_t to, int64_t from) {
+    return std::max<int64_t>((2 * size * to + from) / (2 * from), 1);
+  };
+  const Image whole = width_decides ? resize(image, width, scaled(image.height, width, image.width))
+                                    : resize(image, scaled(image.width, height, image.height), height);
+  return options.resize == Resize::crop ? crop_centre(whole, width, height)
+                                        : padded(whole, width, height, options.pad_value);
 }
 
 }  // namespace
 
-ImageTransform::ImageTransform(const Ints& sample, const ImageOptions& options) : options_(options), sample_(sample), mean_(read_mean(options.mean)) {
+ImageTransform::ImageTransform(const Ints& sample, const ImageOptions& options)
+    : options_(options), sample_(sample), mean_(read_mean(options.mean)) {
   const auto counts_channels = [](int64_t size) { return size == 1 || size == 3; };
   if (sample.size() >= 3 && counts_channels(sample.end()[-3])) {
     channels_ = sample.end()[-3];
@@ -73,15 +80,18 @@ ImageTransform::ImageTransform(const Ints& sample, const ImageOptions& options) 
     fail("the input's samples are {}, which is more than one image", to_string(sample));
   }
   for (std::vector<double>* numbers : {&mean_, &options_.deviation}) {
-    if (numbers->size() <= 1) numbers->resize(channels_, numbers->empty() ? (numbers == &mean_ ? 0 : 1) : numbers->front());
+    if (numbers->size() <= 1)
+      numbers->resize(channels_, numbers->empty() ? (numbers == &mean_ ? 0 : 1) : numbers->front());
   }
-  if (std::ssize(options_.deviation) != channels_) fail("there are {} deviations for {} channels", options_.deviation.size(), channels_);
+  if (std::ssize(options_.deviation) != channels_)
+    fail("there are {} deviations for {} channels", options_.deviation.size(), channels_);
 }
 
 Tensor ImageTransform::load(const std::string& path) const {
   Image image = read_image(path, channels_);
   if (options_.crop != 0) {
-    const int64_t side = std::max<int64_t>(std::llround(static_cast<double>(std::min(image.width, image.height)) * options_.crop), 1);
+    const int64_t side =
+        std::max<int64_t>(std::llround(static_cast<double>(std::min(image.width, image.height)) * options_.crop), 1);
     image = crop_centre(image, side, side);
   }
   Ints shape = sample_;
@@ -93,7 +103,8 @@ Tensor ImageTransform::load(const std::string& path) const {
 
   const bool mean_is_image = std::ssize(mean_) != channels_;
   if (mean_is_image && mean_.size() != image.pixels.size()) {
-    fail("the mean has {} values; expected {}, or {} for an image of {} by {}", mean_.size(), channels_, image.pixels.size(), width, height);
+    fail("the mean has {} values; expected {}, or {} for an image of {} by {}", mean_.size(), channels_,
+         image.pixels.size(), width, height);
   }
   const Tensor result(DType::f32, shape);
   for (int64_t channel = 0; channel < channels_; ++channel) {

@@ -31,8 +31,13 @@ struct Listing {
 class ImageReader final : public Reader {
  public:
   ImageReader(Listing listing, std::vector<StreamRequest> requests, Shard shard, ImageOptions options)
-      : listing_(std::move(listing)), requests_(std::move(requests)), shard_(shard), options_(std::move(options)), transform_(requests_.at(0).sample, options_) {
-    if (requests_.size() > 1 && !requests_[1].is_label) fail("{}: images can feed one input, but the outputs need more", listing_.name);
+      : listing_(std::move(listing)),
+        requests_(std::move(requests)),
+        shard_(shard),
+        options_(std::move(options)),
+        transform_(requests_.at(0).sample, options_) {
+    if (requests_.size() > 1 && !requests_[1].is_label)
+      fail("{}: images can feed one input, but the outputs need more", listing_.name);
   }
 
   Batch read(const BatchLimit& limit) override {
@@ -62,15 +67,20 @@ class ImageReader final : public Reader {
   double progress() const override { return listing_.progress(); }
 
  private:
-  std::string place_of(const Entry& entry) const { return entry.line == 0 ? entry.path : cntk::format("{}:{}", listing_.name, entry.line); }
+  std::string place_of(const Entry& entry) const {
+    return entry.line == 0 ? entry.path : cntk::format("{}:{}", listing_.name, entry.line);
+  }
 
   void add(Batch& batch, const Entry& entry, const Tensor& sample) const {
     batch.ids.push_back(entry.id);
     batch.lines.push_back(entry.line);
     batch.streams[0].sample = sample.extents();
-    std::visit([&](auto& values) { values.insert(values.end(), sample.data<float>(), sample.data<float>() + sample.size()); }, batch.streams[0].values);
+    std::visit(
+        [&](auto& values) { values.insert(values.end(), sample.data<float>(), sample.data<float>() + sample.size()); },
+        batch.streams[0].values);
     for (Stream& stream : batch.streams) stream.sequence_starts.push_back(stream.rows() + 1);
-    if (requests_.size() > 1) with_context(place_of(entry), [&] { batch.streams[1].add_class(entry.label, options_.class_names); });
+    if (requests_.size() > 1)
+      with_context(place_of(entry), [&] { batch.streams[1].add_class(entry.label, options_.class_names); });
   }
 
   Listing listing_;
@@ -101,11 +111,13 @@ Entry parse_entry(std::string_view line, const fs::path& folder) {
   std::vector<std::string> fields;
   for (size_t begin = 0; begin < line.size();) {
     const size_t end = std::min(line.find('\t', begin), line.size());
-    if (const std::string_view field = trimmed(line.substr(begin, end - begin)); !field.empty()) fields.emplace_back(field);
+    if (const std::string_view field = trimmed(line.substr(begin, end - begin)); !field.empty())
+      fields.emplace_back(field);
     begin = end + 1;
   }
   // A hand-written map may have a space where the tab should be.
-  if (const size_t space = fields[0].rfind(' '); fields.size() == 1 && space != std::string::npos && !has_image_extension(fields[0])) {
+  if (const size_t space = fields[0].rfind(' ');
+      fields.size() == 1 && space != std::string::npos && !has_image_extension(fields[0])) {
     fields = {std::string(trimmed(fields[0].substr(0, space))), fields[0].substr(space + 1)};
   }
   if (fields.size() > 3) fail("expected a path and a label, perhaps after a key, but found {} fields", fields.size());
@@ -114,7 +126,8 @@ Entry parse_entry(std::string_view line, const fs::path& folder) {
   // CNTK writes "..." for the folder of the map.
   if (path.starts_with(".../")) path.erase(0, 4);
   std::error_code ignored;
-  return {fields[0], fs::exists(folder / path, ignored) ? (folder / path).string() : path, fields.size() > 1 ? fields.back() : ""};
+  return {fields[0], fs::exists(folder / path, ignored) ? (folder / path).string() : path,
+          fields.size() > 1 ? fields.back() : ""};
 }
 
 }  // namespace
@@ -125,19 +138,22 @@ bool has_image_extension(std::string_view path) {
   return extension == ".jpg" || extension == ".jpeg" || extension == ".png";
 }
 
-std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard, ImageOptions options) {
+std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard,
+                                    ImageOptions options) {
   const auto paths = std::make_shared<const std::vector<fs::path>>(images_under(path));
   const auto position = std::make_shared<size_t>(0);
   const auto next = [=]() -> std::optional<Entry> {
     if (*position == paths->size()) return std::nullopt;
     const fs::path& image = (*paths)[(*position)++];
-    return Entry{image == path ? image.filename() : image.lexically_relative(path), image, image.parent_path().filename()};
+    return Entry{image == path ? image.filename() : image.lexically_relative(path), image,
+                 image.parent_path().filename()};
   };
   const auto progress = [=] { return static_cast<double>(*position) / static_cast<double>(paths->size()); };
   return std::make_unique<ImageReader>(Listing{path, next, progress}, std::move(requests), shard, std::move(options));
 }
 
-std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> requests, Shard shard, ImageOptions options) {
+std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> requests, Shard shard,
+                                       ImageOptions options) {
   const auto map = std::make_shared<Lines>(std::move(lines));
   const auto next = [map]() -> std::optional<Entry> {
     while (const auto line = map->next()) {
@@ -148,7 +164,8 @@ std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> r
     }
     return std::nullopt;
   };
-  return std::make_unique<ImageReader>(Listing{map->name(), next, [map] { return map->progress(); }}, std::move(requests), shard, std::move(options));
+  return std::make_unique<ImageReader>(Listing{map->name(), next, [map] { return map->progress(); }},
+                                       std::move(requests), shard, std::move(options));
 }
 
 }  // namespace cntk::data

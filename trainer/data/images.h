@@ -22,9 +22,12 @@ bool has_image_extension(std::string_view path);
 
 /// The first request is the image, as [channels, height, width] or [height, width, channels]; a second is the label.
 /// `path` is one image, or a folder whose images are taken in order of their paths and labelled by their own folders.
-std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard, ImageOptions options);
+std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard,
+                                    ImageOptions options);
 
-/// A map has a line for each image: `[key TAB] path [TAB label]`. Paths are relative to the map, or to the current folder.
-std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> requests, Shard shard, ImageOptions options);
+/// A map has a line for each image: `[key TAB] path [TAB label]`. Paths are relative to the map, or to the current
+/// folder.
+std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> requests, Shard shard,
+                                       ImageOptions options);
 
 }  // namespace cntk::data

@@ -13,10 +13,11 @@ namespace cntk::data {
 
 Lines::Lines(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
-      file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"), [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
+      file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
+            [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
       buffer_(nullptr, std::free) {
   if (!file_) fail("{}: can't be opened: {}", name_, last_system_error());
-  struct stat status {};
+  struct stat status{};
   if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
 }
 
@@ -30,11 +31,13 @@ std::optional<std::string_view> Lines::next() {
   consumed_ += length;
   line_ = {buffer, static_cast<size_t>(length)};
   if (++number_ == 1) {
-    if (line_.find('\0') != std::string_view::npos) fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
+    if (line_.find('\0') != std::string_view::npos)
+      fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
     if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);
   }
   while (line_.ends_with('\n') || line_.ends_with('\r')) line_.remove_suffix(1);
-  if (line_.find('\r') != std::string_view::npos) fail("{}:{}: lines end in a lone carriage return; save the file with LF or CRLF", name_, number_);
+  if (line_.find('\r') != std::string_view::npos)
+    fail("{}:{}: lines end in a lone carriage return; save the file with LF or CRLF", name_, number_);
   return line_;
 }
 
@@ -46,9 +49,11 @@ std::string_view trimmed(std::string_view text) {
 
 std::optional<double> parse_number(std::string_view text) {
   double value = 0;
-  const auto result = fast_float::from_chars(text.data(), text.data() + text.size(), value,
-                                             fast_float::chars_format::general | fast_float::chars_format::allow_leading_plus);
-  return result.ec != std::errc::invalid_argument && result.ptr == text.data() + text.size() ? std::optional(value) : std::nullopt;
+  const auto result =
+      fast_float::from_chars(text.data(), text.data() + text.size(), value,
+                             fast_float::chars_format::general | fast_float::chars_format::allow_leading_plus);
+  return result.ec != std::errc::invalid_argument && result.ptr == text.data() + text.size() ? std::optional(value)
+                                                                                             : std::nullopt;
 }
 
 std::vector<std::string> read_class_names(const std::string& path) {

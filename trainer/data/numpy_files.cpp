@@ -16,8 +16,14 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
-constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, DType>>(
-    {{"<f4", DType::f32}, {"<f8", DType::f64}, {"<f2", DType::f16}, {"<i8", DType::i64}, {"<i4", DType::i32}, {"|i1", DType::i8}, {"|u1", DType::u8}, {"|b1", DType::boolean}});
+constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, DType>>({{"<f4", DType::f32},
+                                                                               {"<f8", DType::f64},
+                                                                               {"<f2", DType::f16},
+                                                                               {"<i8", DType::i64},
+                                                                               {"<i4", DType::i32},
+                                                                               {"|i1", DType::i8},
+                                                                               {"|u1", DType::u8},
+                                                                               {"|b1", DType::boolean}});
 
 /// The text between two marks, after a key of the header's dictionary.
 std::string_view entry(std::string_view header, std::string_view key, char open, char close) {
@@ -35,7 +41,8 @@ Tensor from_column_major(const Tensor& stored) {
   const Ints strides = row_major_strides(extents);
   for (int64_t from = 0; from < stored.size(); ++from) {
     int64_t to = 0;
-    for (int64_t axis = 0, rest = from; axis < std::ssize(extents); rest /= extents[axis++]) to += rest % extents[axis] * strides[axis];
+    for (int64_t axis = 0, rest = from; axis < std::ssize(extents); rest /= extents[axis++])
+      to += rest % extents[axis] * strides[axis];
     std::memcpy(result.data<char>() + to * step, stored.data<char>() + from * step, step);
   }
   return result;
@@ -52,12 +59,14 @@ Tensor parse_npy(std::string_view bytes) {
 
   const std::string_view code = entry(header, "descr", '\'', '\'');
   const auto* type = std::ranges::find(kTypeCodes, code, [](const auto& known) { return known.first; });
-  if (type == kTypeCodes.end()) refuse("the element type {} is not supported; convert the array with astype('float32')", quote(code));
+  if (type == kTypeCodes.end())
+    refuse("the element type {} is not supported; convert the array with astype('float32')", quote(code));
   std::istringstream sizes{std::string(entry(header, "shape", '(', ')'))};
   Extents extents;
   for (int64_t size = 0; sizes >> size; sizes.ignore(2, ',')) extents.push_back(size);
   if (bytes.size() != element_count(extents) * size_of(type->second)) {
-    fail("the array is truncated or damaged: {} of {} does not take {} bytes", to_string(extents), name_of(type->second), bytes.size());
+    fail("the array is truncated or damaged: {} of {} does not take {} bytes", to_string(extents),
+         name_of(type->second), bytes.size());
   }
   const Tensor stored = Tensor::copy_of(bytes.data(), type->second, extents, type->second);
   return entry(header, "fortran_order", ' ', ',') == "True" ? from_column_major(stored) : stored;
@@ -72,7 +81,8 @@ std::string header_of(const ArraySource& array) {
   const int64_t preamble = std::ssize(kMagic) + 4;
   text.resize(round_up(preamble + std::ssize(text) + 1, kAlignment) - preamble - 1, ' ');
   text += '\n';
-  return std::string(kMagic) + std::string{1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)} + text;
+  return std::string(kMagic) +
+         std::string{1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)} + text;
 }
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
@@ -93,7 +103,8 @@ struct Member {
   static zip_int64_t serve(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
     auto& member = *static_cast<Member*>(self);
     switch (command) {
-      case ZIP_SOURCE_READ: return member.read({static_cast<std::byte*>(data), length});
+      case ZIP_SOURCE_READ:
+        return member.read({static_cast<std::byte*>(data), length});
       case ZIP_SOURCE_STAT:
         static_cast<zip_stat_t*>(data)->size = member.size;
         static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
@@ -101,8 +112,10 @@ struct Member {
       case ZIP_SOURCE_ERROR:
         std::ranges::copy(std::array{ZIP_ER_READ, EIO}, static_cast<int*>(data));
         return 2 * sizeof(int);
-      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_READABLE;
-      default: return 0;
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_READABLE;
+      default:
+        return 0;
     }
   }
 
@@ -152,7 +165,8 @@ Arrays read_npz(const std::string& path, const std::function<bool(const std::str
     if (count < 0 || zip_fread(file.get(), bytes.data<char>() + status.size, 1) != 0) {
       fail("{}: array {} is damaged: {}", path, quote(name), zip_file_strerror(file.get()));
     }
-    array = with_context(format("{}: array {}", path, quote(name)), [&] { return parse_npy({bytes.data<char>(), static_cast<size_t>(count)}); });
+    array = with_context(format("{}: array {}", path, quote(name)),
+                         [&] { return parse_npy({bytes.data<char>(), static_cast<size_t>(count)}); });
   }
   return arrays;
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include <cmath>
+#include "base/error.h"
 #include "base/text.h"
 #include "data/lines.h"
 
@@ -30,7 +30,11 @@ int64_t Stream::best_of(int64_t row) const {
   const int64_t begin = is_sparse() ? row_starts[row] : row * width;
   const int64_t end = is_sparse() ? row_starts[row + 1] : begin + width;
   if (begin == end) return 0;
-  const int64_t best = std::visit([&](const auto& numbers) { return std::max_element(numbers.begin() + begin, numbers.begin() + end) - numbers.begin(); }, values);
+  const int64_t best = std::visit(
+      [&](const auto& numbers) {
+        return std::max_element(numbers.begin() + begin, numbers.begin() + end) - numbers.begin();
+      },
+      values);
   return is_sparse() ? columns[best] : best - begin;
 }
 
@@ -42,7 +46,8 @@ void Stream::add_class(const std::string& label, const std::vector<std::string>&
   const int64_t width = element_count(sample);
   const int64_t last = std::max<int64_t>(width - 1, 1);
   const auto named = std::ranges::find(class_names, label);
-  const double number = named != class_names.end() ? static_cast<double>(named - class_names.begin()) : parse_number(label).value_or(-1);
+  const double number =
+      named != class_names.end() ? static_cast<double>(named - class_names.begin()) : parse_number(label).value_or(-1);
   if (number < 0 || number > static_cast<double>(last) || number != std::floor(number)) {
     fail("the label {} is neither a number from 0 to {} nor one of --class-names", quote(label), last);
   }
@@ -50,7 +55,8 @@ void Stream::add_class(const std::string& label, const std::vector<std::string>&
 }
 
 void Stream::settle_shape(int64_t count) {
-  if (std::ranges::count(sample, -1) > 1) fail("the model leaves several sizes of {} open, so it needs an array or an image", to_string(sample));
+  if (std::ranges::count(sample, -1) > 1)
+    fail("the model leaves several sizes of {} open, so it needs an array or an image", to_string(sample));
   const auto open = std::ranges::find(sample, -1);
   if (open == sample.end()) return;
   *open = 1;
@@ -73,10 +79,12 @@ Batch Batch::select(std::span<const size_t> sequences) const {
     for (const size_t i : sequences) {
       const int64_t begin = start_of(from.sequence_starts[i]);
       const int64_t end = start_of(from.sequence_starts[i + 1]);
-      std::visit([&]<class Numbers>(Numbers& numbers) {
-        const auto& source = std::get<Numbers>(from.values);
-        numbers.insert(numbers.end(), source.begin() + begin, source.begin() + end);
-      }, to.values);
+      std::visit(
+          [&]<class Numbers>(Numbers& numbers) {
+            const auto& source = std::get<Numbers>(from.values);
+            numbers.insert(numbers.end(), source.begin() + begin, source.begin() + end);
+          },
+          to.values);
       to.sequence_starts.push_back(to.rows() + from.length(i));
       if (!from.is_sparse()) continue;
       for (int64_t row = from.sequence_starts[i]; row < from.sequence_starts[i + 1]; ++row) {

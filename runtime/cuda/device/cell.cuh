@@ -1,7 +1,7 @@
 // A whole recurrence in one kernel. Blocks form teams, and each team steps through its own sequences. A block owns some
-// tiles of 16 columns of every stage, and keeps their weights in shared memory if they fit. A warp works on one tile for
-// 8 rows; each thread then holds every gate of two columns and two rows, so the scalar code runs in registers.
-// The generated code before this defines kRowWidth, kReverse, kResident, Weight, and CNTK_MMA_TYPE for half precision.
+// tiles of 16 columns of every stage, and keeps their weights in shared memory if they fit. A warp works on one tile
+// for 8 rows; each thread then holds every gate of two columns and two rows, so the scalar code runs in registers. The
+// generated code before this defines kRowWidth, kReverse, kResident, Weight, and CNTK_MMA_TYPE for half precision.
 
 constexpr int kWarps = 16;
 constexpr int kTile = 16;
@@ -33,7 +33,9 @@ struct Team {
 
   /// Teams take turns in the order of length, so that each has as much work.
   CNTK_FN int64 sequence(int row) const { return schedule.order[row * schedule.teams + index]; }
-  CNTK_FN float* slot_row(int step, int row) const { return slots + (int64(step & 1) * schedule.team_rows + row) * kRowWidth; }
+  CNTK_FN float* slot_row(int step, int row) const {
+    return slots + (int64(step & 1) * schedule.team_rows + row) * kRowWidth;
+  }
   CNTK_FN int tiles_of(int total) const { return (total - member + schedule.members - 1) / schedule.members; }
 
   CNTK_FN void meet() {
@@ -60,7 +62,8 @@ struct Team {
 
   /// Products read the padding of a slot too, so it must hold numbers.
   CNTK_FN void start() {
-    for_each(2 * schedule.team_rows, kRowWidth, [&](int row, int column) { slots[int64(row) * kRowWidth + column] = 0; });
+    for_each(2 * schedule.team_rows, kRowWidth,
+             [&](int row, int column) { slots[int64(row) * kRowWidth + column] = 0; });
     for_each(rows, 1, [&](int row, int) {
       const int64* offset = schedule.offsets + sequence(row);
       spans[row] = make_int2(offset[0], offset[1] - offset[0]);
@@ -74,7 +77,8 @@ struct Team {
     if (!kResident) return own;
     uint4* copy = shared + used;
     for (int tile = 0; tile < tiles_of(tiles); ++tile, used += tile_vectors) {
-      for (int i = threadIdx.x; i < tile_vectors; i += kWarps * 32) shared[used + i] = own[int64(tile) * schedule.members * tile_vectors + i];
+      for (int i = threadIdx.x; i < tile_vectors; i += kWarps * 32)
+        shared[used + i] = own[int64(tile) * schedule.members * tile_vectors + i];
     }
     return copy;
   }
@@ -146,14 +150,19 @@ CNTK_FN void run_stage(const Stage& stage, Team& team, const uint4* weights, int
   const int tiles = team.tiles_of((Stage::kWidth + kTile - 1) / kTile);
   const int tasks = tiles * ((running + kTileRows - 1) / kTileRows);
   int parts = 1;
-  while (parts < kMostParts && tasks * parts * 2 <= kWarps && parts * sizeof(Weight) <= Stage::kBlocks * (sizeof(Weight) - 1) / 2) parts *= 2;
+  while (parts < kMostParts && tasks * parts * 2 <= kWarps &&
+         parts * sizeof(Weight) <= Stage::kBlocks * (sizeof(Weight) - 1) / 2)
+    parts *= 2;
 
   for (int first = 0; first < tasks; first += kWarps) {
     const int number = first + warp / parts;
     const int tile = number % tiles;
     const Task task{weights + int64(tile) * Stage::kTileVectors * (kResident ? 1 : team.schedule.members),
-                    (team.member + tile * team.schedule.members) * kTile, number / tiles * kTileRows, warp % parts, parts};
-    const auto owns = [&](int i) { return number < tasks && task.part == 0 && task.row(i) < running && task.column(i) < Stage::kWidth; };
+                    (team.member + tile * team.schedule.members) * kTile, number / tiles * kTileRows, warp % parts,
+                    parts};
+    const auto owns = [&](int i) {
+      return number < tasks && task.part == 0 && task.row(i) < running && task.column(i) < Stage::kWidth;
+    };
 
     // These loads are under way while the product is computed.
     float operands[4][Stage::kOperands + 1];
@@ -171,7 +180,8 @@ CNTK_FN void run_stage(const Stage& stage, Team& team, const uint4* weights, int
     if (parts > 1) {
       auto* partial = reinterpret_cast<float4*>(shared) + warp * kSums * 32 + threadIdx.x % 32;
 #pragma unroll
-      for (int gate = 0; gate < kSums; ++gate) partial[gate * 32] = make_float4(sums[gate][0], sums[gate][1], sums[gate][2], sums[gate][3]);
+      for (int gate = 0; gate < kSums; ++gate)
+        partial[gate * 32] = make_float4(sums[gate][0], sums[gate][1], sums[gate][2], sums[gate][3]);
       __syncthreads();
       for (int other = 1; other < parts && task.part == 0 && number < tasks; ++other) {
 #pragma unroll

@@ -54,7 +54,8 @@ template <int Threads, bool Mean>
 CNTK_FN void sum(int64 rows, int64 width, const auto* x, auto* out) {
   const Row<Threads> row(width);
   if (row.index >= rows) return;
-  const auto total = row.reduce(accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
+  const auto total =
+      row.reduce(accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
   if (row.lane == 0) store(out + row.index, Mean && width > 0 ? total / width : total);
 }
 
@@ -64,9 +65,11 @@ CNTK_FN void largest(int64 rows, int64 width, const auto* x, auto* values, int64
   const Row<Threads> row(width);
   if (row.index >= rows) return;
   x += row.index * width;
-  const auto top = row.reduce(widen(x[0]), [](auto a, auto b) { return fmax(a, b); }, [&](int64 column) { return widen(x[column]); });
-  const int64 first = row.reduce(width, [](int64 a, int64 b) { return a < b ? a : b; },
-                                 [&](int64 column) { return widen(x[column]) == top || top != top ? column : width; });
+  const auto top = row.reduce(
+      widen(x[0]), [](auto a, auto b) { return fmax(a, b); }, [&](int64 column) { return widen(x[column]); });
+  const int64 first = row.reduce(
+      width, [](int64 a, int64 b) { return a < b ? a : b; },
+      [&](int64 column) { return widen(x[column]) == top || top != top ? column : width; });
   if (row.lane != 0) return;
   store(values + row.index, top);
   positions[row.index] = first;

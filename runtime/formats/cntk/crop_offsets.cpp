@@ -23,15 +23,19 @@ Placements through_window(const Translator& translator, int index, Placements pl
   const bool is_convolution = node.operation == "Convolution";
   const bool widens = node.operation == "Unpooling" || node.attributes.flag("transpose");
   const Shape wide = translator.variables[widens ? index : node.inputs.back()].sample();
-  const Ints& kernel = node.attributes.ints(is_convolution ? "kernelShape" : widens ? "unpoolingWindowShape" : "poolingWindowShape");
+  const Ints& kernel = node.attributes.ints(is_convolution ? "kernelShape"
+                                            : widens       ? "unpoolingWindowShape"
+                                                           : "poolingWindowShape");
   const Window window = Geometry(node.attributes, kernel, wide, is_convolution).sliding_over(wide);
   if (window.rank() < 2) fail("the offsets can't be found through a window of one axis");
   for (size_t i = 0; i < placements.size(); ++i) {
     const size_t axis = window.rank() - 1 - i;
     const auto stride = static_cast<double>(window.strides[axis]);
-    const double centre = static_cast<double>(window.span(axis) - 1) / 2 - static_cast<double>(window.pads[axis].constant());
+    const double centre =
+        static_cast<double>(window.span(axis) - 1) / 2 - static_cast<double>(window.pads[axis].constant());
     const auto [scale, shift] = placements[i];
-    placements[i] = widens ? Placement{scale / stride, (shift - centre) / stride} : Placement{scale * stride, shift * stride + centre};
+    placements[i] = widens ? Placement{scale / stride, (shift - centre) / stride}
+                           : Placement{scale * stride, shift * stride + centre};
   }
   return placements;
 }
@@ -50,7 +54,8 @@ std::vector<std::pair<int, Placements>> trace_back(Translator& translator, int s
     } else if (node.operation == "Crop") {
       Variables operands;
       for (const int input : inputs) operands.push_back(translator.variables[input]);
-      const Ints offsets = node.attributes.has("offset") ? node.attributes.ints("offset") : crop_offsets({translator, node, operands});
+      const Ints offsets =
+          node.attributes.has("offset") ? node.attributes.ints("offset") : crop_offsets({translator, node, operands});
       for (size_t i = 0; i < placements.size(); ++i) placements[i].shift += static_cast<double>(offsets[i]);
       inputs.resize(1);
     }
@@ -67,7 +72,8 @@ std::vector<std::pair<int, Placements>> trace_back(Translator& translator, int s
 
 Ints crop_offsets(const Site& crop) {
   const std::vector<int>& inputs = crop.node.inputs;
-  if (crop[0].axes == Variable::Axes::step || crop[1].axes == Variable::Axes::step) refuse("a crop in a recurrence needs its offsets given");
+  if (crop[0].axes == Variable::Axes::step || crop[1].axes == Variable::Axes::step)
+    refuse("a crop in a recurrence needs its offsets given");
   const auto cropped = trace_back(crop.translator, inputs[0]);
   for (const auto& [node, reference] : trace_back(crop.translator, inputs[1])) {
     // Two more operands name nodes that are to count as one.

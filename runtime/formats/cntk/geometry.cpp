@@ -11,7 +11,8 @@ Geometry::Geometry(const Attributes& attributes, Ints given_kernel, const Shape&
     : rounds_up(attributes.flag("ceilOutDim")) {
   const size_t rank = sample.size();
   if (!given_kernel.empty() && given_kernel.back() <= 0) given_kernel.pop_back();
-  if (given_kernel.size() > rank) fail("the window {} has more axes than the operand {}", to_string(given_kernel), to_string(sample));
+  if (given_kernel.size() > rank)
+    fail("the window {} has more axes than the operand {}", to_string(given_kernel), to_string(sample));
   const size_t window_rank = given_kernel.size() - (attributes.flag("transpose") && !given_kernel.empty() ? 1 : 0);
 
   // A short list repeats its last entry over the window's own axes; the others get a default.
@@ -45,7 +46,8 @@ Window Geometry::sliding_over(const Shape& wide) const {
     const int64_t stride = strides[axis];
     const int64_t reach = window.span(axis) - 1;
     const Dim last_start = wide[axis] - 1 + (automatic[axis] != 0 ? Dim(0) : Dim(lower[axis]) + upper[axis] - reach);
-    if (last_start.is_constant() && last_start.constant() < 0) fail("the window {} does not fit in {}", to_string(kernel), to_string(wide));
+    if (last_start.is_constant() && last_start.constant() < 0)
+      fail("the window {} does not fit in {}", to_string(kernel), to_string(wide));
     const Dim steps = floor_div(last_start + (rounds_up ? stride - 1 : 0), stride);
     window.output.push_back(steps + 1);
 
@@ -60,7 +62,8 @@ Window Geometry::sliding_over(const Shape& wide) const {
 Shape Geometry::widened(const Shape& narrow) const {
   Shape wide;
   for (size_t axis = 0; axis < narrow.size(); ++axis) {
-    const Dim margin = automatic[axis] != 0 ? Dim(0) : Dim(kernel[axis] - 1) * dilations[axis] - lower[axis] - upper[axis];
+    const Dim margin =
+        automatic[axis] != 0 ? Dim(0) : Dim(kernel[axis] - 1) * dilations[axis] - lower[axis] - upper[axis];
     wide.push_back((narrow[axis] - 1) * strides[axis] + 1 + margin);
   }
   return wide;

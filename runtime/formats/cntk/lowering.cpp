@@ -19,7 +19,8 @@ Layout layout_of(const Variable& variable) {
 
 class Lowering {
  public:
-  Lowering(const Network& network, const Request& request) : network_(network), translator_(network, request.narrow_doubles) {}
+  Lowering(const Network& network, const Request& request)
+      : network_(network), translator_(network, request.narrow_doubles) {}
 
   void translate_behind(const std::vector<int>& outputs) {
     const std::vector<std::vector<int>> groups = strongly_connected_groups(network_, outputs);
@@ -81,7 +82,8 @@ class Lowering {
       const auto [axis, is_new] = offsets_.emplace(attributes.text("axis"), -1);
       if (is_new) axis->second = model_.add_input(host_input({DType::i64, {batch + 1}}));
       port.offsets = axis->second;
-      variable = Variable::of({{}, {model_.graph.inputs[port.offsets], Dim::symbol(format("frames.{}", port.offsets))}});
+      variable =
+          Variable::of({{}, {model_.graph.inputs[port.offsets], Dim::symbol(format("frames.{}", port.offsets))}});
       shape.push_back(variable.axis.frames);
     } else if (attributes.flag("batch")) {
       variable.axes = Axes::batch;
@@ -89,7 +91,8 @@ class Lowering {
     }
     const Ints& sizes = attributes.ints("shape");
     for (size_t axis = sizes.size(); axis-- > 0;) {
-      shape.push_back(sizes[axis] > 0 ? Dim(sizes[axis]) : Dim::symbol(format("{}.{}", port.name, shape.size() - variable.lead())));
+      shape.push_back(sizes[axis] > 0 ? Dim(sizes[axis])
+                                      : Dim::symbol(format("{}.{}", port.name, shape.size() - variable.lead())));
     }
     variable.value = input({translator_.working_type(attributes.dtype("dtype")), shape});
     label_new_nodes({variable.value}, port.name);

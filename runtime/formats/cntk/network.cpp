@@ -107,7 +107,8 @@ std::vector<int> default_outputs(const Network& network) {
   });
   std::vector<int> outputs;
   for (const int root : network.roots) {
-    const bool is_leaf = network.nodes[root].inputs.empty() && network.roots.size() > 1;
+    const std::string& operation = network.nodes[root].operation;
+    const bool is_leaf = (operation == "Input" || operation == "Parameter") && network.roots.size() > 1;
     if (!judges[root] && !is_leaf && std::ranges::count(outputs, root) == 0) outputs.push_back(root);
   }
   if (outputs.empty()) outputs = judged_values(network);

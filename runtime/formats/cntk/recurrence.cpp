@@ -4,14 +4,14 @@
 #include <map>
 #include <set>
 
+#include <limits>
+#include <utility>
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
 #include "ops/scan.h"
-#include <limits>
-#include <utility>
 
 namespace cntk {
 namespace {
@@ -44,7 +44,8 @@ class Recurrence {
       Variable initial = translator_.variables[nodes_[delay].inputs[1]];
       initial.value = cast(initial.value, dtype_);
       const Shape sample = shapes_.at(delay);
-      const Value rows = with_context("node " + quote(nodes_[delay].shown_name()), [&] { return initial_rows(nodes_[delay], initial, axis_.batch(), sample); });
+      const Value rows = with_context("node " + quote(nodes_[delay].shown_name()),
+                                      [&] { return initial_rows(nodes_[delay], initial, axis_.batch(), sample); });
       first_state[delay] = scan.states.size();
       Value previous;
       for (int64_t back = 0; back < rows.dim(1).constant(); ++back) {
@@ -64,15 +65,18 @@ class Recurrence {
     for (const int delay : delays_) {
       const Variable& state = inside.at(delay);
       const Variable next = inside.at(nodes_[delay].inputs[0]).with_rank_at_least(state.rank()).on_axes_of(state);
-      scan.states[first_state[delay]].next = cast(next.with(expand(next.value, state.value.shape())).flat().value, dtype_);
+      scan.states[first_state[delay]].next =
+          cast(next.with(expand(next.value, state.value.shape())).flat().value, dtype_);
     }
 
     // Every member is emitted; the passes drop those that nothing reads.
-    for (const int member : members_) scan.emitted.push_back(inside.at(member).on_axes_of(inside.at(delays_[0])).flat().value);
+    for (const int member : members_)
+      scan.emitted.push_back(inside.at(member).on_axes_of(inside.at(delays_[0])).flat().value);
     const Values results = scan.build();
     label_new_nodes(results, nodes_[delays_[0]].shown_name());
     auto result = results.begin() + std::ssize(scan.states);
-    for (const int member : members_) translator_.variables[member] = Variable::of({*result++, axis_}).with_sample(inside.at(member).sample());
+    for (const int member : members_)
+      translator_.variables[member] = Variable::of({*result++, axis_}).with_sample(inside.at(member).sample());
   }
 
  private:
@@ -110,7 +114,10 @@ class Recurrence {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const Variable& operand = translator_.variables[node.inputs[i]];
         if (members_.contains(node.inputs[i]) || operand.axes == Axes::none) continue;
-        const int rank = operand.axes == Axes::batch ? 1 : node.operation != "ReconcileDynamicAxis" ? 3 : i == 0 ? 2 : 4;
+        const int rank = operand.axes == Axes::batch                ? 1
+                         : node.operation != "ReconcileDynamicAxis" ? 3
+                         : i == 0                                   ? 2
+                                                                    : 4;
         if (rank > best_rank) std::tie(best, best_rank) = std::pair(&operand, rank);
       }
     }
@@ -122,7 +129,8 @@ class Recurrence {
   Variable feed(Scan& scan, const Variable& outer) const {
     if (outer.axes == Axes::none) return {scan.add_fixed(outer.value)};
     const Variable flat = outer.flat();
-    const Value inner = outer.axes == Axes::batch ? scan.add_per_sequence(flat.value) : scan.add_scanned(align(flat.sequences(), axis_));
+    const Value inner = outer.axes == Axes::batch ? scan.add_per_sequence(flat.value)
+                                                  : scan.add_scanned(align(flat.sequences(), axis_));
     return Variable{inner, Axes::step}.with_sample(outer.sample());
   }
 
@@ -171,7 +179,8 @@ class Recurrence {
     }
     if (node.operation != "Times" || node.inputs.empty() || members_.contains(node.inputs[0])) return std::nullopt;
     const Shape weights = translator_.variables[node.inputs[0]].sample();
-    return axes_of(weights, weights.size() - std::min<size_t>(weights.size(), node.attributes.integer_or("outputRank", 1)));
+    return axes_of(weights,
+                   weights.size() - std::min<size_t>(weights.size(), node.attributes.integer_or("outputRank", 1)));
   }
 
   static Value broadcast_all(const Values& values) {
@@ -234,6 +243,8 @@ std::vector<std::vector<int>> strongly_connected_groups(const Network& network, 
   return groups;
 }
 
-void translate_recurrence(Translator& translator, const std::vector<int>& members) { Recurrence(translator, members).translate(); }
+void translate_recurrence(Translator& translator, const std::vector<int>& members) {
+  Recurrence(translator, members).translate();
+}
 
 }  // namespace cntk

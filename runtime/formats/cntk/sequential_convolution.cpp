@@ -35,7 +35,8 @@ Ints column_major(Ints values) {
 
 std::optional<Variable> sequential_convolution(const Site& site) {
   Translator& translator = site.translator;
-  if (site.operands.size() != 2 || translator.behind(site.node.inputs[1]).operation != "ConvolutionSequenceShape") return std::nullopt;
+  if (site.operands.size() != 2 || translator.behind(site.node.inputs[1]).operation != "ConvolutionSequenceShape")
+    return std::nullopt;
   const std::vector<const NetworkNode*> chain = find_chain(translator, site.node.inputs[0]);
   if (chain.empty()) return std::nullopt;
 
@@ -68,7 +69,8 @@ std::optional<Variable> sequential_convolution(const Site& site) {
   const Sequences windows = sliding_windows(x, window, translator.new_symbol());
   Variable result{windows.frames, Variable::Axes::batch};
   for (const NetworkNode* node : std::span(chain).subspan(1)) {
-    result = node == original ? translator.translate(within_window, {weights, result}) : translator.translate(*node, {result});
+    result = node == original ? translator.translate(within_window, {weights, result})
+                              : translator.translate(*node, {result});
   }
   return Variable::of({squeeze(result.value, 1), windows.axis});
 }

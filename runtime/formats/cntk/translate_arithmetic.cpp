@@ -33,7 +33,8 @@ size_t consumed_axes(const Shape& weight_inputs, const Shape& operand) {
     }
   }
   const size_t count = std::min(weight_inputs.size(), operand.size());
-  if (!std::ranges::equal(Shape(weight_inputs.size() - count, 1) + axes_of(operand, operand.size() - count), weight_inputs, may_equal)) {
+  if (!std::ranges::equal(Shape(weight_inputs.size() - count, 1) + axes_of(operand, operand.size() - count),
+                          weight_inputs, may_equal)) {
     fail("the weights take {}, but the operand is {}", to_string(weight_inputs), to_string(operand));
   }
   return count;
@@ -41,18 +42,21 @@ size_t consumed_axes(const Shape& weight_inputs, const Shape& operand) {
 
 /// Row-major, CNTK's left operand is [inputs..., outputs...] and its right one [mapped..., inputs...].
 Variable multiply(const Variable& weights, const Variable& x, int64_t output_rank) {
-  if (output_rank < 0 || output_rank > weights.rank()) fail("weights of {} can't have {} output axes", to_string(weights.sample()), output_rank);
+  if (output_rank < 0 || output_rank > weights.rank())
+    fail("weights of {} can't have {} output axes", to_string(weights.sample()), output_rank);
   const Shape inputs = axes_of(weights.sample(), 0, weights.rank() - output_rank);
   const Shape outputs = axes_of(weights.sample(), inputs.size());
   const Shape mapped = axes_of(x.sample(), 0, x.rank() - consumed_axes(inputs, x.sample()));
   const Variable matrix = weights.with_sample({product(inputs), product(outputs)});
   if (weights.axes == Axes::none) {
     const Shape rows = product(mapped) == 1 ? Shape{} : mapped;
-    return x.with(matmul(x.with_sample(rows + Shape{product(inputs)}).value, matrix.value)).with_sample(mapped + outputs);
+    return x.with(matmul(x.with_sample(rows + Shape{product(inputs)}).value, matrix.value))
+        .with_sample(mapped + outputs);
   }
   const Variable& leader = x.axes > weights.axes ? x : weights;
   const Variable left = x.with_sample({product(mapped), product(inputs)});
-  const Value result = matmul((x.axes == Axes::none ? left : left.on_axes_of(leader)).value, matrix.on_axes_of(leader).value);
+  const Value result =
+      matmul((x.axes == Axes::none ? left : left.on_axes_of(leader)).value, matrix.on_axes_of(leader).value);
   return leader.with(result).with_sample(mapped + outputs);
 }
 
@@ -96,8 +100,9 @@ Variable over_whole_sample(const Site& site) {
 }
 
 std::string reduction_kind(const std::string& name) {
-  const std::map<std::string_view, std::string_view> kinds{{"Sum", "sum"}, {"Plus", "sum"}, {"Mean", "mean"},
-      {"LogSum", "log_sum_exp"}, {"Max", "max"}, {"Min", "min"}, {"Prod", "product"}};
+  const std::map<std::string_view, std::string_view> kinds{
+      {"Sum", "sum"}, {"Plus", "sum"}, {"Mean", "mean"},   {"LogSum", "log_sum_exp"},
+      {"Max", "max"}, {"Min", "min"},  {"Prod", "product"}};
   if (!kinds.contains(name)) refuse("the reduction {} is not supported over these axes", quote(name));
   return std::string(kinds.at(name));
 }
@@ -107,7 +112,10 @@ Value reduce_padded_frames(const Value& x, const std::string& kind) {
   if (!x.is(op::gather) || !x.operand(1).is(op::unpack_index)) return {};
   constexpr double kHuge = std::numeric_limits<float>::max();
   const double fill = x.attributes().real("fill");
-  const bool neutral = kind == "sum" ? fill == 0 : kind == "product" ? fill == 1 : kind == "min" ? fill >= kHuge : kind != "mean" && fill <= -kHuge;
+  const bool neutral = kind == "sum"       ? fill == 0
+                       : kind == "product" ? fill == 1
+                       : kind == "min"     ? fill >= kHuge
+                                           : kind != "mean" && fill <= -kHuge;
   return neutral ? unsqueeze(segment_reduce(x.operand(0), x.operand(1).operand(0), kind), 1) : Value{};
 }
 
@@ -152,9 +160,11 @@ Variable reduce_elements(const Site& site) {
   Shape remaining;
   for (int position = x.lead(); position < x.value.rank(); ++position) {
     const int axis = x.value.rank() - 1 - position;
-    const bool reduced = names(special_axis::kAll) || names(special_axis::kAllStatic) || names(axis) || names(axis - x.rank());
+    const bool reduced =
+        names(special_axis::kAll) || names(special_axis::kAllStatic) || names(axis) || names(axis - x.rank());
     if (reduced) positions.push_back(position);
-    if (!reduced || attributes.integer_or("reductionKeepDimensions", 1) != 0) remaining.push_back(reduced ? 1 : x.value.dim(position));
+    if (!reduced || attributes.integer_or("reductionKeepDimensions", 1) != 0)
+      remaining.push_back(reduced ? 1 : x.value.dim(position));
   }
   const Value result = reduce_positions(x.value, name, positions);
   return (over_rows ? Variable{result} : x.with(result)).with_sample(remaining);
@@ -173,7 +183,9 @@ Variable unit_length(const Variable& x) {
   return x.with(flat * call(Fn::guarded_reciprocal, {call(Fn::sqrt, {reduce(flat * flat, "sum", {-1})})}));
 }
 
-Variable cos_distance(const Site& site) { return sum_sample(broadcast_call(Fn::mul, {unit_length(site[0]), unit_length(site[1])})); }
+Variable cos_distance(const Site& site) {
+  return sum_sample(broadcast_call(Fn::mul, {unit_length(site[0]), unit_length(site[1])}));
+}
 
 /// The negative samples of a row are later rows of the same call, wrapping round.
 Variable cos_distance_with_negative_samples(const Site& site) {
@@ -197,14 +209,17 @@ Variable batch_normalization(const Site& site) {
   Shape shape = x.sample();
   if (count != product(shape)) {
     const bool channels_last = site.attributes().flag("channelsLast");
-    if (!channels_last && (x.rank() == 0 || shape[0] != count)) x = x.with_sample({count, floor_div(product(shape), count)});
+    if (!channels_last && (x.rank() == 0 || shape[0] != count))
+      x = x.with_sample({count, floor_div(product(shape), count)});
     shape = channels_last ? Shape{count} : Shape{count} + Shape(x.rank() - 1, 1);
   }
   Variables operands{x};
   for (size_t i = 1; i <= 4; ++i) operands.push_back(site[i].with_sample(shape));
-  return broadcast_apply(operands, [&](const Values& v) {
-    return batch_normalize(v[0], v[1], v[2], v[3], v[4], site.attributes().real("epsilon"));
-  }).with_sample(site[0].sample());
+  return broadcast_apply(operands,
+                         [&](const Values& v) {
+                           return batch_normalize(v[0], v[1], v[2], v[3], v[4], site.attributes().real("epsilon"));
+                         })
+      .with_sample(site[0].sample());
 }
 
 template <bool Inverse>

@@ -29,7 +29,8 @@ Variable random_distribution(const Site& site) {
   Type type;
   if (site.operands.empty()) {
     const Ints& shape = attributes.ints("newShape");
-    type = {site.translator.working_type(attributes.integer("newDataType") == 2 ? DType::f64 : DType::f32), {shape.rbegin(), shape.rend()}};
+    type = {site.translator.working_type(attributes.integer("newDataType") == 2 ? DType::f64 : DType::f32),
+            {shape.rbegin(), shape.rend()}};
   } else {
     like = site[0];
     type = like.value.type();
@@ -44,7 +45,8 @@ Variable random_distribution(const Site& site) {
   if (kind == "uniform") return like.with(u * (arguments[1] - arguments[0]) + arguments[0]);
   if (kind == "gumbel") return like.with(gumbel(site, type) * arguments[1] + arguments[0]);
   if (kind != "normal") refuse("the distribution {} is not supported", quote(kind));
-  const Value normal = call(Fn::sqrt, {call(Fn::log, {u}) * -2}) * call(Fn::cos, {uniform(site, type, 1) * (2 * std::numbers::pi)});
+  const Value normal =
+      call(Fn::sqrt, {call(Fn::log, {u}) * -2}) * call(Fn::cos, {uniform(site, type, 1) * (2 * std::numbers::pi)});
   return like.with(normal * arguments[1] + arguments[0]);
 }
 

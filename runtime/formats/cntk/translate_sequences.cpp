@@ -39,7 +39,9 @@ std::optional<bool> marked_edge(Value condition) {
   return condition.attributes().integer("delay") < 0;
 }
 
-Value edge_rows(const SequenceAxis& axis, bool from_end) { return edge_frames({iota(axis.frames), axis}, from_end).operand(1); }
+Value edge_rows(const SequenceAxis& axis, bool from_end) {
+  return edge_frames({iota(axis.frames), axis}, from_end).operand(1);
+}
 
 Variable where_true(const Site& site) {
   const Sequences condition = site[0].with_sample({}).sequences();
@@ -84,16 +86,17 @@ Variable unpack_sequence(const Site& site) {
 }
 
 const Value& padded_batch(const Variable& x) {
-  if (x.axes != Axes::batch || x.rank() == 0) fail("the operand must have a batch axis and a static one, and no sequence axis");
+  if (x.axes != Axes::batch || x.rank() == 0)
+    fail("the operand must have a batch axis and a static one, and no sequence axis");
   return x.value;
 }
 
 Variable to_sequence(const Site& site) {
   if (const std::optional<Variable> convolved = sequential_convolution(site)) return *convolved;
   const Value& x = padded_batch(site[0]);
-  const SequenceAxis axis = site.operands.size() == 1
-                                ? uniform_axis(x.dim(0), x.dim(1))
-                                : axis_from_lengths(site[1].with_sample({}).value, site.translator.symbol_for(site[1].value));
+  const SequenceAxis axis = site.operands.size() == 1 ? uniform_axis(x.dim(0), x.dim(1))
+                                                      : axis_from_lengths(site[1].with_sample({}).value,
+                                                                          site.translator.symbol_for(site[1].value));
   return Variable::of({pack(x, axis), axis});
 }
 
@@ -166,12 +169,14 @@ constexpr auto kTranslations = std::to_array<Translation>({
 Value initial_rows(const NetworkNode& delay, const Variable& initial, const Dim& batch, const Shape& sample) {
   constexpr int64_t kLongestDelay = 1 << 12;
   const int64_t steps = delay.attributes.integer("offset");
-  if (steps < 1 || steps > kLongestDelay) refuse("a delay of {} steps is not supported; the limit is {}", steps, kLongestDelay);
+  if (steps < 1 || steps > kLongestDelay)
+    refuse("a delay of {} steps is not supported; the limit is {}", steps, kLongestDelay);
   const Variable padded = initial.with_rank_at_least(std::ssize(sample));
   Value rows = unsqueeze(padded.rows(), 1);
   if (initial.axes == Axes::sequence) {
     Values frames;
-    for (int64_t i = 0; i < steps; ++i) frames.push_back(unsqueeze(edge_frames(padded.sequences(), delay.operation == "PastValue", i), 1));
+    for (int64_t i = 0; i < steps; ++i)
+      frames.push_back(unsqueeze(edge_frames(padded.sequences(), delay.operation == "PastValue", i), 1));
     rows = concat(frames, 1);
   }
   return expand(rows, Shape{batch, steps} + sample);

@@ -15,7 +15,9 @@ using Axes = Variable::Axes;
 
 /// An attribute that holds one number, or has a "Vec" form that holds several.
 Ints one_or_many(const Attributes& attributes, const std::string& name) {
-  return attributes.has(name + "Vec") ? attributes.ints(name + "Vec") : attributes.has(name) ? Ints{attributes.integer(name)} : Ints{};
+  return attributes.has(name + "Vec") ? attributes.ints(name + "Vec")
+         : attributes.has(name)       ? Ints{attributes.integer(name)}
+                                      : Ints{};
 }
 
 Variable reshape_sample(const Site& site) {
@@ -31,7 +33,8 @@ Variable reshape_sample(const Site& site) {
   const Ints& sizes = site.attributes().ints("newShape");
   Shape replacement;
   for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) replacement.emplace_back(std::max<int64_t>(*size, 1));
-  if (const auto open = std::find_if(sizes.rbegin(), sizes.rend(), [](int64_t size) { return size <= 0; }); open != sizes.rend()) {
+  if (const auto open = std::find_if(sizes.rbegin(), sizes.rend(), [](int64_t size) { return size <= 0; });
+      open != sizes.rend()) {
     replacement[open - sizes.rbegin()] = floor_div(product(axes_of(old, first, last)), product(replacement));
   }
   return site[0].with_sample(axes_of(old, 0, first) + replacement + axes_of(old, last));
@@ -43,7 +46,8 @@ Variable squeeze_sample(const Site& site) {
   const bool all = axes.empty() || axes[0] >= special_axis::kAllStatic;
   Shape kept;
   for (int position = x.lead(); position < x.value.rank(); ++position) {
-    const bool dropped = all ? x.value.dim(position) == 1 : std::ranges::any_of(axes, [&](int64_t axis) { return x.position(axis) == position; });
+    const bool dropped = all ? x.value.dim(position) == 1
+                             : std::ranges::any_of(axes, [&](int64_t axis) { return x.position(axis) == position; });
     if (!dropped) kept.push_back(x.value.dim(position));
   }
   return x.with_sample(kept);
@@ -52,7 +56,8 @@ Variable squeeze_sample(const Site& site) {
 Variable transpose_axes(const Site& site) {
   const Attributes& attributes = site.attributes();
   const bool permutes = attributes.has("axisVec");
-  const Ints axes = permutes ? attributes.ints("axisVec") : Ints{attributes.integer("axis1"), attributes.integer("axis2")};
+  const Ints axes =
+      permutes ? attributes.ints("axisVec") : Ints{attributes.integer("axis1"), attributes.integer("axis2")};
   const Variable x = site[0].with_rank_at_least(permutes ? std::ssize(axes) : std::ranges::max(axes) + 1);
   Ints order(x.value.rank());
   std::iota(order.begin(), order.end(), 0);
@@ -123,7 +128,8 @@ Variable pad_sample(const Site& site) {
   if (head.size() != foot.size() || mode < 0 || mode >= std::ssize(kModes)) fail("the padding is damaged");
   Variable x = site[0];
   for (int64_t axis = 0; axis < std::ssize(head); ++axis) {
-    x.value = pad(x.value, x.position(axis), head[axis], foot[axis], kModes[mode], site.attributes().real("paddingConstantValue"));
+    x.value = pad(x.value, x.position(axis), head[axis], foot[axis], kModes[mode],
+                  site.attributes().real("paddingConstantValue"));
   }
   return x;
 }
@@ -136,17 +142,21 @@ Variable one_hot_sample(const Site& site) {
 
 Variable gather_rows(const Site& site) {
   const Variable& table = site[1];
-  if (table.axes == Axes::none) return site[0].with(gather(table.value, checked_index(site[0].value, table.value.dim(0), false)));
+  if (table.axes == Axes::none)
+    return site[0].with(gather(table.value, checked_index(site[0].value, table.value.dim(0), false)));
   // Each sample has a table of its own.
   const Variable& leader = leader_of(site.operands);
   const Value tables = table.on_axes_of(leader).value;
   const Value indices = checked_index(site[0].on_axes_of(leader).value, tables.dim(1), false);
-  const Value starts = reshape(iota(tables.dim(0)) * size_value(tables.dim(1)), Shape{tables.dim(0)} + Shape(site[0].rank(), 1));
-  return leader.with(gather(reshape(tables, Shape{tables.dim(0) * tables.dim(1)} + axes_of(tables.shape(), 2)), indices + starts));
+  const Value starts =
+      reshape(iota(tables.dim(0)) * size_value(tables.dim(1)), Shape{tables.dim(0)} + Shape(site[0].rank(), 1));
+  return leader.with(
+      gather(reshape(tables, Shape{tables.dim(0) * tables.dim(1)} + axes_of(tables.shape(), 2)), indices + starts));
 }
 
 Variable to_batch(const Site& site) {
-  if (site[0].axes != Axes::none || site[0].rank() == 0) fail("the operand must have a static axis, and no dynamic one");
+  if (site[0].axes != Axes::none || site[0].rank() == 0)
+    fail("the operand must have a static axis, and no dynamic one");
   site.translator.mixes_sequences = true;
   return {site[0].value, Axes::batch};
 }

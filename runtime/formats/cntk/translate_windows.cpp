@@ -21,8 +21,8 @@ Shape reversed_shape(const Ints& column_major) { return {column_major.rbegin(), 
 /// CNTK's oldest layout declares a sample as [height, width, channels], but its kernels read [width, height, channels].
 Variable from_legacy_layout(const Site& site, const Variable& x) {
   if (!site.attributes().flag("channelsLast")) return x;
-  if (x.rank() != 3) fail("a channels-last image has three axes, not {}", to_string(x.sample()));
-  const Shape declared = x.sample();
+  const Shape declared = x.rank() == 1 ? x.sample() + Shape{1, 1} : x.sample();
+  if (declared.size() != 3) fail("a channels-last image has three axes, not {}", to_string(declared));
   return x.with_rows(transpose(x.with_sample({declared[1], declared[0], declared[2]}).rows(), {0, 3, 2, 1}));
 }
 
@@ -33,7 +33,8 @@ Variable to_legacy_layout(const Site& site, const Variable& x) {
 }
 
 bool covers_whole_axis(const Window& window, size_t axis, const Dim& size) {
-  return window.output[axis] == 1 && window.pads[axis] == 0 && window.dilations[axis] == 1 && size == window.kernel[axis];
+  return window.output[axis] == 1 && window.pads[axis] == 0 && window.dilations[axis] == 1 &&
+         size == window.kernel[axis];
 }
 
 bool covers_whole_sample(const Window& window, const Shape& sample) {
@@ -44,7 +45,8 @@ bool covers_whole_sample(const Window& window, const Shape& sample) {
 }
 
 Geometry convolution_geometry(const Site& site, const Variable& x) {
-  if (site.attributes().has("mapCount")) return {site.attributes(), site.attributes().ints("kernelShape"), x.sample(), true};
+  if (site.attributes().has("mapCount"))
+    return {site.attributes(), site.attributes().ints("kernelShape"), x.sample(), true};
   Ints kernel = evaluate(site[0].sample(), {});
   std::ranges::reverse(kernel);
   kernel.resize(x.rank(), 1);
@@ -81,7 +83,8 @@ Variable forward_convolution(const Site& site, const Variable& x) {
     for (const size_t axis : {1, 2}) window.pads[axis] = geometry.automatic[axis] != 0 ? window.kernel[axis] / 2 : 0;
   }
   bool shares_weights = true;
-  for (size_t axis = 0; axis < window.rank(); ++axis) shares_weights &= geometry.shared[axis] != 0 || window.output[axis] == 1;
+  for (size_t axis = 0; axis < window.rank(); ++axis)
+    shares_weights &= geometry.shared[axis] != 0 || window.output[axis] == 1;
 
   Value result;
   if (!shares_weights) {
@@ -94,7 +97,8 @@ Variable forward_convolution(const Site& site, const Variable& x) {
     result = conv(unsqueeze(x.rows(), 1), reshape(weights, Shape{maps, 1} + kernel), window);
   }
   // The maps multiply the first axis.
-  return x.with_rows(reshape(result, Shape{result.dim(0), result.dim(1) * window.output[0]} + axes_of(window.output, 1)));
+  return x.with_rows(
+      reshape(result, Shape{result.dim(0), result.dim(1) * window.output[0]} + axes_of(window.output, 1)));
 }
 
 Variable transposed_convolution(const Site& site, const Variable& x) {
@@ -107,10 +111,13 @@ Variable transposed_convolution(const Site& site, const Variable& x) {
   const Shape wide = std::ssize(given) == x.rank() && given[0] > 0 ? reversed_shape(given) : geometry.widened(narrow);
 
   Window window = geometry.sliding_over(wide);
-  if (!std::ranges::equal(window.output, narrow, may_equal)) fail("{} is not what a convolution makes of {}", to_string(x.sample()), to_string(wide));
+  if (!std::ranges::equal(window.output, narrow, may_equal))
+    fail("{} is not what a convolution makes of {}", to_string(x.sample()), to_string(wide));
   const bool has_channels = x.rank() > 1 && covers_whole_axis(window, 0, wide[0]);
   window.output = wide;
-  if (has_channels) return x.with_rows(conv(x.rows(), reshape(site[0].value, Shape{maps} + kernel), without_first_axis(window), 1, true));
+  if (has_channels)
+    return x.with_rows(
+        conv(x.rows(), reshape(site[0].value, Shape{maps} + kernel), without_first_axis(window), 1, true));
   const Value maps_apart = reshape(x.rows(), Shape{x.rows().dim(0), maps} + narrow);
   return x.with_rows(squeeze(conv(maps_apart, reshape(site[0].value, Shape{maps, 1} + kernel), window, 1, true), 1));
 }
@@ -118,7 +125,8 @@ Variable transposed_convolution(const Site& site, const Variable& x) {
 Variable convolution(const Site& site) {
   if (site[0].axes != Variable::Axes::none) refuse("the weights of a convolution can't have dynamic axes");
   const Variable x = from_legacy_layout(site, site[1].with_rank_at_least(1));
-  return to_legacy_layout(site, site.attributes().flag("transpose") ? transposed_convolution(site, x) : forward_convolution(site, x));
+  return to_legacy_layout(
+      site, site.attributes().flag("transpose") ? transposed_convolution(site, x) : forward_convolution(site, x));
 }
 
 /// The lengths that a convolution along time leaves. sequential_convolution() finds them for itself.
@@ -128,8 +136,11 @@ Variable convolution_sequence_shape(const Site& site) {
   const Variable unpacked = site[1].with(expand(number(x.frames, 0), Shape{1, sample.at(0), 1} + axes_of(sample, 1)));
   const Geometry geometry = convolution_geometry(site, unpacked);
   const Value lengths = segment_reduce(expand(number(x.frames, 1), {x.axis.frames, 1}), x.axis.offsets, "sum");
-  const int64_t margin = geometry.automatic[1] != 0 ? 0 : geometry.lower[1] + geometry.upper[1] - (geometry.kernel[1] - 1) * geometry.dilations[1];
-  const Value steps = (lengths + static_cast<double>(margin - 1)) / number(lengths, static_cast<double>(geometry.strides[1]));
+  const int64_t margin = geometry.automatic[1] != 0
+                             ? 0
+                             : geometry.lower[1] + geometry.upper[1] - (geometry.kernel[1] - 1) * geometry.dilations[1];
+  const Value steps =
+      (lengths + static_cast<double>(margin - 1)) / number(lengths, static_cast<double>(geometry.strides[1]));
   return {call(Fn::floor, {steps}) + 1, Variable::Axes::batch};
 }
 
@@ -143,16 +154,22 @@ Variable pooling(const Site& site) {
   const bool average = site.attributes().flag("poolingType");
   const Ints& kernel = site.attributes().ints("poolingWindowShape");
   const bool global = kernel == Ints{kUnknownShape};
-  const Window window = global ? Window{} : Geometry(site.attributes(), kernel, x.sample(), false).sliding_over(x.sample());
+  const Window window =
+      global ? Window{} : Geometry(site.attributes(), kernel, x.sample(), false).sliding_over(x.sample());
 
-  if (global || (!pools_across_channels(window) && covers_whole_sample(without_first_axis(window), axes_of(x.sample(), 1)))) {
+  if (global ||
+      (!pools_across_channels(window) && covers_whole_sample(without_first_axis(window), axes_of(x.sample(), 1)))) {
     const Value pixels = move_axis(x.rows(), 1, -1);
     const Value flat = reshape(pixels, {pixels.dim(0), product(axes_of(x.sample(), 1)), pixels.dim(-1)});
-    return to_legacy_layout(site, x.with_rows(reduce(flat, average ? "mean" : "max", {1})).with_sample(Shape{pixels.dim(-1)} + Shape(x.rank() - 1, 1)));
+    return to_legacy_layout(site, x.with_rows(reduce(flat, average ? "mean" : "max", {1}))
+                                      .with_sample(Shape{pixels.dim(-1)} + Shape(x.rank() - 1, 1)));
   }
-  const Pooling kind = !average ? Pooling::max : site.attributes().flag("includePad") ? Pooling::average_with_padding : Pooling::average;
-  return to_legacy_layout(site, x.with_rows(pools_across_channels(window) ? squeeze(pool(unsqueeze(x.rows(), 1), window, kind), 1)
-                                                                          : pool(x.rows(), without_first_axis(window), kind)));
+  const Pooling kind = !average                               ? Pooling::max
+                       : site.attributes().flag("includePad") ? Pooling::average_with_padding
+                                                              : Pooling::average;
+  return to_legacy_layout(
+      site, x.with_rows(pools_across_channels(window) ? squeeze(pool(unsqueeze(x.rows(), 1), window, kind), 1)
+                                                      : pool(x.rows(), without_first_axis(window), kind)));
 }
 
 Variable unpooling(const Site& site) {
@@ -160,10 +177,12 @@ Variable unpooling(const Site& site) {
   const Value pooled = site[0].on_axes_of(leader).rows();
   const Value x = site[1].on_axes_of(leader).rows();
   const Shape sample = site[1].sample();
-  const Window window = Geometry(site.attributes(), site.attributes().ints("unpoolingWindowShape"), sample, false).sliding_over(sample);
+  const Window window =
+      Geometry(site.attributes(), site.attributes().ints("unpoolingWindowShape"), sample, false).sliding_over(sample);
   if (sample.empty()) fail("the operand has no axes");
-  return leader.with_rows(pools_across_channels(window) ? squeeze(max_unpool(unsqueeze(pooled, 1), unsqueeze(x, 1), window), 1)
-                                                        : max_unpool(pooled, x, without_first_axis(window)));
+  return leader.with_rows(pools_across_channels(window)
+                              ? squeeze(max_unpool(unsqueeze(pooled, 1), unsqueeze(x, 1), window), 1)
+                              : max_unpool(pooled, x, without_first_axis(window)));
 }
 
 Variable roi_pooling(const Site& site) {
@@ -181,7 +200,8 @@ Variable crop(const Site& site) {
   const Ints offsets = site.attributes().has("offset") ? site.attributes().ints("offset") : crop_offsets(site);
   if (offsets.size() != 2) fail("expected two offsets, found {}", offsets.size());
   Variable x = site[0];
-  for (const int axis : {0, 1}) x.value = slice(x.value, x.position(axis), offsets[axis], site[1].value.dim(site[1].position(axis)));
+  for (const int axis : {0, 1})
+    x.value = slice(x.value, x.position(axis), offsets[axis], site[1].value.dim(site[1].position(axis)));
   return x;
 }
 

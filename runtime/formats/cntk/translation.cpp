@@ -13,16 +13,41 @@ namespace cntk {
 namespace {
 
 const std::map<std::string_view, Fn>& scalar_functions() {
-  static const std::map<std::string_view, Fn> functions{
-      {"Abs", Fn::abs}, {"Acos", Fn::acos}, {"Asin", Fn::asin}, {"Asinh", Fn::asinh}, {"Atan", Fn::atan},
-      {"Atanh", Fn::atanh}, {"Clip", Fn::clip}, {"Cos", Fn::cos}, {"Cosh", Fn::cosh}, {"ELU", Fn::elu},
-      {"ElementTimes", Fn::mul}, {"Equal", Fn::equal}, {"Exp", Fn::exp}, {"Floor", Fn::floor},
-      {"Greater", Fn::greater}, {"GreaterEqual", Fn::greater_equal}, {"Less", Fn::less},
-      {"LessEqual", Fn::less_equal}, {"Log", Fn::guarded_log}, {"LogPlus", Fn::log_add_exp}, {"Minus", Fn::sub},
-      {"Negate", Fn::neg}, {"NotEqual", Fn::not_equal}, {"Plus", Fn::add}, {"Pow", Fn::guarded_pow},
-      {"ReLU", Fn::relu}, {"Reciprocal", Fn::guarded_reciprocal}, {"Select", Fn::select}, {"Sigmoid", Fn::sigmoid},
-      {"Sin", Fn::sin}, {"Sinh", Fn::sinh}, {"Sqrt", Fn::guarded_sqrt}, {"StableSigmoid", Fn::sigmoid},
-      {"Tan", Fn::tan}, {"Tanh", Fn::tanh}};
+  static const std::map<std::string_view, Fn> functions{{"Abs", Fn::abs},
+                                                        {"Acos", Fn::acos},
+                                                        {"Asin", Fn::asin},
+                                                        {"Asinh", Fn::asinh},
+                                                        {"Atan", Fn::atan},
+                                                        {"Atanh", Fn::atanh},
+                                                        {"Clip", Fn::clip},
+                                                        {"Cos", Fn::cos},
+                                                        {"Cosh", Fn::cosh},
+                                                        {"ELU", Fn::elu},
+                                                        {"ElementTimes", Fn::mul},
+                                                        {"Equal", Fn::equal},
+                                                        {"Exp", Fn::exp},
+                                                        {"Floor", Fn::floor},
+                                                        {"Greater", Fn::greater},
+                                                        {"GreaterEqual", Fn::greater_equal},
+                                                        {"Less", Fn::less},
+                                                        {"LessEqual", Fn::less_equal},
+                                                        {"Log", Fn::guarded_log},
+                                                        {"LogPlus", Fn::log_add_exp},
+                                                        {"Minus", Fn::sub},
+                                                        {"Negate", Fn::neg},
+                                                        {"NotEqual", Fn::not_equal},
+                                                        {"Plus", Fn::add},
+                                                        {"Pow", Fn::guarded_pow},
+                                                        {"ReLU", Fn::relu},
+                                                        {"Reciprocal", Fn::guarded_reciprocal},
+                                                        {"Select", Fn::select},
+                                                        {"Sigmoid", Fn::sigmoid},
+                                                        {"Sin", Fn::sin},
+                                                        {"Sinh", Fn::sinh},
+                                                        {"Sqrt", Fn::guarded_sqrt},
+                                                        {"StableSigmoid", Fn::sigmoid},
+                                                        {"Tan", Fn::tan},
+                                                        {"Tanh", Fn::tanh}};
   return functions;
 }
 
@@ -79,7 +104,8 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
   return with_context(format("node {} ({})", quote(node.shown_name()), node.operation), [&] {
     const auto found = translations().find(node.operation);
     if (found == translations().end()) {
-      refuse("{} can't be computed here; ask for the nodes before it instead", node.attributes.text_or("what", "this operation"));
+      refuse("{} can't be computed here; ask for the nodes before it instead",
+             node.attributes.text_or("what", "this operation"));
     }
     unify_types(operands, found->second.takes_indices);
     Variable result = found->second.translate({*this, node, std::move(operands)});
@@ -88,7 +114,9 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
   });
 }
 
-DType Translator::working_type(DType stored) const { return stored == DType::f64 && !narrow_doubles ? DType::f64 : DType::f32; }
+DType Translator::working_type(DType stored) const {
+  return stored == DType::f64 && !narrow_doubles ? DType::f64 : DType::f32;
+}
 
 std::string Translator::new_symbol() { return format("measured.{}", symbol_count_++); }
 
@@ -103,7 +131,8 @@ const NetworkNode& Translator::behind(int node) const {
     return (candidate.operation == "NoOp" || candidate.operation == "StopGradient") && !candidate.inputs.empty();
   };
   // The bound is for a damaged file, whose aliases may form a ring.
-  for (size_t steps = 0; steps < network.nodes.size() && is_alias(network.nodes[node]); ++steps) node = network.nodes[node].inputs[0];
+  for (size_t steps = 0; steps < network.nodes.size() && is_alias(network.nodes[node]); ++steps)
+    node = network.nodes[node].inputs[0];
   return network.nodes[node];
 }
 
@@ -114,7 +143,8 @@ const Variable& Site::operator[](size_t position) const {
 
 int64_t Site::fixed_integer(size_t position) const {
   const Value& value = (*this)[position].value;
-  const bool fixed = std::ranges::none_of(sorted_nodes({value}), [](const NodePtr& part) { return part->is(op::input); });
+  const bool fixed =
+      std::ranges::none_of(sorted_nodes({value}), [](const NodePtr& part) { return part->is(op::input); });
   if (!fixed || product(value.shape()) != 1) fail("operand {} must be one fixed number", position + 1);
   return evaluate(Graph{{}, {value}}, {}, {})[0].to_ints()[0];
 }

@@ -9,7 +9,8 @@ namespace cntk {
 
 /// What the translations of one network share.
 struct Translator {
-  Translator(const Network& source, bool narrow) : network(source), narrow_doubles(narrow), variables(source.nodes.size()) {}
+  Translator(const Network& source, bool narrow)
+      : network(source), narrow_doubles(narrow), variables(source.nodes.size()) {}
 
   /// One node in terms of our operations. Errors name the node.
   Variable translate(const NetworkNode& node, Variables operands);

@@ -19,7 +19,8 @@ Variable Variable::with_rank_at_least(int64_t wanted) const {
 }
 
 int Variable::position(int64_t static_axis) const {
-  if (static_axis < -rank() || static_axis >= rank()) fail("the shape {} has no axis {}", to_string(sample()), static_axis);
+  if (static_axis < -rank() || static_axis >= rank())
+    fail("the shape {} has no axis {}", to_string(sample()), static_axis);
   return value.rank() - 1 - static_cast<int>(static_axis < 0 ? static_axis + rank() : static_axis);
 }
 
@@ -42,7 +43,9 @@ Variable Variable::on_axes_of(const Variable& other) const {
   return other.with(axes == Axes::sequence ? align(sequences(), other.sequences().axis) : value);
 }
 
-const Variable& leader_of(std::span<const Variable> operands) { return *std::ranges::max_element(operands, {}, &Variable::axes); }
+const Variable& leader_of(std::span<const Variable> operands) {
+  return *std::ranges::max_element(operands, {}, &Variable::axes);
+}
 
 Variable broadcast_apply(const Variables& operands, const std::function<Value(const Values&)>& work) {
   const Variable& leader = leader_of(operands);

@@ -8,16 +8,20 @@
 namespace cntk::v1 {
 
 std::string_view Cursor::take(size_t count) {
-  if (count > bytes_.size() - position_) fail("the file is truncated or damaged: it ends early, after {} bytes", bytes_.size());
+  if (count > bytes_.size() - position_)
+    fail("the file is truncated or damaged: it ends early, after {} bytes", bytes_.size());
   position_ += count;
   return bytes_.substr(position_ - count, count);
 }
 
-void Cursor::fail_damaged(std::string_view expected) const { fail("the file is damaged: expected {} near byte {}", expected, position_); }
+void Cursor::fail_damaged(std::string_view expected) const {
+  fail("the file is damaged: expected {} near byte {}", expected, position_);
+}
 
 int64_t Cursor::count() {
   const auto value = number<uint64_t>();
-  if (value > bytes_.size()) fail("the file is truncated or damaged: a count of {} at byte {} exceeds its size", value, position_);
+  if (value > bytes_.size())
+    fail("the file is truncated or damaged: a count of {} at byte {} exceeds its size", value, position_);
   return static_cast<int64_t>(value);
 }
 
@@ -54,8 +58,10 @@ Ints Cursor::shape(bool may_be_image) {
   if (rank == 0) return {};
   Ints sizes{number<uint32_t>()};
   if (may_be_image && sizes[0] == 0) {
-    const auto height = number<uint32_t>();
-    return {number<uint32_t>(), rank, height};
+    const int64_t height = size();
+    const int64_t channels = size();
+    // That was also how a plain vector was written.
+    return channels == 1 && rank == 1 ? Ints{height} : Ints{channels, rank, height};
   }
   if (rank > kMostAxes) fail_damaged("a shape");
   while (sizes.size() < rank) sizes.push_back(number<uint32_t>());
@@ -97,8 +103,11 @@ Tensor Cursor::sparse_elements(DType type) {
   const int64_t entries = count();
   const int64_t columns = size();
   const int64_t rows = size();
-  if (element_count(Extents{columns, rows}) > kLargestDenseForm) refuse("a sparse parameter of {} by {} is too large", rows, columns);
-  const auto read = [&](DType stored, int64_t length) { return Tensor::copy_of(take(length * size_of(stored)).data(), stored, {length}, stored); };
+  if (element_count(Extents{columns, rows}) > kLargestDenseForm)
+    refuse("a sparse parameter of {} by {} is too large", rows, columns);
+  const auto read = [&](DType stored, int64_t length) {
+    return Tensor::copy_of(take(length * size_of(stored)).data(), stored, {length}, stored);
+  };
   const Tensor values = read(type, entries);
   const Ints indices = read(DType::i64, entries).to_ints();
   const Ints starts = read(DType::i64, entries == 0 ? 0 : (by_rows ? rows : columns) + 1).to_ints();

@@ -40,7 +40,8 @@ void read_input(const Payload& p) {
   if (rows != 0 && rows != element_count(shape)) shape = {rows};
   const std::string axis = p.since(8) && p.file.integer() == 1 ? p.file.text() : "";
   if (p.since(10)) p.file.number<float>();
-  p.node.attributes = {{"shape", shape}, {"dtype", p.dialect.type}, {"batch", 1}, {"sparse", p.node.operation == "SparseInputValue"}};
+  p.node.attributes = {
+      {"shape", shape}, {"dtype", p.dialect.type}, {"batch", 1}, {"sparse", p.node.operation == "SparseInputValue"}};
   if (!axis.starts_with("__noSequenceAxis")) p.set("axis", axis == "*" ? "" : axis);
   p.node.operation = "Input";
 }
@@ -89,7 +90,7 @@ void read_transpose(const Payload& p) {
   p.node.attributes = {{"axis1", first}, {"axis2", second}};
   if (!p.since(25) || first != special_axis::kAllStatic || second != first) return;
   Ints order;
-  for (int64_t left = p.file.count(); left > 0; --left) order.push_back(p.axis());
+  for (int64_t left = p.file.count(); left > 0; --left) order.push_back(static_cast<int32_t>(p.file.size()));
   p.set("axisVec", order);
 }
 
@@ -102,11 +103,10 @@ void read_reshape(const Payload& p) {
 
 void read_legacy_reshape(const Payload& p) {
   p.set("rows", p.file.size());
-  // An image layout of zeros is written in the old form too.
-  Cursor ahead = p.file;
-  const bool is_blank = !p.since(3) && ahead.size() == 0 && ahead.size() == 0;
-  if (is_blank) p.file = ahead;
-  p.set("newShape", is_blank ? Ints{} : p.file.shape(true));
+  // Early files have a width of 0 where there is no image.
+  const bool is_blank = !p.since(3) && Cursor(p.file).size() == 0;
+  if (is_blank) p.file.take(3 * sizeof(int64_t));
+  p.set("newShape", is_blank ? Ints{} : p.file.shape(!p.since(3)));
 }
 
 void read_slice(const Payload& p) {
@@ -120,7 +120,8 @@ void read_slice(const Payload& p) {
     axes.push_back(p.since(3) ? p.axis() : 0);
     strides.push_back(p.since(27) ? p.file.integer() : 1);
   }
-  p.node.attributes = {{"axisVec", axes}, {"beginIndexVec", begins}, {"endIndexVec", ends}, {"sliceStridesVec", strides}};
+  p.node.attributes = {
+      {"axisVec", axes}, {"beginIndexVec", begins}, {"endIndexVec", ends}, {"sliceStridesVec", strides}};
 }
 
 void read_reduction(const Payload& p) {
@@ -135,7 +136,8 @@ void read_crop(const Payload& p) {
   const auto x = p.file.number<double>();
   const auto y = p.file.number<double>();
   constexpr double kLargest = std::numeric_limits<int32_t>::max();
-  if (x >= 0 && y >= 0 && x < kLargest && y < kLargest) p.set("offset", Ints{static_cast<int64_t>(x), static_cast<int64_t>(y)});
+  if (x >= 0 && y >= 0 && x < kLargest && y < kLargest)
+    p.set("offset", Ints{static_cast<int64_t>(x), static_cast<int64_t>(y)});
 }
 
 void read_where(const Payload& p) {
@@ -157,7 +159,8 @@ void read_delay(const Payload& p) {
 
 void read_rnn_stack(const Payload& p) {
   for (const char* name : {"bidirectional", "numLayers", "hiddenSize"}) p.set(name, p.file.size());
-  const std::map<std::string, std::string> old_names{{"LSTM", "lstm"}, {"GRU", "gru"}, {"RNN_RELU", "rnnReLU"}, {"RNN_TANH", "rnnTanh"}};
+  const std::map<std::string, std::string> old_names{
+      {"LSTM", "lstm"}, {"GRU", "gru"}, {"RNN_RELU", "rnnReLU"}, {"RNN_TANH", "rnnTanh"}};
   const std::string cell = p.file.text();
   p.set("recurrentOp", old_names.contains(cell) ? old_names.at(cell) : cell);
   if (p.since(14)) p.set("alongSample", p.file.integer() == 2);
@@ -265,7 +268,8 @@ void read_trace(const Payload& p) {
 }
 
 void read_edit_distance(const Payload& p) {
-  for (const char* name : {"SubstitutionPenalty", "DeletionPenalty", "InsertionPenalty"}) p.set(name, p.file.real(DType::f32));
+  for (const char* name : {"SubstitutionPenalty", "DeletionPenalty", "InsertionPenalty"})
+    p.set(name, p.file.real(DType::f32));
   p.set("SquashInputs", p.file.flag());
   Ints ignored;
   for (int64_t left = p.file.count(); left > 0; --left) ignored.push_back(p.file.size());
@@ -336,7 +340,8 @@ const std::map<std::string_view, Reader>& readers() {
       {"Trace", read_trace},
       {"TransposeAxes", read_transpose},
       {"TransposeTimes", read_times},
-      {"UnpackSequence", [](const Payload& p) {
+      {"UnpackSequence",
+       [](const Payload& p) {
          p.set("sequenceUnpackPaddingValue", p.file.real(p.dialect.type));
          p.file.flag();
        }},
@@ -346,27 +351,51 @@ const std::map<std::string_view, Reader>& readers() {
   return table;
 }
 
-std::string current_name(const std::string& operation) {
-  static const std::map<std::string_view, std::string_view> names{
-      {"ColumnElementTimes", "ElementTimes"}, {"Cosine", "Cos"}, {"Delay", "PastValue"}, {"ErrorPrediction", "ClassificationError"},
-      {"ExponentialLinearUnit", "ELU"}, {"If", "Select"}, {"MaxUnpooling", "Unpooling"}, {"NDCG1Eval", "NDCG"},
-      {"PerDimMeanVarDeNormalizationNode", "PerDimMeanVarDeNormalization"}, {"PerDimMeanVarNormalizationNode", "PerDimMeanVarNormalization"},
-      {"RNN", "OptimizedRNNStack"}, {"ReconcileMBLayout", "ReconcileDynamicAxis"}, {"RectifiedLinear", "ReLU"},
-      {"RowElementTimes", "ElementTimes"}, {"RowSlice", "Slice"}, {"RowStack", "Splice"}, {"Scale", "ElementTimes"},
-      {"SquareError", "SquaredError"}, {"SumElements", "SumAll"}, {"ToBatchAxisNode", "ToBatch"}, {"Transpose", "TransposeAxes"},
-      {"TransposeDimensions", "TransposeAxes"}, {"UnpackBatchAxis", "UnpackBatch"}};
-  const auto found = names.find(operation);
-  return found == names.end() ? operation : std::string(found->second);
-}
-
 }  // namespace
 
+std::vector<std::string_view> operations_with_payloads() {
+  std::vector<std::string_view> names;
+  for (const auto& [name, reader] : readers()) names.push_back(name);
+  return names;
+}
+
+const std::map<std::string_view, std::string_view>& renamed_operations() {
+  static const std::map<std::string_view, std::string_view> names{
+      {"ColumnElementTimes", "ElementTimes"},
+      {"Cosine", "Cos"},
+      {"Delay", "PastValue"},
+      {"ErrorPrediction", "ClassificationError"},
+      {"ExponentialLinearUnit", "ELU"},
+      {"If", "Select"},
+      {"MaxUnpooling", "Unpooling"},
+      {"NDCG1Eval", "NDCG"},
+      {"PerDimMeanVarDeNormalizationNode", "PerDimMeanVarDeNormalization"},
+      {"PerDimMeanVarNormalizationNode", "PerDimMeanVarNormalization"},
+      {"RNN", "OptimizedRNNStack"},
+      {"ReconcileMBLayout", "ReconcileDynamicAxis"},
+      {"RectifiedLinear", "ReLU"},
+      {"RowElementTimes", "ElementTimes"},
+      {"RowSlice", "Slice"},
+      {"RowStack", "Splice"},
+      {"Scale", "ElementTimes"},
+      {"SquareError", "SquaredError"},
+      {"SumElements", "SumAll"},
+      {"ToBatchAxisNode", "ToBatch"},
+      {"Transpose", "TransposeAxes"},
+      {"TransposeDimensions", "TransposeAxes"},
+      {"UnpackBatchAxis", "UnpackBatch"}};
+  return names;
+}
+
 void read_payload(Cursor& file, const Dialect& dialect, NetworkNode& node) {
-  node.operation = current_name(node.operation);
-  if (const auto found = readers().find(node.operation); found != readers().end()) return found->second({file, dialect, node});
+  if (const auto found = renamed_operations().find(node.operation); found != renamed_operations().end())
+    node.operation = found->second;
+  if (const auto found = readers().find(node.operation); found != readers().end())
+    return found->second({file, dialect, node});
   static const std::vector<std::string_view> known = translated_operations();
   if (!std::ranges::binary_search(known, node.operation)) {
-    refuse("node {} is a {}, which CNTK could not load either, or the file is damaged", quote(node.shown_name()), quote(node.operation));
+    refuse("node {} is a {}, which CNTK could not load either, or the file is damaged", quote(node.shown_name()),
+           quote(node.operation));
   }
 }
 

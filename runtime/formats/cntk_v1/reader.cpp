@@ -54,7 +54,8 @@ class Reader {
       NetworkNode& node = network_.nodes.emplace_back(file_.text());
       const std::string stored_name = file_.text();
       set_names(node, stored_name);
-      if (!indices_.emplace(stored_name, i).second) fail("the file is damaged: two nodes are called {}", quote(stored_name));
+      if (!indices_.emplace(stored_name, i).second)
+        fail("the file is damaged: two nodes are called {}", quote(stored_name));
       read_payload(file_, dialect, node);
       if (node.operation == "Parameter" && node.attributes.tensor("value").dtype() != computed_as(dialect.type)) {
         file_.fail_damaged(format("{} weights", name_of(dialect.type)));
@@ -86,12 +87,13 @@ class Reader {
 
   void read_tags() {
     file_.expect("BRootNodes");
-    for (const std::string group : {"FeatureNodes", "LabelNodes", "CriterionNodes", "CriteriaNodes", "NodesReqMultiSeqHandling",
-                                    "EvalNodes", "OutputNodes", "PairNodes"}) {
+    for (const std::string group : {"FeatureNodes", "LabelNodes", "CriterionNodes", "CriteriaNodes",
+                                    "NodesReqMultiSeqHandling", "EvalNodes", "OutputNodes", "PairNodes"}) {
       if (file_.accept("B" + group)) {
         const std::vector<int> nodes = read_references();
         if (group == "OutputNodes") network_.tagged_outputs = nodes;
-        if (group.starts_with("Criteri") || group == "EvalNodes") std::ranges::copy(nodes, std::back_inserter(network_.tagged_criteria));
+        if (group.starts_with("Criteri") || group == "EvalNodes")
+          std::ranges::copy(nodes, std::back_inserter(network_.tagged_criteria));
       }
       file_.accept("E" + group);
     }
@@ -103,21 +105,27 @@ class Reader {
     NetworkNode& node = network_.nodes[index];
     const std::string& operation = node.operation;
     std::vector<int>& inputs = node.inputs;
-    const std::set<std::string_view> swapped{"ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG"};
-    if (inputs.size() >= 2 && (swapped.contains(operation) || (operation == "OptimizedRNNStack" && dialect_.version >= 14))) {
+    const std::set<std::string_view> swapped{
+        "ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG"};
+    if (inputs.size() >= 2 &&
+        (swapped.contains(operation) || (operation == "OptimizedRNNStack" && dialect_.version >= 14))) {
       std::swap(inputs[0], inputs[1]);
     }
     if (operation == "ScatterPacked") std::ranges::reverse(inputs);
     if (operation == "Clip" && inputs.size() == 3) std::ranges::rotate(inputs, inputs.begin() + 2);
-    if (operation == "BatchNormalization" && dialect_.version < 13 && inputs.size() >= 5) to_variance(inputs[4], node.attributes.real("epsilon"));
+    if (operation == "BatchNormalization" && dialect_.version < 13 && inputs.size() >= 5)
+      to_variance(inputs[4], node.attributes.real("epsilon"));
     if (node.attributes.flag("statistic")) shape_statistic(node);
     if (operation == "Input" || operation == "Parameter") inputs.clear();
     if (is_criterion(operation)) node.judged = inputs;
     if (node.attributes.has("initial") && inputs.size() == 1) {
       inputs.push_back(static_cast<int>(network_.nodes.size()));
       const DType type = node.attributes.dtype("dtype");
-      const Attributes value{{"value", Tensor::filled(computed_as(type), {}, node.attributes.real("initial"))}, {"dtype", type}, {"learnable", 0}};
-      network_.nodes.push_back({.operation = "Parameter", .uid = node.uid + ".initial", .attributes = value, .in_block = true});
+      const Attributes value{{"value", Tensor::filled(computed_as(type), {}, node.attributes.real("initial"))},
+                             {"dtype", type},
+                             {"learnable", 0}};
+      network_.nodes.push_back(
+          {.operation = "Parameter", .uid = node.uid + ".initial", .attributes = value, .in_block = true});
     }
   }
 
@@ -158,7 +166,9 @@ class Reader {
 
 }  // namespace
 
-bool recognises(std::string_view bytes) { return Cursor(bytes).accept("BCN") || Cursor(bytes).accept("BVersion") || Cursor(bytes).accept("BCKP"); }
+bool recognises(std::string_view bytes) {
+  return Cursor(bytes).accept("BCN") || Cursor(bytes).accept("BVersion") || Cursor(bytes).accept("BCKP");
+}
 
 Network read(std::string_view bytes) {
   Cursor file(bytes);
@@ -168,7 +178,8 @@ Network read(std::string_view bytes) {
     version = file.size();
     file.expect("EVersion");
   }
-  if (version < 1 || version > kNewestVersion) refuse("the file has version {}, but CNTK wrote 1 to {}", version, kNewestVersion);
+  if (version < 1 || version > kNewestVersion)
+    refuse("the file has version {}, but CNTK wrote 1 to {}", version, kNewestVersion);
 
   try {
     return Reader(file, {version, DType::f32, sizeof(int64_t)}).read();

@@ -11,9 +11,13 @@
 namespace cntk::v2 {
 namespace {
 
-bool is_integral(const Item& item) { return item.has_flag() || item.has_signed_number() || item.has_unsigned_number() || item.has_axis(); }
+bool is_integral(const Item& item) {
+  return item.has_flag() || item.has_signed_number() || item.has_unsigned_number() || item.has_axis();
+}
 
-double real_of(const Item& item) { return item.has_single() ? item.single() : item.has_real() ? item.real() : static_cast<double>(integer_of(item)); }
+double real_of(const Item& item) {
+  return item.has_single() ? item.single() : item.has_real() ? item.real() : static_cast<double>(integer_of(item));
+}
 
 Attribute attribute_of(const List& list) {
   if (std::ranges::all_of(list.items(), is_integral)) {
@@ -52,29 +56,41 @@ std::vector<std::string> texts_at(const Dictionary& dictionary, std::string_view
 
 int64_t integer_of(const Item& item) {
   if (item.has_axis()) return axis_of(item.axis());
-  return item.has_flag() ? (item.flag() ? 1 : 0) : item.has_signed_number() ? item.signed_number() : static_cast<int64_t>(item.unsigned_number());
+  return item.has_flag()            ? (item.flag() ? 1 : 0)
+         : item.has_signed_number() ? item.signed_number()
+                                    : static_cast<int64_t>(item.unsigned_number());
 }
 
 Ints sizes_of(const Sizes& sizes) { return {sizes.sizes().begin(), sizes.sizes().end()}; }
 
 int64_t axis_of(const Axis& axis) {
   switch (INT_MAX - static_cast<int64_t>(axis.index())) {
-    case 0: return axis.ordered() ? special_axis::kSequence : special_axis::kBatch;
-    case 1: return special_axis::kAllStatic;
-    case 2: return special_axis::kSequence;  // still unknown, so CNTK would take the default
-    case 3: return special_axis::kEnd;
-    case 4: return special_axis::kAll;
-    default: return axis.index();
+    case 0:
+      return axis.ordered() ? special_axis::kSequence : special_axis::kBatch;
+    case 1:
+      return special_axis::kAllStatic;
+    case 2:
+      return special_axis::kSequence;  // still unknown, so CNTK would take the default
+    case 3:
+      return special_axis::kEnd;
+    case 4:
+      return special_axis::kAll;
+    default:
+      return axis.index();
   }
 }
 
 DType type_of(int64_t code) {
   switch (code) {
     case 0:  // not yet inferred
-    case 1: return DType::f32;
-    case 2: return DType::f64;
-    case 4: return DType::f16;
-    default: refuse("the element type {} is not supported; CNTK computed only with float, double and half", code);
+    case 1:
+      return DType::f32;
+    case 2:
+      return DType::f64;
+    case 4:
+      return DType::f16;
+    default:
+      refuse("the element type {} is not supported; CNTK computed only with float, double and half", code);
   }
 }
 
@@ -101,7 +117,8 @@ Document::Document(std::string_view bytes) {
     rest = bytes.substr(header + length);
     bytes = bytes.substr(header, length);
   }
-  if (bytes.size() > INT_MAX || !root_.ParseFromString(bytes)) fail("the file is truncated or damaged: it begins as a CNTK model, but can't be parsed");
+  if (bytes.size() > INT_MAX || !root_.ParseFromString(bytes))
+    fail("the file is truncated or damaged: it begins as a CNTK model, but can't be parsed");
   if (!is_large) return;
   for (const auto& entry : root_.entries()) place_arrays(entry.item(), rest);
 }
@@ -120,7 +137,9 @@ Tensor Document::tensor_of(const Array& array) const {
   const DType type = stored_type(array);
   const Extents extents = extents_of(array);
   const auto appended = appended_.find(&array);
-  const std::string_view elements = appended != appended_.end() ? appended->second : (type == DType::f64 ? array.doubles() : array.singles()).packed();
+  const std::string_view elements = appended != appended_.end()
+                                        ? appended->second
+                                        : (type == DType::f64 ? array.doubles() : array.singles()).packed();
   if (elements.size() != element_count(extents) * size_of(type)) {
     fail("the file is damaged: a tensor of {} has {} numbers", to_string(extents), elements.size() / size_of(type));
   }

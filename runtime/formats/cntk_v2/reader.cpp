@@ -64,7 +64,8 @@ class Reader {
   }
 
   Network read() {
-    for (const std::string& uid : outputs_of(std::string(at(document_.root(), "root").text()))) network_.roots.push_back(node_for(uid, false));
+    for (const std::string& uid : outputs_of(std::string(at(document_.root(), "root").text())))
+      network_.roots.push_back(node_for(uid, false));
     // Breadth first, so that inputs are numbered in a stable order and depth costs no stack.
     for (size_t next = 0; next < network_.nodes.size(); ++next) fill(next);
     return std::move(network_);
@@ -85,13 +86,17 @@ class Reader {
     if (operation == "Combine") return texts_at(function, "inputs");
     size_t count = operation == "TopK" ? 2 : 1;
     if (operation == "Block") count = outputs_of(inner_root(function), depth + 1).size();
-    if (operation == "UnpackSequence" && !at(at(function, "attributes").dictionary(), "sequenceUnpackSuppressMaskOutput").flag()) count = 2;
+    if (operation == "UnpackSequence" &&
+        !at(at(function, "attributes").dictionary(), "sequenceUnpackSuppressMaskOutput").flag())
+      count = 2;
     std::vector<std::string> uids;
     for (size_t i = 0; i < count; ++i) uids.push_back(output_uid(uid, i));
     return uids;
   }
 
-  static std::string inner_root(const Dictionary& block) { return std::string(at(at(block, "block_function_composite").dictionary(), "root").text()); }
+  static std::string inner_root(const Dictionary& block) {
+    return std::string(at(at(block, "block_function_composite").dictionary(), "root").text());
+  }
 
   int node_for(std::string uid, bool in_block) {
     for (size_t steps = 0; arguments_.contains(uid); ++steps) {
@@ -110,7 +115,8 @@ class Reader {
     if (split != std::string::npos && functions_.contains(node.uid.substr(0, split))) {
       // Where a recurrence was cut for saving, a placeholder has the uid of a function's output.
       if (variable != variables_.end()) node.shape_hint = sizes_of(at(*variable->second, "shape").sizes());
-      fill_function(node, function_called(node.uid.substr(0, split)), std::strtoul(node.uid.c_str() + node.uid.rfind('_') + 1, nullptr, 10));
+      fill_function(node, function_called(node.uid.substr(0, split)),
+                    std::strtoul(node.uid.c_str() + node.uid.rfind('_') + 1, nullptr, 10));
     } else if (variable != variables_.end()) {
       with_context("node " + quote(node.uid), [&] { fill_leaf(node, *variable->second); });
     } else {
@@ -137,7 +143,9 @@ class Reader {
     for (const Item& item : at(variable, "dynamic_axis").list().items()) {
       node.attributes.set("batch", 1);
       const bool is_sequence = axis_of(item.axis()) == special_axis::kSequence;
-      if (is_sequence) node.attributes.set("axis", item.axis().name() == "UnknownAxes" ? "defaultDynamicAxis" : std::string(item.axis().name()));
+      if (is_sequence)
+        node.attributes.set(
+            "axis", item.axis().name() == "UnknownAxes" ? "defaultDynamicAxis" : std::string(item.axis().name()));
     }
   }
 
@@ -156,7 +164,8 @@ class Reader {
     } else {
       node.inputs = operands;
       if (is_criterion(node.operation)) node.judged = operands;
-      if (const Item* attributes = find(function, "attributes")) add_attributes(attributes->dictionary(), node.attributes);
+      if (const Item* attributes = find(function, "attributes"))
+        add_attributes(attributes->dictionary(), node.attributes);
       if (node.operation == "Foreign") describe_foreign(node, at(function, "user_defined_state").dictionary());
     }
     node.attributes.set("output", static_cast<int64_t>(output));
@@ -192,7 +201,8 @@ bool recognises(std::string_view bytes) {
 
 Network read(std::string_view bytes) {
   const Document document(bytes);
-  if (find(document.root(), "Learners") != nullptr) fail("this is a trainer's state; the model is the file of the same name without '.ckp'");
+  if (find(document.root(), "Learners") != nullptr)
+    fail("this is a trainer's state; the model is the file of the same name without '.ckp'");
   return Reader(document).read();
 }
 

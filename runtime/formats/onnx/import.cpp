@@ -35,7 +35,8 @@ void Site::refuse_unread_attributes() const {
 
 const Import* find_import(std::string_view operation) {
   for (const auto group : {arithmetic_imports(), shape_imports(), layer_imports()}) {
-    if (const auto found = std::ranges::find(group, operation, &Import::operation); found != group.end()) return &*found;
+    if (const auto found = std::ranges::find(group, operation, &Import::operation); found != group.end())
+      return &*found;
   }
   return nullptr;
 }

@@ -11,7 +11,10 @@ namespace cntk::onnx {
 class Site {
  public:
   Site(std::string_view operation_name, int64_t opset_version, Values operands, Attributes attributes)
-      : operation(operation_name), opset(opset_version), inputs(std::move(operands)), attributes_(std::move(attributes)) {}
+      : operation(operation_name),
+        opset(opset_version),
+        inputs(std::move(operands)),
+        attributes_(std::move(attributes)) {}
 
   bool given(size_t position) const { return position < inputs.size() && inputs[position]; }
   /// Fails if the operand is missing.
@@ -24,10 +27,14 @@ class Site {
   bool has(std::string_view name) const { return attributes_.has(name); }
   int64_t integer(std::string_view name, int64_t absent) const { return reading(name).integer_or(name, absent); }
   double real(std::string_view name, double absent) const { return reading(name).real_or(name, absent); }
-  std::string text(std::string_view name, const std::string& absent) const { return reading(name).text_or(name, absent); }
+  std::string text(std::string_view name, const std::string& absent) const {
+    return reading(name).text_or(name, absent);
+  }
   Ints ints(std::string_view name, const Ints& absent = {}) const { return reading(name).ints_or(name, absent); }
   /// For what older opsets give as an attribute, and newer ones as an operand.
-  Ints ints_or_operand(std::string_view name, size_t position) const { return given(position) ? fixed(position).to_ints() : ints(name); }
+  Ints ints_or_operand(std::string_view name, size_t position) const {
+    return given(position) ? fixed(position).to_ints() : ints(name);
+  }
 
   void refuse_unread_attributes() const;
 

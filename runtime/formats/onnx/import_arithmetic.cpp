@@ -3,6 +3,7 @@
 #include <array>
 #include <numeric>
 
+#include <cmath>
 #include "base/error.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/tensors.h"
@@ -42,7 +43,9 @@ Values fold(const Site& site) {
   return {result};
 }
 
-Value where_negative(const Value& x, const Value& negative) { return call(Fn::select, {call(Fn::less, {x, number(x, 0)}), negative, x}); }
+Value where_negative(const Value& x, const Value& negative) {
+  return call(Fn::select, {call(Fn::less, {x, number(x, 0)}), negative, x});
+}
 
 Values selu(const Site& site) {
   const Value negative = call(Fn::elu, {site[0]}) * site.real("alpha", 1.67326319217681884765625);
@@ -56,8 +59,10 @@ Values hard_sigmoid(const Site& site) {
 
 Values clip(const Site& site) {
   Value x = site[0];
-  if (site.given(1) || site.has("min")) x = call(Fn::max, {x, site.given(1) ? site[1] : number(x, site.real("min", 0))});
-  if (site.given(2) || site.has("max")) x = call(Fn::min, {x, site.given(2) ? site[2] : number(x, site.real("max", 0))});
+  if (site.given(1) || site.has("min"))
+    x = call(Fn::max, {x, site.given(1) ? site[1] : number(x, site.real("min", 0))});
+  if (site.given(2) || site.has("max"))
+    x = call(Fn::min, {x, site.given(2) ? site[2] : number(x, site.real("max", 0))});
   return {x};
 }
 
@@ -78,14 +83,16 @@ template <Value (*Work)(const Value&)>
 Values along_axis(const Site& site) {
   const Value& x = site[0];
   const int axis = normalized_axis(site.integer("axis", site.opset >= 13 ? -1 : 1), x.rank());
-  return {site.opset >= 13 ? move_axis(Work(move_axis(x, axis, -1)), -1, axis) : reshape(Work(flatten_from(x, axis)), x.shape())};
+  return {site.opset >= 13 ? move_axis(Work(move_axis(x, axis, -1)), -1, axis)
+                           : reshape(Work(flatten_from(x, axis)), x.shape())};
 }
 
 Value drop_unless_kept(const Site& site, const Value& reduced, const Ints& axes) {
   if (site.integer("keepdims", 1) != 0) return reduced;
   Shape shape;
   for (int axis = 0; axis < reduced.rank(); ++axis) {
-    if (std::ranges::count(axes, axis) + std::ranges::count(axes, axis - reduced.rank()) == 0) shape.push_back(reduced.dim(axis));
+    if (std::ranges::count(axes, axis) + std::ranges::count(axes, axis - reduced.rank()) == 0)
+      shape.push_back(reduced.dim(axis));
   }
   return reshape(reduced, shape);
 }
@@ -96,7 +103,11 @@ Value reduced(const Site& site, const Value& x, const std::string& kind) {
     axes.resize(x.rank());
     std::iota(axes.begin(), axes.end(), 0);
   }
-  return drop_unless_kept(site, reduce(x, kind, axes), axes);
+  Value result = reduce(x, kind, axes);
+  if (product(x.shape()) == 0 && (kind == "max" || kind == "min" || kind == "log_sum_exp")) {
+    result = expand(number(x, kind == "min" ? HUGE_VAL : -HUGE_VAL), result.shape());
+  }
+  return drop_unless_kept(site, result, axes);
 }
 
 template <bool Largest>

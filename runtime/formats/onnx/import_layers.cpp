@@ -21,19 +21,24 @@ namespace {
 
 Values gemm(const Site& site) {
   site.integer("broadcast", 1);
-  const auto operand = [&](size_t position, std::string_view flag) { return site.integer(flag, 0) != 0 ? transpose(site[position], {1, 0}) : site[position]; };
+  const auto operand = [&](size_t position, std::string_view flag) {
+    return site.integer(flag, 0) != 0 ? transpose(site[position], {1, 0}) : site[position];
+  };
   const Value result = matmul(operand(0, "transA"), operand(1, "transB")) * site.real("alpha", 1);
   const double beta = site.real("beta", 1);
   return {site.given(2) ? result + site[2] * beta : result};
 }
 
 /// A vector with a number for each channel, shaped to broadcast to channels-first `x`.
-Value per_channel(const Value& vector, const Value& x) { return reshape(vector, Shape{product(vector.shape())} + Shape(x.rank() - 2, 1)); }
+Value per_channel(const Value& vector, const Value& x) {
+  return reshape(vector, Shape{product(vector.shape())} + Shape(x.rank() - 2, 1));
+}
 
 Ints per_axis(const Site& site, std::string_view name, size_t count, int64_t least) {
   constexpr int64_t kLargest = 1 << 30;
   Ints values = site.ints(name, Ints(count, least));
-  if (values.size() != count || std::ranges::any_of(values, [&](int64_t value) { return value < least || value > kLargest; })) {
+  if (values.size() != count ||
+      std::ranges::any_of(values, [&](int64_t value) { return value < least || value > kLargest; })) {
     fail("the attribute {} is {}; expected {} numbers from {} on", quote(name), to_string(values), count, least);
   }
   return values;
@@ -53,18 +58,24 @@ Window window_of(const Site& site, const Ints& kernel, bool transposed) {
   for (size_t axis = 0; axis < rank; ++axis) {
     const Dim& size = site[0].shape()[axis + 2];
     const int64_t stride = window.strides[axis];
-    const auto share_before = [&](const Dim& total) { return mode == "SAME_UPPER" ? floor_div(total, 2) : total - floor_div(total, 2); };
+    const auto share_before = [&](const Dim& total) {
+      return mode == "SAME_UPPER" ? floor_div(total, 2) : total - floor_div(total, 2);
+    };
     Dim before = pads[axis];
     Dim output;
     if (transposed) {
       const Dim full = (size - 1) * stride + extra[axis] + window.span(axis);
-      output = wanted.size() >= rank ? wanted[wanted.size() - rank + axis] : keeps_size ? size * stride : full - pads[axis] - pads[rank + axis];
+      output = wanted.size() >= rank ? wanted[wanted.size() - rank + axis]
+               : keeps_size          ? size * stride
+                                     : full - pads[axis] - pads[rank + axis];
       if (keeps_size || !wanted.empty()) before = share_before(max(full - output, 0));
     } else if (keeps_size) {
       output = floor_div(size + stride - 1, stride);
       before = share_before(max((output - 1) * stride + window.span(axis) - size, 0));
     } else {
-      output = floor_div(size + pads[axis] + pads[rank + axis] - window.span(axis) + (rounds_up ? stride - 1 : 0), stride) + 1;
+      output =
+          floor_div(size + pads[axis] + pads[rank + axis] - window.span(axis) + (rounds_up ? stride - 1 : 0), stride) +
+          1;
       // No window may begin in the padding at the end.
       if (rounds_up) output = min(output, floor_div(size + pads[axis] - 1, stride) + 1);
     }
@@ -78,7 +89,8 @@ template <bool Transposed>
 Values convolution(const Site& site) {
   expect_rank_at_least(site[1].type(), 3, "the weights");
   const Ints kernel = site.ints("kernel_shape", evaluate(axes_of(site[1].shape(), 2), {}));
-  const Value result = conv(site[0], site[1], window_of(site, kernel, Transposed), site.integer("group", 1), Transposed);
+  const Value result =
+      conv(site[0], site[1], window_of(site, kernel, Transposed), site.integer("group", 1), Transposed);
   return {site.given(2) ? result + per_channel(site[2], result) : result};
 }
 
@@ -86,7 +98,8 @@ template <bool Average>
 Values pooling(const Site& site) {
   site.integer("storage_order", 0);
   const bool counts_padding = site.integer("count_include_pad", 0) != 0;
-  if (counts_padding && site.integer("ceil_mode", 0) != 0) refuse("'count_include_pad' together with 'ceil_mode' is not supported");
+  if (counts_padding && site.integer("ceil_mode", 0) != 0)
+    refuse("'count_include_pad' together with 'ceil_mode' is not supported");
   const Pooling kind = !Average ? Pooling::max : counts_padding ? Pooling::average_with_padding : Pooling::average;
   return {pool(site[0], window_of(site, site.ints("kernel_shape"), false), kind)};
 }
@@ -112,7 +125,8 @@ Values local_response_normalization(const Site& site) {
   const Value squares = reshape(x * x, {x.dim(0), 1, x.dim(1), product(axes_of(x.shape(), 2))});
   const Window window{{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, axes_of(squares.shape(), 2)};
   const Value means = reshape(pool(squares, window, Pooling::average_with_padding), x.shape());
-  return {x / call(Fn::pow, {means * site.real("alpha", 1e-4) + site.real("bias", 1), number(x, site.real("beta", 0.75))})};
+  return {x /
+          call(Fn::pow, {means * site.real("alpha", 1e-4) + site.real("bias", 1), number(x, site.real("beta", 0.75))})};
 }
 
 Fn activation_named(std::string name) {
@@ -142,7 +156,9 @@ RecurrentLayer layer_of(const Site& site, RecurrentLayer layer, int64_t directio
   for (const size_t input : {5, 6}) layer.initial.push_back(site.given(input) ? own(input) : Value{});
 
   const std::array roles{&layer.gate, &layer.candidate, &layer.output};
-  for (Fn* role : std::span(roles).subspan(layer.cell == Cell::plain ? 1 : 0, layer.cell == Cell::lstm ? 3 : layer.cell == Cell::gru ? 2 : 1)) {
+  for (Fn* role : std::span(roles).subspan(layer.cell == Cell::plain ? 1 : 0, layer.cell == Cell::lstm  ? 3
+                                                                              : layer.cell == Cell::gru ? 2
+                                                                                                        : 1)) {
     if (std::string name; activations >> name) *role = activation_named(name);
   }
   return layer;
@@ -158,14 +174,17 @@ Values recurrent(const Site& site) {
   expect_rank(site[0].type(), 3, "the input");
   const Dim& time = site[0].dim(0);
   const Dim& batch = site[0].dim(1);
-  const SequenceAxis axis = site.given(4) ? axis_from_lengths(site[4], site[4].node->label() + ".frames") : uniform_axis(batch, time);
+  const SequenceAxis axis =
+      site.given(4) ? axis_from_lengths(site[4], site[4].node->label() + ".frames") : uniform_axis(batch, time);
   const Sequences x{pack(move_axis(site[0], 1, 0), axis), axis};
 
   const std::string direction = site.text("direction", "forward");
   std::istringstream activations(site.text("activations", ""));
   std::vector<Values> parts;
   for (int64_t i = 0; i < (direction == "bidirectional" ? 2 : 1); ++i) {
-    const RecurrentLayer settings{.cell = Kind, .reverse = direction == "reverse" || i == 1, .reset_after_product = site.integer("linear_before_reset", 0) != 0};
+    const RecurrentLayer settings{.cell = Kind,
+                                  .reverse = direction == "reverse" || i == 1,
+                                  .reset_after_product = site.integer("linear_before_reset", 0) != 0};
     Values results = recur(x, layer_of(site, settings, i, activations));
     if (site.given(4)) {
       const Value starts = unsqueeze(slice(axis.offsets, 0, 0, batch), 1);

@@ -16,7 +16,11 @@ namespace {
 int axis_of(const Site& site, int64_t absent) { return normalized_axis(site.integer("axis", absent), site[0].rank()); }
 
 Values constant_value(const Site& site) {
-  const Tensor& value = site.reading("value").tensor("value");
+  if (site.has("value_int")) return {constant(Tensor::of({site.integer("value_int", 0)}).reshaped({}))};
+  if (site.has("value_ints")) return {constant(Tensor::of(site.ints("value_ints")))};
+  if (site.has("value_float")) return {scalar(DType::f32, site.real("value_float", 0))};
+  const char* name = site.has("value_floats") ? "value_floats" : "value";
+  const Tensor& value = site.reading(name).tensor(name);
   return {constant(value.dtype() == DType::f64 && site.narrows_doubles ? value.converted(DType::f32) : value)};
 }
 
@@ -24,7 +28,8 @@ Values reshape_to(const Site& site) {
   const Ints sizes = site.ints_or_operand("shape", 1);
   const bool zero_copies = site.integer("allowzero", 0) == 0;
   Shape shape;
-  for (const int64_t size : sizes) shape.push_back(size == 0 && zero_copies ? site[0].dim(static_cast<int>(shape.size())) : size == -1 ? 1 : size);
+  for (const int64_t size : sizes)
+    shape.push_back(size == 0 && zero_copies ? site[0].dim(static_cast<int>(shape.size())) : size == -1 ? 1 : size);
   if (const auto open = std::ranges::find(sizes, -1); open != sizes.end()) {
     shape[open - sizes.begin()] = floor_div(product(site[0].shape()), product(shape));
   }
@@ -71,7 +76,8 @@ Values slice_ranges(const Site& site) {
   const Ints ends = site.ints_or_operand("ends", 2);
   const Ints axes = site.ints_or_operand("axes", 3);
   const Ints steps = site.given(4) ? site.fixed(4).to_ints() : Ints(starts.size(), 1);
-  if (ends.size() != starts.size() || steps.size() != starts.size() || (!axes.empty() && axes.size() != starts.size())) {
+  if (ends.size() != starts.size() || steps.size() != starts.size() ||
+      (!axes.empty() && axes.size() != starts.size())) {
     fail("the starts, ends, axes and steps differ in number");
   }
   Value x = site[0];
@@ -87,7 +93,8 @@ Values slice_ranges(const Site& site) {
     const Dim highest = step > 0 ? extent : extent - 1;
     const Dim start = place(starts[i], 0, highest);
     const Dim end = place(ends[i], step > 0 ? 0 : -1, highest);
-    x = slice(x, axis, start, floor_div(max(step > 0 ? end - start : start - end, 0) + std::abs(step) - 1, std::abs(step)), step);
+    x = slice(x, axis, start,
+              floor_div(max(step > 0 ? end - start : start - end, 0) + std::abs(step) - 1, std::abs(step)), step);
   }
   return {x};
 }
@@ -100,7 +107,8 @@ Values pad_axes(const Site& site) {
   if (amounts.size() != 2 * count) fail("expected {} amounts of padding, found {}", 2 * count, amounts.size());
   Value x = site[0];
   for (size_t i = 0; i < count; ++i) {
-    x = pad(x, static_cast<int>(axes.empty() ? i : axes[i]), amounts[i], amounts[count + i], site.text("mode", "constant"), fill);
+    x = pad(x, static_cast<int>(axes.empty() ? i : axes[i]), amounts[i], amounts[count + i],
+            site.text("mode", "constant"), fill);
   }
   return {x};
 }
@@ -114,9 +122,10 @@ Values depth_to_space(const Site& site) {
   const Value& x = site[0];
   const Dim block = site.integer("blocksize", 1);
   const Dim channels = floor_div(x.dim(1), block * block);
-  const Value blocks = site.text("mode", "DCR") == "DCR"
-                           ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
-                           : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
+  const Value blocks =
+      site.text("mode", "DCR") == "DCR"
+          ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
   return {reshape(blocks, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block})};
 }
 

@@ -27,14 +27,17 @@ Attributes attributes_of(const NodeData& node) {
     if (given.has_integer() || given.kind() == 2) value = given.integer();
     if (given.has_text()) value = std::string(given.text());
     if (given.has_tensor()) value = read_tensor(given.tensor());
-    if (given.reals_size() > 0) value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
+    if (given.reals_size() > 0)
+      value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
     if (given.texts_size() > 0) value = join({given.texts().begin(), given.texts().end()}, " ");
     attributes.set(given.name(), std::move(value));
   }
   return attributes;
 }
 
-std::string label_of(const NodeData& node) { return std::string(node.name().empty() && node.outputs_size() > 0 ? node.outputs(0) : node.name()); }
+std::string label_of(const NodeData& node) {
+  return std::string(node.name().empty() && node.outputs_size() > 0 ? node.outputs(0) : node.name());
+}
 
 /// Whether the first axis of every input counts samples that have nothing to do with each other.
 bool rows_are_samples(const Graph& graph) {
@@ -46,7 +49,9 @@ bool rows_are_samples(const Graph& graph) {
   };
   const auto keeps_rows = [&](const NodePtr& node) {
     if (std::ranges::none_of(node->inputs(), has_rows)) return true;
-    const bool along_rows = (node->attributes().integer_or("axis", -1) == 0 || (node->is(op::softmax) && node->input(0).rank() == 1)) && has_rows(node->input(0));
+    const bool along_rows =
+        (node->attributes().integer_or("axis", -1) == 0 || (node->is(op::softmax) && node->input(0).rank() == 1)) &&
+        has_rows(node->input(0));
     return !along_rows && std::ranges::all_of(outputs_of(node), has_rows);
   };
   return std::ranges::all_of(graph.inputs, has_rows) && std::ranges::all_of(graph.outputs, has_rows) &&
@@ -72,7 +77,8 @@ class Reader {
     refuse_unsupported(nodes);
     read_leaves();
     for (const NodeData* node : nodes) {
-      with_context(format("node {} ({}, opset {})", quote(label_of(*node)), node->operation(), opset_), [&] { read_node(*node); });
+      with_context(format("node {} ({}, opset {})", quote(label_of(*node)), node->operation(), opset_),
+                   [&] { read_node(*node); });
     }
     for (const std::string& name : outputs) {
       const Value& value = value_called(name);
@@ -94,7 +100,9 @@ class Reader {
     needed_.insert(outputs.begin(), outputs.end());
     std::vector<const NodeData*> nodes;
     for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
-      if (std::ranges::none_of(node->outputs(), [&](const std::string& name) { return !name.empty() && needed_.contains(name); })) continue;
+      if (std::ranges::none_of(node->outputs(),
+                               [&](const std::string& name) { return !name.empty() && needed_.contains(name); }))
+        continue;
       needed_.insert(node->inputs().begin(), node->inputs().end());
       nodes.push_back(&*node);
     }
@@ -106,10 +114,13 @@ class Reader {
     std::map<std::string, std::string> first_of_kind;
     for (const NodeData* node : nodes) {
       if (is_standard(node->domain()) && find_import(node->operation()) != nullptr) continue;
-      first_of_kind.emplace(is_standard(node->domain()) ? node->operation() : format("{}.{}", node->domain(), node->operation()), label_of(*node));
+      first_of_kind.emplace(
+          is_standard(node->domain()) ? node->operation() : format("{}.{}", node->domain(), node->operation()),
+          label_of(*node));
     }
     std::vector<std::string> lines;
-    for (const auto& [operation, label] : first_of_kind) lines.push_back(format("{} (node {})", quote(operation), quote(label)));
+    for (const auto& [operation, label] : first_of_kind)
+      lines.push_back(format("{} (node {})", quote(operation), quote(label)));
     if (!lines.empty()) refuse("these operations of opset {} are not supported: {}", opset_, join(lines));
   }
 
@@ -120,7 +131,8 @@ class Reader {
 
   void read_leaves() {
     for (const TensorData& tensor : graph_.initializers()) {
-      if (needed_.contains(tensor.name())) values_[tensor.name()] = constant(read_tensor(tensor).converted(working_type(dtype_of(tensor.element_type()))));
+      if (needed_.contains(tensor.name()))
+        values_[tensor.name()] = constant(read_tensor(tensor).converted(working_type(dtype_of(tensor.element_type()))));
     }
     for (const Declaration& declared : graph_.inputs()) {
       const std::string name(declared.name());
@@ -132,7 +144,8 @@ class Reader {
         // Exporters write these names for any size that they don't know, so two of them need not be equal.
         const bool unnamed = dim.symbol().empty() || dim.symbol() == "?" || dim.symbol() == "None";
         const bool fixed = dim.has_size() && dim.size() >= 0;
-        type.shape.push_back(fixed ? Dim(dim.size()) : Dim::symbol(unnamed ? format("{}.{}", name, type.shape.size()) : dim.symbol()));
+        type.shape.push_back(fixed ? Dim(dim.size())
+                                   : Dim::symbol(unnamed ? format("{}.{}", name, type.shape.size()) : dim.symbol()));
       }
       const Value& value = values_[name] = input(type);
       label_new_nodes({value}, name);

@@ -88,7 +88,8 @@ typedef struct cntk_port {
 
 /* `options` may be null. The format is recognised by its bytes, which are not needed after the call. */
 CNTK_EVAL_API cntk_status cntk_model_load(const char* path, const cntk_model_options* options, cntk_model** model);
-CNTK_EVAL_API cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options, cntk_model** model);
+CNTK_EVAL_API cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options,
+                                                 cntk_model** model);
 /* Sessions and states keep what they need, so the order of freeing does not matter. Null is ignored. */
 CNTK_EVAL_API void cntk_model_free(cntk_model* model);
 
@@ -140,7 +141,8 @@ typedef struct cntk_node_time {
 } cntk_node_time;
 
 /* `options` may be null. */
-CNTK_EVAL_API cntk_status cntk_session_create(const cntk_model* model, const cntk_session_options* options, cntk_session** session);
+CNTK_EVAL_API cntk_status cntk_session_create(const cntk_model* model, const cntk_session_options* options,
+                                              cntk_session** session);
 CNTK_EVAL_API void cntk_session_free(cntk_session* session);
 
 /* An input stays set until it is set again. Its `values`, `row_starts` and `columns` may be read in place: keep them
@@ -148,7 +150,8 @@ CNTK_EVAL_API void cntk_session_free(cntk_session* session);
 CNTK_EVAL_API cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data);
 /* Returns when the outputs have been computed. Every sequence starts afresh. */
 CNTK_EVAL_API cntk_status cntk_session_run(cntk_session* session);
-/* Fills `data`, whose struct_size must be set. Its memory belongs to the session, until the next input or run. */
+/* Fills `data`, whose struct_size must be set. Its memory belongs to the session, until the next input or run.
+ * Fails, naming the node, if the output is not finite because float16 has overflowed. */
 CNTK_EVAL_API cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_tensor* data);
 
 /* The nodes that have run, after fusion and slowest first; null past the last. Valid until the next call. */

@@ -66,12 +66,17 @@ struct Tensor {
   }
 
   template <class Range>
-  static Tensor sparse(const Range& values, std::span<const int64_t> columns, std::span<const int64_t> row_starts, int64_t width,
-                       std::span<const int64_t> sequence_starts = {}) {
+  static Tensor sparse(const Range& values, std::span<const int64_t> columns, std::span<const int64_t> row_starts,
+                       int64_t width, std::span<const int64_t> sequence_starts = {}) {
     if (row_starts.empty() || std::ssize(values) != row_starts.back() || std::size(values) != columns.size()) {
       throw Error(CNTK_STATUS_INVALID, "the values, columns and row starts do not agree");
     }
-    return {detail::type_of(std::data(values)), std::data(values), {std::ssize(row_starts) - 1, width}, sequence_starts, row_starts, columns};
+    return {detail::type_of(std::data(values)),
+            std::data(values),
+            {std::ssize(row_starts) - 1, width},
+            sequence_starts,
+            row_starts,
+            columns};
   }
 
   size_t size() const {
@@ -84,7 +89,8 @@ struct Tensor {
   template <class T = float>
   std::span<const T> values() const {
     const auto* first = static_cast<const T*>(data);
-    if (detail::type_of(first) != type || !row_starts.empty()) throw Error(CNTK_STATUS_INVALID, "the tensor has another type");
+    if (detail::type_of(first) != type || !row_starts.empty())
+      throw Error(CNTK_STATUS_INVALID, "the tensor has another type");
     return {first, size()};
   }
 };
@@ -99,7 +105,8 @@ struct ModelOptions {
 /// Copies share one model.
 class Model {
  public:
-  explicit Model(const std::string& path, const ModelOptions& options = {}) : Model(options, cntk_model_load, path.c_str()) {}
+  explicit Model(const std::string& path, const ModelOptions& options = {})
+      : Model(options, cntk_model_load, path.c_str()) {}
   static Model from_memory(std::span<const std::byte> bytes, const ModelOptions& options = {}) {
     return {options, cntk_model_load_memory, bytes.data(), bytes.size()};
   }

@@ -1,0 +1,116 @@
+#include <cntk/eval.hpp>
+
+#include "api/devices.h"
+#include "base/file.h"
+#include "ops/elementwise.h"
+#include "ops/evaluate.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "passes/streaming.h"
+#include "support/cases.h"
+#include "support/checks.h"
+
+namespace cntk::test {
+namespace {
+
+eval::Model streaming(const std::string& name) {
+  return eval::Model(CNTK_FIXTURES "/cases/" + name + "/model.cntk", {.streaming = true});
+}
+
+class RunningSum : public testing::Test {
+ protected:
+  float add(float number, eval::State& state) {
+    const std::array frame{number, 0.0F};
+    session.set_input(0, eval::Tensor::dense(frame, {1, 2}));
+    session.run(state);
+    return session.output().values()[0];
+  }
+
+  eval::Model model = streaming("running-sum");
+  eval::Session session{model};
+  eval::State first{model};
+  eval::State second{model};
+};
+
+TEST_F(RunningSum, StreamsInterleaveWithoutLeaking) {
+  for (const auto& [number, sum] : {std::pair{1.0F, 1.0F}, {2.0F, 3.0F}, {3.0F, 6.0F}}) {
+    EXPECT_EQ(add(number, first), sum);
+    EXPECT_EQ(add(10 * number, second), 10 * sum);
+  }
+  session.run();
+  EXPECT_EQ(session.output().values()[0], 30);
+}
+
+TEST_F(RunningSum, AStateIsResetCopiedSavedAndRestored) {
+  add(5, first);
+  eval::State copy = first;
+  second.restore(first.save());
+  first.reset();
+  EXPECT_EQ(add(1, first), 1);
+  EXPECT_EQ(add(2, copy), 7);
+  EXPECT_EQ(add(3, second), 8);
+}
+
+TEST_F(RunningSum, AStateOfFormat1IsRead) {
+  first.restore(MappedFile(CNTK_FIXTURES "/frozen/running-sum.state1").bytes());
+  EXPECT_EQ(add(1, first), 6);
+}
+
+TEST_F(RunningSum, AWrongStateIsRefusedAndChangesNothing) {
+  add(5, first);
+  eval::State other(streaming("looks-only-back"));
+  EXPECT_TRUE(fails_with("another model", [&] { first.restore(other.save()); }));
+  EXPECT_TRUE(fails_with("another model", [&] { add(1, other); }));
+  EXPECT_TRUE(fails_with("not a saved state", [&] { first.restore("CNTK"); }));
+  EXPECT_EQ(add(1, first), 6);
+}
+
+TEST(Streaming, AModelThatLooksAheadSaysWhere) {
+  EXPECT_TRUE(fails_with("looks ahead, to later frames", [] { streaming("tagger"); }));
+}
+
+/// Feeds two sequences of 7 frames in pieces, some of them empty.
+void expect_pieces_give_the_whole(const ModelGraph& whole, const std::string& device) {
+  const Feeds feeds(whole, {7, 7});
+  const Tensor expected = evaluate(whole.graph, feeds.tensors, feeds.sizes).back();
+  const Tensor& x = feeds.tensors[whole.inputs[0].position];
+  const int64_t width = x.extents()[1];
+  const int64_t result_width = expected.extents()[1];
+
+  ModelGraph graph = whole;
+  carry_state_between_calls(graph);
+  const auto model = std::make_shared<const Model>(graph, open_device(device), DType::f32);
+  Session session(model, 0, false);
+  std::array states{State(model), State(model)};
+  const Tensor found(DType::f32, expected.extents());
+  Ints next{0, 7};
+  for (const Ints& starts : {Ints{0, 1, 4}, Ints{0, 0, 1}, Ints{0, 4, 5}, Ints{0, 2, 4}}) {
+    std::vector<float> piece;
+    for (const int i : {0, 1})
+      std::copy_n(x.data<float>() + next[i] * width, (starts[i + 1] - starts[i]) * width, std::back_inserter(piece));
+    session.set_input(0, {DType::f32, piece.data(), Extents{starts[2], width}, starts});
+    session.run(std::array{states.data(), &states[1]});
+    const auto* result = static_cast<const float*>(session.output(whole.outputs.size() - 1).values);
+    for (const int i : {0, 1}) {
+      std::copy(result + starts[i] * result_width, result + starts[i + 1] * result_width,
+                found.data<float>() + next[i] * result_width);
+      next[i] += starts[i + 1] - starts[i];
+    }
+  }
+  EXPECT_TRUE(is_close(found, expected, 1e-5)) << device;
+}
+
+TEST(Streaming, PiecesGiveWhatTheWholeDoes) {
+  Builder b;
+  const Sequences x = b.sequences({4});
+  const Value taps = flatten_from(sliding_windows(x, {3, 1, 2, SequenceWindow::Padding::causal}, "").frames, 1);
+  const Value delayed =
+      shift({matmul(taps, b.matrix(12, 5)), x.axis}, 2, expand(b.weights({2, 5}), {x.axis.batch(), 2, 5}));
+  for (const ModelGraph& model : {b.finish({delayed}), case_called("projected_lstm").model()}) {
+    expect_pieces_give_the_whole(model, "cpu");
+    if (why_no_gpu().empty()) expect_pieces_give_the_whole(model, "gpu");
+  }
+}
+
+}  // namespace
+}  // namespace cntk::test

@@ -1,0 +1,79 @@
+"""What it takes to put libcntkeval into someone else's program."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import BUILD, ROOT, run
+
+LIBRARY = BUILD / "lib/libcntkeval.so"
+TAGGER = ROOT / "samples/tagger/tagger.model"
+TAGS = "word 0: tag 0\nword 2: tag 0\nword 6: tag 1\nword 3: tag 0\nword 5: tag 2\n"
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def tool(name):
+    return re.search(rf"^CMAKE_{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+
+
+def test_it_is_small(tmp_path):
+    output_of(tool("STRIP"), "-o", tmp_path / "stripped", LIBRARY)
+    assert (tmp_path / "stripped").stat().st_size <= 6 << 20
+
+
+def test_it_exports_exactly_its_header():
+    declared = re.findall(
+        r"^CNTK_EVAL_API [^(]*?(\w+)\(", (ROOT / "runtime/include/cntk/eval.h").read_text(), re.MULTILINE
+    )
+    assert sorted(
+        line.split()[-1] for line in output_of(tool("NM"), "-D", "--defined-only", LIBRARY).splitlines()
+    ) == sorted(declared)
+
+
+def test_it_needs_no_heavy_library():
+    needed = [line.split()[0] for line in output_of("ldd", LIBRARY).splitlines()]
+    assert [name for name in needed if re.search("cud|cublas|nvrtc|mpi|onnx|png|jpeg|zip|opencv|omp", name)] == []
+
+
+def test_it_loads_into_a_python_that_has_numpy_and_the_systems_libstdcxx():
+    script = f"""
+import ctypes, glob
+for path in glob.glob("/usr/lib*/**/libstdc++.so.6") + glob.glob("/usr/lib64/libstdc++.so.6"):
+    ctypes.CDLL(path)
+import numpy
+library, model = ctypes.CDLL({str(LIBRARY)!r}), ctypes.c_void_p()
+print(library.cntk_model_load({bytes(TAGGER)!r}, None, ctypes.byref(model)), library.cntk_model_load(b"/", None, ctypes.byref(model)))
+"""
+    assert output_of(sys.executable, "-c", script) == "0 1\n"
+
+
+@pytest.mark.parametrize("sample", ["sample-score", "sample-stream"])
+def test_sample(sample):
+    assert run(sample, TAGGER).stdout == TAGS
+
+
+def test_the_samples_build_against_an_installed_copy(tmp_path):
+    cmake = tool("COMMAND")
+    output_of(cmake, "--install", BUILD, "--prefix", tmp_path / "prefix")
+    settings = [f"-DCMAKE_{name}={tool(name)}" for name in ("C_COMPILER", "CXX_COMPILER", "MAKE_PROGRAM")]
+    output_of(
+        cmake,
+        "-S",
+        ROOT / "samples",
+        "-B",
+        tmp_path,
+        "-G",
+        tool("GENERATOR"),
+        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix",
+        *settings,
+    )
+    output_of(cmake, "--build", tmp_path)
+    assert output_of(tmp_path / "sample-stream", TAGGER) == TAGS
+
+
+def test_the_table_of_operations_is_current():
+    assert run("cntk-list-operations").stdout == (ROOT / "docs/operations.md").read_text(), "run: make docs"
