@@ -7,6 +7,7 @@ ENV := $(DEPS)/env
 export PATH := $(ENV)/bin:$(PATH)
 export CCACHE_DIR ?= $(DEPS)/ccache
 
+.SECONDARY:
 .PHONY: all demo test lint format bench docs install clean
 
 all: $(BUILD)/build.ninja
@@ -16,7 +17,7 @@ demo: all
 	$(BUILD)/bin/cntk-eval samples/tagger/tagger.model --input samples/tagger/sentences.ctf --labels tags \
 	    --top 1 --class-names samples/tagger/tags.txt
 
-test: all $(DEPS)/python/.installed
+test: all $(DEPS)/python/.peer
 	$(BUILD)/bin/cntk-tests --gtest_brief=1
 	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests
 
@@ -26,7 +27,7 @@ lint: all $(DEPS)/python/.installed $(DEPS)/lint/.installed
 format: $(DEPS)/python/.installed $(DEPS)/lint/.installed
 	tools/lint --fix
 
-bench: all $(DEPS)/python/.installed
+bench: all $(DEPS)/python/.peer
 	$(DEPS)/python/bin/python tools/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
 
 docs: all
@@ -45,6 +46,11 @@ $(BUILD)/build.ninja: $(ENV)/.installed
 
 $(ENV)/.installed: environment.yml
 	python3 tools/environments/install.py $< $(@D)
+
+# ONNX Runtime is a peer in the tests and the benchmark, so it is its makers' own build.
+$(DEPS)/python/.peer: $(DEPS)/python/.installed
+	$(DEPS)/python/bin/python -m pip install --quiet 'onnxruntime==1.32.*'
+	touch $@
 
 $(DEPS)/%/.installed: tools/environments/%.yml
 	python3 tools/environments/install.py $< $(@D)

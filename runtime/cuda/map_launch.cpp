@@ -124,7 +124,7 @@ extern "C" __global__ void run(const Arguments given) {{
 }
 
 bool has_fixed_rows(const Node& node) {
-  const auto is_fixed = [](const Type& type) { return is_static(axes_of(type.shape, 1)); };
+  const auto is_fixed = [](const Type& type) { return type.shape.empty() || is_static(axes_of(type.shape, 1)); };
   return std::ranges::all_of(node.types(), is_fixed) && std::ranges::all_of(node.inputs(), is_fixed, &Value::type);
 }
 

@@ -5,7 +5,6 @@
 
 #include <utility>
 
-#include <array>
 #include "base/error.h"
 #include "ops/movement.h"
 
@@ -49,20 +48,6 @@ std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) {
 
 void CudaStream::copy(void* to, const void* from, size_t bytes) {
   if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
-}
-
-// Handing over to the copy engine and back takes longer than a kernel takes to fetch a few offsets.
-void CudaStream::transfer(void* to, const void* from, size_t bytes) {
-  constexpr size_t kMostForAKernel = 32 << 10;
-  if (bytes > kMostForAKernel || bytes % sizeof(int) != 0) return copy(to, from, bytes);
-  if (!copy_words_.library) {
-    copy_words_ = gpu_.function(R"(extern "C" __global__ void run(int* to, const int* from, int count) {
-  if (const int i = blockIdx.x * blockDim.x + threadIdx.x; i < count) to[i] = from[i];
-})");
-  }
-  auto count = static_cast<int>(bytes / sizeof(int));
-  std::array<void*, 3> arguments{static_cast<void*>(&to), static_cast<void*>(&from), &count};
-  launch(copy_words_, Grid::covering(count), arguments.data());
 }
 
 void CudaStream::synchronize() {

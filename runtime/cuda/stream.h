@@ -33,7 +33,6 @@ class CudaStream final : public Stream {
   void activate() override { gpu_.activate(); }
   std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override;
   void copy(void* to, const void* from, size_t bytes) override;
-  void transfer(void* to, const void* from, size_t bytes) override;
   void synchronize() override;
   bool can_record() const override { return true; }
   std::function<void()> record(const std::function<void()>& work) override;
@@ -53,7 +52,6 @@ class CudaStream final : public Stream {
   const Gpu& gpu_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> fault_;
-  Function copy_words_;
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;
 };

@@ -19,8 +19,6 @@ class Stream {
   virtual std::shared_ptr<std::byte> allocate(size_t bytes, Place place) = 0;
   /// Between any two places, in order with the other work.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
-  /// The same, where both ends are memory that the device or this stream has allocated.
-  virtual void transfer(void* to, const void* from, size_t bytes) { copy(to, from, bytes); }
   /// Waits for all queued work, and throws what went wrong in it.
   virtual void synchronize() {}
 

@@ -64,7 +64,7 @@ void Executor::set_input(size_t position, const void* address) {
 Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes) {
   if (step.kind == Kind::transfer) {
     const size_t bytes = bytes_of(program_.slots[step.slots[0]].type, sizes);
-    return {[this, bytes](const Buffers& buffers) { stream_.transfer(buffers.out(), buffers.in(0), bytes); }};
+    return {[this, bytes](const Buffers& buffers) { stream_.copy(buffers.out(), buffers.in(0), bytes); }};
   }
   const Call call(*step.node, sizes);
   if (step.kind == Kind::view) {

@@ -41,7 +41,7 @@ DType common_type(const Types& inputs) {
 
 DType common_real_type(const Types& inputs) {
   const DType dtype = common_type(inputs);
-  if (!is_real(dtype)) refuse("the operands should be real, not {}", name_of(dtype));
+  if (!is_real(dtype)) refuse("{} is not supported here; the operands should be real", name_of(dtype));
   return dtype;
 }
 

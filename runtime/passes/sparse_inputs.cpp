@@ -13,8 +13,9 @@ namespace cntk {
 bool profits_from_sparse(const ModelGraph& model, size_t index) {
   constexpr int64_t kNarrowest = 32;
   const Port& port = model.inputs[index];
+  if (port.layout == Layout::tensor || !is_real(port.type.dtype)) return false;
   const Dim width = product(axes_of(port.type.shape, 1));
-  if (port.layout == Layout::tensor || !is_real(port.type.dtype) || !width.is_constant()) return false;
+  if (!width.is_constant()) return false;
   if (port.sparse || width.constant() < kNarrowest) return port.sparse;
   const auto is_the_input = [&](const Value& value) {
     return (value.is(op::reshape) ? value.operand(0) : value) == model.graph.inputs[port.position];

@@ -56,7 +56,7 @@ TEST(Interface, DescribesPorts) {
   EXPECT_STREQ(model.outputs().at(0).name, "y");
   EXPECT_EQ(model.batching(), CNTK_BATCHING_ANY);
   EXPECT_EQ(eval::Model(fixture("attention")).batching(), CNTK_BATCHING_EQUAL_LENGTHS);
-  EXPECT_EQ(eval::Model(fixture("ctc")).batching(), CNTK_BATCHING_SINGLE);
+  EXPECT_EQ(eval::Model(fixture("ctc"), {.outputs = {"y"}}).batching(), CNTK_BATCHING_SINGLE);
 }
 
 TEST(Interface, ASessionOutlivesItsModelAndTheModelItsBytes) {

@@ -20,12 +20,13 @@ eval::Model streaming(const std::string& name) {
 class RunningSum : public testing::Test {
  protected:
   float add(float number, eval::State& state) {
-    const std::array frame{number, 0.0F};
+    frame[0] = number;
     session.set_input(0, eval::Tensor::dense(frame, {1, 2}));
     session.run(state);
     return session.output().values()[0];
   }
 
+  std::array<float, 2> frame{};
   eval::Model model = streaming("running-sum");
   eval::Session session{model};
   eval::State first{model};

@@ -51,7 +51,7 @@ def test_results_do_not_depend_on_the_order_of_sequences(case, tmp_path):
     lines = (case / "input.ctf").read_text().splitlines(keepends=True)
     (tmp_path / "input.ctf").write_text("".join(sorted(lines, key=lambda line: -int(line.split()[0]))))
     forwards, backwards = (
-        [np.array(line["outputs"]["y"]) for line in score(model_of(case), folder / "input.ctf")]
+        [np.array(line["outputs"]["y"]) for line in score(model_of(case), folder / "input.ctf", "--node", "y")]
         for folder in (case, tmp_path)
     )
     assert_close(backwards[::-1], forwards)

@@ -129,36 +129,75 @@ TRACE = (
 W = np.arange(12, dtype=np.float32).reshape(2, 6) % 5 - 1
 # From the file and two inputs of six values; and the result, from one sequence of each.
 NODES = {
-    "LookupTable": (lambda f, a, b: f.add("LookupTable", f.parameter(W[:, :3]), a), lambda a, b: (a.reshape(-1, 3) @ W[:, :3].T).reshape(-1, 4)),
+    "LookupTable": (
+        lambda f, a, b: f.add("LookupTable", f.parameter(W[:, :3]), a),
+        lambda a, b: (a.reshape(-1, 3) @ W[:, :3].T).reshape(-1, 4),
+    ),
     "DiagTimes": (lambda f, a, b: f.add("DiagTimes", f.parameter(W[0]), a), lambda a, b: a * W[0]),
     "Diagonal": (lambda f, a, b: f.add("Diagonal", f.parameter(W[:, :2])), None),
-    "KhatriRaoProduct": (lambda f, a, b: f.add("KhatriRaoProduct", a, b), lambda a, b: (b[:, :, None] * a[:, None]).reshape(-1, 36)),
-    "QuantizedTimes": (lambda f, a, b: f.times(f.parameter(W), a, "QuantizedTimes", pack("2Q", 1, 1)), lambda a, b: a @ W.T),
+    "KhatriRaoProduct": (
+        lambda f, a, b: f.add("KhatriRaoProduct", a, b),
+        lambda a, b: (b[:, :, None] * a[:, None]).reshape(-1, 36),
+    ),
+    "QuantizedTimes": (
+        lambda f, a, b: f.times(f.parameter(W), a, "QuantizedTimes", pack("2Q", 1, 1)),
+        lambda a, b: a @ W.T,
+    ),
     "sparse parameter": (lambda f, a, b: f.times(f.parameter(W, sparse=True), a), lambda a, b: a @ W.T),
     "RowRepeat": (lambda f, a, b: f.add("RowRepeat", a, payload=pack("Q", 2)), lambda a, b: np.tile(a, 2)),
     "SumColumnElements": (lambda f, a, b: f.add("SumColumnElements", a), lambda a, b: a.sum(1)),
     "SumElements": (lambda f, a, b: f.add("SumElements", a), lambda a, b: a.sum()),
     "EpochAccumulator": (lambda f, a, b: f.add("EpochAccumulator", a), lambda a, b: a.mean(0)),
     "Trace": (lambda f, a, b: f.add("Trace", a, payload=TRACE), lambda a, b: a),
-    "EnvironmentInput": (lambda f, a, b: f.add("If", f.add("EnvironmentInput", payload=text("isTraining")), a, b), lambda a, b: b),
-    "stacked frames": (lambda f, a, b: f.add("LegacyReshape", a, payload=pack("Q", 12) + shape(0, 0, 0)), lambda a, b: a.reshape(-1, 12)),
-    "split frames": (lambda f, a, b: f.add("LegacyReshape", a, payload=pack("Q", 2) + shape(2)), lambda a, b: a.reshape(-1, 2)),
-    "denormalisation": (lambda f, a, b: f.add("PerDimMeanVarDeNormalizationNode", a, f.parameter(W[0]), f.parameter(W[1] + 2)), lambda a, b: a / (W[1] + 2) + W[0]),
+    "EnvironmentInput": (
+        lambda f, a, b: f.add("If", f.add("EnvironmentInput", payload=text("isTraining")), a, b),
+        lambda a, b: b,
+    ),
+    "stacked frames": (
+        lambda f, a, b: f.add("LegacyReshape", a, payload=pack("Q", 12) + shape(0, 0, 0)),
+        lambda a, b: a.reshape(-1, 12),
+    ),
+    "split frames": (
+        lambda f, a, b: f.add("LegacyReshape", a, payload=pack("Q", 2) + shape(2)),
+        lambda a, b: a.reshape(-1, 2),
+    ),
+    "denormalisation": (
+        lambda f, a, b: f.add("PerDimMeanVarDeNormalizationNode", a, f.parameter(W[0]), f.parameter(W[1] + 2)),
+        lambda a, b: a / (W[1] + 2) + W[0],
+    ),
     "Scale": (lambda f, a, b: f.add("Scale", f.parameter([3]), a), lambda a, b: 3 * a),
     "ColumnElementTimes": (lambda f, a, b: f.add("ColumnElementTimes", a, f.parameter(W[0])), lambda a, b: a * W[0]),
-    "RowElementTimes": (lambda f, a, b: f.add("RowElementTimes", a, f.add("SumColumnElements", b)), lambda a, b: a * b.sum(1, keepdims=True)),
+    "RowElementTimes": (
+        lambda f, a, b: f.add("RowElementTimes", a, f.add("SumColumnElements", b)),
+        lambda a, b: a * b.sum(1, keepdims=True),
+    ),
     "Delay": (lambda f, a, b: f.delay(a, 6, 2, "Delay"), lambda a, b: np.vstack([np.full(6, 2), a[:-1]])),
     "ReconcileMBLayout": (lambda f, a, b: f.add("ReconcileMBLayout", a, b), lambda a, b: a),
-    "ErrorPrediction": (lambda f, a, b: f.add("ErrorPrediction", a, b), lambda a, b: np.sum(a.argmax(1) != b.argmax(1))),
-    "top-2 error": (lambda f, a, b: f.add("ClassificationError", a, b, f.parameter([2])), lambda a, b: np.sum((b.argsort(1)[:, -2:] != a.argmax(1)[:, None]).all(1))),
+    "ErrorPrediction": (
+        lambda f, a, b: f.add("ErrorPrediction", a, b),
+        lambda a, b: np.sum(a.argmax(1) != b.argmax(1)),
+    ),
+    "top-2 error": (
+        lambda f, a, b: f.add("ClassificationError", a, b, f.parameter([2])),
+        lambda a, b: np.sum((b.argsort(1)[:, -2:] != a.argmax(1)[:, None]).all(1)),
+    ),
     "SquareError": (lambda f, a, b: f.add("SquareError", a, b), lambda a, b: np.sum((a - b) ** 2)),
-    "CrossEntropy": (lambda f, a, b: f.add("CrossEntropy", a, f.add("Softmax", b)), lambda a, b: -np.sum(a * log_softmax(b))),
-    "CrossEntropyWithSoftmax": (lambda f, a, b: f.add("CrossEntropyWithSoftmax", a, b), lambda a, b: -np.sum(a * log_softmax(b))),
-    "Logistic": (lambda f, a, b: f.add("Logistic", f.add("Hardmax", a), f.add("Sigmoid", b)), lambda a, b: np.logaddexp(0, np.where(a == a.max(1, keepdims=True), -b, b)).sum()),
+    "CrossEntropy": (
+        lambda f, a, b: f.add("CrossEntropy", a, f.add("Softmax", b)),
+        lambda a, b: -np.sum(a * log_softmax(b)),
+    ),
+    "CrossEntropyWithSoftmax": (
+        lambda f, a, b: f.add("CrossEntropyWithSoftmax", a, b),
+        lambda a, b: -np.sum(a * log_softmax(b)),
+    ),
+    "Logistic": (
+        lambda f, a, b: f.add("Logistic", f.add("Hardmax", a), f.add("Sigmoid", b)),
+        lambda a, b: np.logaddexp(0, np.where(a == a.max(1, keepdims=True), -b, b)).sum(),
+    ),
     "MatrixL1Reg": (lambda f, a, b: f.add("MatrixL1Reg", a), lambda a, b: np.abs(a).sum()),
     "MatrixL2Reg": (lambda f, a, b: f.add("MatrixL2Reg", a), lambda a, b: np.linalg.norm(a)),
     "DummyCriterion": (lambda f, a, b: f.add("DummyCriterion", a, b, b), lambda a, b: a.sum()),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", NODES)
@@ -213,22 +252,26 @@ def test_noise_contrastive_estimation(labels, draw, run_file):
     assert_close(run_file(file, y, labels=[labels], hidden=[hidden]), [-picked.sum()])
 
 
-def test_ctc_is_the_sum_over_all_alignments(draw, run_file):
-    scores, target, blank = draw(6, 3), [0, 0, 1], 2
-    marks = np.eye(3)[[0, 0, 0, 0, 1, 1]] * np.array([2, 1, 2, 1, 2, 1])[:, None]
+@pytest.mark.parametrize("delay", [-1, 1])
+def test_ctc_is_the_sum_over_all_alignments(delay, draw, run_file):
+    scores, target, blank = draw(7, 3), [0, 0, 1], 2
+    marks = np.eye(3)[[0, 0, 0, 1, 1, 1, 1]] * np.array([2, 2, 1, 2, 1, 1, 1])[:, None]
     file = V1File(31)
-    y = file.add(
-        "ForwardBackward",
-        file.add("LabelsToGraph", file.input("marks", 3)),
-        file.input("scores", 3),
-        payload=pack("iQ", -1, blank),
-    )
-    paths = [
-        path
-        for path in itertools.product(range(3), repeat=6)
-        if [k for k, _ in itertools.groupby(path) if k != blank] == target
-    ]
-    expected = -np.logaddexp.reduce([log_softmax(scores)[range(6), path].sum() for path in paths])
+    operands = file.add("LabelsToGraph", file.input("marks", 3)), file.input("scores", 3)
+    y = file.add("ForwardBackward", *operands, payload=pack("iQ", delay, blank))
+
+    def spelled(path):
+        return [label for label, _ in itertools.groupby(path) if label != blank]
+
+    def is_late(path, frame):
+        """A label must be over, and so must the blank before it, soon after the next one was due."""
+        on_blank = path[frame] == blank
+        next_due = [1, 3, 7, 7][len(spelled(path[: frame + 1])) - (not on_blank)]
+        return delay >= 0 and frame > next_due + delay - on_blank
+
+    paths = [path for path in itertools.product(range(3), repeat=7) if spelled(path) == target]
+    paths = [path for path in paths if not any(is_late(path, frame) for frame in range(7))]
+    expected = -np.logaddexp.reduce([log_softmax(scores)[range(7), path].sum() for path in paths])
     assert_close(run_file(file, y, marks=[marks], scores=[scores]), [expected])
 
 

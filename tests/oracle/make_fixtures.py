@@ -142,7 +142,7 @@ def ctc():
 
     scores, feeds = sequences("scores", 4, lengths=(6, 4, 8))
     labels, more = sequences("labels", 4, make=marks, lengths=(6, 4, 8))
-    return C.forward_backward(C.labels_to_graph(labels), scores, 3, 2), {**feeds, **more}
+    return C.forward_backward(C.labels_to_graph(labels), scores, 3, -1), {**feeds, **more}
 
 
 def ranking(metric):
@@ -211,19 +211,37 @@ def write_models_without_results(folder):
     )
 
     shares = C.constant(np.float32([1, 2, 3, 4]))
-    C.combine([
-        C.random.uniform(4000, low=1, high=3, seed=1, name="uniform"), C.random.normal(4000, mean=1, scale=2, seed=2, name="normal"),
-        C.random.gumbel(4000, seed=3, name="gumbel"), C.random.bernoulli(4000, mean=0.2, seed=4, name="bernoulli"),
-        C.random_sample(shares, 4000, True, name="with_repeats"), C.random_sample(shares, 3, False, name="without_repeats"),
-        C.random_sample_inclusion_frequency(shares, 3, False, name="inclusion"),
-    ]).save(os.path.join(folder, "random.cntk"))  # fmt: skip
+    C.combine(
+        [
+            C.random.uniform(4000, low=1, high=3, seed=1, name="uniform"),
+            C.random.normal(4000, mean=1, scale=2, seed=2, name="normal"),
+            C.random.gumbel(4000, seed=3, name="gumbel"),
+            C.random.bernoulli(4000, mean=0.2, seed=4, name="bernoulli"),
+            C.random_sample(shares, 4000, True, name="with_repeats"),
+            C.random_sample(shares, 3, False, name="without_repeats"),
+            C.random_sample_inclusion_frequency(shares, 3, False, name="inclusion"),
+        ]
+    ).save(os.path.join(folder, "random.cntk"))
 
 
 def main():
     root = sys.argv[1]
     C.cntk_py.set_fixed_random_seed(1)
-    cases = [running_sum, tagger, looks_only_back, image_network, permuted_axes, crop_with_found_offsets, free_image_size, attention,
-             beam_search, edit_distance, ctc, negative_samples, weighted_logistic]  # fmt: skip
+    cases = [
+        running_sum,
+        tagger,
+        looks_only_back,
+        image_network,
+        permuted_axes,
+        crop_with_found_offsets,
+        free_image_size,
+        attention,
+        beam_search,
+        edit_distance,
+        ctc,
+        negative_samples,
+        weighted_logistic,
+    ]
     builders = {case.__name__.replace("_", "-"): case for case in cases}
     builders.update({"lambda-rank": lambda: ranking(C.lambda_rank), "ndcg": lambda: ranking(C.ndcg_at_1)})
     for name, build in builders.items():

@@ -16,24 +16,93 @@ import cntk as C
 import numpy as np
 from recording import evaluate, record
 
-SMOOTH = [C.tanh, C.sigmoid, C.relu, C.abs, C.negate, C.sin, C.cos, C.elu, C.softplus, C.softsign, C.leaky_relu, C.selu,
-          C.square, C.atan, C.asinh, C.softmax, C.log_softmax, C.stop_gradient, lambda x: C.dropout(x, 0.3),
-          lambda x: C.exp(C.tanh(x)), lambda x: C.log(C.abs(x) + 0.5), lambda x: C.sqrt(C.abs(x) + 0.1),
-          lambda x: C.reciprocal(C.abs(x) + 1), lambda x: C.clip(x, -0.4, 0.7), lambda x: C.hard_sigmoid(x, 0.3, 0.4)]  # fmt: skip
+SMOOTH = [
+    C.tanh,
+    C.sigmoid,
+    C.relu,
+    C.abs,
+    C.negate,
+    C.sin,
+    C.cos,
+    C.elu,
+    C.softplus,
+    C.softsign,
+    C.leaky_relu,
+    C.selu,
+    C.square,
+    C.atan,
+    C.asinh,
+    C.softmax,
+    C.log_softmax,
+    C.stop_gradient,
+    lambda x: C.dropout(x, 0.3),
+    lambda x: C.exp(C.tanh(x)),
+    lambda x: C.log(C.abs(x) + 0.5),
+    lambda x: C.sqrt(C.abs(x) + 0.1),
+    lambda x: C.reciprocal(C.abs(x) + 1),
+    lambda x: C.clip(x, -0.4, 0.7),
+    lambda x: C.hard_sigmoid(x, 0.3, 0.4),
+]
 BINARY = [C.plus, C.minus, C.element_times, C.log_add_exp, C.element_max, C.element_min]
 REDUCTIONS = [C.reduce_sum, C.reduce_mean, C.reduce_max, C.reduce_min, C.reduce_log_sum_exp, C.reduce_l1, C.reduce_prod]
 # Beyond these, CNTK's own writer of the old format fails, or writes what it can't read.
 LEGACY_OPERATIONS = set(
-    ["Abs", "BatchNormalization", "Clip", "Combine", "Convolution", "Cos", "CosDistance", "Dropout", "ElementTimes", "Equal", "Exp", "Floor", "FutureValue", "GatherPacked", "Greater", "Less", "Log", "LogPlus", "Minus", "Negate", "NoOp", "PackedIndex", "PastValue", "Plus", "Pooling", "ReLU", "Reciprocal", "ReconcileDynamicAxis", "ReduceElements", "Reshape", "ScatterPacked", "Select", "Sin", "Slice", "Softmax", "Splice", "Sqrt", "Squeeze", "StableSigmoid", "StopGradient", "Tanh", "Times", "TransposeAxes", "TransposeTimes", "Where"]
+    [
+        "Abs",
+        "BatchNormalization",
+        "Clip",
+        "Combine",
+        "Convolution",
+        "Cos",
+        "CosDistance",
+        "Dropout",
+        "ElementTimes",
+        "Equal",
+        "Exp",
+        "Floor",
+        "FutureValue",
+        "GatherPacked",
+        "Greater",
+        "Less",
+        "Log",
+        "LogPlus",
+        "Minus",
+        "Negate",
+        "NoOp",
+        "PackedIndex",
+        "PastValue",
+        "Plus",
+        "Pooling",
+        "ReLU",
+        "Reciprocal",
+        "ReconcileDynamicAxis",
+        "ReduceElements",
+        "Reshape",
+        "ScatterPacked",
+        "Select",
+        "Sin",
+        "Slice",
+        "Softmax",
+        "Splice",
+        "Sqrt",
+        "Squeeze",
+        "StableSigmoid",
+        "StopGradient",
+        "Tanh",
+        "Times",
+        "TransposeAxes",
+        "TransposeTimes",
+        "Where",
+    ]
 )
 
 
 class Generator:
-    def __init__(self, seed, in_double):
+    def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.RandomState(seed)
         self.choose, self.between = self.random.choice, self.random.randint
-        self.dtype = np.float64 if self.chance(0.1) or in_double else np.float32
+        self.dtype = np.float64 if self.chance(0.1) else np.float32
         self.lengths = [self.between(1, 7) for _ in range(self.between(2, 4))]
         self.feeds = {}
         self.values = []
@@ -292,9 +361,9 @@ def differs(program, folder, expected):
     return None
 
 
-def try_seed(program, seed, folder, in_double=False):
+def try_seed(program, seed, folder):
     """Exits with 0 if the results agree, 1 if they differ, and 2 if CNTK has none."""
-    generator = Generator(seed, in_double)
+    generator = Generator(seed)
     try:
         function = generator.graph()
         expected = evaluate(function, generator.feeds)
@@ -304,11 +373,6 @@ def try_seed(program, seed, folder, in_double=False):
     except (RuntimeError, ValueError):
         return 2
     difference = differs(program, folder, expected)
-    if difference and difference.startswith("off") and generator.dtype == np.float32:
-        # A chaotic recurrence magnifies rounding; a real fault shows in double precision too.
-        if try_seed(program, seed, folder + "-double", in_double=True) == 0:
-            print(f"seed {seed}: {difference}, but agrees in double precision", flush=True)
-            return 0
     if difference:
         print(f"seed {seed}: {difference}", flush=True)
     return 1 if difference else 0

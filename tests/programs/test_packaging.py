@@ -46,7 +46,7 @@ for path in glob.glob("/usr/lib*/**/libstdc++.so.6") + glob.glob("/usr/lib64/lib
     ctypes.CDLL(path)
 import numpy
 library, model = ctypes.CDLL({str(LIBRARY)!r}), ctypes.c_void_p()
-print(library.cntk_model_load({bytes(TAGGER)!r}, None, ctypes.byref(model)), library.cntk_model_load(b"/", None, ctypes.byref(model)))
+print(*(library.cntk_model_load(path, None, ctypes.byref(model)) for path in [{bytes(TAGGER)!r}, b"/"]))
 """
     assert output_of(sys.executable, "-c", script) == "0 1\n"
 

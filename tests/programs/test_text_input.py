@@ -112,8 +112,8 @@ def test_csv_rows_keep_their_keys_and_labels_may_be_names(pair, tmp_path):
 
 def test_memory_does_not_grow_with_the_input(tmp_path):
     model = onnx_models.identity(tmp_path / "wide.onnx", 500)
-    # A child of its own, so that the peak is that of cntk-eval alone.
-    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(-1).ru_maxrss)"
+    # A child counts the memory of the process that it was forked from, so that must be a small one.
+    measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     command = [
         sys.executable,
         "-c",

@@ -84,6 +84,10 @@ void add_arithmetic_cases(std::vector<Case>& cases) {
                      return Values{shared, call(Fn::sigmoid, {slice(shared, 1, 0, 700)}) * slice(x, 1, 800, 700),
                                    shared * shared + (x * 0.5 + 1)};
                    }});
+  cases.push_back({"scalars", [](Builder& b) {
+                     const Value total = reshape(reduce(b.batch({3}), "sum", {0, 1}), {});
+                     return Values{call(Fn::tanh, {total}) * 2};
+                   }});
   cases.push_back({"free_sizes", [](Builder& b) {
                      const Value x = b.batch({Dim::symbol("height"), 4});
                      return Values{transpose(x + b.weights({4}), {0, 2, 1}), softmax(flatten_from(x, 1)),

@@ -6,7 +6,7 @@ dependencies:
   - python>=3.11
   - numpy=2
   - onnx=1.22
-  - onnxruntime * *cpu
+  - pip
   - pillow
   - pytest
   - ruff

@@ -119,7 +119,8 @@ std::vector<int> default_outputs(const Network& network) {
 
 std::string unique_name(const Network& network, int node) {
   const NetworkNode& own = network.nodes[node];
-  return !own.name.empty() && nodes_called(network, own.name) == std::vector{node} ? own.name : own.uid;
+  const std::vector<int> found = nodes_called(network, own.name);
+  return found.size() == 1 && found[0] == node ? own.name : own.uid;
 }
 
 }  // namespace cntk
