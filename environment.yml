@@ -25,4 +25,5 @@ dependencies:
   - libpng=1.6
   - libonnx=1.22
   - nlohmann_json=3
+  - flatbuffers=25
   - gtest=1
