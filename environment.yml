@@ -23,7 +23,6 @@ dependencies:
   - libzip=1
   - libjpeg-turbo=3
   - libpng=1.6
-  - libonnx=1.22
   - nlohmann_json=3
   - flatbuffers=25
   - gtest=1

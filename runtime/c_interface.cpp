@@ -3,13 +3,12 @@
 #include <cstring>
 
 #include "api/devices.h"
+#include "api/load.h"
 #include "api/session.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/version.h"
 #include "cntk/eval.h"
-#include "formats/read.h"
-#include "passes/streaming.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C header's
 struct cntk_model {
@@ -98,22 +97,18 @@ std::vector<cntk_port> publish(const std::vector<Port>& ports, std::vector<Ints>
   return published;
 }
 
-cntk_model* load(std::string_view bytes, const std::string& source, const cntk_model_options& options) {
+cntk_model* load(const ModelBytes& file, const std::string& source, const cntk_model_options& options) {
   const DType wanted = dtype_of(options.precision, DType::f32);
   if (wanted != DType::f32 && !is_half(wanted)) fail("the precision must be float32, float16 or bfloat16");
-  Request request{.narrow_doubles = options.precision != CNTK_TYPE_DEFAULT};
+  LoadOptions request{.streaming = options.streaming != 0};
+  if (options.precision != CNTK_TYPE_DEFAULT) request.precision = wanted;
   for (size_t i = 0; i < options.output_count; ++i)
     request.outputs.emplace_back(&required((&required(options.outputs, "outputs"))[i], "outputs"));
   std::unique_ptr<Device> device = open_device(options.device == nullptr ? "cpu" : options.device);
 
   auto handle = std::make_unique<cntk_model>();
   handle->device = device->name();
-  handle->model = with_context(source, [&] {
-    ModelGraph graph = read_model(bytes, request);
-    if (options.streaming != 0) carry_state_between_calls(graph);
-    const DType precision = dtype_of(options.precision, graph.precision);
-    return std::make_shared<const Model>(std::move(graph), std::move(device), precision);
-  });
+  handle->model = with_context(source, [&] { return load_model(file, std::move(device), request); });
   handle->inputs = publish(handle->model->description().inputs, handle->shapes);
   handle->outputs = publish(handle->model->description().outputs, handle->shapes);
   return handle.release();
@@ -140,7 +135,7 @@ cntk_status cntk_model_load(const char* path, const cntk_model_options* options,
   return guarded([&] {
     required(model, "model") = nullptr;
     const cntk::MappedFile file(&required(path, "path"));
-    *model = cntk::load(file.bytes(), path, complete(options));
+    *model = cntk::load({file.bytes(), file.owner(), cntk::side_files_of(path)}, path, complete(options));
   });
 }
 
@@ -148,7 +143,7 @@ cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_mo
                                    cntk_model** model) {
   return guarded([&] {
     required(model, "model") = nullptr;
-    *model = cntk::load({&required(static_cast<const char*>(bytes), "bytes"), size}, "the model", complete(options));
+    *model = cntk::load({{&required(static_cast<const char*>(bytes), "bytes"), size}}, "the model", complete(options));
   });
 }
 

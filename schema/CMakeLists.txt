@@ -5,3 +5,10 @@ protobuf_generate(TARGET cntk_schema)
 target_include_directories(cntk_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cntk_schema PUBLIC protobuf::libprotobuf-lite)
 target_compile_options(cntk_schema PRIVATE -w -Os)
+
+find_package(flatbuffers CONFIG REQUIRED GLOBAL)
+add_custom_command(OUTPUT plan_generated.h plan_compiled_generated.h DEPENDS plan.fbs plan_compiled.fbs
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 ${CMAKE_CURRENT_SOURCE_DIR}/plan.fbs ${CMAKE_CURRENT_SOURCE_DIR}/plan_compiled.fbs)
+target_sources(cntk_schema PRIVATE plan_generated.h plan_compiled_generated.h)
+# The headers are all that we use of the library.
+target_include_directories(cntk_schema SYSTEM PUBLIC $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -36,6 +36,12 @@ def results(model, source, *flags, **options):
     return [np.array(next(iter(line["outputs"].values()))) for line in score(model, source, *flags, **options)]
 
 
+def convert(*arguments):
+    finished = run("cntk-convert", *arguments)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
 def refusal(model, source, *flags, status=1):
     """The one line of a failure."""
     finished = run("cntk-eval", model, "--input", source, *flags)

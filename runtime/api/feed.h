@@ -32,7 +32,7 @@ class DeviceCopy {
 class Feed {
  public:
   /// On failure the input is left unset.
-  void assign(const Port& port, const TensorView& data, bool as_sparse, const Device& device, Stream& stream);
+  void assign(const Port& port, const TensorView& given, bool as_sparse, const Device& device, Stream& stream);
 
   bool is_set = false;
   bool is_sparse = false;

@@ -10,20 +10,36 @@
 namespace cntk {
 
 Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision)
-    : device_(std::move(device)),
-      precision_(device_->multiplies_in_half() ? precision : computed_as(precision)),
-      source_(std::move(source)) {
-  // Each input that can go either way doubles the number of variants.
-  constexpr int kMostChoices = 3;
-  std::vector<bool> declared;
-  for (size_t i = 0; i < source_.inputs.size(); ++i) {
-    const bool profits = profits_from_sparse(source_, i);
-    declared.push_back(profits && source_.inputs[i].sparse);
-    const bool has_choice = profits && std::ranges::count(forms_, Form::either) < kMostChoices;
-    forms_.push_back(declared.back() ? Form::sparse : has_choice ? Form::either : Form::dense);
+    : device_(std::move(device)), precision_(device_->multiplies_in_half() ? precision : computed_as(precision)) {
+  int64_t widest = 0;
+  for (size_t i = 0; i < source.inputs.size(); ++i) {
+    if (!profits_from_sparse(source, i)) continue;
+    const int64_t width = product(axes_of(source.inputs[i].type.shape, 1)).constant();
+    if (source.inputs[i].sparse) {
+      take_as_sparse(source, i);
+    } else if (width > widest) {
+      widest = width;
+      optional_sparse_ = static_cast<int>(i);
+    }
   }
-  first_ = &variant(declared);
-  if (std::ranges::count(forms_, Form::either) == 0) source_ = {};
+  if (optional_sparse_ >= 0) take_as_sparse(second_source_ = source, optional_sparse_);
+  variants_[0] = compile(std::move(source));
+}
+
+Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device)
+    : device_(std::move(device)), precision_(compiled.precision) {
+  for (size_t i = 0; i < std::min(compiled.variants.size(), variants_.size()); ++i) {
+    variants_[i] = std::make_unique<Variant>(std::move(compiled.variants[i]), *device_);
+  }
+  for (int i = 0; variants_[1] && i < std::ssize(description().inputs); ++i) {
+    if (description().inputs[i].sparse_starts < 0 && variants_[1]->description.inputs[i].sparse_starts >= 0)
+      optional_sparse_ = i;
+  }
+}
+
+std::unique_ptr<Model::Variant> Model::compile(ModelGraph model) const {
+  optimize(model.graph, {[this](const Node& node) { return device_->accepts(node); }, precision_});
+  return std::make_unique<Variant>(plan::Variant{std::move(model)}, *device_);
 }
 
 size_t Model::find_input(std::string_view name) const {
@@ -36,15 +52,23 @@ size_t Model::find_input(std::string_view name) const {
        names.empty() ? "they need none at all" : "the nearest are " + nearest_names(name, names));
 }
 
-const Model::Variant& Model::variant(const std::vector<bool>& sparse) const {
+const Model::Variant& Model::variant(bool with_optional_sparse) const {
+  if (!with_optional_sparse) return *variants_[0];
   const std::scoped_lock lock(mutex_);
-  if (const auto found = variants_.find(sparse); found != variants_.end()) return found->second;
-  ModelGraph model = source_;
-  for (size_t i = 0; i < sparse.size(); ++i) {
-    if (sparse[i]) take_as_sparse(model, i);
+  if (!variants_[1]) {
+    variants_[1] = compile(second_source_);
+    second_source_ = {};
   }
-  optimize(model.graph, {[this](const Node& node) { return device_->accepts(node); }, precision_});
-  return variants_.try_emplace(sparse, std::move(model), *device_).first->second;
+  return *variants_[1];
+}
+
+plan::Compiled Model::compiled() const {
+  plan::Compiled result{precision_};
+  for (const bool second : {false, true}) {
+    if (!second || optional_sparse_ >= 0)
+      result.variants.push_back({variant(second).description, variant(second).program.packed()});
+  }
+  return result;
 }
 
 }  // namespace cntk

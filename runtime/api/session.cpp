@@ -40,14 +40,15 @@ void Session::set_input(size_t index, const TensorView& data) {
 }
 
 Session::Runner& Session::runner_for_inputs() {
-  forms_.clear();
-  for (const Feed& feed : feeds_) {
-    if (!feed.is_set) fail("the input {} has not been set", quote(model_->description().inputs[forms_.size()].name));
-    forms_.push_back(feed.is_sparse);
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    if (!feeds_[i].is_set) fail("the input {} has not been set", quote(model_->description().inputs[i].name));
   }
-  if (const auto found = runners_.find(forms_); found != runners_.end()) return found->second;
-  const Model::Variant& variant = model_->variant(forms_);
-  Runner& runner = runners_[forms_] = {&variant, std::make_unique<Executor>(variant.program, *stream_)};
+  const int optional = model_->optional_sparse_input();
+  const bool second = optional >= 0 && feeds_[optional].is_sparse;
+  Runner& runner = runners_[second ? 1 : 0];
+  if (runner.executor) return runner;
+  runner.variant = &model_->variant(second);
+  runner.executor = std::make_unique<Executor>(runner.variant->program, *stream_);
   if (profiles_) runner.executor->start_profile();
   return runner;
 }
@@ -184,7 +185,9 @@ TensorView Session::output(size_t index) {
 
 std::vector<StepTime> Session::profile() const {
   std::vector<StepTime> times;
-  for (const auto& [forms, runner] : runners_) std::ranges::copy(runner.executor->profile(), std::back_inserter(times));
+  for (const Runner& runner : runners_) {
+    if (runner.executor) std::ranges::copy(runner.executor->profile(), std::back_inserter(times));
+  }
   std::ranges::stable_sort(times, std::greater{}, &StepTime::seconds);
   return times;
 }

@@ -47,8 +47,7 @@ class Session {
   std::unique_ptr<Stream> stream_;
   bool profiles_;
   std::vector<Feed> feeds_;
-  std::vector<bool> forms_;
-  std::map<std::vector<bool>, Runner> runners_;
+  std::array<Runner, 2> runners_{};  // one for each variant
   Runner* runner_ = nullptr;
   bool has_outputs_ = false;
   Sizes sizes_;

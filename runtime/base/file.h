@@ -13,6 +13,9 @@ class MappedFile {
   explicit MappedFile(const std::string& path);
   std::string_view bytes() const { return {static_cast<const char*>(mapping_.get()), size_}; }
 
+  /// Keeps the bytes mapped.
+  const std::shared_ptr<void>& owner() const { return mapping_; }
+
  private:
   std::shared_ptr<void> mapping_;
   size_t size_ = 0;

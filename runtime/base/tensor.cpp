@@ -54,6 +54,15 @@ Tensor Tensor::copy_of(const void* elements, DType stored, Extents extents, DTyp
   return tensor;
 }
 
+Tensor Tensor::over(std::shared_ptr<std::byte> elements, DType dtype, Extents extents) {
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.size_ = element_count(extents);
+  tensor.extents_ = std::move(extents);
+  tensor.storage_ = std::move(elements);
+  return tensor;
+}
+
 Tensor Tensor::of(const Ints& values) { return copy_of(values.data(), DType::i64, {std::ssize(values)}, DType::i64); }
 
 Tensor Tensor::reshaped(Extents extents) const {

@@ -36,6 +36,8 @@ class Tensor {
   /// Copies elements of type `stored`, which need no alignment, and converts them to `dtype`.
   static Tensor copy_of(const void* elements, DType stored, Extents extents, DType dtype);
   static Tensor of(const Ints& values);
+  /// Uses aligned elements in place. They may be read-only.
+  static Tensor over(std::shared_ptr<std::byte> elements, DType dtype, Extents extents);
 
   DType dtype() const { return dtype_; }
   const Extents& extents() const { return extents_; }

@@ -34,26 +34,31 @@ struct Share {
 };
 using Shares = std::vector<std::vector<Share>>;  // by member, then by stage
 
-/// Columns [first, first + count) of each gate, side by side.
-Tensor join_gates(const std::vector<Tensor>& gates, int64_t first, int64_t count) {
-  const int64_t width = gates[0].extents().back();
-  const int64_t rows = gates[0].size() / width;
+/// Columns [first, first + count) of one part of each gate, side by side.
+Tensor join_gates(const std::vector<Cell::Gate>& gates, Tensor Cell::Gate::* part, int64_t rows, int64_t first,
+                  int64_t count) {
   const Tensor joined(DType::f32, {rows, count * std::ssize(gates)});
   auto* next = joined.data<float>();
   for (int64_t row = 0; row < rows; ++row) {
-    for (const Tensor& gate : gates) next = std::copy_n(gate.data<float>() + row * width + first, count, next);
+    for (const Cell::Gate& gate : gates)
+      next = std::copy_n((gate.*part).data<float>() + row * gate.bias.size() + gate.column + first, count, next);
   }
   return joined;
 }
 
-Share make_share(const Cell::Stage& stage, int member, int members) {
+/// Takes the matrices from `saved`, if that is given.
+Share make_share(const Cell::Stage& stage, int member, int members, std::span<const Tensor>* saved) {
   const int64_t lines = ceil_div(stage.width, kCacheLineFloats);
   const auto edge = [&](int at) { return std::min(stage.width, ceil_div(lines * at, members) * kCacheLineFloats); };
   Share share{edge(member), edge(member + 1) - edge(member)};
   if (share.count == 0) return share;
-  for (const Cell::Product& product : stage.products) {
-    share.products.emplace_back(join_gates(product.weights, share.first, share.count),
-                                join_gates(product.biases, share.first, share.count));
+  for (const auto& [source, gates] : stage.products) {
+    if (saved != nullptr) {
+      share.products.emplace_back(source.width, share.count * std::ssize(gates), *saved);
+    } else {
+      share.products.emplace_back(join_gates(gates, &Cell::Gate::weights, source.width, share.first, share.count),
+                                  join_gates(gates, &Cell::Gate::bias, 1, share.first, share.count));
+    }
     share.product_offsets.push_back(share.sums_width);
     share.sums_width += round_up(share.products.back().columns(), kCacheLineFloats);
   }
@@ -78,8 +83,31 @@ class CellKernel final : public Kernel {
       programs_.emplace_back(stage.code, stage.operands.size());
       work_per_frame_ += stage.width * std::ssize(stage.code.code);
       for (const Cell::Product& product : stage.products)
-        work_per_frame_ += product.weights[0].size() * std::ssize(product.weights);
+        work_per_frame_ += product.source.width * stage.width * std::ssize(product.gates);
     }
+  }
+
+  // Each size of team is saved as that size, and then its members' matrices.
+  void prepare(std::span<const Tensor> saved) override {
+    while (!saved.empty()) {
+      const auto members = static_cast<int>(saved.front().to_ints().at(0));
+      saved = saved.subspan(1);
+      shares_for(members, &saved);
+    }
+  }
+
+  std::vector<Tensor> packed() const override {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Tensor> saved;
+    for (const auto& [members, shares] : shares_) {
+      saved.push_back(Tensor::of({members}));
+      for (const std::vector<Share>& stages : shares) {
+        for (const Share& share : stages) {
+          for (const PackedMatrix& matrix : share.products) matrix.save(saved);
+        }
+      }
+    }
+    return saved;
   }
 
   Launch bind(const Call& call, Stream& stream) const override {
@@ -129,12 +157,12 @@ class CellKernel final : public Kernel {
     return {batch, static_cast<int>(teams), static_cast<int>(members), std::min(kChunkRows, ceil_div(batch, teams))};
   }
 
-  const Shares& shares_for(int members) const {
+  const Shares& shares_for(int members, std::span<const Tensor>* saved = nullptr) const {
     const std::scoped_lock lock(mutex_);
     if (const auto found = shares_.find(members); found != shares_.end()) return found->second;
     Shares shares(members);
     for (int member = 0; member < members; ++member) {
-      for (const Cell::Stage& stage : cell_.stages) shares[member].push_back(make_share(stage, member, members));
+      for (const Cell::Stage& stage : cell_.stages) shares[member].push_back(make_share(stage, member, members, saved));
     }
     return shares_[members] = std::move(shares);
   }

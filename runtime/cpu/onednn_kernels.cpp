@@ -141,6 +141,25 @@ dnnl::post_ops epilogue_of(const Node& node, const Layout& result) {
 
 class OneDnnKernel final : public Kernel {
  public:
+  // Each packed copy is saved as its layout, and then its bytes.
+  void prepare(std::span<const Tensor> saved) override {
+    for (; saved.size() >= 2; saved = saved.subspan(2)) {
+      const Layout layout(std::vector(saved[0].data<uint8_t>(), saved[0].data<uint8_t>() + saved[0].bytes()));
+      if (layout.get_size() != saved[1].bytes()) fail("the packed weights are damaged");
+      packed_.emplace_back(dnnl::memory(layout, engine_, saved[1].data()), saved[1]);
+    }
+  }
+
+  std::vector<Tensor> packed() const override {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Tensor> saved;
+    for (const auto& [memory, bytes] : packed_) {
+      const std::vector<uint8_t> layout = memory.get_desc().get_blob();
+      saved.insert(saved.end(), {Tensor::copy_of(layout.data(), DType::u8, {std::ssize(layout)}, DType::u8), bytes});
+    }
+    return saved;
+  }
+
   Launch bind(const Call& call, Stream& stream) const override try {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const auto primitive = std::make_shared<Primitive>(engine_, pool);
@@ -178,7 +197,7 @@ class OneDnnKernel final : public Kernel {
     if (call.in.size() > kResidual)
       primitive.add_buffer(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, result, kResidual);
     dnnl::memory original(given, engine_, constant_of(call.node->input(kWeights))->data());
-    primitive.add_memory(DNNL_ARG_WEIGHTS, packed(original, description.weights_desc(), primitive.stream()));
+    primitive.add_memory(DNNL_ARG_WEIGHTS, pack(original, description.weights_desc(), primitive.stream()));
     return description;
   }
 
@@ -217,19 +236,20 @@ class OneDnnKernel final : public Kernel {
   }
 
   /// The weights are packed once for each layout that oneDNN asks for; it has only a few.
-  dnnl::memory packed(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
+  dnnl::memory pack(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(packed_, layout, &dnnl::memory::get_desc);
-    if (found != packed_.end()) return *found;
-    dnnl::memory memory(layout, engine_);
+    const auto found = std::ranges::find(packed_, layout, [](const auto& copy) { return copy.first.get_desc(); });
+    if (found != packed_.end()) return found->first;
+    const Tensor bytes(DType::u8, {static_cast<int64_t>(layout.get_size())});
+    dnnl::memory memory(layout, engine_, bytes.data());
     dnnl::reorder(original, memory).execute(stream, original, memory);
     stream.wait();
-    return packed_.emplace_back(memory);
+    return packed_.emplace_back(memory, bytes).first;
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   mutable std::mutex mutex_;
-  mutable std::vector<dnnl::memory> packed_;
+  mutable std::vector<std::pair<dnnl::memory, Tensor>> packed_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "cpu/packed_matrix.h"
 
 #include <algorithm>
+#include "base/error.h"
 
 namespace cntk::cpu {
 
@@ -19,6 +20,16 @@ PackedMatrix::PackedMatrix(const Tensor& weights, const Tensor& bias)
       next = std::fill_n(next, round_up(width, ops_->lanes) - width, 0.0F);
     }
   }
+}
+
+PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, std::span<const Tensor>& saved)
+    : ops_(&vector_ops()), depth_(depth), columns_(columns) {
+  const size_t row_bytes = round_up(columns, ops_->lanes) * sizeof(float);
+  if (saved.size() < 2 || saved[0].bytes() != depth * row_bytes || saved[1].bytes() != row_bytes)
+    fail("the packed weights are damaged");
+  panels_ = saved[0];
+  bias_ = saved[1];
+  saved = saved.subspan(2);
 }
 
 void PackedMatrix::multiply(const Operands& operands, int64_t first, int64_t last) const {

@@ -21,6 +21,9 @@ class PackedMatrix {
   };
 
   PackedMatrix(const Tensor& weights, const Tensor& bias);
+  /// Takes from the front of `saved` what save() appended for a matrix of this size.
+  PackedMatrix(int64_t depth, int64_t columns, std::span<const Tensor>& saved);
+  void save(std::vector<Tensor>& saved) const { saved.insert(saved.end(), {panels_, bias_}); }
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

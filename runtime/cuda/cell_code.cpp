@@ -27,11 +27,12 @@ std::pair<int64_t, int64_t> place_in_block(int64_t position, bool for_tensor_cor
   return {lane % 4 * 4 + which / 2 * 2 + position % 2, lane / 4 + which % 2 * 8};
 }
 
-float* pack_block(const Tensor& matrix, int64_t first_input, int64_t first_column, bool for_tensor_cores, float* next) {
-  const int64_t width = matrix.extents().back();
+float* pack_block(const Cell::Gate& gate, int64_t width, int64_t first_input, int64_t first_column,
+                  bool for_tensor_cores, float* next) {
+  const Tensor& matrix = gate.weights;
   for (int64_t position = 0; position < kTile * kTile; ++position) {
     const auto [input, column] = place_in_block(position, for_tensor_cores);
-    const int64_t index = (first_input + input) * width + first_column + column;
+    const int64_t index = (first_input + input) * gate.bias.size() + gate.column + first_column + column;
     *next++ = first_column + column < width && index < matrix.size() ? matrix.data<float>()[index] : 0;
   }
   return next;
@@ -41,7 +42,7 @@ float* pack_block(const Tensor& matrix, int64_t first_input, int64_t first_colum
 
 int64_t CellCode::gates_of(const Cell::Stage& stage) {
   int64_t gates = 0;
-  for (const Cell::Product& product : stage.products) gates += std::ssize(product.weights);
+  for (const Cell::Product& product : stage.products) gates += std::ssize(product.gates);
   return gates;
 }
 
@@ -53,14 +54,15 @@ CellCode::CellCode(const Node& scan, DType weight_type)
       outputs_(scan.types().size()),
       constants_(cell_.constants) {
   for (const Cell::Stage& stage : cell_.stages) {
-    for (const Cell::Product& product : stage.products)
-      constants_.insert(constants_.end(), product.biases.begin(), product.biases.end());
+    for (const Cell::Product& product : stage.products) {
+      for (const Cell::Gate& gate : product.gates) constants_.push_back(gate.bias);
+    }
   }
 }
 
 int64_t CellCode::tile_bytes(const Cell::Stage& stage) const {
   int64_t blocks = 0;
-  for (const Cell::Product& product : stage.products) blocks += blocks_of(product) * std::ssize(product.weights);
+  for (const Cell::Product& product : stage.products) blocks += blocks_of(product) * std::ssize(product.gates);
   return blocks * kTile * kTile * static_cast<int64_t>(size_of(weight_type_));
 }
 
@@ -89,8 +91,8 @@ Tensor CellCode::packed_weights() const {
     for (int64_t column = 0; column < stage.width; column += kTile) {
       for (const Cell::Product& product : stage.products) {
         for (int64_t input = 0; input < product.source.width; input += kTile) {
-          for (const Tensor& gate : product.weights)
-            next = pack_block(gate, input, column, is_half(weight_type_), next);
+          for (const Cell::Gate& gate : product.gates)
+            next = pack_block(gate, stage.width, input, column, is_half(weight_type_), next);
         }
       }
     }
@@ -134,7 +136,7 @@ std::string CellCode::stage_code(size_t index) const {
   int64_t vectors = 0;
   int64_t blocks = 0;
   for (const Cell::Product& product : stage.products) {
-    const int64_t count = std::ssize(product.weights);
+    const int64_t count = std::ssize(product.gates);
     products += format("    task.multiply<{}, {}>(team.slot_row(step - {}, 0) + {}, {}, sums + {});\n", count,
                        blocks_of(product), product.source.kind == Kind::previous ? 1 : 0,
                        cell_.slots[product.source.index].offset, vectors, gates);
@@ -150,7 +152,7 @@ std::string CellCode::stage_code(size_t index) const {
     const std::string value = operand.kind != Kind::product
                                   ? operand_code(operand)
                                   : format("__ldg(team.schedule.constants + {} + column)",
-                                           place_of(stage.products[operand.index].biases[operand.column]));
+                                           place_of_bias(stage.products[operand.index].gates[operand.column]));
     loads += format("    operands[{}] = {};\n", i, value);
   }
   std::string finish = expression_code(stage.code, [&](int i) {

@@ -34,6 +34,7 @@ class CellCode {
  private:
   int64_t tile_bytes(const Cell::Stage& stage) const;
   int64_t place_of(const Tensor& constant) const;
+  int64_t place_of_bias(const Cell::Gate& gate) const { return place_of(gate.bias) + gate.column; }
   std::string operand_code(const Cell::Operand& operand) const;
   std::string stage_code(size_t index) const;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise.h"
-#include "ops/evaluate.h"
+
 #include "ops/movement.h"
 #include "ops/products.h"
 #include "ops/scan.h"
@@ -43,10 +43,6 @@ bool fits_in_a_cell(const NodePtr& node) {
   }
   return std::ranges::all_of(std::span(node->inputs()).first(is_dense ? 1 : node->inputs().size()), is_vector) &&
          std::ranges::all_of(outputs_of(node), is_vector);
-}
-
-Tensor columns_of(const Value& parameter, int64_t first, int64_t count) {
-  return evaluate(Graph{{}, {slice(parameter, -1, first, count)}}, {}, {})[0];
 }
 
 class Planner {
@@ -153,9 +149,8 @@ class Planner {
     const auto index = std::ranges::find(stage.products, source, &Cell::Product::source) - stage.products.begin();
     if (index == std::ssize(stage.products)) stage.products.push_back({source});
     Cell::Product& product = stage.products[index];
-    product.weights.push_back(columns_of(value.operand(kWeights), column, stage.width));
-    product.biases.push_back(columns_of(value.operand(kBias), column, stage.width));
-    return {Kind::product, static_cast<int>(index), stage.width, std::ssize(product.weights) - 1};
+    product.gates.push_back({*constant_of(value.operand(kWeights)), *constant_of(value.operand(kBias)), column});
+    return {Kind::product, static_cast<int>(index), stage.width, std::ssize(product.gates) - 1};
   }
 
   Cell cell_;

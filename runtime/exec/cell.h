@@ -28,11 +28,17 @@ struct Cell {
     bool operator==(const Operand&) const = default;
   };
 
-  /// One slot times the weights of several gates, each [slot width, stage width], plus their biases.
+  /// As many columns of a layer as the stage is wide.
+  struct Gate {
+    Tensor weights;  ///< [slot width, any]
+    Tensor bias;
+    int64_t column;
+  };
+
+  /// One slot times the weights of several gates, plus their biases.
   struct Product {
     Operand source;
-    std::vector<Tensor> weights;
-    std::vector<Tensor> biases;
+    std::vector<Gate> gates;
   };
 
   struct Stage {
@@ -44,8 +50,8 @@ struct Cell {
   };
 
   /// Whether the body has this form, and is in float32.
-  static bool fits(const Node& scan);
-  static Cell of(const Node& scan);
+  static bool fits(const Node& node);
+  static Cell of(const Node& node);
 
   std::vector<Stage> stages;
   std::vector<Slot> slots;

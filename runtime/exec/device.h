@@ -37,6 +37,11 @@ struct Launch {
 class Kernel {
  public:
   virtual ~Kernel() = default;
+  /// Called once, before bind(), with what packed() gave in the same build on the same kind of device, or nothing.
+  virtual void prepare(std::span<const Tensor> /*saved*/) {}
+  /// The weights that it has packed so far.
+  virtual std::vector<Tensor> packed() const { return {}; }
+
   /// May be called from several threads. It is never called when every result is empty.
   virtual Launch bind(const Call& call, Stream& stream) const = 0;
 };

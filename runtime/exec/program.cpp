@@ -170,7 +170,7 @@ void find_lifetimes(Program& program) {
 
 }  // namespace
 
-Program::Program(const Graph& graph, const Device& device) {
+Program::Program(const Graph& graph, const Device& device, const PackedWeights& saved) {
   std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
   const NodeSet on_host = find_host_nodes(nodes, graph.outputs);
   const auto segment_of = assign_segments(nodes, on_host);
@@ -191,6 +191,23 @@ Program::Program(const Graph& graph, const Device& device) {
   }
   for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
   find_lifetimes(*this);
+
+  auto next = saved.begin();
+  for (const Segment& segment : segments) {
+    for (const Step& step : segment.steps) {
+      if (step.kernel) step.kernel->prepare(next == saved.end() ? std::span<const Tensor>{} : *next++);
+    }
+  }
+}
+
+PackedWeights Program::packed() const {
+  PackedWeights all;
+  for (const Segment& segment : segments) {
+    for (const Step& step : segment.steps) {
+      if (step.kernel) all.push_back(step.kernel->packed());
+    }
+  }
+  return all;
 }
 
 }  // namespace cntk

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/device.h"
+#include "graph/model_graph.h"
 
 namespace cntk {
 
@@ -33,7 +34,10 @@ struct Program {
     bool replayable = true;            ///< the work that it queues depends on sizes alone
   };
 
-  Program(const Graph& graph, const Device& device);
+  Program(const Graph& graph, const Device& device, const PackedWeights& saved = {});
+
+  /// What the kernels have packed so far, those in the bodies of loops aside.
+  PackedWeights packed() const;
 
   std::vector<Slot> slots;
   std::vector<Segment> segments;

@@ -230,6 +230,46 @@ Dim min(const Dim& a, const Dim& b) {
   return Dim::of(Dim::Factor{Dim::Factor::Kind::min, format("min({},{})", a.to_string(), b.to_string()), a, b});
 }
 
+std::vector<DimStep> Dim::steps() const {
+  using Kind = DimStep::Kind;
+  std::vector<DimStep> all;
+  for (const Term& term : all_terms()) {
+    const size_t start = all.size();
+    if (term.coefficient != 1 || term.factors.empty()) all.push_back({Kind::number, term.coefficient});
+    for (const Factor& factor : term.factors) {
+      const bool follows = all.size() > start;
+      if (factor.kind == Factor::Kind::symbol) {
+        all.push_back({Kind::symbol, 0, factor.text});
+      } else {
+        for (const Dim* part : {&factor.a, &factor.b}) std::ranges::move(part->steps(), std::back_inserter(all));
+        all.push_back({factor.kind == Factor::Kind::min ? Kind::min : Kind::floor_div});
+      }
+      if (follows) all.push_back({Kind::multiply});
+    }
+    if (start > 0) all.push_back({Kind::add});
+  }
+  if (all.empty()) all.push_back({Kind::number});
+  return all;
+}
+
+Dim Dim::from_steps(std::span<const DimStep> steps) {
+  using Kind = DimStep::Kind;
+  Shape stack;
+  for (const auto& [kind, number, name] : steps) {
+    if (kind == Kind::number || kind == Kind::symbol) {
+      stack.push_back(kind == Kind::number ? Dim(number) : symbol(name));
+      continue;
+    }
+    if (stack.size() < 2) fail("a size is damaged");
+    const Dim b = stack.back();
+    stack.pop_back();
+    Dim& a = stack.back();
+    a = kind == Kind::add ? a + b : kind == Kind::multiply ? a * b : kind == Kind::min ? min(a, b) : floor_div(a, b);
+  }
+  if (stack.size() != 1) fail("a size is damaged");
+  return stack[0];
+}
+
 Shape to_shape(std::span<const int64_t> extents) { return {extents.begin(), extents.end()}; }
 
 bool is_static(std::span<const Dim> shape) { return std::ranges::all_of(shape, &Dim::is_constant); }

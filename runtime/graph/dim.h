@@ -23,6 +23,14 @@ class Sizes {
   std::vector<std::pair<std::string, int64_t>> values_;
 };
 
+/// A step of a size in postfix order: an operand, or an operation on the two before it.
+struct DimStep {
+  enum class Kind : uint8_t { number, symbol, add, multiply, floor_div, min };
+  Kind kind;
+  int64_t number = 0;
+  std::string symbol;
+};
+
 /// The size of an axis: a number, or a polynomial in non-negative symbols, floor divisions and minima.
 /// Polynomials are kept in a normal form, so that == tells when two sizes are certainly equal.
 class Dim {
@@ -39,6 +47,8 @@ class Dim {
   int64_t evaluate(const Sizes& sizes) const;
   Dim substitute(std::string_view symbol, const Dim& replacement) const;
   std::string to_string() const;
+  std::vector<DimStep> steps() const;
+  static Dim from_steps(std::span<const DimStep> steps);
 
   friend bool operator==(const Dim& a, const Dim& b);
   friend Dim operator+(const Dim& a, const Dim& b);

@@ -28,6 +28,7 @@ struct Port {
   bool sparse = false;     ///< the model declares the input sparse
   int sparse_starts = -1;  ///< if the graph takes the input as compressed rows; `position` then holds the values
   int sparse_indices = -1;
+  bool is_half = false;  ///< in the file
 };
 
 /// A recurrent state that a streaming graph takes from the last call and gives to the next.
@@ -35,6 +36,9 @@ struct CarriedState {
   int input;
   int output;
 };
+
+/// The weights that each kernel of a program has packed, in the order of its steps.
+using PackedWeights = std::vector<std::vector<Tensor>>;
 
 /// A model, cut down to the requested outputs. Passes keep the positions of the graph's inputs and outputs.
 struct ModelGraph {

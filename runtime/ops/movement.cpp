@@ -5,6 +5,7 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/offsets.h"
 #include "ops/portable.h"
 #include "ops/strided_map.h"
 
@@ -182,7 +183,22 @@ Values decompose_one_hot(const Node& node) {
   return {cast(matches, node.attributes().dtype("dtype"))};
 }
 
+int64_t measure_range(const Node& /*node*/, const Sizes& /*sizes*/, const Buffers& buffers) {
+  return std::max<int64_t>(*buffers.in<int64_t>(0), 0);
+}
+
+void run_range(const Call& call, const Buffers& buffers) {
+  std::iota(buffers.out<int64_t>(), buffers.out<int64_t>() + call.out[0][0], 0);
+}
+
 }  // namespace
+
+const Operation op::range_to{.name = "RangeTo",
+                             .summary = "Counts up to a number that is computed",
+                             .attributes = "shape measured",
+                             .infer = infer_index<1>,
+                             .host = run_range,
+                             .measure = measure_range};
 
 const Operation op::reshape{.name = "Reshape",
                             .summary = "The same elements in another shape; no copy is made",
@@ -312,6 +328,11 @@ Value pad(const Value& x, int axis, int64_t before, int64_t after, const std::st
 
 Value one_hot(const Value& indices, int64_t depth, DType dtype) {
   return apply(op::one_hot, {indices}, {{"depth", depth}, {"dtype", dtype}});
+}
+
+Value range_to(const Value& count, const std::string& symbol) {
+  return apply(op::range_to, {reshape(cast(count, DType::i64), {})},
+               {{"shape", Shape{Dim::symbol(symbol)}}, {"measured", symbol}});
 }
 
 Value iota(const Dim& count) {

@@ -5,7 +5,7 @@
 namespace cntk {
 
 namespace op {
-extern const Operation reshape, transpose, slice, concat, gather, check_index, pad_index, one_hot;
+extern const Operation reshape, transpose, slice, concat, gather, check_index, pad_index, one_hot, range_to;
 }  // namespace op
 
 // Axes may count from the end. A builder returns its operand when there is nothing to do.
@@ -40,5 +40,7 @@ Value pad(const Value& x, int axis, int64_t before, int64_t after, const std::st
 Value one_hot(const Value& indices, int64_t depth, DType dtype);
 /// 0, 1, ... count - 1, as int64.
 Value iota(const Dim& count);
+/// The same, for an int64 scalar that is known only at run time. `symbol` names the count.
+Value range_to(const Value& count, const std::string& symbol);
 
 }  // namespace cntk

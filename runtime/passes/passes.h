@@ -21,6 +21,8 @@ void optimize(Graph& graph, const Target& target);
 void simplify(Graph& graph);
 /// Stops each Scan from emitting what nothing reads.
 void prune_scans(Graph& graph);
+/// Runs the rules until nothing changes, sharing subexpressions as it goes. Bodies of loops get `body_rules` as well.
+void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules);
 /// Moves a residual sum and an activation into the layer that feeds them.
 void fuse_epilogues(Graph& graph);
 /// Merges layers that read the same operand, such as the gates of a cell, into one.

@@ -11,30 +11,6 @@ namespace {
 // Each round leaves a correct graph, so the bound can cost only speed.
 constexpr int kMaxRounds = 100;
 
-void simplify_graph(Graph& graph, bool is_body) {
-  using namespace rules;  // NOLINT(google-build-using-namespace)
-  std::vector<Rule> all{fold_constants,
-                        drop_identity,
-                        lower_composite,
-                        merge_transposes,
-                        sink_transposes,
-                        make_dense,
-                        make_lookup,
-                        move_into_indices,
-                        transpose_into_weights,
-                        fold_affine_after_layer,
-                        fold_affine_before_dense,
-                        fold_dense_into_lookup,
-                        tidy_feeds,
-                        hoist_invariants};
-  if (is_body) all.insert(all.end(), {split_dense_of_concat, slice_before_elementwise});
-  for (int round = 0; round < kMaxRounds; ++round) {
-    for_each_body(graph, op::scan, [](Graph& body) { simplify_graph(body, true); });
-    const bool shared = rewrite(graph, share_subexpressions());
-    if (!rewrite(graph, all) && !shared) break;
-  }
-}
-
 }  // namespace
 
 void for_each_body(Graph& graph, const Operation& loop, const std::function<void(Graph&)>& pass) {
@@ -48,7 +24,24 @@ void for_each_body(Graph& graph, const Operation& loop, const std::function<void
   });
 }
 
-void simplify(Graph& graph) { simplify_graph(graph, false); }
+void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules) {
+  std::vector<Rule> inside = rules;
+  inside.insert(inside.end(), body_rules.begin(), body_rules.end());
+  for (int round = 0; round < kMaxRounds; ++round) {
+    for_each_body(graph, op::scan, [&](Graph& body) { simplify_with(body, inside, {}); });
+    const bool shared = rewrite(graph, rules::share_subexpressions());
+    if (!rewrite(graph, rules) && !shared) break;
+  }
+}
+
+void simplify(Graph& graph) {
+  using namespace rules;  // NOLINT(google-build-using-namespace)
+  simplify_with(graph,
+                {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, make_dense,
+                 make_lookup, move_into_indices, transpose_into_weights, fold_affine_after_layer,
+                 fold_affine_before_dense, fold_dense_into_lookup, tidy_feeds, hoist_invariants},
+                {split_dense_of_concat, slice_before_elementwise});
+}
 
 void decompose_declined(Graph& graph, const Target& target) {
   const Rule decompose = [&](const NodePtr& node, const Uses&) -> Values {

@@ -30,7 +30,8 @@ class Lowering {
       const NetworkNode& node = network_.nodes[group[0]];
       if (node.operation == "Input") inputs.push_back(group[0]);
       if (node.attributes.has("dtype") && node.attributes.dtype("dtype") != DType::f32 &&
-          (node.operation == "Input" || node.attributes.flag("learnable"))) {
+          (node.operation == "Input" || node.attributes.flag("learnable") ||
+           (node.operation == "Parameter" && is_half(node.attributes.dtype("dtype"))))) {
         model_.precision = node.attributes.dtype("dtype");
       }
     }
@@ -55,6 +56,7 @@ class Lowering {
     label_new_nodes({value}, name);
     Port port{name, network_.nodes[node].uid, layout_of(result), value.type(), model_.add_output(value)};
     if (result.axes == Axes::sequence) port.offsets = model_.add_output(result.axis.offsets);
+    port.is_half = is_half(model_.precision) && std::ranges::all_of(model_.inputs, &Port::is_half) && !is_cast(node);
     model_.outputs.push_back(port);
   }
 
@@ -71,6 +73,8 @@ class Lowering {
   }
 
  private:
+  bool is_cast(int node) const { return translator_.behind(node).operation == "Cast"; }
+
   void add_input(int index) {
     const NetworkNode& node = network_.nodes[index];
     const Attributes& attributes = node.attributes;
@@ -100,6 +104,7 @@ class Lowering {
     port.type = variable.value.type();
     port.position = model_.add_input(variable.value);
     port.sparse = attributes.flag("sparse");
+    port.is_half = is_half(attributes.dtype("dtype"));
     model_.inputs.push_back(port);
   }
 

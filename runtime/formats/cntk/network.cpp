@@ -76,6 +76,34 @@ std::vector<int> judged_values(const Network& network) {
 
 }  // namespace
 
+int Network::add_constant(const std::string& uid, DType dtype, Extents extents, double number) {
+  const Attributes value{
+      {"value", Tensor::filled(computed_as(dtype), std::move(extents), number)}, {"dtype", dtype}, {"learnable", 0}};
+  nodes.push_back({.operation = "Parameter", .uid = uid, .attributes = value, .in_block = true});
+  return static_cast<int>(nodes.size()) - 1;
+}
+
+int add_sample_counts(Network& network) {
+  constexpr size_t kOperandsWithoutCount = 5;
+  int added = 0;
+  for (size_t i = 0; i < network.nodes.size(); ++i) {
+    if (network.nodes[i].operation != "BatchNormalization" || network.nodes[i].inputs.size() != kOperandsWithoutCount)
+      continue;
+    const int count = network.add_constant(network.nodes[i].uid + ".run_sample_count", DType::f32, {1}, 0);
+    network.nodes[i].inputs.push_back(count);
+    ++added;
+  }
+  return added;
+}
+
+std::vector<bool> depends_on_criteria(const Network& network) {
+  std::vector<bool> is_tagged(network.nodes.size());
+  for (const char* tag : {"criterion", "evaluation"}) {
+    for (const int node : network.tagged(tag)) is_tagged[node] = true;
+  }
+  return downstream_of(network, [&](int i) { return is_tagged[i] || !network.nodes[i].judged.empty(); });
+}
+
 bool is_criterion(std::string_view operation) {
   constexpr auto kCriteria = std::to_array<std::string_view>(
       {"BinaryCrossEntropy", "ClassBasedCrossEntropyWithSoftmax", "ClassificationError", "CrossEntropy",
@@ -101,10 +129,8 @@ int find_node(const Network& network, std::string_view name) {
 }
 
 std::vector<int> default_outputs(const Network& network) {
-  if (!network.tagged_outputs.empty()) return network.tagged_outputs;
-  const std::vector<bool> judges = downstream_of(network, [&](int i) {
-    return !network.nodes[i].judged.empty() || std::ranges::count(network.tagged_criteria, i) != 0;
-  });
+  if (!network.tagged("output").empty()) return network.tagged("output");
+  const std::vector<bool> judges = depends_on_criteria(network);
   std::vector<int> outputs;
   for (const int root : network.roots) {
     const std::string& operation = network.nodes[root].operation;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "graph/attributes.h"
 
 namespace cntk {
@@ -21,7 +22,7 @@ constexpr int64_t kEnd = 1004;
 /// shapes in attributes are column-major, as CNTK wrote them. Three operations are our own:
 ///
 ///   Input      "shape", "dtype", "sparse", "batch", and "axis", the name of its sequence axis, if it has one
-///   Parameter  "value" (row-major), "dtype", "learnable"
+///   Parameter  "value" (row-major), "dtype", "learnable", and V1's "rate" multiplier
 ///   Foreign    "what": something that only its author's code can compute
 ///
 /// An operation with several results is a node for each, told apart by "output".
@@ -43,11 +44,24 @@ struct NetworkNode {
 /// A CNTK model as its file has it: recurrences are cycles through PastValue and FutureValue.
 struct Network {
   std::vector<NetworkNode> nodes;
-  std::vector<int> tagged_outputs;
   std::vector<int> roots;
-  /// Nodes that the file marks as criteria, whatever their operation.
-  std::vector<int> tagged_criteria;
+  /// V1's groups of nodes: "feature", "label", "criterion", "evaluation" and "output".
+  std::map<std::string, std::vector<int>> tags;
+  /// What reading has changed to bring the file up to date, a sentence each.
+  std::vector<std::string> upgrades;
+
+  std::vector<int> tagged(const std::string& tag) const {
+    return tags.contains(tag) ? tags.at(tag) : std::vector<int>{};
+  }
+  /// Appends a fixed number.
+  int add_constant(const std::string& uid, DType dtype, Extents extents, double number);
 };
+
+/// Gives each batch normalisation that lacks it its count of samples, as a constant 0. Returns how many did.
+int add_sample_counts(Network& network);
+
+/// For each node, whether it is a criterion or is computed from one.
+std::vector<bool> depends_on_criteria(const Network& network);
 
 bool is_criterion(std::string_view operation);
 

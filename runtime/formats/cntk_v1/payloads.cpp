@@ -52,7 +52,7 @@ void set_value(const Payload& p, const Tensor& value, bool learnable) {
 }
 
 void read_parameter(const Payload& p) {
-  const bool learnable = p.since(3) ? p.file.number<float>() != 0 : p.file.flag() != 0;
+  const double rate = p.since(3) ? p.file.real(DType::f32) : static_cast<double>(p.file.flag());
   Ints shape;
   if (p.since(3)) {
     shape = p.file.shape();
@@ -65,7 +65,8 @@ void read_parameter(const Payload& p) {
   std::ranges::reverse(shape);
   const Tensor value = p.file.matrix();
   if (value.size() != element_count(shape)) p.file.fail_damaged(format("{} weights", to_string(shape)));
-  set_value(p, value.reshaped(shape), learnable);
+  set_value(p, value.reshaped(shape), rate != 0);
+  p.set("rate", rate);
 }
 
 void read_statistic(const Payload& p) {
@@ -237,7 +238,9 @@ void read_batch_normalization(const Payload& p) {
   if (p.since(6)) p.set("blendTimeConstant", p.file.number<double>());
   if (revision >= 2) {
     p.set("channelsLast", p.file.integer() == kChannelsLast);
-    p.file.take(p.dialect.version == 19 ? sizeof(bool) : sizeof(int64_t));
+    // Version 19 says only whether the count is 0.
+    if (p.dialect.version == 19) p.file.flag();
+    if (p.dialect.version != 19) p.set("runCount", p.file.size());
   }
   constexpr double kFirstEpsilon = 1e-5;
   p.set("epsilon", revision >= 3 ? p.file.number<double>() : kFirstEpsilon);

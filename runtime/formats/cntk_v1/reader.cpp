@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/cntk_v1/payloads.h"
+#include "formats/cntk_v1/upgrades.h"
 
 namespace cntk::v1 {
 namespace {
@@ -39,7 +40,8 @@ class Reader {
     read_nodes();
     read_edges();
     read_tags();
-    for (size_t i = 0, count = network_.nodes.size(); i < count; ++i) bring_up_to_date(i);
+    upgrade(network_, dialect_.version);
+    for (size_t i = 0, count = network_.nodes.size(); i < count; ++i) arrange_operands(i);
     find_roots();
     return std::move(network_);
   }
@@ -86,57 +88,40 @@ class Reader {
   }
 
   void read_tags() {
+    const std::vector<std::pair<std::string, std::string>> groups{
+        {"FeatureNodes", "feature"},      {"LabelNodes", "label"},
+        {"CriterionNodes", "criterion"},  {"CriteriaNodes", "criterion"},
+        {"NodesReqMultiSeqHandling", ""}, {"EvalNodes", "evaluation"},
+        {"OutputNodes", "output"},        {"PairNodes", ""}};
     file_.expect("BRootNodes");
-    for (const std::string group : {"FeatureNodes", "LabelNodes", "CriterionNodes", "CriteriaNodes",
-                                    "NodesReqMultiSeqHandling", "EvalNodes", "OutputNodes", "PairNodes"}) {
-      if (file_.accept("B" + group)) {
-        const std::vector<int> nodes = read_references();
-        if (group == "OutputNodes") network_.tagged_outputs = nodes;
-        if (group.starts_with("Criteri") || group == "EvalNodes")
-          std::ranges::copy(nodes, std::back_inserter(network_.tagged_criteria));
-      }
+    for (const auto& [group, tag] : groups) {
+      if (file_.accept("B" + group)) network_.tags[tag] = read_references();
       file_.accept("E" + group);
     }
+    network_.tags.erase("");
     file_.expect("ERootNodes");
     file_.expect("ECN");
   }
 
-  void bring_up_to_date(size_t index) {
+  /// Gives a node the operands that the V2 library would.
+  void arrange_operands(size_t index) {
     NetworkNode& node = network_.nodes[index];
     const std::string& operation = node.operation;
     std::vector<int>& inputs = node.inputs;
     const std::set<std::string_view> swapped{
-        "ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG"};
-    if (inputs.size() >= 2 &&
-        (swapped.contains(operation) || (operation == "OptimizedRNNStack" && dialect_.version >= 14))) {
-      std::swap(inputs[0], inputs[1]);
-    }
+        "ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG",
+        "OptimizedRNNStack"};
+    if (inputs.size() >= 2 && swapped.contains(operation)) std::swap(inputs[0], inputs[1]);
     if (operation == "ScatterPacked") std::ranges::reverse(inputs);
     if (operation == "Clip" && inputs.size() == 3) std::ranges::rotate(inputs, inputs.begin() + 2);
-    if (operation == "BatchNormalization" && dialect_.version < 13 && inputs.size() >= 5)
-      to_variance(inputs[4], node.attributes.real("epsilon"));
     if (node.attributes.flag("statistic")) shape_statistic(node);
     if (operation == "Input" || operation == "Parameter") inputs.clear();
     if (is_criterion(operation)) node.judged = inputs;
     if (node.attributes.has("initial") && inputs.size() == 1) {
-      inputs.push_back(static_cast<int>(network_.nodes.size()));
-      const DType type = node.attributes.dtype("dtype");
-      const Attributes value{{"value", Tensor::filled(computed_as(type), {}, node.attributes.real("initial"))},
-                             {"dtype", type},
-                             {"learnable", 0}};
-      network_.nodes.push_back(
-          {.operation = "Parameter", .uid = node.uid + ".initial", .attributes = value, .in_block = true});
+      const int initial = network_.add_constant(node.uid + ".initial", node.attributes.dtype("dtype"), {},
+                                                node.attributes.real("initial"));
+      network_.nodes[index].inputs.push_back(initial);
     }
-  }
-
-  /// Old files hold an inverse deviation. CNTK adds epsilon here, and again when it normalises, so we do too.
-  void to_variance(int index, double epsilon) {
-    Attributes& attributes = network_.nodes[index].attributes;
-    if (!attributes.has("value") || !upgraded_.insert(index).second) return;
-    const Tensor& stored = attributes.tensor("value");
-    const Tensor variances = Tensor::copy_of(stored.data(), stored.dtype(), stored.extents(), DType::f64);
-    for (double& value : std::span(variances.data<double>(), variances.size())) value = 1 / (value * value) + epsilon;
-    attributes.set("value", variances.converted(stored.dtype()));
   }
 
   /// A statistic is saved as a column, but has the shape of its input's samples.
@@ -161,7 +146,6 @@ class Reader {
   Dialect dialect_;
   Network network_;
   std::unordered_map<std::string, int> indices_;
-  std::set<int> upgraded_;
 };
 
 }  // namespace
@@ -170,12 +154,17 @@ bool recognises(std::string_view bytes) {
   return Cursor(bytes).accept("BCN") || Cursor(bytes).accept("BVersion") || Cursor(bytes).accept("BCKP");
 }
 
+int64_t version_of(std::string_view bytes) {
+  Cursor file(bytes);
+  return file.accept("BCN") && file.accept("BVersion") ? file.size() : 1;
+}
+
 Network read(std::string_view bytes) {
   Cursor file(bytes);
   if (!file.accept("BCN")) fail("this is a trainer's state; the model is the file of the same name without '.ckp'");
-  int64_t version = 1;
+  const int64_t version = version_of(bytes);
   if (file.accept("BVersion")) {
-    version = file.size();
+    file.size();
     file.expect("EVersion");
   }
   if (version < 1 || version > kNewestVersion)

@@ -6,6 +6,7 @@
 namespace cntk::v1 {
 
 bool recognises(std::string_view bytes);
+int64_t version_of(std::string_view bytes);
 Network read(std::string_view bytes);
 
 }  // namespace cntk::v1

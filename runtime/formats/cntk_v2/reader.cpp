@@ -68,6 +68,9 @@ class Reader {
       network_.roots.push_back(node_for(uid, false));
     // Breadth first, so that inputs are numbered in a stable order and depth costs no stack.
     for (size_t next = 0; next < network_.nodes.size(); ++next) fill(next);
+    if (const int count = add_sample_counts(network_); count > 0) {
+      network_.upgrades.push_back(format("batch normalisation gained its count of samples (nodes: {})", count));
+    }
     return std::move(network_);
   }
 
@@ -159,6 +162,7 @@ class Reader {
       const std::vector<std::string> results = outputs_of(inner_root(function));
       if (output >= results.size()) fail("the file is damaged: there is no {}", quote(node.uid));
       if (is_criterion(at(function, "block_function_op_name").text())) node.judged = operands;
+      node.attributes.set("block", std::string(at(function, "block_function_op_name").text()));
       node.operation = "NoOp";
       node.inputs = {node_for(results[output], true)};
     } else {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/onnx/symbolic_elements.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
 
@@ -16,10 +17,18 @@ const Value& Site::operator[](size_t position) const {
 
 Tensor Site::fixed(size_t position) const {
   const Value& value = (*this)[position];
-  if (std::ranges::any_of(sorted_nodes({value}), [](const NodePtr& node) { return node->is(op::input); })) {
+  if (std::ranges::any_of(sorted_nodes({value}),
+                          [](const NodePtr& node) { return node->is(op::input) || node->is(op::size_of); })) {
     refuse("input {} must be a constant", position + 1);
   }
   return evaluate(Graph{{}, {value}}, {}, {})[0];
+}
+
+std::optional<Shape> Site::known_sizes(size_t position) const { return symbolic_elements((*this)[position]); }
+
+Shape Site::sizes(size_t position) const {
+  const std::optional<Shape> known = known_sizes(position);
+  return known ? *known : to_shape(fixed(position).to_ints());
 }
 
 const Attributes& Site::reading(std::string_view name) const {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include <functional>
 #include "graph/graph.h"
 
 namespace cntk::onnx {
@@ -21,6 +22,11 @@ class Site {
   const Value& operator[](size_t position) const;
   /// Refuses an operand that is not known until the model runs.
   Tensor fixed(size_t position) const;
+
+  /// The elements of an operand that is made of constants and sizes, if it is.
+  std::optional<Shape> known_sizes(size_t position) const;
+  /// Refuses any other.
+  Shape sizes(size_t position) const;
 
   /// The attributes, of which `name` is about to be read.
   const Attributes& reading(std::string_view name) const;
@@ -42,6 +48,9 @@ class Site {
   int64_t opset;
   Values inputs;
   bool narrows_doubles = false;
+  std::string unique_name;  ///< for a size that the node measures
+  /// Reads the node's body on these arguments. `capture` turns each outer value that it uses into an inner one.
+  std::function<Values(const Values& arguments, const std::function<Value(const Value&)>& capture)> read_body;
 
  private:
   Attributes attributes_;

@@ -14,6 +14,7 @@
 #include "ops/products.h"
 #include "ops/recurrent.h"
 #include "ops/reductions.h"
+#include "ops/scan.h"
 #include "ops/windows.h"
 
 namespace cntk::onnx {
@@ -174,8 +175,7 @@ Values recurrent(const Site& site) {
   expect_rank(site[0].type(), 3, "the input");
   const Dim& time = site[0].dim(0);
   const Dim& batch = site[0].dim(1);
-  const SequenceAxis axis =
-      site.given(4) ? axis_from_lengths(site[4], site[4].node->label() + ".frames") : uniform_axis(batch, time);
+  const SequenceAxis axis = site.given(4) ? axis_from_lengths(site[4], site.unique_name) : uniform_axis(batch, time);
   const Sequences x{pack(move_axis(site[0], 1, 0), axis), axis};
 
   const std::string direction = site.text("direction", "forward");
@@ -200,11 +200,58 @@ Values recurrent(const Site& site) {
   return outputs;
 }
 
+Values max_roi_pool(const Site& site) {
+  const Ints size = per_axis(site, "pooled_shape", 2, 1);
+  const Value images = gather(site[0], checked_index(squeeze(slice(site[1], 1, 0, 1), 1), site[0].dim(0), false));
+  return {squeeze(
+      roi_pool(images, unsqueeze(slice(site[1], 1, 1, 4), 1), size[0], size[1], site.real("spatial_scale", 1)), 1)};
+}
+
+/// ONNX's Scan steps through whole tensors, which is one of ours over a single sequence.
+Values scan_tensors(const Site& site) {
+  if (site.opset < 9) refuse("Scan before opset 9 is not supported");
+  const int64_t states = std::ssize(site.inputs) - site.integer("num_scan_inputs", 1);
+  if (states < 0 || states >= std::ssize(site.inputs)) fail("there must be something to scan");
+  Ints directions = site.ints("scan_input_directions");
+  std::ranges::copy(site.ints("scan_output_directions"), std::back_inserter(directions));
+  Scan scan(uniform_axis(1, site[states].dim(0)), std::ranges::count(directions, 1) != 0);
+
+  Values arguments;
+  for (int64_t i = 0; i < std::ssize(site.inputs); ++i) {
+    arguments.push_back(squeeze(i < states ? scan.add_state(unsqueeze(site[i], 0)) : scan.add_scanned(site[i]), 0));
+  }
+  site.reading("body");
+  Values results = site.read_body(arguments, [&](const Value& outer) { return scan.add_fixed(outer); });
+  if (std::ssize(results) < states) fail("the body has too few outputs");
+  if (scan.reverse && std::ranges::count(directions, 1) != std::ssize(site.inputs) + std::ssize(results) - 2 * states) {
+    refuse("scanning in both directions at once is not supported");
+  }
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    results[i] = reshape(results[i], i < states ? scan.states[i].previous.shape()
+                                                : Shape{Dim::symbol(std::string(kRows))} + results[i].shape());
+  }
+  scan.set_results(results);
+  results = scan.build();
+  for (Value& state : std::span(results).first(states)) state = squeeze(state, 0);
+  return results;
+}
+
+Values cumulative_sum(const Site& site) {
+  const int axis = normalized_axis(site.fixed(1).to_ints().at(0), site[0].rank());
+  const Value x = move_axis(cast(site[0], is_real(site[0].dtype()) ? site[0].dtype() : DType::f64), axis, 0);
+  Scan scan(uniform_axis(1, x.dim(0)), site.integer("reverse", 0) != 0);
+  const Value before = scan.add_state(expand(number(x, 0), Shape{1} + axes_of(x.shape(), 1)));
+  const Value after = before + scan.add_scanned(x);
+  scan.set_results({after, site.integer("exclusive", 0) != 0 ? before : after});
+  return {cast(move_axis(scan.build()[1], 0, axis), site[0].dtype())};
+}
+
 constexpr auto kImports = std::to_array<Import>({
     {"AveragePool", pooling<true>},
     {"BatchNormalization", batch_normalization},
     {"Conv", convolution<false>},
     {"ConvTranspose", convolution<true>},
+    {"CumSum", cumulative_sum},
     {"GRU", recurrent<RecurrentLayer::Cell::gru>},
     {"Gemm", gemm},
     {"GlobalAveragePool", [](const Site& s) { return Values{over_pixels(s[0], "mean")}; }},
@@ -213,7 +260,9 @@ constexpr auto kImports = std::to_array<Import>({
     {"LSTM", recurrent<RecurrentLayer::Cell::lstm>},
     {"MatMul", [](const Site& s) { return Values{matmul(s[0], s[1])}; }},
     {"MaxPool", pooling<false>},
+    {"MaxRoiPool", max_roi_pool},
     {"RNN", recurrent<RecurrentLayer::Cell::plain>},
+    {"Scan", scan_tensors},
 });
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
+#include "ops/sequences.h"
 
 namespace cntk::onnx {
 namespace {
@@ -25,10 +26,10 @@ Values constant_value(const Site& site) {
 }
 
 Values reshape_to(const Site& site) {
-  const Ints sizes = site.ints_or_operand("shape", 1);
+  const Shape sizes = site.given(1) ? site.sizes(1) : to_shape(site.ints("shape"));
   const bool zero_copies = site.integer("allowzero", 0) == 0;
   Shape shape;
-  for (const int64_t size : sizes)
+  for (const Dim& size : sizes)
     shape.push_back(size == 0 && zero_copies ? site[0].dim(static_cast<int>(shape.size())) : size == -1 ? 1 : size);
   if (const auto open = std::ranges::find(sizes, -1); open != sizes.end()) {
     shape[open - sizes.begin()] = floor_div(product(site[0].shape()), product(shape));
@@ -72,8 +73,8 @@ Values transpose_axes(const Site& site) {
 }
 
 Values slice_ranges(const Site& site) {
-  const Ints starts = site.ints_or_operand("starts", 1);
-  const Ints ends = site.ints_or_operand("ends", 2);
+  const Shape starts = site.given(1) ? site.sizes(1) : to_shape(site.ints("starts"));
+  const Shape ends = site.given(2) ? site.sizes(2) : to_shape(site.ints("ends"));
   const Ints axes = site.ints_or_operand("axes", 3);
   const Ints steps = site.given(4) ? site.fixed(4).to_ints() : Ints(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
@@ -86,7 +87,10 @@ Values slice_ranges(const Site& site) {
     const int64_t step = std::clamp<int64_t>(steps[i], -INT_MAX, INT_MAX);
     if (step == 0) fail("a step can't be 0");
     const Dim extent = x.dim(axis);
-    const auto place = [&](int64_t index, const Dim& lowest, const Dim& highest) {
+    const auto place = [&](const Dim& given, const Dim& lowest, const Dim& highest) {
+      // A computed index counts from the start; if it turns out negative, the run fails.
+      if (!given.is_constant()) return min(given, highest);
+      const int64_t index = given.constant();
       if (index >= INT_MAX) return highest;
       return index <= -INT_MAX ? lowest : index < 0 ? max(extent + index, lowest) : min(index, highest);
     };
@@ -138,15 +142,44 @@ Values space_to_depth(const Site& site) {
   return {reshape(blocks, {x.dim(0), x.dim(1) * block * block, height, width})};
 }
 
+Values shape_of(const Site& site) {
+  const int64_t rank = site[0].rank();
+  const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const int64_t end = bound(site.integer("end", rank));
+  Values sizes{constant(Tensor::of({}))};
+  for (const Dim& dim : axes_of(site[0].shape(), std::min(bound(site.integer("start", 0)), end), end))
+    sizes.push_back(unsqueeze(size_value(dim), 0));
+  return {concat(sizes, 0)};
+}
+
+Values range(const Site& site) {
+  const std::optional<Shape> limit = site.known_sizes(1);
+  const bool counts_from_zero = site.known_sizes(0) == Shape{0} && site.known_sizes(2) == Shape{1};
+  if (counts_from_zero && limit) return {cast(iota(limit->at(0)), site[0].dtype())};
+  const Value steps = cast(site[1] - site[0], DType::f64) / cast(site[2], DType::f64);
+  return {cast(range_to(counts_from_zero ? site[1] : call(Fn::ceil, {steps}), site.unique_name), site[0].dtype()) *
+              site[2] +
+          site[0]};
+}
+
+Values scatter_add(const Site& site) {
+  if (site.text("reduction", "none") != "add" || site[1].rank() != 2 || site[1].dim(1) != 1)
+    refuse("scattering other than by adding rows is not supported");
+  return {site[0] + scatter_rows(site[2], checked_index(squeeze(site[1], 1), site[0].dim(0), true), site[0].dim(0))};
+}
+
 constexpr auto kImports = std::to_array<Import>({
     {"Concat", [](const Site& s) { return Values{concat(s.inputs, axis_of(s, 1))}; }},
     {"Constant", constant_value},
     {"DepthToSpace", depth_to_space},
-    {"Expand", [](const Site& s) { return Values{expand(s[0], to_shape(s.fixed(1).to_ints()))}; }},
+    {"Expand", [](const Site& s) { return Values{expand(s[0], s.sizes(1))}; }},
     {"Flatten", flatten},
     {"Gather", gather_axis},
     {"Pad", pad_axes},
+    {"Range", range},
     {"Reshape", reshape_to},
+    {"ScatterND", scatter_add},
+    {"Shape", shape_of},
     {"Slice", slice_ranges},
     {"SpaceToDepth", space_to_depth},
     {"Squeeze", squeeze_axes},

@@ -5,9 +5,11 @@
 #include <map>
 #include <set>
 
+#include <utility>
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/onnx/import.h"
+#include "formats/onnx/symbolic_elements.h"
 #include "formats/onnx/tensors.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
@@ -60,10 +62,8 @@ bool rows_are_samples(const Graph& graph) {
 
 class Reader {
  public:
-  Reader(const Model& file, const Request& request) : graph_(file.graph()), request_(request) {
-    for (const Model::Opset& opset : file.opsets()) {
-      if (is_standard(opset.domain())) opset_ = opset.version();
-    }
+  Reader(const Model& file, const SideFiles& side_files, const Request& request)
+      : graph_(file.graph()), side_files_(side_files), request_(request), opset_(opset_of(file, "")) {
     if (opset_ == 0 && file.ir_version() >= 3) fail("the file is truncated or damaged: it names no opset");
   }
 
@@ -76,13 +76,13 @@ class Reader {
     const std::vector<const NodeData*> nodes = nodes_behind(outputs);
     refuse_unsupported(nodes);
     read_leaves();
-    for (const NodeData* node : nodes) {
-      with_context(format("node {} ({}, opset {})", quote(label_of(*node)), node->operation(), opset_),
-                   [&] { read_node(*node); });
-    }
+    for (const NodeData* node : nodes) read_node(*node);
     for (const std::string& name : outputs) {
       const Value& value = value_called(name);
       model_.outputs.push_back({name, name, Layout::tensor, value.type(), model_.add_output(value)});
+      model_.outputs.back().is_half = std::ranges::any_of(graph_.outputs(), [&](const Declaration& declared) {
+        return declared.name() == name && declared.type().tensor().element_type() == element_type_of(DType::f16);
+      });
     }
 
     if (!rows_are_samples(model_.graph)) {
@@ -103,11 +103,19 @@ class Reader {
       if (std::ranges::none_of(node->outputs(),
                                [&](const std::string& name) { return !name.empty() && needed_.contains(name); }))
         continue;
-      needed_.insert(node->inputs().begin(), node->inputs().end());
+      mark_inputs(*node);
       nodes.push_back(&*node);
     }
     std::ranges::reverse(nodes);
     return nodes;
+  }
+
+  void mark_inputs(const NodeData& node) {
+    needed_.insert(node.inputs().begin(), node.inputs().end());
+    for (const AttributeData& attribute : node.attributes()) {
+      for (const NodeData& inner : attribute.graph().nodes()) mark_inputs(inner);
+      for (const Declaration& output : attribute.graph().outputs()) needed_.emplace(output.name());
+    }
   }
 
   void refuse_unsupported(const std::vector<const NodeData*>& nodes) const {
@@ -129,11 +137,16 @@ class Reader {
     return stored == DType::f64 && request_.narrow_doubles ? DType::f32 : computed_as(stored);
   }
 
-  void read_leaves() {
-    for (const TensorData& tensor : graph_.initializers()) {
+  void read_initializers(const GraphData& graph) {
+    for (const TensorData& tensor : graph.initializers()) {
       if (needed_.contains(tensor.name()))
-        values_[tensor.name()] = constant(read_tensor(tensor).converted(working_type(dtype_of(tensor.element_type()))));
+        values_[tensor.name()] =
+            constant(read_tensor(tensor, side_files_).converted(working_type(dtype_of(tensor.element_type()))));
     }
+  }
+
+  void read_leaves() {
+    read_initializers(graph_);
     for (const Declaration& declared : graph_.inputs()) {
       const std::string name(declared.name());
       if (!needed_.contains(name) || values_.contains(name)) continue;
@@ -150,14 +163,51 @@ class Reader {
       const Value& value = values_[name] = input(type);
       label_new_nodes({value}, name);
       model_.inputs.push_back({name, name, Layout::tensor, type, model_.add_input(value)});
+      model_.inputs.back().is_half = is_half(dtype_of(tensor.element_type()));
     }
   }
 
+  Values read_body(const GraphData& body, const Values& arguments, const std::function<Value(const Value&)>& capture) {
+    if (body.inputs_size() != std::ssize(arguments))
+      fail("the body takes {} inputs, not {}", body.inputs_size(), arguments.size());
+    const auto outer = std::exchange(values_, {});
+    for (int i = 0; i < body.inputs_size(); ++i) values_[body.inputs(i).name()] = arguments[i];
+    read_initializers(body);
+    const auto bring_in = [&](const std::string& name) {
+      if (!values_.contains(name) && outer.contains(name))
+        values_[name] = symbolic_elements(outer.at(name)) ? outer.at(name) : capture(outer.at(name));
+    };
+    for (const NodeData& node : body.nodes()) {
+      refuse_unsupported({&node});
+      std::ranges::for_each(node.inputs(), bring_in);
+      read_node(node);
+    }
+    Values results;
+    for (const Declaration& output : body.outputs()) {
+      bring_in(output.name());
+      results.push_back(value_called(output.name()));
+    }
+    values_ = outer;
+    return results;
+  }
+
   void read_node(const NodeData& node) {
+    with_context(format("node {} ({}, opset {})", quote(label_of(node)), node.operation(), opset_),
+                 [&] { import_node(node); });
+  }
+
+  void import_node(const NodeData& node) {
     Values operands;
     for (const std::string& name : node.inputs()) operands.push_back(name.empty() ? Value{} : value_called(name));
     Site site(node.operation(), opset_, std::move(operands), attributes_of(node));
     site.narrows_doubles = request_.narrow_doubles;
+    site.unique_name = format("measured.{}", nodes_read_++);
+    site.read_body = [&](const Values& arguments, const auto& capture) {
+      const auto body =
+          std::ranges::find_if(node.attributes(), [](const AttributeData& given) { return given.has_graph(); });
+      if (body == node.attributes().end()) fail("the body is missing");
+      return read_body(body->graph(), arguments, capture);
+    };
     site.reading("consumed_inputs");
     const Values results = find_import(node.operation())->import(site);
     site.refuse_unread_attributes();
@@ -179,8 +229,10 @@ class Reader {
   }
 
   const GraphData& graph_;
+  const SideFiles& side_files_;
   const Request& request_;
-  int64_t opset_ = 0;
+  int64_t opset_;
+  int nodes_read_ = 0;
   std::set<std::string, std::less<>> needed_;
   std::map<std::string, Value, std::less<>> values_;
   ModelGraph model_;
@@ -191,12 +243,23 @@ class Reader {
 // Every writer puts the version of the format, field 1, first.
 bool recognises(std::string_view bytes) { return bytes.starts_with('\x08'); }
 
-ModelGraph read(std::string_view bytes, const Request& request) {
-  Model file;
-  if (bytes.size() > INT_MAX || !file.ParseFromString(bytes) || !file.has_graph()) {
+std::shared_ptr<const Model> parse(std::string_view bytes) {
+  const auto file = std::make_shared<Model>();
+  if (bytes.size() > INT_MAX || !file->ParseFromString(bytes) || !file->has_graph()) {
     fail("the file is truncated or damaged: it begins as an ONNX model, but can't be parsed");
   }
-  return Reader(file, request).read();
+  return file;
+}
+
+int64_t opset_of(const Model& file, std::string_view domain) {
+  for (const Model::Opset& opset : file.opsets()) {
+    if (domain.empty() ? is_standard(opset.domain()) : opset.domain() == domain) return opset.version();
+  }
+  return 0;
+}
+
+ModelGraph lower(const Model& file, const SideFiles& side_files, const Request& request) {
+  return Reader(file, side_files, request).read();
 }
 
 }  // namespace cntk::onnx

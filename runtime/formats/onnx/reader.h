@@ -5,6 +5,11 @@
 namespace cntk::onnx {
 
 bool recognises(std::string_view bytes);
-ModelGraph read(std::string_view bytes, const Request& request);
+std::shared_ptr<const Model> parse(std::string_view bytes);
+
+/// The version of a domain that a file uses, or 0.
+int64_t opset_of(const Model& file, std::string_view domain);
+
+ModelGraph lower(const Model& file, const SideFiles& side_files, const Request& request);
 
 }  // namespace cntk::onnx

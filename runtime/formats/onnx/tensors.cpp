@@ -1,38 +1,41 @@
 #include "formats/onnx/tensors.h"
 
+#include <algorithm>
+#include <array>
 #include "base/error.h"
 #include "base/text.h"
 
 namespace cntk::onnx {
 
-DType dtype_of(int64_t element_type) {
-  switch (element_type) {
-    case 1:
-      return DType::f32;
-    case 2:
-      return DType::u8;
-    case 3:
-      return DType::i8;
-    case 6:
-      return DType::i32;
-    case 7:
-      return DType::i64;
-    case 9:
-      return DType::boolean;
-    case 10:
-      return DType::f16;
-    case 11:
-      return DType::f64;
-    case 16:
-      return DType::bf16;
-    default:
-      refuse("ONNX's element type {} is not supported", element_type);
-  }
+namespace {
+
+/// In the order of DType.
+constexpr std::array kElementTypes{1, 11, 10, 16, 7, 6, 3, 2, 9};
+
+std::string_view external_bytes(const TensorData& tensor, const SideFiles& side_files, size_t size) {
+  if (!side_files)
+    refuse("the tensor {} is in another file, so the model must be loaded from its path", quote(tensor.name()));
+  const std::string_view file = side_files(std::string(entry_of(tensor.external(), "location")));
+  const size_t offset = std::strtoull(std::string(entry_of(tensor.external(), "offset")).c_str(), nullptr, 10);
+  return file.substr(std::min(offset, file.size()), size);
 }
 
-Tensor read_tensor(const TensorData& tensor) {
-  if (tensor.location() == 1)
-    refuse("the tensor {} is in another file; external data is not supported", quote(tensor.name()));
+}  // namespace
+
+DType dtype_of(int64_t element_type) {
+  const auto* found = std::ranges::find(kElementTypes, element_type);
+  if (found == kElementTypes.end()) refuse("ONNX's element type {} is not supported", element_type);
+  return static_cast<DType>(found - kElementTypes.begin());
+}
+
+int32_t element_type_of(DType dtype) { return kElementTypes[static_cast<size_t>(dtype)]; }
+
+std::string_view entry_of(const google::protobuf::RepeatedPtrField<Entry>& entries, std::string_view key) {
+  const auto found = std::ranges::find_if(entries, [&](const Entry& entry) { return entry.key() == key; });
+  return found == entries.end() ? std::string_view{} : found->value();
+}
+
+Tensor read_tensor(const TensorData& tensor, const SideFiles& side_files) {
   const DType type = dtype_of(tensor.element_type());
   const Extents extents(tensor.extents().begin(), tensor.extents().end());
   const auto copy = [&](const void* elements, size_t bytes, DType stored) {
@@ -46,6 +49,10 @@ Tensor read_tensor(const TensorData& tensor) {
     return copy(numbers.data(), numbers.size() * size_of(stored), stored);
   };
 
+  if (tensor.location() == 1) {
+    const std::string_view bytes = external_bytes(tensor, side_files, element_count(extents) * size_of(type));
+    return copy(bytes.data(), bytes.size(), type);
+  }
   if (tensor.has_raw()) return copy(tensor.raw().data(), tensor.raw().size(), type);
   if (type == DType::f32) return copy_all(tensor.singles(), type);
   if (type == DType::f64) return copy_all(tensor.doubles(), type);

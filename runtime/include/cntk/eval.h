@@ -86,7 +86,8 @@ typedef struct cntk_port {
   int sparse; /* the model declares it sparse; either form feeds any input */
 } cntk_port;
 
-/* `options` may be null. The format is recognised by its bytes, which are not needed after the call. */
+/* `options` may be null. The format is recognised by its bytes, which are not needed after the call; but a plan that
+ * is loaded from its path stays mapped, so replace such a file by renaming another over it. */
 CNTK_EVAL_API cntk_status cntk_model_load(const char* path, const cntk_model_options* options, cntk_model** model);
 CNTK_EVAL_API cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options,
                                                  cntk_model** model);

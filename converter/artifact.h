@@ -1,0 +1,23 @@
+#pragma once
+
+#include "api/load.h"
+
+namespace cntk::converter {
+
+/// A converted model, still in memory.
+struct Artifact {
+  /// The name under which the model refers to its external data.
+  std::string data_name;
+  std::string model;
+  /// The weights, if they are too large for one protobuf.
+  std::string data;
+  /// What the user should know, a sentence each.
+  std::vector<std::string> notes;
+
+  /// Good while the artifact is.
+  ModelBytes bytes() const {
+    return {model, nullptr, [this](const std::string&) { return std::string_view(data); }};
+  }
+};
+
+}  // namespace cntk::converter

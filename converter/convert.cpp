@@ -1,0 +1,120 @@
+#include "converter/convert.h"
+
+#include <algorithm>
+
+#include "api/devices.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "converter/export/padding.h"
+#include "converter/export/spelling.h"
+#include "converter/export/writer.h"
+#include "converter/native_writer.h"
+#include "converter/network_edits.h"
+#include "converter/plan_writer.h"
+#include "converter/trial.h"
+#include "formats/cntk/translation.h"
+#include "formats/onnx/tensors.h"
+
+namespace cntk::converter {
+namespace {
+
+using Notes = std::vector<std::string>;
+
+std::vector<int> outputs_of(const Network& network, const Settings& settings) {
+  std::vector<int> outputs;
+  for (const std::string& name : settings.nodes) outputs.push_back(find_node(network, name));
+  return outputs.empty() ? default_outputs(network) : outputs;
+}
+
+/// Refuses with every needed node that we can't compute, and notes the criteria and inputs that are not needed.
+void review_for_export(const Network& network, const Settings& settings, Notes& notes) {
+  const std::vector<std::string_view> known = translated_operations();
+  std::vector<bool> is_needed(network.nodes.size());
+  Notes blocking;
+  for (const int index : in_order(network, outputs_of(network, settings))) {
+    const NetworkNode& node = network.nodes[index];
+    is_needed[index] = true;
+    if (node.operation == "Input" || std::ranges::binary_search(known, node.operation)) continue;
+    blocking.push_back(format("{} ({})", quote(node.shown_name()), node.attributes.text_or("what", node.operation)));
+  }
+  if (!blocking.empty())
+    refuse("standard ONNX can't express these nodes: {}; --node cuts the graph before them", join(blocking));
+
+  const std::vector<bool> judges = depends_on_criteria(network);
+  Notes criteria;
+  Notes inputs;
+  for (int i = 0; i < std::ssize(network.nodes); ++i) {
+    if (!is_needed[i] && judges[i] && std::ranges::count(network.roots, i) != 0)
+      criteria.push_back(quote(unique_name(network, i)));
+    if (!is_needed[i] && network.nodes[i].operation == "Input") inputs.push_back(quote(unique_name(network, i)));
+  }
+  if (!criteria.empty()) notes.push_back("dropped the criteria " + join(criteria));
+  if (!inputs.empty()) notes.push_back("dropped the inputs " + join(inputs));
+}
+
+onnx::Model to_standard(const Source& source, const Settings& settings, Notes& notes) {
+  if (source.network) review_for_export(*source.network, settings, notes);
+  ModelGraph model = lower(source, {settings.nodes, settings.precision.has_value()});
+  const bool half = settings.precision.value_or(model.precision) == DType::f16;
+  if (settings.precision == DType::f32) {
+    for (auto* ports : {&model.inputs, &model.outputs}) {
+      for (Port& port : *ports) port.is_half = false;
+    }
+  }
+  if (source.network && model.batching == Batching::equal_lengths) {
+    notes.emplace_back(
+        "the model unpacks sequences, so unless it masks them its results depend on their padding, as they did in "
+        "CNTK");
+  }
+  simplify_for_export(model.graph);
+  ModelGraph padded = pad_sequences(model);
+  spell_out(padded.graph);
+  return write_standard(padded, settings.opset, half, notes);
+}
+
+onnx::Model native_of(const Source& source, const Settings& settings, Notes& notes) {
+  if (source.network) {
+    Network network =
+        settings.nodes.empty() ? *source.network : cut(*source.network, outputs_of(*source.network, settings));
+    if (settings.precision) set_precision(network, *settings.precision, notes);
+    return to_native(network);
+  }
+  // Standard ONNX of a current opset is native as it is.
+  if (source.version < kOldestOpset || !settings.nodes.empty() || settings.precision) {
+    if (source.version < kOldestOpset)
+      notes.push_back(format("opset {} became {}; inner values have new names", source.version, settings.opset));
+    return to_standard(source, settings, notes);
+  }
+  onnx::Model model = *source.onnx;
+  for (onnx::TensorData& tensor : *model.mutable_graph()->mutable_initializers()) {
+    if (tensor.location() != 1) continue;
+    set_tensor(tensor, std::string(tensor.name()),
+               onnx::read_tensor(tensor, source.side_files).converted(onnx::dtype_of(tensor.element_type())));
+    tensor.clear_location();
+    tensor.clear_external();
+  }
+  return model;
+}
+
+/// Kernels pack their weights for the sizes that they meet, so the model is run on a few.
+std::string plan_of(const Artifact& native, const Settings& settings) {
+  if (!native.data.empty()) refuse("a plan can't hold a model of over 2 GB");
+  const std::shared_ptr<const Model> model = load_model(native.bytes(), open_device(settings.device), {settings.nodes});
+  Session session(model, 0, false);
+  for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
+  return to_plan(native.model, model->compiled(), model->device().name());
+}
+
+}  // namespace
+
+Artifact convert(const Source& source, const Settings& settings, const std::string& data_name) {
+  Artifact artifact{data_name};
+  if (source.network) artifact.notes = source.network->upgrades;
+  onnx::Model model =
+      (settings.format == Settings::Format::onnx ? to_standard : native_of)(source, settings, artifact.notes);
+  store(model, artifact, settings.size_limit);
+  if (settings.format == Settings::Format::plan) artifact.model = plan_of(artifact, settings);
+  return artifact;
+}
+
+}  // namespace cntk::converter

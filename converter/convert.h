@@ -1,0 +1,25 @@
+#pragma once
+
+#include <climits>
+
+#include "converter/artifact.h"
+
+namespace cntk::converter {
+
+constexpr int64_t kOldestOpset = 17;
+constexpr int64_t kNewestOpset = 23;
+
+struct Settings {
+  enum class Format : uint8_t { native, onnx, plan } format = Format::native;
+  std::vector<std::string> nodes;  ///< if any, the model is cut down to these
+  std::optional<DType> precision;
+  int64_t opset = kOldestOpset;
+  std::string device = "cpu";  ///< that a plan is compiled for
+  /// A larger ONNX file keeps its weights in a second one.
+  size_t size_limit = INT_MAX;
+};
+
+/// `data_name` is what that second file will be called.
+Artifact convert(const Source& source, const Settings& settings, const std::string& data_name);
+
+}  // namespace cntk::converter

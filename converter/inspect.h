@@ -1,0 +1,16 @@
+#pragma once
+
+#include "formats/read.h"
+
+namespace cntk::converter {
+
+/// The format, inputs, outputs, parameters, operations and cost, for people or as JSON.
+std::string describe(const Source& source, const std::vector<std::string>& nodes, bool as_json);
+
+/// Every parameter and constant, by its name, or its uid where that is missing or shared.
+void write_weights(const Source& source, const std::vector<std::string>& nodes, const std::string& path);
+
+/// The graph, for Graphviz.
+std::string to_dot(const Source& source, const std::vector<std::string>& nodes);
+
+}  // namespace cntk::converter

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "formats/cntk/network.h"
+
+namespace cntk::converter {
+
+/// The nodes behind `outputs`, each after those that it reads, except that a delay which closes a loop comes first.
+std::vector<int> in_order(const Network& network, const std::vector<int>& outputs);
+
+/// Only what `outputs` need, with them as the model's outputs.
+Network cut(const Network& network, const std::vector<int>& outputs);
+
+/// float32 widens or narrows everything. float16 does that, and then halves the weights of products and look-ups.
+void set_precision(Network& network, DType precision, std::vector<std::string>& notes);
+
+}  // namespace cntk::converter

@@ -1,0 +1,36 @@
+#pragma once
+
+// Running a model on samples, to check a conversion or to prepare a plan.
+
+#include <map>
+
+#include "api/session.h"
+
+namespace cntk::converter {
+
+/// Dense rows, and those of each sequence.
+struct Sample {
+  Tensor values;
+  Ints starts;
+};
+
+/// By the name of the input.
+using Samples = std::map<std::string, Sample>;
+
+/// Seeded. A model that rejects ordinary numbers, as indices, may accept them `as_counts`.
+Samples seeded_samples(const ModelGraph& model, const Ints& lengths, bool as_counts);
+
+/// Calls `use` with a few sequences at a time, from a CTF, CSV or NumPy file.
+void read_samples(const std::string& path, const ModelGraph& model, const std::function<void(const Samples&)>& use);
+
+/// Sequence `index` alone.
+Samples one_sequence(const Samples& samples, size_t index);
+
+/// The numbers of each named output, without any padding. An exported model is fed in its own, padded, form.
+std::vector<std::vector<double>> results_of(Session& session, const Samples& samples,
+                                            const std::vector<std::string>& outputs);
+
+/// Runs on seeded samples in each form that the model takes. A model that rejects them is left as it is.
+void warm_up(Session& session, const Ints& lengths);
+
+}  // namespace cntk::converter

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "converter/convert.h"
+
+namespace cntk::converter {
+
+/// Scores the source and the result on a file, or on seeded inputs if `data_path` is empty. Returns the largest
+/// difference, as a share of an output's largest magnitude. If that is more than rounding explains, fails, naming the
+/// first node that differs.
+double verify(const Source& source, const Artifact& result, const Settings& settings, const std::string& data_path);
+
+}  // namespace cntk::converter

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "api/model.h"
+#include "formats/read.h"
+
+namespace cntk {
+
+/// The fields are those of cntk_model_options.
+struct LoadOptions {
+  std::vector<std::string> outputs;
+  std::optional<DType> precision;
+  bool streaming = false;
+};
+
+struct ModelBytes {
+  std::string_view bytes;
+  /// If given, keeps the bytes alive, and lets a plan use its weights in place.
+  std::shared_ptr<void> owner;
+  SideFiles side_files;
+};
+
+/// Reads a model of any format, and compiles it unless it is a plan that was made for just this.
+std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
+                                        const LoadOptions& options);
+
+}  // namespace cntk

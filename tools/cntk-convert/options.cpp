@@ -1,0 +1,107 @@
+#include "options.h"
+
+#include <CLI/CLI.hpp>
+
+#include "api/devices.h"
+#include "base/version.h"
+
+namespace cntk::converter {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
+  cntk-convert old-models/ -o upgraded/
+  cntk-convert resnet.model -o features.plan --to plan --node pool5
+  cntk-convert resnet.model --info
+
+Exit status: 0 done, 1 bad file or failed run, 2 bad usage.)";
+
+void add_conversion_options(CLI::App& app, Options& options) {
+  using Format = Settings::Format;
+  Settings& settings = options.settings;
+  CLI::Option* output =
+      app.add_option("-o,--output", options.output, "The result; for several models, or a folder of them, a folder")
+          ->type_name("OUT");
+  const auto set_format = [&](const std::string& name) {
+    settings.format = name == "onnx" ? Format::onnx : name == "plan" ? Format::plan : Format::native;
+  };
+  const auto set_precision = [&](const std::string& name) {
+    settings.precision = name == "fp16" ? DType::f16 : DType::f32;
+  };
+  const auto set_verify = [&](const std::string& path) { options.verify = path; };
+  for (CLI::Option* option :
+       {app.add_option_function<std::string>("--to", set_format, "Default native")
+            ->check(CLI::IsMember({"native", "onnx", "plan"}))
+            ->type_name(""),
+        app.add_option_function<std::string>("--precision", set_precision,
+                                             "Halve the weights, or make everything float32")
+            ->check(CLI::IsMember({"fp16", "fp32"}))
+            ->type_name(""),
+        app.add_option("--opset", settings.opset, "For --to onnx; default 17")
+            ->check(CLI::Range(kOldestOpset, kNewestOpset))
+            ->type_name(""),
+        app.add_option("--device", settings.device, "What --to plan compiles for; default cpu")
+            ->type_name("cpu|gpu[:N]"),
+        app.add_option("--external-data-over", settings.size_limit,
+                       "Put the weights of a larger file in OUT.data; default 2 GB")
+            ->check(CLI::Range(0, INT_MAX, ""))
+            ->type_name("BYTES"),
+        app.add_option_function<std::string>("--verify", set_verify,
+                                             "Compare the result with the source, on a file or on seeded inputs")
+            ->expected(0, 1)
+            ->default_str("")
+            ->type_name("[FILE]"),
+        app.add_flag("--overwrite", options.overwrite, "Allow the result to replace its source")}) {
+    option->needs(output)->group("Converting");
+  }
+  output->group("Converting");
+}
+
+void add_inspection_options(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Looking inside");
+  CLI::Option* info =
+      app.add_flag("--info", options.info, "Print the format, inputs, outputs, parameters, operations and cost");
+  app.add_flag("--json", options.json, "The same, as a line of JSON")->needs(info);
+  app.add_option("--weights", options.weights, "Write every parameter")->type_name("OUT.npz");
+  app.add_option("--dot", options.dot, "Write the graph for Graphviz")->type_name("OUT.dot");
+}
+
+void check_combination(const CLI::App& app, const Options& options) {
+  const bool inspects = !options.weights.empty() || !options.dot.empty();
+  if (options.output.empty() && !options.info && !inspects)
+    throw CLI::RequiredError("One of -o, --info, --weights and --dot");
+  if (inspects && options.models.size() > 1) throw CLI::ValidationError("--weights and --dot take one model");
+  if (app.count("--opset") > 0 && options.settings.format != Settings::Format::onnx)
+    throw CLI::ValidationError("--opset needs --to onnx");
+  if (app.count("--device") > 0 && options.settings.format != Settings::Format::plan)
+    throw CLI::ValidationError("--device needs --to plan");
+}
+
+}  // namespace
+
+std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options) {
+  CLI::App app("Upgrades, exports and inspects CNTK and ONNX models.", "cntk-convert");
+  app.footer(kExamples);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.set_version_flag(
+      "--version",
+      [] { return CLI::detail::trim_copy(std::string("cntk-convert ") + version() + "\n" + describe_system()); },
+      "Print the release, libraries and devices");
+  app.add_option("MODEL", options.models, "Models, under any names, or folders of them")->required()->type_name("");
+  app.add_option("--node", options.settings.nodes, "Cut the graph down to this node, by name or uid; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  add_conversion_options(app, options);
+  add_inspection_options(app, options);
+  try {
+    app.parse(argc, argv);
+    check_combination(app, options);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  std::set<std::string> seen;
+  std::erase_if(options.settings.nodes, [&](const std::string& name) { return !seen.insert(name).second; });
+  return std::nullopt;
+}
+
+}  // namespace cntk::converter

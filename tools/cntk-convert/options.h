@@ -1,0 +1,26 @@
+#pragma once
+
+#include "converter/convert.h"
+
+namespace cntk::converter {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+struct Options {
+  std::vector<std::string> models;
+  std::string output;
+  Settings settings;
+  /// The file to verify on, or empty for seeded inputs.
+  std::optional<std::string> verify;
+  bool overwrite = false;
+  bool info = false;
+  bool json = false;
+  std::string weights;
+  std::string dot;
+};
+
+/// Returns the exit status if the command line was all there was to do, or was wrong.
+std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options);
+
+}  // namespace cntk::converter
