@@ -5,3 +5,10 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(PNG_LIBRARY png16 REQUIRED)
 
 cntk_layer(data data USES base LIBRARIES FastFloat::fast_float libjpeg-turbo::turbojpeg ${ZIP_LIBRARY} ${PNG_LIBRARY})
+
+# Each of the other folders is a layer, listed after those that it uses.
+foreach(layer config builder brainscript autodiff step learners feeding loop)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()

@@ -4,7 +4,7 @@
 
 namespace cntk::cuda {
 
-/// The text of the files in device/, and of ops/portable_kernels.h.
+/// The text of the files in device/, and of all those in ops/portable/.
 extern const std::string_view prelude_text, rows_text, cell_text, portable_kernels_text;
 
 }  // namespace cntk::cuda

@@ -79,7 +79,7 @@ void ItemCode::set_portable(const Call& call) {
                bytes);
   }
   set_source(call,
-             format("using Index = {};\n{}\nusing Kernel = cntk::portable::{};\nstruct Settings {{ int64 items; Kernel "
+             format("using Index = {};\nusing Long = long long;\n{}\nusing Kernel = cntk::portable::{};\nstruct Settings {{ int64 items; Kernel "
                     "kernel; }};",
                     largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, kernel.name),
              format("{}\n  const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n  if (i < settings.items) "

@@ -50,7 +50,7 @@ struct Operation {
   Values (*decompose)(const Node& node) = nullptr;
   /// The work as scalar code over strided views.
   std::vector<StridedMap> (*maps)(const Call& call) = nullptr;
-  /// The work as one of portable_kernels.h.
+  /// The work as one of the kernels in ops/portable/.
   PortableKernel (*portable)(const Call& call) = nullptr;
   /// The work as host code, whatever the device: sequence bookkeeping, and algorithms that are serial by nature.
   void (*host)(const Call& call, const Buffers& buffers) = nullptr;

@@ -6,7 +6,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/offsets.h"
-#include "ops/portable.h"
+#include "ops/portable/indexing.h"
 #include "ops/strided_map.h"
 
 namespace cntk {

@@ -8,11 +8,14 @@
 #include "base/error.h"
 #include "graph/operation.h"
 
-// What portable_kernels.h needs from the host.
+// The kernels in portable/ compile both for the host and, as run-time source, for a GPU. Each computes one item of its
+// output, and its pointers may be to any storage type. They are the plain reference for tuned kernels, and serve where
+// a back end has none. Each file there may use only the following, which a device provides too.
 #define CNTK_FN inline
 namespace cntk::portable {
 
 using Index = int64_t;
+using Long = long long;
 using std::ceil, std::exp, std::floor, std::log, std::round;
 
 auto widen(auto value) { return value; }
@@ -29,11 +32,9 @@ void store(T* place, auto value) {
 
 }  // namespace cntk::portable
 
-#include "ops/portable_kernels.h"
-
 namespace cntk {
 
-/// One of portable_kernels.h, set up for a call. It takes the call's buffers, in order.
+/// One of the kernels in portable/, set up for a call. It takes the call's buffers, in order.
 struct PortableKernel {
   std::string_view name;
   std::vector<std::byte> settings;  ///< the kernel object

@@ -3,7 +3,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
-#include "ops/portable.h"
+#include "ops/portable/products.h"
 
 namespace cntk {
 namespace {

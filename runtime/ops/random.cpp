@@ -1,7 +1,7 @@
 #include "ops/random.h"
 
 #include "graph/operation.h"
-#include "ops/portable.h"
+#include "ops/portable/random.h"
 
 namespace cntk {
 namespace {

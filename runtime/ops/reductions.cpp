@@ -5,7 +5,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
-#include "ops/portable.h"
+#include "ops/portable/reductions.h"
 
 namespace cntk {
 namespace {

@@ -25,6 +25,9 @@ inline std::ostream& operator<<(std::ostream& stream, const Case& entry) { retur
 void add_arithmetic_cases(std::vector<Case>& cases);
 void add_layer_cases(std::vector<Case>& cases);
 void add_sequence_cases(std::vector<Case>& cases);
+void add_transformer_cases(std::vector<Case>& cases);
+void add_training_cases(std::vector<Case>& cases);
+void add_indexing_cases(std::vector<Case>& cases);
 
 inline const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
@@ -32,6 +35,9 @@ inline const std::vector<Case>& all_cases() {
     add_arithmetic_cases(all);
     add_layer_cases(all);
     add_sequence_cases(all);
+    add_transformer_cases(all);
+    add_training_cases(all);
+    add_indexing_cases(all);
     return all;
   }();
   return cases;

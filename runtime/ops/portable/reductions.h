@@ -1,0 +1,83 @@
+#pragma once
+
+#include "ops/portable.h"
+
+namespace cntk::portable {
+
+enum class Reduction : int { sum, mean, max, min, product, log_sum_exp };
+
+CNTK_FN auto reduce(Reduction kind, const auto* first, Long count, Long step) {
+  using Sum = decltype(accumulator(first));
+  Sum result = kind == Reduction::product ? 1 : 0;
+  if (count == 0) return result;
+  result = widen(*first);
+  for (Long j = 1; j < count; ++j) {
+    const Sum value = widen(first[j * step]);
+    if (kind == Reduction::sum || kind == Reduction::mean) {
+      result += value;
+    } else if (kind == Reduction::product) {
+      result *= value;
+    } else if (value != value || (kind == Reduction::min ? value < result : value > result)) {
+      result = value;
+    }
+  }
+  if (kind == Reduction::mean) return Sum(result / Sum(count));
+  if constexpr (Sum(0.5) != Sum(0)) {
+    if (kind == Reduction::log_sum_exp && result - result == 0) {
+      Sum sum = 0;
+      for (Long j = 0; j < count; ++j) sum += exp(widen(first[j * step]) - result);
+      result += log(sum);
+    }
+  }
+  return result;
+}
+
+/// x [outer, extent, inner] over its middle axis.
+struct Reduce {
+  Long extent, inner;
+  Reduction kind;
+
+  CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
+    store(out + i, reduce(kind, x + i / Index(inner) * extent * inner + i % Index(inner), extent, inner));
+  }
+};
+
+/// x [frames, inner] over the frames of each segment.
+struct SegmentReduce {
+  Long inner;
+  Reduction kind;
+
+  CNTK_FN void operator()(Index i, const auto* x, const auto* offsets, auto* out) const {
+    const Index segment = i / Index(inner);
+    const Long count = offsets[segment + 1] - offsets[segment];
+    store(out + i, reduce(kind, x + offsets[segment] * inner + i % Index(inner), count, inner));
+  }
+};
+
+/// The k best along the middle axis of x [outer, extent, inner], best first; the earlier of equals wins.
+struct TopK {
+  Long extent, inner, k;
+  int sign;
+
+  CNTK_FN void operator()(Index i, const auto* x, auto* values, auto* indices) const {
+    const auto* line = x + i / Index(inner) * extent * inner + i % Index(inner);
+    const auto precedes = [&](Long a, Long b) {
+      const auto first = widen(line[a * inner]);
+      const auto second = widen(line[b * inner]);
+      if (first != first || second != second) return second != second && (first == first || a < b);
+      return first == second ? a < b : (first > second) == (sign > 0);
+    };
+    Long previous = -1;
+    for (Long rank = 0; rank < k; ++rank) {
+      Long best = -1;
+      for (Long j = 0; j < extent; ++j) {
+        if ((previous < 0 || precedes(previous, j)) && (best < 0 || precedes(j, best))) best = j;
+      }
+      const Long place = (i / Index(inner) * k + rank) * inner + i % Index(inner);
+      store(values + place, widen(line[best * inner]));
+      indices[place] = previous = best;
+    }
+  }
+};
+
+}  // namespace cntk::portable

@@ -1,0 +1,144 @@
+#pragma once
+
+#include "ops/portable.h"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): device code has no standard library
+namespace cntk::portable {
+
+/// A window that slides over up to four axes; unused axes have size 1. Position `o` of the output, at tap `t`,
+/// reads position o * stride + t * dilation - pad of the input.
+struct Window {
+  static constexpr int kAxes = 4;
+  int in[kAxes], out[kAxes], kernel[kAxes], stride[kAxes], dilation[kAxes], pad[kAxes];
+
+  static CNTK_FN Index volume(const int* sizes) { return Index(sizes[0]) * sizes[1] * sizes[2] * sizes[3]; }
+
+  /// Calls visit(tap, partner) for each tap that joins `position` to a partner within bounds. Forwards, `position`
+  /// is in the output and the partner in the input; backwards, the other way round. Positions include the batch.
+  template <bool backwards>
+  CNTK_FN void for_each_tap(Index position, const auto& visit) const {
+    const int* own = backwards ? in : out;
+    const int* other = backwards ? out : in;
+    int at[kAxes];
+    for (int axis = kAxes - 1; axis >= 0; --axis) {
+      at[axis] = int(position % own[axis]);
+      position /= own[axis];
+    }
+    const auto along = [&](int axis, Index tap, Index partner, const auto& inner) {
+      for (int t = 0; t < kernel[axis]; ++t) {
+        const int reach = t * dilation[axis] - pad[axis];
+        if (backwards && (at[axis] - reach) % stride[axis] != 0) continue;
+        const int to = backwards ? (at[axis] - reach) / stride[axis] : at[axis] * stride[axis] + reach;
+        if (to >= 0 && to < other[axis]) inner(tap * kernel[axis] + t, partner * other[axis] + to);
+      }
+    };
+    along(0, 0, position, [&](Index t0, Index p0) {
+      along(1, t0, p0,
+            [&](Index t1, Index p1) { along(2, t1, p1, [&](Index t2, Index p2) { along(3, t2, p2, visit); }); });
+    });
+  }
+};
+
+/// Channels last. A transposed convolution runs its window backwards.
+struct Convolve {
+  Window window;
+  int in_channels, out_channels, groups, transposed;
+
+  CNTK_FN void operator()(Index i, const auto* x, const auto* weights, const auto* bias, auto* out) const {
+    const int channel = int(i % out_channels);
+    const int ins = in_channels / groups;
+    const int outs = out_channels / groups;
+    const Index taps = Window::volume(window.kernel);
+    const int first = channel / outs * ins;
+    auto sum = accumulator(x) + widen(bias[channel]);
+    const auto add = [&](Index tap, Index source) {
+      for (int c = 0; c < ins; ++c) {
+        const Index weight =
+            transposed != 0 ? ((first + c) * taps + tap) * outs + channel % outs : (channel * taps + tap) * ins + c;
+        sum += widen(x[source * in_channels + first + c]) * widen(weights[weight]);
+      }
+    };
+    if (transposed != 0) {
+      window.for_each_tap<true>(i / out_channels, add);
+    } else {
+      window.for_each_tap<false>(i / out_channels, add);
+    }
+    store(out + i, sum);
+  }
+};
+
+/// Channels last.
+struct Pool {
+  Window window;
+  int channels, average, count_padding;
+
+  CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
+    auto result = accumulator(x);
+    int count = 0;
+    window.for_each_tap<false>(i / channels, [&](Index, Index source) {
+      const auto value = widen(x[source * channels + i % channels]);
+      result = average != 0 ? result + value : count == 0 || value > result ? value : result;
+      ++count;
+    });
+    if (average != 0 && count > 0) result /= count_padding != 0 ? Window::volume(window.kernel) : count;
+    store(out + i, result);
+  }
+};
+
+/// Puts each pooled value where the maximum of its window lies in x. Where windows overlap, the last one wins.
+struct Unpool {
+  Window window;
+  int channels;
+
+  CNTK_FN void operator()(Index i, const auto* pooled, const auto* x, auto* out) const {
+    const Index channel = i % channels;
+    Long winner = -1;
+    window.for_each_tap<true>(i / channels, [&](Index, Index target) {
+      Long best = -1;
+      window.for_each_tap<false>(target, [&](Index, Index source) {
+        if (best < 0 || widen(x[source * channels + channel]) > widen(x[best * channels + channel])) best = source;
+      });
+      if (best == i / channels && target > winner) winner = target;
+    });
+    store(out + i, winner < 0 ? 0 : widen(pooled[winner * channels + channel]));
+  }
+};
+
+/// Max-pools x [batch, channels, height, width] over boxes [batch, count, 4] of inclusive corners x1, y1, x2, y2.
+struct RoiPool {
+  double scale;
+  int count, channels, height, width, out_height, out_width;
+
+  CNTK_FN void operator()(Index i, const auto* x, const auto* boxes, auto* out) const {
+    using Real = decltype(widen(*x));
+    const Index plane = i / out_width / out_height;
+    const auto* box = boxes + plane / channels * 4;
+    const auto corner = [&](int which) {
+      const double place = round(double(widen(box[which])) * scale);
+      return place > -1e9 && place < 1e9 ? Long(place) : Long(0);
+    };
+    Long begin[2];
+    Long end[2];
+    for (int axis = 0; axis < 2; ++axis) {
+      const Long span = corner(axis + 2) - corner(axis) + 1;
+      const Real bin = Real(span < 1 ? 1 : span) / Real(axis == 0 ? out_width : out_height);
+      const Index at = axis == 0 ? i % out_width : i / out_width % out_height;
+      const Long limit = axis == 0 ? width : height;
+      const auto clamp = [&](Long place) { return place < 0 ? 0 : place > limit ? limit : place; };
+      begin[axis] = clamp(corner(axis) + Long(floor(Real(at) * bin)));
+      end[axis] = clamp(corner(axis) + Long(ceil(Real(at + 1) * bin)));
+    }
+    const auto* image = x + (plane / channels / count * channels + plane % channels) * height * width;
+    Real best = 0;
+    for (Long row = begin[1]; row < end[1]; ++row) {
+      for (Long column = begin[0]; column < end[0]; ++column) {
+        const Real value = widen(image[row * width + column]);
+        if ((row == begin[1] && column == begin[0]) || value > best) best = value;
+      }
+    }
+    store(out + i, best);
+  }
+};
+
+}  // namespace cntk::portable
+// NOLINTEND(modernize-avoid-c-arrays)

@@ -1,0 +1,7 @@
+#include "support/cases.h"
+
+namespace cntk::test {
+
+void add_indexing_cases(std::vector<Case>& /*cases*/) {}
+
+}  // namespace cntk::test
