@@ -14,4 +14,5 @@ function(cntk_layer name folder)
 
   list(TRANSFORM layer_USES PREPEND cntk_)
   target_link_libraries(cntk_${name} PUBLIC ${layer_USES} ${layer_LIBRARIES})
+  set_property(GLOBAL APPEND PROPERTY CNTK_LAYERS cntk_${name})
 endfunction()
