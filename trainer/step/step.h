@@ -1,0 +1,120 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "api/feed.h"
+#include "exec/executor.h"
+#include "formats/cntk/network.h"
+#include "step/update.h"
+
+namespace cntk {
+
+/// What is fixed when a step is compiled.
+struct StepOptions {
+  /// Nodes to add up over minibatches. The first is the criterion, which training minimises.
+  std::vector<int> criteria;
+  /// Without one, no gradient is computed.
+  UpdateRule rule;
+  /// Dropout drops, and batch normalisation gathers statistics. Turn it off to test or validate.
+  bool training = true;
+  /// Inputs that are fed as sparse rows although the network declares them dense. It matters only for speed.
+  std::vector<int> sparse_inputs;
+  /// Truncated back-propagation: a sequence may go on where one of the last minibatch ended.
+  bool carries_state = false;
+  /// float16 or bfloat16 to multiply in half precision, which only a GPU does. Otherwise the network's own is used.
+  DType precision = DType::f32;
+  int64_t seed = 0;
+  int threads = 0;  ///< 0 for every core
+  /// Takes the text of Trace nodes.
+  std::function<void(std::string_view text)> trace;
+};
+
+/// What may change with every minibatch. Where one is missing, each node keeps its own.
+struct StepSettings {
+  std::vector<double> learner;
+  std::optional<double> dropout_rate;
+  std::optional<double> normalization_time_constant;
+  std::optional<double> blend_time_constant;
+};
+
+struct StepData {
+  /// In the order of Step::inputs(), dense or sparse. The memory is free again when run() returns.
+  std::vector<TensorView> inputs;
+  /// With carried state: for each sequence, the one of the last minibatch that it continues, or -1. Empty is all -1.
+  Ints continues;
+};
+
+/// A criterion, added up since the totals were last reset. The samples are the node's rows, or if it is one number for
+/// the minibatch, the rows of what it is computed from.
+struct Total {
+  double sum = 0;
+  int64_t samples = 0;
+};
+
+/// One step of one kernel. Times are in seconds, from the beginning of the first profiled run.
+struct TimedKernel {
+  std::string label;
+  std::string operation;
+  double start = 0;
+  double seconds = 0;
+};
+
+/// The criterion has stopped being finite. The minibatch has changed nothing; the message names the first such node.
+class NotFinite : public Error {
+ public:
+  NotFinite(std::string message, int64_t failed_step) : Error(Kind::invalid, std::move(message)), step(failed_step) {}
+  int64_t step;  ///< how many steps came before it
+};
+
+/// Forward pass, gradient and update as one compiled graph, with all that they change kept on the device.
+///
+/// On a CPU, results depend only on the state, the data and the number of threads. On a GPU, run() only queues the
+/// work, so the next call of any member may be the one that throws for it.
+class Step {
+ public:
+  /// Starts from the network's parameters. It keeps no reference to the network.
+  Step(const Network& network, const Device& device, StepOptions options);
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step();
+
+  /// The inputs that the criteria need.
+  const std::vector<Port>& inputs() const;
+  /// The nodes of the parameters that the rule was given.
+  const std::vector<int>& learnables() const;
+
+  void run(const StepData& data, const StepSettings& settings = {});
+
+  /// One for each criterion. Waits for the device.
+  std::vector<Total> totals();
+  void reset_totals();
+
+  /// Copies parameters and running statistics into, or out of, the network that the step was made from.
+  void store_parameters(Network& network);
+  void load_parameters(const Network& network);
+
+  /// All else that later steps depend on: the learner's state, totals, count of steps, loss scale and carried state.
+  using State = std::map<std::string, Tensor>;
+  State state();
+  /// Fails unless each tensor fits. What `state` leaves out goes back to how it began.
+  void restore(const State& state);
+
+  /// In float16: the factor on the loss, and how many steps have been skipped because their gradients overflowed.
+  struct LossScale {
+    double scale = 1;
+    int64_t skipped = 0;
+  };
+  LossScale loss_scale();
+
+  /// While it is on, each kernel is waited for and timed.
+  void set_profiling(bool on);
+  /// Every kernel that has run while profiling was on, in order.
+  const std::vector<TimedKernel>& profile() const;
+
+ private:
+  class Runner;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace cntk
