@@ -39,6 +39,8 @@ class Kernel {
   virtual ~Kernel() = default;
   /// Called once, before bind(), with what packed() gave in the same build on the same kind of device, or nothing.
   virtual void prepare(std::span<const Tensor> /*saved*/) {}
+  /// Called after prepare() with the weights of a layer from whose node they have been detached.
+  virtual void pack(const Tensor& /*weights*/) {}
   /// The weights that it has packed so far.
   virtual std::vector<Tensor> packed() const { return {}; }
 
@@ -58,6 +60,8 @@ class Device {
 
   /// Whether the device has a kernel of its own for this node.
   virtual bool accepts(const Node& node) const = 0;
+  /// Whether the node is a layer whose kernel reads only its own copy of the weights, and so implements pack().
+  virtual bool packs_weights(const Node& /*node*/) const { return false; }
   /// For a node that it accepts, or that has maps or a portable kernel. The node outlives the kernel.
   virtual std::unique_ptr<Kernel> compile(const Node& node) const = 0;
   virtual std::shared_ptr<std::byte> upload(const Tensor& constant) const = 0;

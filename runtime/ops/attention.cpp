@@ -1,0 +1,98 @@
+#include "ops/attention.h"
+
+#include "base/error.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/reductions.h"
+
+namespace cntk {
+namespace {
+
+/// Of operand 0, 1 or 2, as [batch, heads, length, width].
+Shape shape_by_heads(const Attributes& attributes, const Type& type, size_t operand) {
+  const int64_t column = attributes.ints("columns").at(operand);
+  const int64_t heads = attributes.integer(operand == 0 ? "heads" : "key_heads");
+  const int64_t width = attributes.ints("widths").at(operand / 2);
+  expect_rank(type, column < 0 ? 4 : 3, "each operand");
+  Shape shape{type.shape[0], heads, type.shape.end()[-2], width};
+  if (column < 0) expect_shape(type, shape, "an operand");
+  if (column >= 0 && column + heads * width > type.shape[2].constant())
+    fail("{} heads of {} do not fit in {}", heads, width, to_string(type.shape));
+  return shape;
+}
+
+Types infer_attention(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 3, 4);
+  const Shape queries = shape_by_heads(attributes, inputs[0], 0);
+  const Shape keys = shape_by_heads(attributes, inputs[1], 1);
+  const Shape values = shape_by_heads(attributes, inputs[2], 2);
+  if (keys[1].constant() < 1 || queries[1].constant() % keys[1].constant() != 0)
+    fail("{} heads can't share {} of keys", queries[1].constant(), keys[1].constant());
+  expect_shape({.shape = keys}, {queries[0], keys[1], keys[2], keys[3]}, "the keys");
+  expect_shape({.shape = values}, {queries[0], keys[1], keys[2], values[3]}, "the values");
+  if (inputs.size() > kMask) {
+    const Shape scores{queries[0], queries[1], queries[2], keys[2]};
+    expect_rank(inputs[kMask], 4, "the mask");
+    expect_shape({.shape = broadcast_shapes(scores, inputs[kMask].shape)}, scores, "the masked scores");
+  }
+  return {{common_real_type(inputs), {queries[0], queries[2], queries[1] * values[3]}}};
+}
+
+/// As [batch, heads, length, width], with a copy of each shared head.
+Value split_heads(const Node& node, size_t operand) {
+  Value x = node.input(operand);
+  const Shape shape = shape_by_heads(node.attributes(), x.type(), operand);
+  if (const int64_t column = node.attributes().ints("columns")[operand]; column >= 0)
+    x = move_axis(reshape(slice(x, 2, column, shape[1] * shape[3]), {shape[0], shape[2], shape[1], shape[3]}), 2, 1);
+  const int64_t heads = node.attributes().integer("heads");
+  if (shape[1] == heads) return x;
+  return reshape(expand(unsqueeze(x, 2), {shape[0], shape[1], heads / shape[1].constant(), shape[2], shape[3]}),
+                 {shape[0], heads, shape[2], shape[3]});
+}
+
+Values decompose_attention(const Node& node) {
+  Value scores = matmul(split_heads(node, 0) * node.attributes().real("scale"), move_axis(split_heads(node, 1), 3, 2));
+  if (node.inputs().size() > kMask) scores = scores + node.input(kMask);
+  Value weights = softmax(scores);
+  if (node.attributes().flag("zero_if_masked"))
+    weights = call(Fn::select, {call(Fn::not_equal, {weights, weights}), number(weights, 0), weights});
+  return {reshape(move_axis(matmul(weights, split_heads(node, 2)), 1, 2), node.types()[0].shape)};
+}
+
+AttentionSizes::Rows rows_of(const Extents& extents, int64_t column, int64_t width) {
+  const Ints strides = row_major_strides(extents);
+  if (column < 0) return {0, strides[0], strides[1], strides[2]};
+  return {column, strides[0], width, strides[1]};
+}
+
+}  // namespace
+
+const Operation op::attention{.name = "Attention",
+                              .summary = "Scaled dot-product attention with an additive mask",
+                              .attributes = "heads key_heads widths columns scale zero_if_masked",
+                              .infer = infer_attention,
+                              .decompose = decompose_attention};
+
+AttentionSizes::AttentionSizes(const Call& call)
+    : batch(call.out[0][0]),
+      heads(call.attributes().integer("heads")),
+      key_heads(call.attributes().integer("key_heads")),
+      queries(call.out[0][1]),
+      keys(call.in[1].end()[-2]),
+      key_width(call.attributes().ints("widths")[0]),
+      value_width(call.attributes().ints("widths")[1]),
+      query(rows_of(call.in[0], call.attributes().ints("columns")[0], key_width)),
+      key(rows_of(call.in[1], call.attributes().ints("columns")[1], key_width)),
+      value(rows_of(call.in[2], call.attributes().ints("columns")[2], value_width)),
+      result(rows_of(call.out[0], 0, value_width)) {
+  if (call.in.size() <= kMask) return;
+  const Extents& extents = call.in[kMask];
+  if (extents[3] != keys) fail("the mask {} does not cover {} keys", to_string(extents), keys);
+  const Ints strides = row_major_strides(extents);
+  const auto stride = [&](size_t axis) { return extents[axis] == 1 ? 0 : strides[axis]; };
+  mask = {0, stride(0), stride(1), stride(2)};
+}
+
+}  // namespace cntk

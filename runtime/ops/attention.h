@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+
+#include "graph/operation.h"
+
+namespace cntk {
+
+namespace op {
+/// softmax("scale" * queries * keys' + mask) * values for each of "heads", as [batch, queries, heads * width].
+///
+/// Queries, keys and values are each [batch, heads, length, width] if their entry in "columns" is negative. Otherwise
+/// they are [batch, length, ...], and their heads lie side by side from that column on, as a projection leaves them.
+/// "widths" are those of a key and of a value. Runs of neighbouring heads share one of "key_heads".
+/// The mask is optional; it has four axes, and broadcasts to [batch, heads, queries, keys].
+/// With "zero_if_masked", a query whose scores are all minus infinity gives zeros instead of NaN.
+extern const Operation attention;
+}  // namespace op
+
+constexpr size_t kMask = 3;
+
+/// An Attention node, in the numbers of one call.
+struct AttentionSizes {
+  explicit AttentionSizes(const Call& call);
+
+  /// Where the rows of an operand lie, in elements. A mask's strides are 0 where it broadcasts.
+  struct Rows {
+    int64_t offset, batch_stride, head_stride, row_stride;
+
+    int64_t at(int64_t sample, int64_t head, int64_t row) const {
+      return offset + sample * batch_stride + head * head_stride + row * row_stride;
+    }
+  };
+
+  int64_t batch, heads, key_heads, queries, keys, key_width, value_width;
+  Rows query, key, value, mask{}, result;
+};
+
+}  // namespace cntk

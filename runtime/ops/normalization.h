@@ -1,0 +1,16 @@
+#pragma once
+
+#include "graph/operation.h"
+
+namespace cntk {
+
+namespace op {
+/// Takes x, and a scale and a bias along its last axis.
+extern const Operation normalize;
+}  // namespace op
+
+/// Divides each row of the last axis by sqrt(mean square + epsilon). If `centered`, its mean is subtracted first, which
+/// is layer normalisation; otherwise it is RMS normalisation.
+Value normalize(const Value& x, double epsilon, bool centered);
+
+}  // namespace cntk
