@@ -3,6 +3,8 @@
 #include <cublasLt.h>
 #include <cudnn_graph.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "cuda/compiler.h"
 #include "cuda/item_launch.h"
@@ -53,13 +55,29 @@ class CudaDevice final : public Device {
   Gpu gpu_;
 };
 
+/// The GPU with the most free memory. Asking a GPU starts it, so a lone one is not asked.
+int freest_gpu() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess || count < 2) return 0;
+  int freest = 0;
+  size_t most = 0;
+  for (int index = 0; index < count; ++index) {
+    size_t free = 0;
+    size_t total = 0;
+    if (cudaSetDevice(index) != cudaSuccess || cudaMemGetInfo(&free, &total) != cudaSuccess) cudaGetLastError();
+    if (free > most) freest = index;
+    most = std::max(most, free);
+  }
+  return freest;
+}
+
 }  // namespace
 
 bool accepts(const Node& node) {
   return accepts_product(node) || accepts_convolution(node) || accepts_cell(node) || has_row_kernel(node);
 }
 
-std::unique_ptr<Device> open_device(int index) { return std::make_unique<CudaDevice>(index); }
+std::unique_ptr<Device> open_device(int index) { return std::make_unique<CudaDevice>(index < 0 ? freest_gpu() : index); }
 
 std::string describe() {
   const auto dotted = [](size_t version) {
