@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/error.h"
+#include "config/config.h"
+#include "formats/cntk/network.h"
+
+namespace cntk {
+
+struct BuildOptions {
+  /// Of inputs and parameters, those of loaded models included: f32 or f64.
+  DType dtype = DType::f32;
+  /// Varies every random initial value and dropout mask: CNTK's randomSeedOffset.
+  uint64_t seed = 0;
+};
+
+struct BuiltNetwork {
+  Network network;
+  /// What the script printed, and its warnings, which begin with "WARNING: ".
+  std::vector<std::string> messages;
+  /// The parameters that were drawn at random, rather than loaded from a model or a file.
+  std::vector<std::string> untrained;
+};
+
+/// A model that a script loads does not exist; an earlier command may have yet to write it.
+struct MissingModel : Error {
+  MissingModel(std::string message, std::string model) : Error(Kind::invalid, std::move(message)), path(std::move(model)) {}
+  std::string path;
+};
+
+/// Whether the command, or a section around it, has a network builder of any kind.
+bool has_network_builder(const Config& command);
+
+/// Runs the command's BrainScriptNetworkBuilder or ExperimentalNetworkBuilder; other builders are refused by name.
+/// Every parameter has its shape and initial value. Errors lead with the user's file and line.
+BuiltNetwork build_network(const Config& command, const BuildOptions& options);
+
+}  // namespace cntk

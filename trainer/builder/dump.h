@@ -1,0 +1,18 @@
+#pragma once
+
+#include "formats/cntk/network.h"
+
+namespace cntk {
+
+struct DumpOptions {
+  /// Only this node, by name; or those whose whole name `pattern`, a regular expression, matches; else all.
+  std::string node;
+  std::string pattern;
+  bool values = true;
+  bool metadata = true;
+};
+
+/// The text of the dumpNode action: each node with its operands and shape, and each parameter's values.
+std::string dump_nodes(const Network& network, const DumpOptions& options);
+
+}  // namespace cntk

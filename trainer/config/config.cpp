@@ -1,0 +1,177 @@
+#include "config/config.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "config/section.h"
+#include "config/syntax.h"
+
+namespace cntk {
+namespace {
+
+using config::Entry;
+using config::Section;
+
+std::shared_ptr<Section> top_section(const SourceText& text, std::vector<std::string> folders, const Place& place) {
+  auto top = std::make_shared<Section>(Section{.place = place, .folders = std::move(folders)});
+  const std::string_view chars = text.chars();
+  for (std::string_view variable = config::next_variable(chars, 0); !variable.empty();
+       variable = config::next_variable(chars, variable.data() + variable.size() - chars.data()))
+    top->variables.insert(lower_case(variable.substr(1, variable.size() - 2)));
+  top->assign_all(text);
+  return top;
+}
+
+/// What follows `name=`, whatever the case of the name.
+std::optional<std::string> value_after(const std::string& argument, std::string_view lower_prefix) {
+  if (!lower_case(argument).starts_with(lower_prefix)) return std::nullopt;
+  return argument.substr(lower_prefix.size());
+}
+
+std::string nearest_key(const std::string& key, const Section& section) {
+  std::vector<std::string> known;
+  for (const std::string& asked : section.asked) {
+    if (lower_case(asked) != lower_case(key)) known.push_back(asked);
+  }
+  const std::string nearest = nearest_names(key, known);
+  return nearest.substr(0, nearest.find(", '"));
+}
+
+void gather_unread(Section& section, std::vector<std::string>& warnings) {
+  for (Entry& entry : section.entries) {
+    if (entry.section) gather_unread(*entry.section, warnings);
+    for (const auto& element : entry.elements) {
+      if (element->section) gather_unread(*element->section, warnings);
+    }
+    if (std::exchange(entry.read, true) || section.top().variables.contains(lower_case(entry.key))) continue;
+    if (section.container == nullptr && config::is_opening(entry.definitions.back().chars()[0])) continue;
+    const std::string nearest = nearest_key(entry.key, section);
+    warnings.push_back(config::describe(entry, "this key has no effect here" +
+                                                   (nearest.empty() ? "" : "; the nearest known key is " + nearest)));
+  }
+}
+
+}  // namespace
+
+Config::Config(std::shared_ptr<Section> section, std::shared_ptr<const Config> outer)
+    : section_(std::move(section)), outer_(std::move(outer)) {}
+
+Config Config::from_arguments(const std::vector<std::string>& arguments) {
+  SourceText text;
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+  for (const std::string& argument : arguments) {
+    const SourceText line = SourceText::of(argument, {.name = "command line", .is_file = false});
+    if (const auto paths = value_after(argument, "configfile=")) {
+      if (paths->empty()) fail("{}", line.place_at(0).describe("configFile has no value"));
+      for (const std::string& path : config::split_paths(*paths)) {
+        text.append(config::read_once(path, files));
+        folders.push_back(std::filesystem::absolute(path).parent_path().string());
+      }
+      continue;
+    }
+    const auto folder = value_after(argument, "currentdirectory=");
+    if (folder && chdir(portable_path(*folder).c_str()) != 0)
+      fail("{}", line.place_at(0).describe("can't change to this directory: " + last_system_error()));
+    text.append(config::preprocessed(line, files));
+  }
+  const Config top(top_section(text, std::move(folders), {}), nullptr);
+  top.find("currentDirectory");
+  return top;
+}
+
+Config Config::from_text(std::string_view text, const std::string& file_name) {
+  std::vector<std::string> files;
+  return {top_section(config::preprocessed(SourceText::of(text, {.name = file_name}), files), {}, {}), nullptr};
+}
+
+Entry* Config::look_up(std::string_view key, bool here_only) const {
+  for (const Config* scope = this; scope != nullptr; scope = here_only ? nullptr : scope->outer_.get()) {
+    scope->section_->asked.emplace(key);
+    Entry* entry = scope->section_->find(key);
+    if (entry == nullptr) continue;
+    if (config::holds_section(*entry) || config::value_of(*entry).chars() != "default") return entry;
+    entry->read = true;
+    break;
+  }
+  return nullptr;
+}
+
+std::optional<Setting> Config::find(std::string_view key) const {
+  Entry* entry = look_up(key, false);
+  if (entry == nullptr) return std::nullopt;
+  // An outer definition that this one hides is a default, not a mistake.
+  for (const Config* scope = this; scope != nullptr; scope = scope->outer_.get()) {
+    Entry* hidden = scope->section_->find(key);
+    if (hidden != nullptr && hidden->place.source->is_file) hidden->read = true;
+  }
+  return Setting(*entry, *this);
+}
+
+std::optional<Setting> Config::find_here(std::string_view key) const {
+  Entry* entry = look_up(key, true);
+  return entry == nullptr ? std::nullopt : std::optional(Setting(*entry, *this));
+}
+
+Setting Config::at(std::string_view key) const {
+  if (std::optional<Setting> setting = find(key)) return *setting;
+  std::vector<std::string> unread;
+  for (const Entry& entry : section_->entries) {
+    if (!entry.read) unread.push_back(entry.key);
+  }
+  fail("{}", place().describe(format("{} has no key {}{}", name().empty() ? "the config" : name(), quote(key),
+                                     unread.empty() ? "" : "; the nearest are " + nearest_names(key, unread))));
+}
+
+bool Config::has(std::string_view key) const { return look_up(key, false) != nullptr; }
+
+bool Config::flag(std::string_view key, bool absent) const {
+  const std::optional<Setting> setting = find(key);
+  return setting ? setting->flag() : absent;
+}
+
+int64_t Config::integer(std::string_view key, int64_t absent) const {
+  const std::optional<Setting> setting = find(key);
+  return setting ? setting->integer() : absent;
+}
+
+double Config::number(std::string_view key, double absent) const {
+  const std::optional<Setting> setting = find(key);
+  return setting ? setting->number() : absent;
+}
+
+std::string Config::text(std::string_view key, std::string_view absent) const {
+  const std::optional<Setting> setting = find(key);
+  return setting ? setting->text() : std::string(absent);
+}
+
+Config Config::section_or_empty(std::string_view key) const {
+  if (const std::optional<Setting> setting = find(key)) return setting->section();
+  if (!section_->empty)
+    section_->empty = std::make_unique<Section>(Section{.name = name(), .place = place(), .container = section_.get()});
+  return {{section_, section_->empty.get()}, std::make_shared<const Config>(*this)};
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> keys;
+  for (const Entry& entry : section_->entries) keys.push_back(entry.key);
+  return keys;
+}
+
+const std::string& Config::name() const { return section_->name; }
+
+const Place& Config::place() const { return section_->place; }
+
+const std::vector<std::string>& Config::folders() const { return section_->top().folders; }
+
+std::vector<std::string> Config::unread_keys() const {
+  std::vector<std::string> warnings;
+  gather_unread(*section_, warnings);
+  return warnings;
+}
+
+}  // namespace cntk

@@ -1,0 +1,116 @@
+#include "config/source.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "data/lines.h"
+
+namespace cntk {
+namespace {
+
+std::string decoded(std::string_view bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
+  std::u16string units;
+  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
+    const auto first = static_cast<unsigned char>(bytes[i]);
+    const auto second = static_cast<unsigned char>(bytes[i + 1]);
+    units += static_cast<char16_t>(big_endian ? (first << 8) | second : (second << 8) | first);
+  }
+  return to_utf8(units);
+}
+
+}  // namespace
+
+std::string Place::name() const {
+  if (!source) return "config";
+  return source->is_file ? format("{}:{}", source->name, line) : source->name;
+}
+
+std::string Place::describe(std::string_view message) const {
+  constexpr size_t kLongestShown = 200;
+  if (!source) return std::string(message);
+  const std::string_view whole = data::trimmed(source->lines[line - 1]);
+  std::string shown(whole.substr(0, kLongestShown));
+  std::ranges::replace_if(shown, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
+  return format("{}: {}\n    {}{}", name(), message, shown, whole.size() > kLongestShown ? "..." : "");
+}
+
+SourceText SourceText::of(std::string_view chars, Source source) {
+  for (size_t begin = 0; begin <= chars.size();) {
+    const size_t end = std::min(chars.find_first_of("\r\n", begin), chars.size());
+    source.lines.emplace_back(chars.substr(begin, end - begin));
+    begin = end + (chars.substr(end).starts_with("\r\n") ? 2 : 1);
+  }
+  Place place{std::make_shared<const Source>(std::move(source))};
+  SourceText text;
+  for (const std::string& line : place.source->lines) {
+    ++place.line;
+    text.append(line + '\n', place);
+  }
+  return text;
+}
+
+SourceText SourceText::read(const std::string& path) {
+  const MappedFile file(path);
+  const std::string chars = with_context(path, [&] { return decoded(file.bytes()); });
+  if (chars.find('\0') != std::string::npos) fail("{}: this is not a text file", path);
+  return of(chars, {.name = path});
+}
+
+Place SourceText::place_at(size_t offset) const {
+  const auto after = std::ranges::upper_bound(runs_, offset, {}, &Run::begin);
+  return after == runs_.begin() ? Place{} : std::prev(after)->place;
+}
+
+SourceText SourceText::slice(size_t begin, size_t end) const {
+  SourceText part;
+  part.append(std::string_view(chars_).substr(begin, end - begin), place_at(begin));
+  for (auto run = std::ranges::upper_bound(runs_, begin, {}, &Run::begin); run != runs_.end() && run->begin < end; ++run)
+    part.runs_.push_back({run->begin - begin, run->place});
+  return part;
+}
+
+void SourceText::append(const SourceText& text) {
+  for (const Run& run : text.runs_) runs_.push_back({chars_.size() + run.begin, run.place});
+  chars_ += text.chars_;
+}
+
+void SourceText::append(std::string_view chars, const Place& place) {
+  runs_.push_back({chars_.size(), place});
+  chars_ += chars;
+}
+
+std::string folder_of(const Place& place) {
+  if (!place.source || !place.source->is_file) return ".";
+  const std::string folder = std::filesystem::path(place.source->name).parent_path().string();
+  return folder.empty() ? "." : folder;
+}
+
+std::string portable_path(std::string_view path) {
+  std::string portable(path);
+  std::ranges::replace(portable, '\\', '/');
+  return portable;
+}
+
+std::string find_file(const std::string& path, const std::vector<std::string>& folders) {
+  for (const std::string& folder : folders) {
+    const std::filesystem::path candidate = folder == "." ? std::filesystem::path(path) : std::filesystem::path(folder) / path;
+    std::error_code ignored;
+    if (std::filesystem::exists(candidate, ignored)) return candidate.string();
+  }
+  return {};
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lowered;
+}
+
+}  // namespace cntk
