@@ -38,6 +38,7 @@ class Padder {
     Values results;
     for (const Port& port : source_.outputs) results.push_back(source_.graph.outputs[port.position]);
     const bool looks_along = std::ranges::any_of(sorted_nodes(results), [](const NodePtr& node) {
+      if (node->is(op::segment_reduce)) return true;
       return node->operation().host != nullptr && !node->is(op::pad_index) && !node->is(op::size_of);
     });
     for (const Port& port : source_.inputs) add_input(port, looks_along);
