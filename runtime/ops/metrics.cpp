@@ -29,41 +29,8 @@ Types infer_ctc(const Attributes& attributes, const Types& inputs) {
   return {{DType::f64, {inputs[0].shape.at(0) - 1}}};
 }
 
-double ctc_of(const double* scores, int64_t classes, std::span<const int64_t> marks, int64_t blank, int64_t delay) {
-  const int64_t length = std::ssize(marks);
-  // Blanks alternate with labels. Each has the frame at which it is due.
-  Ints states;
-  Ints due;
-  for (int64_t t = 0; t < length; ++t) {
-    if (marks[t] < 0) continue;
-    if (marks[t] >= classes) reject_index(marks[t], classes);
-    states.insert(states.end(), {blank, marks[t]});
-    due.insert(due.end(), 2, t);
-  }
-  states.push_back(blank);
-  due.resize(states.size() + 2, length);
-
-  std::vector<double> paths(states.size(), kImpossible);
-  paths[0] = 0;
-  for (int64_t t = 0; t < length; ++t) {
-    for (size_t s = states.size(); s-- > 0;) {
-      if (s >= 1) paths[s] = log_add(paths[s], paths[s - 1]);
-      if (s >= 2 && states[s] != blank && states[s] != states[s - 2]) paths[s] = log_add(paths[s], paths[s - 2]);
-      paths[s] += scores[t * classes + states[s]];
-      if (delay >= 0 && t > 0 && t > due[s + 2] + delay - (states[s] == blank ? 1 : 0)) paths[s] = kImpossible;
-    }
-  }
-  return -log_add(paths.back(), paths.size() > 1 ? paths.end()[-2] : kImpossible);
-}
-
 void run_ctc(const Call& call, const Buffers& buffers) {
-  const Offsets offsets = Offsets::of(call, buffers);
-  const int64_t classes = call.in[1][1];
-  for (int64_t i = 0; i < offsets.count; ++i) {
-    buffers.out<double>()[i] = ctc_of(buffers.in<double>(1) + offsets[i] * classes, classes,
-                                      std::span(buffers.in<int64_t>(2) + offsets[i], offsets.length(i)),
-                                      call.attributes().integer("blank"), call.attributes().integer("delay"));
-  }
+  for (int64_t i = 0; i < call.out[0][0]; ++i) buffers.out<double>()[i] = -CtcLattice(call, buffers, i).log_probability;
 }
 
 Types infer_edit_counts(const Attributes& /*attributes*/, const Types& inputs) {
@@ -168,6 +135,43 @@ const Operation op::mean_ndcg{.name = "MeanNdcg",
                               .attributes = "top_only",
                               .infer = infer_ndcg,
                               .host = run_ndcg};
+
+CtcLattice::CtcLattice(const Call& call, const Buffers& buffers, int64_t sequence) {
+  const Offsets offsets = Offsets::of(call, buffers);
+  const int64_t classes = call.in[1][1];
+  const int64_t blank = call.attributes().integer("blank");
+  const int64_t delay = call.attributes().integer("delay");
+  const int64_t length = offsets.length(sequence);
+  const int64_t* marks = buffers.in<int64_t>(2) + offsets[sequence];
+  const double* scores = buffers.in<double>(1) + offsets[sequence] * classes;
+
+  Ints due;  // the frame at which each state is
+  for (int64_t t = 0; t < length; ++t) {
+    if (marks[t] < 0) continue;
+    if (marks[t] >= classes) reject_index(marks[t], classes);
+    labels.insert(labels.end(), {blank, marks[t]});
+    due.insert(due.end(), 2, t);
+  }
+  labels.push_back(blank);
+  due.resize(labels.size() + 2, length);
+
+  paths.assign(length + 1, std::vector(labels.size(), kImpossible));
+  paths[0][0] = 0;
+  for (int64_t t = 0; t < length; ++t) {
+    for (size_t s = 0; s < labels.size(); ++s) {
+      if (delay >= 0 && t > 0 && t > due[s + 2] + delay - (labels[s] == blank ? 1 : 0)) continue;
+      double sum = kImpossible;
+      for (size_t from = first_before(s); from <= s; ++from) sum = log_add(sum, paths[t][from]);
+      paths[t + 1][s] = sum + scores[t * classes + labels[s]];
+    }
+  }
+  log_probability = log_add(paths.back().back(), labels.size() > 1 ? paths.back().end()[-2] : kImpossible);
+}
+
+size_t CtcLattice::first_before(size_t state) const {
+  const bool skips = state >= 2 && labels[state] != labels[0] && labels[state] != labels[state - 2];
+  return state - (skips ? 2 : std::min<size_t>(state, 1));
+}
 
 Value ctc_loss(const Sequences& log_probabilities, const Value& labels, int64_t blank, int64_t delay) {
   return apply(op::ctc_loss,

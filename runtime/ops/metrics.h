@@ -2,6 +2,7 @@
 
 // Measures that are serial by nature. They run on the host, and give float64.
 
+#include "graph/operation.h"
 #include "ops/sequences.h"
 
 namespace cntk {
@@ -13,6 +14,19 @@ extern const Operation ctc_loss, edit_counts, mean_ndcg;
 /// The connectionist temporal classification loss of each sequence. `labels` [frames] holds a label at the frame where
 /// it begins, and -1 elsewhere. Unless `delay` is negative, a label must be passed within that many frames of the next.
 Value ctc_loss(const Sequences& log_probabilities, const Value& labels, int64_t blank, int64_t delay);
+
+/// The ways to spell the labels of one sequence, for a call of CtcLoss or of its gradient.
+struct CtcLattice {
+  CtcLattice(const Call& call, const Buffers& buffers, int64_t sequence);
+
+  /// The earliest state from which a path may move to `state`.
+  size_t first_before(size_t state) const;
+
+  Ints labels;  ///< of each state: blanks alternate with the sequence's labels
+  /// The log-probability of each state before the first frame, and then after each.
+  std::vector<std::vector<double>> paths;
+  double log_probability;
+};
 
 struct EditCosts {
   double substitution = 1;

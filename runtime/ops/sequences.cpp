@@ -159,13 +159,17 @@ Types infer_scatter_index(const Attributes& attributes, const Types& inputs) {
 void run_scatter_index(const Call& call, const Buffers& buffers) {
   const std::span rows(buffers.in<int64_t>(0), call.in[0][0]);
   const std::span offsets(buffers.out<int64_t>(1), call.out[1][0]);
+  const int64_t count = std::ssize(offsets) - 1;
+  // Sources that go nowhere come after the last run.
+  const auto target = [&](int64_t row) { return row < 0 || row >= count ? count : row; };
+  const bool drops_strays = call.attributes().flag("drops_strays");
   std::ranges::fill(offsets, 0);
   for (const int64_t row : rows) {
-    if (row < 0 || row >= std::ssize(offsets) - 1) reject_index(row, std::ssize(offsets) - 1);
-    ++offsets[row];
+    if (target(row) == count && !drops_strays) reject_index(row, count);
+    ++offsets[target(row)];
   }
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  for (int64_t i = std::ssize(rows) - 1; i >= 0; --i) buffers.out<int64_t>(0)[--offsets[rows[i]]] = i;
+  for (int64_t i = std::ssize(rows) - 1; i >= 0; --i) buffers.out<int64_t>(0)[--offsets[target(rows[i])]] = i;
 }
 
 /// Where the windows of one sequence lie.
@@ -304,7 +308,7 @@ const Operation op::frame_index{.name = "FrameIndex",
 
 const Operation op::scatter_index{.name = "ScatterIndex",
                                   .summary = "Groups rows by their destination",
-                                  .attributes = "count",
+                                  .attributes = "count drops_strays",
                                   .infer = infer_scatter_index,
                                   .host = run_scatter_index};
 

@@ -7,6 +7,7 @@
 #include "ops/movement.h"
 #include "ops/portable/windows.h"
 #include "ops/products.h"
+#include "ops/training.h"
 
 namespace cntk {
 namespace {
@@ -149,6 +150,25 @@ PortableKernel portable_conv(const Call& call) {
   return window_kernel<3>(call, "Convolve", kernel, call.in[0].back() * 4);
 }
 
+Types infer_conv_weight_gradient(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 2);
+  const Window window = checked_window(attributes, inputs[0]);
+  expect_rank(inputs[1], window.rank() + 2, "the gradient");
+  const Shape maps{inputs[1].shape.back()};
+  expect_shape(inputs[1], Shape{inputs[0].shape[0]} + window.output + maps, "the gradient");
+  const Dim channels = floor_div(inputs[0].shape.back(), attributes.integer("groups"));
+  return {{common_real_type(inputs), maps + to_shape(window.kernel) + Shape{channels}}};
+}
+
+PortableKernel portable_conv_weight_gradient(const Call& call) {
+  const portable::ConvolveWeightGradient kernel{portable_window(WindowSizes(call)), call.in[0][0],
+                                                narrow_to_int(call.in[0].back()), narrow_to_int(call.in[1].back()),
+                                                narrow_to_int(call.attributes().integer("groups"))};
+  PortableKernel made = window_kernel<2>(call, "ConvolveWeightGradient", kernel, call.in[0][0] * 256);
+  made.fixed_settings = false;
+  return made;
+}
+
 Types infer_pool_last(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 1);
   const Window window = checked_window(attributes, inputs[0]);
@@ -173,6 +193,19 @@ PortableKernel portable_pool(const Call& call) {
   return window_kernel<1>(call, "Pool", kernel, 8);
 }
 
+Types infer_pool_gradient(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 2);
+  expect_shape(inputs[1], infer_pool_last(attributes, {inputs[0]})[0].shape, "the gradient");
+  return {{common_real_type(inputs), inputs[0].shape}};
+}
+
+PortableKernel portable_pool_gradient(const Call& call) {
+  const portable::PoolGradient kernel{portable_window(WindowSizes(call)), narrow_to_int(call.in[0].back()),
+                                      narrow_to_int(call.attributes().integer("average")),
+                                      narrow_to_int(call.attributes().integer("count_padding"))};
+  return window_kernel<2>(call, "PoolGradient", kernel, 32);
+}
+
 Types infer_unpool_last(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 2);
   expect_shape(inputs[0], infer_pool_last(attributes, {inputs[1]})[0].shape, "the pooled operand");
@@ -192,7 +225,8 @@ Types infer_roi_pool(const Attributes& attributes, const Types& inputs) {
   expect_rank(inputs[1], 3, "the boxes");
   const Shape& x = inputs[0].shape;
   expect_shape(inputs[1], {x[0], inputs[1].shape[1], 4}, "the boxes");
-  return {{common_real_type(inputs), Shape{x[0], inputs[1].shape[1], x[1]} + to_shape(attributes.ints("size"))}};
+  const Shape shape = Shape{x[0], inputs[1].shape[1], x[1]} + to_shape(attributes.ints("size"));
+  return {{attributes.flag("locates") ? DType::i64 : common_real_type(inputs), shape}};
 }
 
 PortableKernel portable_roi_pool(const Call& call) {
@@ -204,9 +238,11 @@ PortableKernel portable_roi_pool(const Call& call) {
                                  narrow_to_int(x[2]),
                                  narrow_to_int(x[3]),
                                  narrow_to_int(out[3]),
-                                 narrow_to_int(out[4])};
-  return for_real_type(call.output_type(),
-                       [&]<class T>(T) { return make_portable<T, T, T>("RoiPool", kernel, element_count(out), 256); });
+                                 narrow_to_int(out[4]), call.attributes().flag("locates") ? 1 : 0};
+  return for_real_type(call.input_type(0), [&]<class T>(T) {
+    return kernel.locates != 0 ? make_portable<T, T, int64_t>("RoiPool", kernel, element_count(out), 256)
+                               : make_portable<T, T, T>("RoiPool", kernel, element_count(out), 256);
+  });
 }
 
 }  // namespace
@@ -224,6 +260,11 @@ const Operation op::conv_last{.name = "ConvLast",
                               .decompose = split_off_epilogue,
                               .portable = portable_conv};
 
+const Operation op::conv_weight_gradient{.name = "ConvWeightGradient",
+                                         .summary = "The gradient of a convolution's weights, with channels last",
+                                         .attributes = "kernel strides dilations pads output groups transposed",
+                                         .infer = infer_conv_weight_gradient,
+                                         .portable = portable_conv_weight_gradient};
 const Operation op::pool{.name = "Pool",
                          .summary = "Max or average pooling, channels first",
                          .attributes = "kernel strides dilations pads output average count_padding",
@@ -236,6 +277,11 @@ const Operation op::pool_last{.name = "PoolLast",
                               .infer = infer_pool_last,
                               .portable = portable_pool};
 
+const Operation op::pool_gradient{.name = "PoolGradient",
+                                  .summary = "The gradient of a pooling's operand, with channels last",
+                                  .attributes = "kernel strides dilations pads output average count_padding",
+                                  .infer = infer_pool_gradient,
+                                  .portable = portable_pool_gradient};
 const Operation op::unpool_last{.name = "UnpoolLast",
                                 .summary = "The inverse of max pooling, with channels last",
                                 .attributes = "kernel strides dilations pads output",
@@ -244,7 +290,7 @@ const Operation op::unpool_last{.name = "UnpoolLast",
 
 const Operation op::roi_pool{.name = "RoiPool",
                              .summary = "Max pooling of regions of interest to a fixed size",
-                             .attributes = "size scale",
+                             .attributes = "size scale locates",
                              .infer = infer_roi_pool,
                              .portable = portable_roi_pool};
 

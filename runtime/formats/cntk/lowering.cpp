@@ -19,8 +19,7 @@ Layout layout_of(const Variable& variable) {
 
 class Lowering {
  public:
-  Lowering(const Network& network, const Request& request)
-      : network_(network), translator_(network, request.narrow_doubles) {}
+  explicit Lowering(Translator& translator) : network_(translator.network), translator_(translator) {}
 
   void translate_behind(const std::vector<int>& outputs) {
     const std::vector<std::vector<int>> groups = strongly_connected_groups(network_, outputs);
@@ -109,19 +108,26 @@ class Lowering {
   }
 
   const Network& network_;
-  Translator translator_;
+  Translator& translator_;
   ModelGraph model_;
   std::map<std::string, int> offsets_;  // the position of each named axis's
 };
 
 }  // namespace
 
+ModelGraph lower_behind(Translator& translator, const std::vector<int>& nodes) {
+  Lowering lowering(translator);
+  lowering.translate_behind(nodes);
+  return lowering.finish();
+}
+
 ModelGraph lower(const Network& network, const Request& request) {
   std::vector<int> outputs;
   for (const std::string& name : request.outputs) outputs.push_back(find_node(network, name));
   if (outputs.empty()) outputs = default_outputs(network);
 
-  Lowering lowering(network, request);
+  Translator translator(network, request.narrow_doubles);
+  Lowering lowering(translator);
   lowering.translate_behind(outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     lowering.add_output(outputs[i], request.outputs.empty() ? unique_name(network, outputs[i]) : request.outputs[i]);

@@ -9,4 +9,9 @@ namespace cntk {
 /// unsupported node matters only if it is needed.
 ModelGraph lower(const Network& network, const Request& request);
 
+struct Translator;
+
+/// Translates the nodes behind `nodes` into the translator's variables. The result has their inputs, and no outputs.
+ModelGraph lower_behind(Translator& translator, const std::vector<int>& nodes);
+
 }  // namespace cntk

@@ -54,6 +54,7 @@ class Recurrence {
       }
       inside[delay] = Variable{previous, Axes::step}.with_sample(sample);
     }
+    translator_.loop = &scan;
     for (const int step : steps_) {
       Variables operands;
       for (const int input : nodes_[step].inputs) {
@@ -62,6 +63,7 @@ class Recurrence {
       }
       inside[step] = translator_.translate(nodes_[step], operands);
     }
+    translator_.loop = nullptr;
     for (const int delay : delays_) {
       const Variable& state = inside.at(delay);
       const Variable next = inside.at(nodes_[delay].inputs[0]).with_rank_at_least(state.rank()).on_axes_of(state);

@@ -293,6 +293,7 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"SumColumnElements", [](const Site& site) { return sum_sample(site[0]).flat(); }},
     {"Times", times},
     {"TopK", top_k_of},
+    {"Trace", identity},
     {"TransposeTimes", transpose_times},
 });
 

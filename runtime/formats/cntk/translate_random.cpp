@@ -10,43 +10,39 @@
 #include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
+#include "ops/scan.h"
 
 namespace cntk {
 namespace {
 
-Value uniform(const Site& site, const Type& type, int64_t stream = 0) {
-  Value& counter = site.translator.call_counter;
-  if (!counter) counter = input({DType::i64, {}});
+Value uniform(const Site& site, const Variable& like, int64_t stream = 0) {
   const auto seed = static_cast<uint64_t>(site.attributes().integer_or("rngSeed", 0));
-  return random_uniform(counter, type, static_cast<int64_t>(seed * 2 + stream));
+  return random_like(site.translator, like, static_cast<int64_t>(seed * 2 + stream));
 }
 
-Value gumbel(const Site& site, const Type& type) { return -call(Fn::log, {-call(Fn::log, {uniform(site, type)})}); }
+Value gumbel(const Site& site, const Variable& like) { return -call(Fn::log, {-call(Fn::log, {uniform(site, like)})}); }
 
 Variable random_distribution(const Site& site) {
   const Attributes& attributes = site.attributes();
   Variable like;
-  Type type;
   if (site.operands.empty()) {
     const Ints& shape = attributes.ints("newShape");
-    type = {site.translator.working_type(attributes.integer("newDataType") == 2 ? DType::f64 : DType::f32),
-            {shape.rbegin(), shape.rend()}};
+    like.value = input({site.translator.working_type(attributes.integer("newDataType") == 2 ? DType::f64 : DType::f32),
+                        {shape.rbegin(), shape.rend()}});
   } else {
     like = site[0];
-    type = like.value.type();
-    if (like.axes == Variable::Axes::step) refuse("random numbers can't be drawn inside a recurrence");
   }
   const std::string& kind = attributes.text("randomDistributionType");
   const std::vector<double> arguments = attributes.tensor("randomDistributionArgs").to_doubles();
   if (arguments.size() != (kind == "bernoulli" ? 1 : 2)) fail("{} has the wrong number of arguments", quote(kind));
 
-  const Value u = uniform(site, type);
+  const Value u = uniform(site, like);
   if (kind == "bernoulli") return like.with(call(Fn::less, {u, number(u, arguments[0])}));
   if (kind == "uniform") return like.with(u * (arguments[1] - arguments[0]) + arguments[0]);
-  if (kind == "gumbel") return like.with(gumbel(site, type) * arguments[1] + arguments[0]);
+  if (kind == "gumbel") return like.with(gumbel(site, like) * arguments[1] + arguments[0]);
   if (kind != "normal") refuse("the distribution {} is not supported", quote(kind));
   const Value normal =
-      call(Fn::sqrt, {call(Fn::log, {u}) * -2}) * call(Fn::cos, {uniform(site, type, 1) * (2 * std::numbers::pi)});
+      call(Fn::sqrt, {call(Fn::log, {u}) * -2}) * call(Fn::cos, {uniform(site, like, 1) * (2 * std::numbers::pi)});
   return like.with(normal * arguments[1] + arguments[0]);
 }
 
@@ -56,7 +52,7 @@ Variable random_sample(const Site& site) {
   const int64_t classes = logarithms.dim(0).constant();
   const int64_t count = site.attributes().integer("numSamples");
   const bool repeats = site.attributes().flag("allowDuplicates");
-  const Value keys = logarithms + gumbel(site, {logarithms.dtype(), {repeats ? count : 1, classes}});
+  const Value keys = logarithms + gumbel(site, {input({logarithms.dtype(), {repeats ? count : 1, classes}})});
   return {one_hot(reshape(top_k(keys, 1, repeats ? 1 : count)[1], {count}), classes, logarithms.dtype())};
 }
 
@@ -86,6 +82,15 @@ constexpr auto kTranslations = std::to_array<Translation>({
 });
 
 }  // namespace
+
+Value random_like(Translator& translator, const Variable& like, int64_t seed) {
+  if (!translator.call_counter) translator.call_counter = input({DType::i64, {}});
+  if (like.axes != Variable::Axes::step || translator.loop == nullptr)
+    return random_uniform(translator.call_counter, like.value.type(), seed);
+  // The numbers for all steps are drawn before the recurrence.
+  const Type all{like.value.dtype(), {translator.loop->axis.frames, product(like.sample())}};
+  return reshape(translator.loop->add_scanned(random_uniform(translator.call_counter, all, seed)), like.value.shape());
+}
 
 std::span<const Translation> random_translations() { return kTranslations; }
 

@@ -108,7 +108,9 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
              node.attributes.text_or("what", "this operation"));
     }
     unify_types(operands, found->second.takes_indices);
-    Variable result = found->second.translate({*this, node, std::move(operands)});
+    const Site site{*this, node, std::move(operands)};
+    const std::optional<Variable> intercepted = intercept ? intercept(site) : std::nullopt;
+    Variable result = intercepted ? *intercepted : found->second.translate(site);
     label_new_nodes({result.value}, node.shown_name());
     return result;
   });

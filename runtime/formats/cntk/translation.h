@@ -7,6 +7,9 @@
 
 namespace cntk {
 
+struct Scan;
+struct Site;
+
 /// What the translations of one network share.
 struct Translator {
   Translator(const Network& source, bool narrow)
@@ -28,6 +31,10 @@ struct Translator {
   Variables variables;  ///< of the nodes translated so far
   bool mixes_sequences = false;
   Value call_counter;
+  /// Is asked first for every node, so that training can give some another meaning.
+  std::function<std::optional<Variable>(const Site&)> intercept;
+  /// The recurrence whose body is being translated, if any.
+  Scan* loop = nullptr;
 
  private:
   ValueMap<std::string> symbols_;
@@ -69,6 +76,9 @@ std::optional<Fn> scalar_function_of(std::string_view operation);
 
 /// A sum over the samples of all sequences in the call.
 Variable sum_over_batch(const Site& site, const Variable& x);
+
+/// Numbers in (0, 1), one for each element of `like`, that are new in every call.
+Value random_like(Translator& translator, const Variable& like, int64_t seed);
 
 /// What stands beyond the edge of each sequence for a PastValue or FutureValue: [batch, delay, sample...].
 Value initial_rows(const NetworkNode& delay, const Variable& initial, const Dim& batch, const Shape& sample);

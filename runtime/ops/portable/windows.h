@@ -37,6 +37,19 @@ struct Window {
             [&](Index t1, Index p1) { along(2, t1, p1, [&](Index t2, Index p2) { along(3, t2, p2, visit); }); });
     });
   }
+
+  /// The position of the first maximum in the window of `target`. The values at neighbouring positions are `step` apart.
+  CNTK_FN Index best_position(Index target, const auto* x, Index step) const {
+    Index best = -1;
+    decltype(widen(*x)) largest = 0;
+    for_each_tap<false>(target, [&](Index, Index source) {
+      const auto value = widen(x[source * step]);
+      if (best >= 0 && !(value > largest)) return;
+      best = source;
+      largest = value;
+    });
+    return best;
+  }
 };
 
 /// Channels last. A transposed convolution runs its window backwards.
@@ -67,6 +80,34 @@ struct Convolve {
   }
 };
 
+/// The gradient of a convolution's weights, from its operand and the gradient of its result. Channels last.
+struct ConvolveWeightGradient {
+  Window window;
+  Long batch;
+  int in_channels, out_channels, groups;
+
+  CNTK_FN void operator()(Index i, const auto* x, const auto* gradient, auto* out) const {
+    const int ins = in_channels / groups;
+    const Index taps = Window::volume(window.kernel);
+    const Index channel = i / ins / taps;
+    const Index input = channel / (out_channels / groups) * ins + i % ins;
+    Window one_tap = window;
+    Index tap = i / ins % taps;
+    for (int axis = Window::kAxes - 1; axis >= 0; --axis) {
+      one_tap.pad[axis] -= int(tap % window.kernel[axis]) * window.dilation[axis];
+      one_tap.kernel[axis] = 1;
+      tap /= window.kernel[axis];
+    }
+    auto sum = accumulator(x);
+    for (Index target = 0; target < batch * Window::volume(window.out); ++target) {
+      one_tap.for_each_tap<false>(target, [&](Index, Index source) {
+        sum += widen(x[source * in_channels + input]) * widen(gradient[target * out_channels + channel]);
+      });
+    }
+    store(out + i, sum);
+  }
+};
+
 /// Channels last.
 struct Pool {
   Window window;
@@ -85,6 +126,28 @@ struct Pool {
   }
 };
 
+/// The gradient of a pooling's operand x. Of equal maxima, the first gets all.
+struct PoolGradient {
+  Window window;
+  int channels, average, count_padding;
+
+  CNTK_FN void operator()(Index i, const auto* x, const auto* gradient, auto* out) const {
+    const Index channel = i % channels;
+    auto sum = accumulator(gradient);
+    window.for_each_tap<true>(i / channels, [&](Index, Index target) {
+      const decltype(sum) share = widen(gradient[target * channels + channel]);
+      if (average == 0) {
+        if (window.best_position(target, x + channel, channels) == i / channels) sum += share;
+        return;
+      }
+      int count = 0;
+      window.for_each_tap<false>(target, [&](Index, Index) { ++count; });
+      sum += share / (count_padding != 0 ? Window::volume(window.kernel) : count);
+    });
+    store(out + i, sum);
+  }
+};
+
 /// Puts each pooled value where the maximum of its window lies in x. Where windows overlap, the last one wins.
 struct Unpool {
   Window window;
@@ -94,20 +157,17 @@ struct Unpool {
     const Index channel = i % channels;
     Long winner = -1;
     window.for_each_tap<true>(i / channels, [&](Index, Index target) {
-      Long best = -1;
-      window.for_each_tap<false>(target, [&](Index, Index source) {
-        if (best < 0 || widen(x[source * channels + channel]) > widen(x[best * channels + channel])) best = source;
-      });
-      if (best == i / channels && target > winner) winner = target;
+      if (target > winner && window.best_position(target, x + channel, channels) == i / channels) winner = target;
     });
     store(out + i, winner < 0 ? 0 : widen(pooled[winner * channels + channel]));
   }
 };
 
 /// Max-pools x [batch, channels, height, width] over boxes [batch, count, 4] of inclusive corners x1, y1, x2, y2.
+/// With `locates`, gives instead where in x each maximum lies, or -1 for an empty bin.
 struct RoiPool {
   double scale;
-  int count, channels, height, width, out_height, out_width;
+  int count, channels, height, width, out_height, out_width, locates;
 
   CNTK_FN void operator()(Index i, const auto* x, const auto* boxes, auto* out) const {
     using Real = decltype(widen(*x));
@@ -128,14 +188,17 @@ struct RoiPool {
       begin[axis] = clamp(corner(axis) + Long(floor(Real(at) * bin)));
       end[axis] = clamp(corner(axis) + Long(ceil(Real(at + 1) * bin)));
     }
-    const auto* image = x + (plane / channels / count * channels + plane % channels) * height * width;
+    const Long first = (plane / channels / count * channels + plane % channels) * height * width;
     Real best = 0;
+    Long source = -1;
     for (Long row = begin[1]; row < end[1]; ++row) {
-      for (Long column = begin[0]; column < end[0]; ++column) {
-        const Real value = widen(image[row * width + column]);
-        if ((row == begin[1] && column == begin[0]) || value > best) best = value;
+      for (Long place = first + row * width + begin[0]; place < first + row * width + end[0]; ++place) {
+        if (source >= 0 && !(widen(x[place]) > best)) continue;
+        best = widen(x[place]);
+        source = place;
       }
     }
+    if (locates != 0) return store(out + i, source);
     store(out + i, best);
   }
 };

@@ -1,0 +1,27 @@
+#pragma once
+
+// The operations that only training makes, and for which devices have kernels of their own.
+
+#include "graph/graph.h"
+
+namespace cntk {
+
+namespace op {
+extern const Operation gemm, moments, column_sums;
+/// These take the attributes of the ConvLast or PoolLast that they belong to, its operand, and then the gradient of its
+/// result. ConvWeightGradient is never transposed.
+extern const Operation conv_weight_gradient, pool_gradient;
+}  // namespace op
+
+/// The product of two matrices, either of which may be read as its transpose.
+Value gemm(const Value& a, const Value& b, bool transpose_a, bool transpose_b);
+
+// A column is a position on the last axis. Each result has a number for each column.
+
+/// The means, and the variances about them.
+Values moments(const Value& x);
+Value column_sums(const Value& x);
+/// The sums of x, and those of x * (y - centers).
+Values column_sums(const Value& x, const Value& y, const Value& centers);
+
+}  // namespace cntk

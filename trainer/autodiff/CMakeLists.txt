@@ -1,0 +1,1 @@
+cntk_layer(autodiff . USES passes)
