@@ -67,8 +67,8 @@ class NativeWriter {
     const size_t axes = attributes.has("axis") ? 2 : attributes.flag("batch") ? 1 : 0;
     Type type{attributes.dtype("dtype"), dynamic_axes(axes)};
     const Ints& sizes = attributes.ints("shape");
-    for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
-      type.shape.push_back(*size > 0 ? Dim(*size) : unnamed_size());
+    for (const int64_t size : sizes)
+      type.shape.insert(type.shape.begin() + axes, size > 0 ? Dim(size) : unnamed_size());
     onnx::Declaration& input = *graph().add_inputs();
     declare(input, node.uid, type);
     Entries& entries = *input.mutable_metadata();

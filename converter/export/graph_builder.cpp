@@ -1,9 +1,39 @@
 #include "converter/export/graph_builder.h"
 
+#include <algorithm>
+#include <set>
+
 #include "base/error.h"
 #include "formats/onnx/tensors.h"
 
 namespace cntk::converter {
+namespace {
+
+void drop_unused(onnx::GraphData& graph, std::set<std::string>& used) {
+  for (const onnx::Declaration& output : graph.outputs()) used.emplace(output.name());
+  const auto is_unused = [&](const onnx::NodeData& node) {
+    return std::ranges::none_of(node.outputs(), [&](const std::string& name) { return used.contains(name); });
+  };
+  for (int i = graph.nodes_size() - 1; i >= 0; --i) {
+    onnx::NodeData& node = *graph.mutable_nodes(i);
+    if (is_unused(node)) continue;
+    used.insert(node.inputs().begin(), node.inputs().end());
+    for (onnx::AttributeData& attribute : *node.mutable_attributes()) {
+      if (attribute.has_graph()) drop_unused(*attribute.mutable_graph(), used);
+    }
+  }
+  google::protobuf::erase_if(*graph.mutable_nodes(), is_unused);
+  google::protobuf::erase_if(*graph.mutable_initializers(),
+                             [&](const onnx::TensorData& tensor) { return !used.contains(tensor.name()); });
+}
+
+}  // namespace
+
+onnx::Model GraphBuilder::finish() {
+  std::set<std::string> used;
+  drop_unused(*model.mutable_graph(), used);
+  return std::move(model);
+}
 
 std::string GraphBuilder::unique_name(const std::string& wanted) {
   std::string name = wanted;

@@ -31,6 +31,10 @@ class GraphBuilder {
   std::string constant(const Tensor& tensor);
   std::string integers(const Ints& values);
 
+  /// The model, without what no output needs: most casts of comparisons, and weights that were also stored in another
+  /// type.
+  onnx::Model finish();
+
   int64_t opset;
   onnx::Model model;
   onnx::GraphData* graph;  ///< the one being written

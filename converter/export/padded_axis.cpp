@@ -69,9 +69,9 @@ Value window_rows(const PaddedAxis& axis, const Attributes& attributes, std::opt
 
 }  // namespace
 
-PaddedAxis::PaddedAxis(const Value& sequence_lengths, const Dim& padded_length)
+PaddedAxis::PaddedAxis(const Value& sequence_lengths, Dim padded_length)
     : batch(sequence_lengths.dim(0)),
-      time(padded_length),
+      time(std::move(padded_length)),
       lengths(reshape(sequence_lengths, {batch, 1})),
       positions(iota(time)),
       starts(unsqueeze(iota(batch) * size_value(time), 1)) {}

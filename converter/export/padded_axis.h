@@ -10,7 +10,7 @@ namespace cntk::converter {
 /// A sequence axis whose sequences are padded to one length. A packed tensor becomes [batch * time, ...], so whatever
 /// works frame by frame stays as it is, and only the row indices need working out anew.
 struct PaddedAxis {
-  PaddedAxis(const Value& sequence_lengths, const Dim& padded_length);
+  PaddedAxis(const Value& sequence_lengths, Dim padded_length);
   /// Padded to the longest. `symbol` names that length.
   PaddedAxis(const Value& sequence_lengths, const std::string& symbol);
 

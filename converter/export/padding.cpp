@@ -23,7 +23,7 @@ Value reduce_frames(const PaddedAxis& axis, const Value& x, const std::string& k
                          : kind == "product"             ? 1
                          : kind == "min"                 ? HUGE_VAL
                                                          : -HUGE_VAL;
-  const Value result =
+  Value result =
       squeeze(reduce(axis.unpacked(x, neutral), kind == "mean" ? "sum" : kind, across_batch ? Ints{0, 1} : Ints{1}), 1);
   if (kind != "mean") return result;
   const Value counts = cast(across_batch ? reduce(axis.lengths, "sum", {0}) : axis.lengths, x.dtype());
@@ -43,7 +43,11 @@ class Padder {
     });
     for (const Port& port : source_.inputs) add_input(port, looks_along);
     for (const NodePtr& node : sorted_nodes(source_.graph.outputs)) {
-      if (node->is(op::input)) continue;
+      if (node->is(op::input)) {
+        // The counter of calls stays, so that the writer can name the nodes that draw random numbers.
+        values_.try_emplace({node, 0}, Value{node, 0});
+        continue;
+      }
       const Values padded = with_context("node " + node->label(), [&] { return padded_node(node); });
       label_new_nodes(padded, node->label());
       for (int i = 0; i < std::ssize(padded); ++i) values_[{node, i}] = padded[i];

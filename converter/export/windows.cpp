@@ -115,7 +115,7 @@ Values fold_affine_after_convolution(const NodePtr& node, const Uses& uses) {
   if (!layer.is(op::conv) || layer.attributes().flag("transposed") || !layer.operand(1).is(op::constant) ||
       !uses.read_once(layer))
     return {};
-  if (fn == Fn::add && !old_bias) return {};
+  if (!fn || (fn == Fn::add && !old_bias)) return {};
 
   const Value scaled =
       fn == Fn::mul

@@ -44,27 +44,6 @@ bool lacks_double_kernel(std::string_view operation) {
   return others.contains(operation) || (is_product(operation) && operation != "MatMul");
 }
 
-/// Drops what no output needs: most casts of comparisons, and weights that were also stored in another type.
-void drop_unused(onnx::GraphData& graph, std::set<std::string>& used) {
-  for (const onnx::Declaration& output : graph.outputs()) used.emplace(output.name());
-  auto& nodes = *graph.mutable_nodes();
-  const auto is_unused = [&](const onnx::NodeData& node) {
-    return std::ranges::none_of(node.outputs(), [&](const std::string& name) { return used.contains(name); });
-  };
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (is_unused(*node)) continue;
-    used.insert(node->inputs().begin(), node->inputs().end());
-    for (onnx::AttributeData& attribute : *node->mutable_attributes()) {
-      if (attribute.has_graph()) drop_unused(*attribute.mutable_graph(), used);
-    }
-  }
-  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_unused), nodes.end());
-  auto& tensors = *graph.mutable_initializers();
-  tensors.erase(std::remove_if(tensors.begin(), tensors.end(),
-                               [&](const onnx::TensorData& tensor) { return !used.contains(tensor.name()); }),
-                tensors.end());
-}
-
 class StandardWriter {
  public:
   StandardWriter(int64_t opset, bool half) : out_(opset), half_(half) {}
@@ -88,14 +67,12 @@ class StandardWriter {
       refuse("standard ONNX can't express these nodes: {}", join({refused_.begin(), refused_.end()}));
     for (const Port& port : model.outputs) add_output(port, *name++, model.graph.outputs[port.position]);
 
-    std::set<std::string> used;
-    drop_unused(*out_.graph, used);
     if (!narrowed_.empty())
       notes.push_back(format("computed in float, as ONNX Runtime has no double kernel for them: {}",
                              join({narrowed_.begin(), narrowed_.end()})));
     for (const std::string& label : too_large_)
       notes.push_back(format("{} has a constant out of range for fp16, so it stays in fp32", quote(label)));
-    return std::move(out_.model);
+    return out_.finish();
   }
 
  private:
