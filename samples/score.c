@@ -6,7 +6,7 @@
 static void check(cntk_status status) {
   if (status == CNTK_STATUS_OK) return;
   fprintf(stderr, "%s\n", cntk_last_error());
-  exit(1);
+  exit(1);  // NOLINT(concurrency-mt-unsafe): there is one thread
 }
 
 int main(int argc, char** argv) {

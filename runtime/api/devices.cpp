@@ -18,9 +18,10 @@ const DeviceModule& cuda_module() {
   if (CNTK_WITH_CUDA == 0)
     fail_device("this build has no GPU support: no CUDA toolkit with cuDNN was found when it was made");
   void* library = dlopen("libcntkeval_cuda.so", RTLD_NOW | RTLD_LOCAL);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the message is kept for each thread
-  if (library == nullptr)
+  if (library == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the message is kept for each thread
     fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", dlerror());
+  }
   const auto entry = reinterpret_cast<ModuleEntry>(dlsym(library, kModuleEntry));
   const DeviceModule* module = entry == nullptr ? nullptr : entry(version());
   if (module == nullptr) fail_device("libcntkeval_cuda.so does not belong to libcntkeval {}", version());

@@ -46,7 +46,7 @@ std::string nearest_names(std::string_view wanted, std::vector<std::string> cand
     ranked.emplace_back(distance, std::move(name));
   }
   std::ranges::sort(ranked);
-  ranked.erase(std::unique(ranked.begin(), ranked.end()), ranked.end());
+  ranked.erase(std::ranges::unique(ranked).begin(), ranked.end());
   std::vector<std::string> best;
   for (size_t i = 0; i < std::min(kShown, ranked.size()); ++i) best.push_back(quote(ranked[i].second));
   return join(best);

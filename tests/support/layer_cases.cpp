@@ -98,7 +98,7 @@ void add_poolings(std::vector<Case>& cases) {
 }
 
 void add_products(std::vector<Case>& cases) {
-  for (const auto& [inputs, outputs] : {std::pair{1, 1}, {7, 3}, {64, 128}, {300, 129}, {1100, 70}}) {
+  for (const auto& [inputs, outputs] : {std::pair<int, int>{1, 1}, {7, 3}, {64, 128}, {300, 129}, {1100, 70}}) {
     cases.push_back({"dense_" + std::to_string(inputs), [inputs, outputs](Builder& b) {
                        return Values{matmul(b.batch({inputs}), b.matrix(inputs, outputs)) + b.weights({outputs})};
                      }});

@@ -36,7 +36,7 @@ struct Scores {
     size_t sequence;
   };
 
-  Slice slice(size_t sequence, size_t output) const;
+  Slice slice(size_t sequence, size_t index) const;
 
   std::vector<std::string> ids;
   std::vector<Place> places;

@@ -25,7 +25,7 @@ Attribute attribute_of(const List& list) {
     for (const Item& item : list.items()) values.push_back(integer_of(item));
     return values;
   }
-  const Tensor values(DType::f64, {list.items_size()});
+  Tensor values(DType::f64, {list.items_size()});
   std::ranges::transform(list.items(), values.data<double>(), real_of);
   return values;
 }
