@@ -49,7 +49,7 @@ Session::Runner& Session::runner_for_inputs() {
   if (runner.executor) return runner;
   runner.variant = &model_->variant(second);
   runner.executor = std::make_unique<Executor>(runner.variant->program, *stream_);
-  if (profiles_) runner.executor->start_profile();
+  runner.executor->set_profiling(profiles_);
   return runner;
 }
 

@@ -1,9 +1,9 @@
 #include "exec/executor.h"
 
 #include <chrono>
+#include <cmath>
 #include <map>
 
-#include <cmath>
 #include "base/error.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
@@ -13,8 +13,6 @@ namespace cntk {
 namespace {
 
 using Kind = Program::Step::Kind;
-
-constexpr size_t kBindingsKept = 64;
 
 size_t bytes_of(const Type& type, const Sizes& sizes) {
   return element_count(evaluate(type.shape, sizes)) * size_of(type.dtype);
@@ -42,14 +40,18 @@ struct Executor::Binding {
 };
 
 struct Executor::SegmentState {
-  LruCache<Ints, Binding> bindings{kBindingsKept};
+  explicit SegmentState(size_t bindings_kept) : bindings(bindings_kept) {}
+  SegmentState(SegmentState&&) = default;
+
+  LruCache<Ints, Binding> bindings;
   std::array<Arena, 2> arenas;
   std::map<const Program*, std::unique_ptr<Executor>> bodies;
   std::vector<StepTime> times;
 };
 
-Executor::Executor(const Program& program, Stream& stream)
-    : program_(program), stream_(stream), segments_(program.segments.size()) {
+Executor::Executor(const Program& program, Stream& stream, size_t bindings_kept) : program_(program), stream_(stream) {
+  segments_.reserve(program.segments.size());
+  while (segments_.size() < program.segments.size()) segments_.emplace_back(bindings_kept);
   for (const Program::Slot& slot : program.slots) addresses_.push_back(slot.constant.get());
 }
 
@@ -90,6 +92,7 @@ Executor::Binding Executor::bind(size_t segment, const Sizes& sizes) {
   for (const Program::Step& step : program_.segments[segment].steps) {
     naming_node(step, [&] { binding.launches.push_back(bind_step(step, segments_[segment], sizes)); });
     for (const int slot : std::span(step.slots).subspan(step.input_count)) {
+      if (std::ranges::binary_search(program_.inputs, slot)) continue;  // It is updated in place.
       offsets[slot] = planner_of(slot).acquire(bytes_of(program_.slots[slot].type, sizes));
       binding.slot_offsets.emplace_back(slot, offsets[slot]);
     }
@@ -209,6 +212,10 @@ std::vector<StepTime> Executor::profile() const {
     }
   }
   return times;
+}
+
+void Executor::clear_profile() {
+  for (SegmentState& state : segments_) state.times.clear();
 }
 
 size_t Executor::arena_bytes() const {

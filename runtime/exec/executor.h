@@ -19,7 +19,7 @@ struct StepTime {
 /// sizes were seen before allocates nothing, and where the stream can, replays recorded work.
 class Executor {
  public:
-  Executor(const Program& program, Stream& stream);
+  Executor(const Program& program, Stream& stream, size_t bindings_kept = 64);
   ~Executor();
 
   /// The memory must be in the place that the input's slot names, and stay valid until run() has finished.
@@ -29,9 +29,10 @@ class Executor {
   /// Valid once the stream has finished, until the next run.
   const void* output(size_t position) const { return addresses_[program_.outputs[position]]; }
 
-  /// From now on, waits for each step and adds up its time.
-  void start_profile() { profiling_ = true; }
+  /// While on, waits for each step and adds up its time.
+  void set_profiling(bool on) { profiling_ = on; }
   std::vector<StepTime> profile() const;
+  void clear_profile();
   /// Runs again, and fails at the first node whose float16 result is not finite.
   void find_overflow(Sizes& sizes);
 
