@@ -33,11 +33,15 @@ struct cntk_state {
 namespace cntk {
 namespace {
 
-// A fixed buffer, so that running out of memory can be reported too.
-thread_local std::array<char, 2048> last_error;
+thread_local std::string last_message;
+thread_local const char* last_error = "";
 
 cntk_status report(cntk_status status, const char* prefix, const char* message) noexcept {
-  std::snprintf(last_error.data(), last_error.size(), "%s%s", prefix, message);
+  try {
+    last_error = last_message.assign(prefix).append(message).c_str();
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";
+  }
   return status;
 }
 
@@ -76,13 +80,13 @@ T complete(const T* given) {
 }
 
 DType dtype_of(cntk_type type, DType fallback) {
-  if (type < CNTK_TYPE_DEFAULT || type > CNTK_TYPE_BOOL) fail("{} is not a type", static_cast<int>(type));
+  if (type < CNTK_TYPE_DEFAULT || type > CNTK_TYPE_UINT64) fail("{} is not a type", static_cast<int>(type));
   return type == CNTK_TYPE_DEFAULT ? fallback : static_cast<DType>(type - 1);
 }
 
 constexpr cntk_type public_type(DType dtype) { return static_cast<cntk_type>(static_cast<int>(dtype) + 1); }
 static_assert(public_type(DType::f32) == CNTK_TYPE_FLOAT32 && public_type(DType::i64) == CNTK_TYPE_INT64 &&
-              public_type(DType::boolean) == CNTK_TYPE_BOOL);
+              public_type(DType::boolean) == CNTK_TYPE_BOOL && public_type(kLastDType) == CNTK_TYPE_UINT64);
 static_assert(static_cast<int>(Layout::sequence) == CNTK_LAYOUT_SEQUENCE &&
               static_cast<int>(Batching::single) == CNTK_BATCHING_SINGLE);
 
@@ -121,7 +125,7 @@ using cntk::complete;
 using cntk::guarded;
 using cntk::required;
 
-const char* cntk_last_error() { return cntk::last_error.data(); }
+const char* cntk_last_error() { return cntk::last_error; }
 
 const char* cntk_version() { return cntk::version(); }
 

@@ -28,7 +28,9 @@ std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<
         return std::make_shared<const Model>(std::move(compiled), std::move(device));
     }
   }
-  ModelGraph graph = lower(read_source(file.bytes, file.side_files), request);
+  // The source is gone before the caller's bytes are, so they need no real owner.
+  const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
+  ModelGraph graph = lower(read_source(bytes, file.side_files), request);
   if (options.streaming) carry_state_between_calls(graph);
   const DType precision = options.precision.value_or(graph.precision);
   return std::make_shared<const Model>(std::move(graph), std::move(device), precision);

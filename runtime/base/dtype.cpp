@@ -35,6 +35,14 @@ void visit(DType dtype, const Visitor& visitor) {
       return visitor(uint8_t{});
     case DType::boolean:
       return visitor(Boolean{});
+    case DType::i16:
+      return visitor(int16_t{});
+    case DType::u16:
+      return visitor(uint16_t{});
+    case DType::u32:
+      return visitor(uint32_t{});
+    case DType::u64:
+      return visitor(uint64_t{});
   }
 }
 
@@ -72,8 +80,9 @@ size_t size_of(DType dtype) {
 }
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, 9> kNames{"float32", "float64", "float16", "bfloat16", "int64",
-                                                   "int32",   "int8",    "uint8",   "bool"};
+  constexpr std::array<std::string_view, 13> kNames{"float32", "float64", "float16", "bfloat16", "int64",
+                                                    "int32",   "int8",    "uint8",   "bool",     "int16",
+                                                    "uint16",  "uint32",  "uint64"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

@@ -7,7 +7,8 @@
 namespace cntk {
 
 /// f16 and bf16 are storage types only: arithmetic on them is done in f32.
-enum class DType : uint8_t { f32, f64, f16, bf16, i64, i32, i8, u8, boolean };
+enum class DType : uint8_t { f32, f64, f16, bf16, i64, i32, i8, u8, boolean, i16, u16, u32, u64 };
+constexpr DType kLastDType = DType::u64;
 
 size_t size_of(DType dtype);
 std::string_view name_of(DType dtype);

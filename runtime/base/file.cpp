@@ -12,6 +12,14 @@
 #include "base/error.h"
 
 namespace cntk {
+namespace {
+
+struct Unmap {
+  size_t size;
+  void operator()(void* mapped) const { munmap(mapped, size); }
+};
+
+}  // namespace
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -24,7 +32,13 @@ MappedFile::MappedFile(const std::string& path) {
   if (size_ == 0) return;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (address == MAP_FAILED) fail("{}: can't be read: {}", path, last_system_error());
-  mapping_ = {address, [size = size_](void* mapped) { munmap(mapped, size); }};
+  mapping_ = {address, Unmap{size_}};
+}
+
+void FileBytes::evict(std::string_view part) const {
+  if (std::get_deleter<Unmap>(owner) == nullptr) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {

@@ -21,6 +21,18 @@ class MappedFile {
   size_t size_ = 0;
 };
 
+/// The bytes of a file, and what keeps them alive, if they may be kept.
+struct FileBytes {
+  // NOLINTNEXTLINE(google-explicit-constructor): any bytes will do
+  FileBytes(std::string_view all = {}, std::shared_ptr<void> keeper = nullptr) : bytes(all), owner(std::move(keeper)) {}
+
+  /// If the owner is a MappedFile's, lets a part leave memory until it is read again.
+  void evict(std::string_view part) const;
+
+  std::string_view bytes;
+  std::shared_ptr<void> owner;
+};
+
 /// A file that appears under its name, whole, on commit(). Until then it has no name where the file system allows,
 /// so even a killed process leaves nothing behind. A device or a pipe is written in place.
 class AtomicFile {

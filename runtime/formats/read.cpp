@@ -10,6 +10,7 @@
 #include "formats/cntk_v1/reader.h"
 #include "formats/cntk_v2/reader.h"
 #include "formats/native/reader.h"
+#include "formats/onnx/parse.h"
 #include "formats/onnx/reader.h"
 #include "formats/plan/reader.h"
 
@@ -18,13 +19,14 @@ namespace cntk {
 SideFiles side_files_of(const std::string& model_path) {
   namespace fs = std::filesystem;
   return [model_path, open = std::make_shared<std::map<std::string, MappedFile>>()](const std::string& name) {
-    if (const auto found = open->find(name); found != open->end()) return found->second.bytes();
+    const auto bytes_of = [](const MappedFile& file) { return FileBytes(file.bytes(), file.owner()); };
+    if (const auto found = open->find(name); found != open->end()) return bytes_of(found->second);
     std::error_code ignored;  // What can't be resolved is empty, and so is refused.
     const fs::path folder = fs::canonical(fs::absolute(model_path, ignored).parent_path(), ignored);
     const fs::path inside = fs::weakly_canonical(folder / name, ignored).lexically_relative(folder);
     if (inside.empty() || *inside.begin() == "..")
       fail("the external data {} is outside the model's folder", quote(name));
-    return open->try_emplace(name, folder / inside).first->second.bytes();
+    return bytes_of(open->try_emplace(name, folder / inside).first->second);
   };
 }
 
@@ -32,24 +34,25 @@ bool looks_like_a_model(std::string_view bytes) {
   return plan::recognises(bytes) || v1::recognises(bytes) || v2::recognises(bytes) || onnx::recognises(bytes);
 }
 
-Source read_source(std::string_view bytes, const SideFiles& side_files) {
+Source read_source(const FileBytes& file, const SideFiles& side_files) {
+  const std::string_view bytes = file.bytes;
   if (bytes.empty()) fail("the file is empty");
   if (bytes.starts_with("version https://git-lfs")) fail("this is a Git LFS pointer, not a model; run 'git lfs pull'");
   if (plan::recognises(bytes)) {
-    const plan::File file(bytes, nullptr);
-    if (!onnx::recognises(file.source())) fail("the file is damaged: the plan holds no model");
-    Source source = read_source(file.source());
+    const plan::File saved(bytes, nullptr);
+    if (!onnx::recognises(saved.source())) fail("the file is damaged: the plan holds no model");
+    Source source = read_source({saved.source(), file.owner});
     source.format = "plan";
-    source.version = file.version();
+    source.version = saved.version();
     return source;
   }
   if (v1::recognises(bytes)) return {"CNTK V1", v1::version_of(bytes), v1::read(bytes)};
   if (v2::recognises(bytes)) return {"CNTK V2", 2, v2::read(bytes)};
   if (!onnx::recognises(bytes)) fail("this is not a CNTK or ONNX model, or it is damaged");
-  const std::shared_ptr<const onnx::Model> file = onnx::parse(bytes);
-  if (const int64_t version = onnx::opset_of(*file, native::kDomain); version != 0)
-    return {"native", version, native::read(*file, side_files)};
-  return {"ONNX", onnx::opset_of(*file, ""), std::nullopt, file, side_files};
+  const auto [model, tensors] = onnx::parse(file, side_files);
+  if (const int64_t version = onnx::opset_of(*model, native::kDomain); version != 0)
+    return {"native", version, native::read(*model, tensors)};
+  return {"ONNX", onnx::opset_of(*model, ""), std::nullopt, model, tensors};
 }
 
 ModelGraph lower(const Source& source, const Request& request) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "formats/cntk/network.h"
 #include "graph/model_graph.h"
 
@@ -16,7 +17,7 @@ class Model;
 }  // namespace onnx
 
 /// The bytes of a file beside the model, by its relative name. They last as long as the function does.
-using SideFiles = std::function<std::string_view(const std::string& name)>;
+using SideFiles = std::function<FileBytes(const std::string& name)>;
 
 /// Gives only files inside the folder of `model_path`.
 SideFiles side_files_of(const std::string& model_path);
@@ -32,8 +33,12 @@ struct Source {
 
 bool looks_like_a_model(std::string_view bytes);
 
-/// Recognises the format by its bytes. The result does not refer to them. A plan gives the model that it was made from.
-Source read_source(std::string_view bytes, const SideFiles& side_files = {});
+/// Recognises the format by its bytes. A plan gives the model that it was made from. If the bytes have an owner, the
+/// result may keep it, and leave large tensors where they are; otherwise it does not refer to them.
+Source read_source(const FileBytes& file, const SideFiles& side_files = {});
+inline Source read_source(std::string_view bytes, const SideFiles& side_files = {}) {
+  return read_source(FileBytes(bytes), side_files);
+}
 
 /// What a caller wants of a model.
 struct Request {

@@ -25,6 +25,13 @@ int64_t floor_quotient(int64_t a, int64_t b) {
   return a / b - (a % b < 0 ? 1 : 0);
 }
 
+/// The same for either order of the operands.
+std::string call_text(std::string_view function, const Dim& a, const Dim& b) {
+  const std::string first = a.to_string();
+  const std::string second = b.to_string();
+  return format("{}({},{})", function, std::max(first, second), std::min(first, second));
+}
+
 }  // namespace
 
 void Sizes::set(std::string_view symbol, int64_t value) {
@@ -49,10 +56,11 @@ bool Sizes::has(std::string_view symbol) const {
 }
 
 struct Dim::Factor {
-  enum class Kind { symbol, floor_div, min };
+  enum class Kind : uint8_t { symbol, floor_div, min, max };
   Kind kind;
   std::string text;  // identifies the factor
   Dim a, b;
+  bool is_safe = true;  // never negative
 
   bool operator==(const Factor& other) const { return text == other.text; }
   auto operator<=>(const Factor& other) const { return text <=> other.text; }
@@ -98,9 +106,38 @@ std::vector<Dim::Term> Dim::all_terms() const {
 }
 
 bool Dim::never_negative() const {
-  const auto safe = [](const Factor& factor) { return factor.a.never_negative() && factor.b.never_negative(); };
-  return std::ranges::all_of(
-      all_terms(), [&](const Term& term) { return term.coefficient > 0 && std::ranges::all_of(term.factors, safe); });
+  constexpr int kMostSplits = 5;
+  return never_negative(kMostSplits);
+}
+
+bool Dim::never_negative(int splits_left) const {
+  using Kind = Factor::Kind;
+  if (!terms_) return constant_ >= 0;
+  const auto is_safe = [](const Term& term) {
+    return term.coefficient > 0 && std::ranges::all_of(term.factors, &Factor::is_safe);
+  };
+  if (constant_ >= 0 && std::ranges::all_of(*terms_, is_safe)) return true;
+
+  // Each case of a minimum or maximum is tried in its place. Where both must hold, it is best to split first.
+  const auto needs_both = [](const Term& term) {
+    return term.factors[0].kind == (term.coefficient > 0 ? Kind::min : Kind::max);
+  };
+  const Term* split = nullptr;
+  for (const Term& term : *terms_) {
+    const Factor& factor = term.factors[0];
+    const bool is_open = factor.kind == Kind::symbol || (factor.kind == Kind::floor_div && !factor.b.is_constant());
+    if (term.factors.size() == 1 && !is_open && (split == nullptr || needs_both(term))) split = &term;
+  }
+  if (split == nullptr || splits_left == 0) return false;
+  const Factor& factor = split->factors[0];
+  const Dim rest = *this - of(std::vector{*split});
+  const auto holds = [&](const Dim& bound) { return bound.never_negative(splits_left - 1); };
+  if (factor.kind == Kind::floor_div) {
+    const Dim least = split->coefficient > 0 ? factor.a - factor.b + 1 : factor.a;
+    return holds(rest * factor.b + least * split->coefficient + factor.b - 1);
+  }
+  const bool first = holds(rest + factor.a * split->coefficient);
+  return first == needs_both(*split) ? holds(rest + factor.b * split->coefficient) : first;
 }
 
 int64_t Dim::constant() const {
@@ -133,6 +170,7 @@ int64_t Dim::evaluate(const Sizes& sizes) const {
     if (factor.kind == Factor::Kind::symbol) return sizes.get(factor.text);
     const int64_t a = factor.a.evaluate(sizes);
     const int64_t b = factor.b.evaluate(sizes);
+    if (factor.kind == Factor::Kind::max) return std::max(a, b);
     return factor.kind == Factor::Kind::min ? std::min(a, b) : floor_quotient(a, b);
   };
   int64_t sum = constant_;
@@ -150,6 +188,7 @@ Dim Dim::substitute(std::string_view symbol, const Dim& replacement) const {
     if (factor.kind == Factor::Kind::symbol) return factor.text == symbol ? replacement : of(factor);
     const Dim a = factor.a.substitute(symbol, replacement);
     const Dim b = factor.b.substitute(symbol, replacement);
+    if (factor.kind == Factor::Kind::max) return max(a, b);
     return factor.kind == Factor::Kind::min ? min(a, b) : floor_div(a, b);
   };
   Dim sum = constant_;
@@ -201,33 +240,62 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim floor_div(const Dim& a, const Dim& b) {
+  using Kind = Dim::Factor::Kind;
   if (b.is_constant() && (a.is_constant() || b.constant_ <= 0)) return floor_quotient(a.constant_, b.constant_);
-  if (a == b) return 1;
-  // Terms that the divisor divides exactly come out of the floor.
-  const std::vector<Dim::Term> divisor = b.all_terms();
-  std::vector<Dim::Term> exact;
-  std::vector<Dim::Term> rest;
-  for (const Dim::Term& term : a.all_terms()) {
-    if (divisor.size() == 1 && divisor[0].coefficient > 0 && term.coefficient % divisor[0].coefficient == 0 &&
-        std::ranges::includes(term.factors, divisor[0].factors)) {
-      exact.push_back({{}, term.coefficient / divisor[0].coefficient});
-      std::ranges::set_difference(term.factors, divisor[0].factors, std::back_inserter(exact.back().factors));
+  // Long division takes out of the floor whatever it can.
+  const auto leading = [](const Dim& dim) {
+    return std::ranges::max(dim.all_terms(), {},
+                            [](const Dim::Term& term) { return std::pair(term.factors.size(), term.factors); });
+  };
+  const Dim::Term divisor = leading(b);
+  Dim quotient;
+  Dim remainder;
+  for (Dim rest = a; rest != 0;) {
+    const Dim::Term term = leading(rest);
+    if (term.coefficient % divisor.coefficient == 0 && std::ranges::includes(term.factors, divisor.factors)) {
+      Dim::Term ratio{{}, term.coefficient / divisor.coefficient};
+      std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(ratio.factors));
+      const Dim part = Dim::of(std::vector{ratio});
+      quotient = quotient + part;
+      rest = rest - part * b;
     } else {
-      rest.push_back(term);
+      remainder = remainder + Dim::of(std::vector{term});
+      rest = rest - Dim::of(std::vector{term});
     }
   }
-  const Dim quotient = Dim::of(std::move(exact));
-  const Dim remainder = Dim::of(std::move(rest));
   if (remainder == 0) return quotient;
-  if (remainder.is_constant() && b.is_constant()) return quotient + floor_quotient(remainder.constant_, b.constant_);
+  if (b.is_constant()) {
+    const int64_t whole = floor_quotient(remainder.constant_, b.constant_);
+    quotient = quotient + whole;
+    remainder = remainder - b * whole;
+    if (remainder.is_constant()) return quotient;
+    const auto& [factors, coefficient] = remainder.terms_->front();
+    if (const Dim::Factor& inner = factors[0]; remainder.terms_->size() == 1 && factors.size() == 1 &&
+                                               coefficient == 1 && inner.kind == Kind::floor_div &&
+                                               inner.b.is_constant()) {
+      return quotient + floor_div(inner.a + inner.b * remainder.constant_, inner.b * b);
+    }
+  } else if (b.all_terms().size() > 1) {
+    // What is left of a division by a sum may be negative, though the whole is not.
+    quotient = 0;
+    remainder = a;
+  }
   std::string text = format("floor(({})/({}))", remainder.to_string(), b.to_string());
-  return quotient + Dim::of(Dim::Factor{Dim::Factor::Kind::floor_div, std::move(text), remainder, b});
+  return quotient + Dim::of(Dim::Factor{Kind::floor_div, std::move(text), remainder, b, remainder.never_negative()});
 }
 
 Dim min(const Dim& a, const Dim& b) {
   if ((b - a).never_negative()) return a;
   if ((a - b).never_negative()) return b;
-  return Dim::of(Dim::Factor{Dim::Factor::Kind::min, format("min({},{})", a.to_string(), b.to_string()), a, b});
+  return Dim::of(
+      Dim::Factor{Dim::Factor::Kind::min, call_text("min", a, b), a, b, a.never_negative() && b.never_negative()});
+}
+
+Dim max(const Dim& a, const Dim& b) {
+  if ((a - b).never_negative()) return a;
+  if ((b - a).never_negative()) return b;
+  return Dim::of(
+      Dim::Factor{Dim::Factor::Kind::max, call_text("max", a, b), a, b, a.never_negative() || b.never_negative()});
 }
 
 std::vector<DimStep> Dim::steps() const {
@@ -240,6 +308,9 @@ std::vector<DimStep> Dim::steps() const {
       const bool follows = all.size() > start;
       if (factor.kind == Factor::Kind::symbol) {
         all.push_back({Kind::symbol, 0, factor.text});
+      } else if (factor.kind == Factor::Kind::max) {
+        for (const Dim* part : {&factor.a, &factor.b}) std::ranges::move((0 - *part).steps(), std::back_inserter(all));
+        all.insert(all.end(), {{Kind::min}, {Kind::number, -1}, {Kind::multiply}});
       } else {
         for (const Dim* part : {&factor.a, &factor.b}) std::ranges::move(part->steps(), std::back_inserter(all));
         all.push_back({factor.kind == Factor::Kind::min ? Kind::min : Kind::floor_div});

@@ -31,7 +31,7 @@ struct DimStep {
   std::string symbol;
 };
 
-/// The size of an axis: a number, or a polynomial in non-negative symbols, floor divisions and minima.
+/// The size of an axis: a number, or a polynomial in non-negative symbols, floor divisions, minima and maxima.
 /// Polynomials are kept in a normal form, so that == tells when two sizes are certainly equal.
 class Dim {
  public:
@@ -42,6 +42,8 @@ class Dim {
   /// Refuses a size that is not known until the model runs.
   int64_t constant() const;
   bool is_symbol() const;
+  /// Whether that can be proved.
+  bool never_negative() const;
   void collect_symbols(std::vector<std::string>& symbols) const;
 
   int64_t evaluate(const Sizes& sizes) const;
@@ -55,6 +57,7 @@ class Dim {
   friend Dim operator*(const Dim& a, const Dim& b);
   friend Dim floor_div(const Dim& a, const Dim& b);
   friend Dim min(const Dim& a, const Dim& b);
+  friend Dim max(const Dim& a, const Dim& b);
 
  private:
   struct Factor;
@@ -62,7 +65,7 @@ class Dim {
   static Dim of(Factor factor);
   static Dim of(std::vector<Term> terms);
   std::vector<Term> all_terms() const;
-  bool never_negative() const;
+  bool never_negative(int splits_left) const;
 
   int64_t constant_;
   std::shared_ptr<const std::vector<Term>> terms_;
@@ -72,8 +75,8 @@ Dim operator+(const Dim& a, const Dim& b);
 Dim operator*(const Dim& a, const Dim& b);
 Dim floor_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
+Dim max(const Dim& a, const Dim& b);
 inline Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
-inline Dim max(const Dim& a, const Dim& b) { return a + b - min(a, b); }
 
 /// False only when the sizes certainly differ. What is left open here is checked when the sizes are known.
 inline bool may_equal(const Dim& a, const Dim& b) { return !(a - b).is_constant() || a == b; }

@@ -71,6 +71,10 @@ auto for_any_type(DType dtype, const Make& make) {
   if (dtype == DType::i64) return make(int64_t{});
   if (dtype == DType::i32) return make(int32_t{});
   if (dtype == DType::i8) return make(int8_t{});
+  if (dtype == DType::i16) return make(int16_t{});
+  if (dtype == DType::u16) return make(uint16_t{});
+  if (dtype == DType::u32) return make(uint32_t{});
+  if (dtype == DType::u64) return make(uint64_t{});
   return is_real(dtype) ? for_real_type(dtype, make) : make(uint8_t{});
 }
 

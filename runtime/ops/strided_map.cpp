@@ -29,12 +29,12 @@ void apply_to_arrays(Fn fn, const T* first, const T* second, const T* third, T* 
   }
 }
 
-/// The interpreter's registers. Each holds a block of float64 or of int64, rounded to its instruction's type.
+/// The interpreter's registers. Each holds a block of 64-bit numbers, rounded to its instruction's type.
 class Registers {
  public:
   explicit Registers(size_t count) : memory_(DType::f64, {static_cast<int64_t>(count) + 1, kBlock}) {}
 
-  static DType held_as(DType type) { return is_real(type) ? DType::f64 : DType::i64; }
+  static DType held_as(DType type) { return is_real(type) ? DType::f64 : type == DType::u64 ? type : DType::i64; }
 
   template <class T = double>
   T* at(int64_t position) const {
@@ -50,6 +50,8 @@ class Registers {
     const auto& [a, b, c] = instruction.args;
     if (is_real(instruction.type)) {
       apply_to_arrays(instruction.fn, at(a), at(b), at(c), at(position), count);
+    } else if (instruction.type == DType::u64) {
+      apply_to_arrays(instruction.fn, at<uint64_t>(a), at<uint64_t>(b), at<uint64_t>(c), at<uint64_t>(position), count);
     } else {
       apply_to_arrays(instruction.fn, at<int64_t>(a), at<int64_t>(b), at<int64_t>(c), at<int64_t>(position), count);
     }

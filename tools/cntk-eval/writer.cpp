@@ -29,6 +29,8 @@ void TextSink::add_number(const Tensor& values, int64_t index) {
   };
   if (values.dtype() == DType::f32) return add(values.data<float>()[index]);
   if (values.dtype() == DType::i64) return add(values.data<int64_t>()[index]);
+  if (values.dtype() == DType::u64) return add(values.data<uint64_t>()[index]);
+  if (is_half(values.dtype())) return add(static_cast<float>(values.at(index)));
   if (is_real(values.dtype())) return add(values.at(index));
   add(static_cast<int64_t>(values.at(index)));
 }

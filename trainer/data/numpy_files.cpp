@@ -16,14 +16,22 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
-constexpr auto kTypeCodes = std::to_array<std::pair<std::string_view, DType>>({{"<f4", DType::f32},
-                                                                               {"<f8", DType::f64},
-                                                                               {"<f2", DType::f16},
-                                                                               {"<i8", DType::i64},
-                                                                               {"<i4", DType::i32},
-                                                                               {"|i1", DType::i8},
-                                                                               {"|u1", DType::u8},
-                                                                               {"|b1", DType::boolean}});
+constexpr auto kTypeCodes =
+    std::to_array<std::pair<std::string_view, DType>>({{"<f4", DType::f32},
+                                                       {"<f8", DType::f64},
+                                                       {"<f2", DType::f16},
+                                                       {"<i8", DType::i64},
+                                                       {"<i4", DType::i32},
+                                                       {"|i1", DType::i8},
+                                                       {"|u1", DType::u8},
+                                                       {"|b1", DType::boolean},
+                                                       {"<i2", DType::i16},
+                                                       {"<u2", DType::u16},
+                                                       {"<u4", DType::u32},
+                                                       {"<u8", DType::u64},
+                                                       // NumPy saves the bfloat16 of ml_dtypes as two bytes of no type.
+                                                       {"<V2", DType::bf16},
+                                                       {"|V2", DType::bf16}});
 
 /// The text between two marks, after a key of the header's dictionary.
 std::string_view entry(std::string_view header, std::string_view key, char open, char close) {

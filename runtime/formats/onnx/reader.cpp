@@ -240,17 +240,6 @@ class Reader {
 
 }  // namespace
 
-// Every writer puts the version of the format, field 1, first.
-bool recognises(std::string_view bytes) { return bytes.starts_with('\x08'); }
-
-std::shared_ptr<const Model> parse(std::string_view bytes) {
-  const auto file = std::make_shared<Model>();
-  if (bytes.size() > INT_MAX || !file->ParseFromString(bytes) || !file->has_graph()) {
-    fail("the file is truncated or damaged: it begins as an ONNX model, but can't be parsed");
-  }
-  return file;
-}
-
 int64_t opset_of(const Model& file, std::string_view domain) {
   for (const Model::Opset& opset : file.opsets()) {
     if (domain.empty() ? is_standard(opset.domain()) : opset.domain() == domain) return opset.version();

@@ -4,9 +4,6 @@
 
 namespace cntk::onnx {
 
-bool recognises(std::string_view bytes);
-std::shared_ptr<const Model> parse(std::string_view bytes);
-
 /// The version of a domain that a file uses, or 0.
 int64_t opset_of(const Model& file, std::string_view domain);
 

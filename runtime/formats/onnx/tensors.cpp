@@ -10,14 +10,14 @@ namespace cntk::onnx {
 namespace {
 
 /// In the order of DType.
-constexpr std::array kElementTypes{1, 11, 10, 16, 7, 6, 3, 2, 9};
+constexpr std::array kElementTypes{1, 11, 10, 16, 7, 6, 3, 2, 9, 5, 4, 12, 13};
 
-std::string_view external_bytes(const TensorData& tensor, const SideFiles& side_files, size_t size) {
+FileBytes external_bytes(const TensorData& tensor, const SideFiles& side_files, size_t size) {
   if (!side_files)
     refuse("the tensor {} is in another file, so the model must be loaded from its path", quote(tensor.name()));
-  const std::string_view file = side_files(std::string(entry_of(tensor.external(), "location")));
+  const FileBytes file = side_files(std::string(entry_of(tensor.external(), "location")));
   const size_t offset = std::strtoull(std::string(entry_of(tensor.external(), "offset")).c_str(), nullptr, 10);
-  return file.substr(std::min(offset, file.size()), size);
+  return {file.bytes.substr(std::min(offset, file.bytes.size()), size), file.owner};
 }
 
 }  // namespace
@@ -50,8 +50,10 @@ Tensor read_tensor(const TensorData& tensor, const SideFiles& side_files) {
   };
 
   if (tensor.location() == 1) {
-    const std::string_view bytes = external_bytes(tensor, side_files, element_count(extents) * size_of(type));
-    return copy(bytes.data(), bytes.size(), type);
+    const FileBytes part = external_bytes(tensor, side_files, element_count(extents) * size_of(type));
+    Tensor result = copy(part.bytes.data(), part.bytes.size(), type);
+    part.evict(part.bytes);
+    return result;
   }
   if (tensor.has_raw()) return copy(tensor.raw().data(), tensor.raw().size(), type);
   if (type == DType::f32) return copy_all(tensor.singles(), type);

@@ -52,7 +52,7 @@ Expression expression_of(const fb::Attribute& given) {
   Expression expression{.results = {present(given.integers()).begin(), given.integers()->end()}};
   for (const fb::Instruction* step : present(given.code())) {
     const Instruction instruction{checked(step->fn(), Fn::clip),
-                                  checked(step->dtype(), DType::boolean),
+                                  checked(step->dtype(), kLastDType),
                                   {step->first(), step->second(), step->third()},
                                   step->number()};
     for (const int earlier : std::span(instruction.args).first(info_of(instruction.fn).operands))
@@ -70,7 +70,7 @@ std::vector<Port> ports_of(const flatbuffers::Vector<flatbuffers::Offset<fb::Por
     ports.push_back({port->name()->str(),
                      port->uid()->str(),
                      checked(port->layout(), Layout::sequence),
-                     {checked(port->dtype(), DType::boolean), shape_of(*port->shape())},
+                     {checked(port->dtype(), kLastDType), shape_of(*port->shape())},
                      port->position(),
                      port->offsets(),
                      port->sparse(),
@@ -84,7 +84,7 @@ std::vector<Port> ports_of(const flatbuffers::Vector<flatbuffers::Offset<fb::Por
 struct Decoder {
   Tensor tensor_of(const fb::Tensor& given) const {
     const std::string_view bytes = segment_of(segments, *given.elements());
-    const DType dtype = checked(given.dtype(), DType::boolean);
+    const DType dtype = checked(given.dtype(), kLastDType);
     const Extents extents(given.extents()->begin(), given.extents()->end());
     check(bytes.size() == element_count(extents) * size_of(dtype));
     if (!owner) return Tensor::copy_of(bytes.data(), dtype, extents, dtype);
@@ -104,7 +104,7 @@ struct Decoder {
       case 4:
         return shape_of(present(given.shape()));
       case 5:
-        return checked(given.integer(), DType::boolean);
+        return checked(given.integer(), kLastDType);
       case 6:
         return tensor_of(present(given.tensor()));
       case 7:

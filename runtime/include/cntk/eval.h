@@ -36,7 +36,11 @@ typedef enum cntk_type {
   CNTK_TYPE_INT32 = 6,
   CNTK_TYPE_INT8 = 7,
   CNTK_TYPE_UINT8 = 8,
-  CNTK_TYPE_BOOL = 9
+  CNTK_TYPE_BOOL = 9,
+  CNTK_TYPE_INT16 = 10,
+  CNTK_TYPE_UINT16 = 11,
+  CNTK_TYPE_UINT32 = 12,
+  CNTK_TYPE_UINT64 = 13
 } cntk_type;
 
 /* What the first axis of a tensor counts. */

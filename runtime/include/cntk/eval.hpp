@@ -44,6 +44,10 @@ constexpr cntk_type type_of(const int64_t* /*values*/) { return CNTK_TYPE_INT64;
 constexpr cntk_type type_of(const int32_t* /*values*/) { return CNTK_TYPE_INT32; }
 constexpr cntk_type type_of(const int8_t* /*values*/) { return CNTK_TYPE_INT8; }
 constexpr cntk_type type_of(const uint8_t* /*values*/) { return CNTK_TYPE_UINT8; }
+constexpr cntk_type type_of(const int16_t* /*values*/) { return CNTK_TYPE_INT16; }
+constexpr cntk_type type_of(const uint16_t* /*values*/) { return CNTK_TYPE_UINT16; }
+constexpr cntk_type type_of(const uint32_t* /*values*/) { return CNTK_TYPE_UINT32; }
+constexpr cntk_type type_of(const uint64_t* /*values*/) { return CNTK_TYPE_UINT64; }
 constexpr cntk_type type_of(const bool* /*values*/) { return CNTK_TYPE_BOOL; }
 
 }  // namespace detail
