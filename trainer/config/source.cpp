@@ -41,13 +41,13 @@ std::string Place::describe(std::string_view message) const {
   return format("{}: {}\n    {}{}", name(), message, shown, whole.size() > kLongestShown ? "..." : "");
 }
 
-SourceText SourceText::of(std::string_view chars, Source source) {
+SourceText SourceText::of(std::string_view chars, TextSource source) {
   for (size_t begin = 0; begin <= chars.size();) {
     const size_t end = std::min(chars.find_first_of("\r\n", begin), chars.size());
     source.lines.emplace_back(chars.substr(begin, end - begin));
     begin = end + (chars.substr(end).starts_with("\r\n") ? 2 : 1);
   }
-  Place place{std::make_shared<const Source>(std::move(source))};
+  Place place{std::make_shared<const TextSource>(std::move(source))};
   SourceText text;
   for (const std::string& line : place.source->lines) {
     ++place.line;

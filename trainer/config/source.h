@@ -5,10 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 namespace cntk {
 
 /// A file, or a command-line argument, as the user wrote it.
-struct Source {
+struct TextSource {
   std::string name;
   std::vector<std::string> lines;
   bool is_file = true;
@@ -18,7 +20,7 @@ struct Source {
 
 /// A line of a source.
 struct Place {
-  std::shared_ptr<const Source> source;
+  std::shared_ptr<const TextSource> source;
   int line = 0;  // from 1
 
   /// "file:line", or "command line".
@@ -27,12 +29,29 @@ struct Place {
   std::string describe(std::string_view message) const;
 };
 
+/// An error whose message leads with the user's line already.
+struct LocatedError : Error {
+  using Error::Error;
+};
+
+/// Runs `work`, and gives `place` to any error that has none yet.
+template <class Work>
+decltype(auto) located(const Place& place, const Work& work) {
+  try {
+    return work();
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Error& error) {
+    throw LocatedError(error.kind(), place.describe(error.what()));
+  }
+}
+
 /// Text that knows where each part of it came from, through includes and substitutions.
 class SourceText {
  public:
   SourceText() = default;
   /// Any line ending becomes \n.
-  static SourceText of(std::string_view chars, Source source);
+  static SourceText of(std::string_view chars, TextSource source);
   /// UTF-8 or, with a byte-order mark, UTF-16.
   static SourceText read(const std::string& path);
 

@@ -59,6 +59,13 @@ class Scanner {
     return !done();
   }
 
+  /// CNTK took a BrainScript comment here for a key that nobody reads, so configs have them.
+  bool skip_slashed_comment() {
+    if (!chars_.substr(at_).starts_with("//")) return false;
+    at_ = std::min(chars_.find('\n', at_), chars_.size());
+    return true;
+  }
+
   /// Moves past the bracket or quote that matches the one here.
   void skip_group() {
     std::vector<size_t> open;
@@ -147,6 +154,7 @@ SourceText read_value(Scanner& scanner, const SourceText& key) {
 void read_assignments(Scanner scanner, bool inside_brackets, std::vector<Assignment>& assignments) {
   while (scanner.skip_separators()) {
     const size_t begin = scanner.at();
+    if (scanner.skip_slashed_comment()) continue;
     if (is_opening(scanner.peek()) && !inside_brackets) {
       read_assignments(scanner.enter(), true, assignments);
       continue;
