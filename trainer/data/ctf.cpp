@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "data/short_decimal.h"
 
 namespace cntk::data {
 namespace {
@@ -27,6 +28,10 @@ class Tokens {
   T number() {
     using fast_float::chars_format;
     T value = 0;
+    if (const char* after = read_short_decimal(next_, end_, value)) {
+      next_ = after;
+      return value;
+    }
     const auto result =
         fast_float::from_chars(next_, end_, value, chars_format::general | chars_format::allow_leading_plus);
     next_ = result.ptr;
@@ -65,7 +70,7 @@ int64_t checked_column(int64_t column, int64_t width) {
   return column;
 }
 
-/// Appends samples to a stream. Its first sample decides whether it is kept dense or sparse; either form may follow.
+/// Appends samples to a stream. Whether it is kept dense or sparse, the text may have either form.
 template <class T>
 class SampleParser {
  public:
@@ -77,7 +82,7 @@ class SampleParser {
     const bool is_sparse = !tokens.has_more() || text.find(':') != std::string_view::npos;
     if (is_sparse && request_.size() < 0)
       fail("the model leaves the size of {} open, so its samples must be dense", to_string(request_.sample));
-    if (is_sparse && is_first) stream_.row_starts = {0};
+    if (is_sparse && is_first && request_.storage == StreamRequest::Storage::any) stream_.row_starts = {0};
     if (is_sparse) {
       parse_sparse(tokens);
     } else {
@@ -129,59 +134,91 @@ class SampleParser {
   const StreamRequest& request_;
 };
 
+/// The first bar from `position` on that does not begin a comment.
+size_t next_field(std::string_view line, size_t position) {
+  position = line.find('|', position);
+  while (position != std::string_view::npos && line.substr(position).starts_with("|#"))
+    position = line.find('|', position + 1);
+  return position;
+}
+
+std::string_view id_of(std::string_view line) { return trimmed(line.substr(0, line.find('|'))); }
+
+bool holds_samples(std::string_view line) {
+  return !id_of(line).empty() || next_field(line, 0) != std::string_view::npos;
+}
+
+[[noreturn]] void fail_empty(const Lines& lines) { fail("{}: the file is empty: it holds no samples", lines.name()); }
+
 class CtfReader final : public Reader {
  public:
-  CtfReader(Lines lines, std::vector<StreamRequest> requests, Shard shard)
-      : lines_(std::move(lines)), requests_(std::move(requests)), shard_(shard), seen_on_line_(requests_.size()) {}
+  CtfReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CtfOptions options)
+      : lines_(std::move(lines)),
+        requests_(std::move(requests)),
+        shard_(shard),
+        options_(std::move(options)),
+        seen_on_line_(requests_.size()) {}
 
   Batch read(const BatchLimit& limit) override {
     Batch batch(requests_);
     while (!limit.is_reached_by(batch) && advance()) {
-      std::string id = has_ids_ ? std::string(id_) : std::to_string(sequences_);
-      if (!shard_.holds(sequences_++)) {
+      if (sequences_ == 0) has_ids_ = options_.has_ids.value_or(!id_.empty());
+      const std::string id = has_ids_ ? std::string(id_) : std::to_string(sequences_);
+      if (!shard_.holds(sequences_++) || !parse_sequence(id, batch)) {
         while (continues(id)) continue;
-        continue;
       }
-      batch.lines.push_back(lines_.number());
-      for (Stream& stream : batch.streams) stream.sequence_starts.push_back(stream.rows());
-      other_names_.clear();
-      parse_line(batch);
-      while (continues(id)) parse_line(batch);
-      batch.ids.push_back(std::move(id));
-      check_last_sequence(batch);
     }
-    if (sequences_ == 0) fail("{}: the file is empty: it holds no samples", lines_.name());
+    if (sequences_ == 0 && !options_.has_ids) fail_empty(lines_);
     return batch;
   }
 
   double progress() const override { return lines_.progress(); }
 
  private:
+  /// Throws, unless bad data is to be skipped.
+  void report(const Error& error) const {
+    if (!options_.skip) throw error;
+    options_.skip(error);
+  }
+
   /// Moves to the next line that is more than blanks and comments.
   bool advance() {
     while (const auto line = lines_.next()) {
       line_ = *line;
-      const size_t bar = line_.find('|');
-      id_ = trimmed(line_.substr(0, bar));
-      if (id_.empty() && next_field(bar) == std::string_view::npos) continue;
-      if (bar == std::string_view::npos || std::ranges::any_of(id_, is_blank)) {
-        fail("{}:{}: expected an optional id and then '|' with the name of a stream, found {}{}", lines_.name(),
-             lines_.number(), quote(line_),
-             line_.find_first_of(",;") == std::string_view::npos ? ""
-                                                                 : "; for comma-separated values, give --format csv");
-      }
-      if (sequences_ == 0) has_ids_ = !id_.empty();
-      return true;
+      id_ = id_of(line_);
+      if (!holds_samples(line_)) continue;
+      if (line_.find('|') != std::string_view::npos && std::ranges::none_of(id_, is_blank)) return true;
+      const bool may_be_csv = !options_.has_ids && line_.find_first_of(",;") != std::string_view::npos;
+      report(
+          {Error::Kind::invalid,
+           format("{}:{}: expected an optional id and then '|' with the name of a stream, found {}{}", lines_.name(),
+                  lines_.number(), quote(line_), may_be_csv ? "; for comma-separated values, give --format csv" : "")});
     }
     return false;
   }
 
-  /// The first bar from `position` on that does not begin a comment.
-  size_t next_field(size_t position) const {
-    position = line_.find('|', position);
-    while (position != std::string_view::npos && line_.substr(position).starts_with("|#"))
-      position = line_.find('|', position + 1);
-    return position;
+  /// False if the sequence is bad, and has been left out.
+  bool parse_sequence(const std::string& id, Batch& batch) {
+    const int64_t first_line = lines_.number();
+    for (Stream& stream : batch.streams) stream.sequence_starts.push_back(stream.rows());
+    other_names_.clear();
+    const auto succeeds = [&](const auto& work) {
+      try {
+        work();
+        return true;
+      } catch (const Error& error) {
+        report(error);
+        for (Stream& stream : batch.streams) stream.keep_sequences(batch.size());
+        return false;
+      }
+    };
+    do {
+      if (!succeeds([&] { parse_line(batch); })) return false;
+    } while (continues(id));
+    if (!succeeds([&] { check_complete(batch, first_line); })) return false;
+    batch.ids.push_back(id);
+    batch.lines.push_back(first_line);
+    return true;
   }
 
   bool continues(const std::string& id) {
@@ -192,7 +229,7 @@ class CtfReader final : public Reader {
   }
 
   void parse_line(Batch& batch) {
-    for (size_t bar = next_field(0); bar != std::string_view::npos;) {
+    for (size_t bar = next_field(line_, 0); bar != std::string_view::npos;) {
       const size_t end = std::min(line_.find('|', bar + 1), line_.size());
       const std::string_view field = line_.substr(bar + 1, end - bar - 1);
       const std::string_view name(field.begin(), std::ranges::find_if(field, is_blank));
@@ -206,7 +243,7 @@ class CtfReader final : public Reader {
         parse_sample(i, name, field.substr(name.size()), batch.streams[i]);
       }
       if (!is_wanted && !other_names_.contains(name)) other_names_.emplace(name);
-      bar = next_field(end);
+      bar = next_field(line_, end);
     }
   }
 
@@ -226,8 +263,8 @@ class CtfReader final : public Reader {
     }
   }
 
-  void check_last_sequence(const Batch& batch) const {
-    const auto is_missing = [&](const Stream& stream) { return stream.length(batch.size() - 1) == 0; };
+  void check_complete(const Batch& batch, int64_t first_line) const {
+    const auto is_missing = [&](const Stream& stream) { return stream.length(batch.size()) == 0; };
     const size_t missing = std::ranges::find_if(batch.streams, is_missing) - batch.streams.begin();
     if (missing == requests_.size()) return;
     std::vector<std::string> found;
@@ -236,14 +273,15 @@ class CtfReader final : public Reader {
       if (!is_missing(batch.streams[i])) found.push_back(quote(requests_[i].names[0]));
     }
     const StreamRequest& request = requests_[missing];
-    fail("{}:{}: this sequence has no stream {}; it has {}{}", lines_.name(), batch.lines.back(),
-         quote(request.names[0]), found.empty() ? "none" : join(found),
-         request.is_label ? "" : ". To feed an input from a stream of another name, give --alias INPUT=STREAM");
+    fail("{}:{}: this sequence has no stream {}; it has {}{}", lines_.name(), first_line, quote(request.names[0]),
+         found.empty() ? "none" : join(found),
+         request.is_label ? "" : ". To feed an input from a stream of another name, " + options_.alias_advice);
   }
 
   Lines lines_;
   std::vector<StreamRequest> requests_;
   Shard shard_;
+  CtfOptions options_;
   Ints seen_on_line_;
   std::set<std::string, std::less<>> other_names_;
   std::string_view line_;
@@ -254,8 +292,30 @@ class CtfReader final : public Reader {
 
 }  // namespace
 
-std::unique_ptr<Reader> open_ctf(Lines lines, std::vector<StreamRequest> requests, Shard shard) {
-  return std::make_unique<CtfReader>(std::move(lines), std::move(requests), shard);
+std::unique_ptr<Reader> open_ctf(Lines lines, std::vector<StreamRequest> requests, Shard shard, CtfOptions options) {
+  return std::make_unique<CtfReader>(std::move(lines), std::move(requests), shard, std::move(options));
+}
+
+bool ctf_has_ids(Lines lines) {
+  while (const auto line = lines.next()) {
+    if (holds_samples(*line)) return !id_of(*line).empty();
+  }
+  fail_empty(lines);
+}
+
+int64_t next_ctf_boundary(Lines lines, bool has_ids) {
+  lines.next();
+  // The first id that is met may have begun earlier, so the cut is where it changes.
+  std::string first;
+  int64_t offset = lines.offset();
+  for (; has_ids; offset = lines.offset()) {
+    const auto line = lines.next();
+    if (!line) break;
+    const std::string_view id = id_of(*line);
+    if (first.empty()) first = id;
+    if (!id.empty() && id != first && line->find('|') != std::string_view::npos) break;
+  }
+  return offset;
 }
 
 }  // namespace cntk::data

@@ -3,6 +3,7 @@
 #include <fast_float/fast_float.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 #include <vector>
@@ -16,21 +17,34 @@ Lines::Lines(const std::string& path)
       file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
             [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
       buffer_(nullptr, std::free) {
-  if (!file_) fail("{}: can't be opened: {}", name_, last_system_error());
+  if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
   struct stat status{};
   if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
 }
 
+Lines::Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_before) : Lines(path) {
+  if (fseeko(file_.get(), begin, SEEK_SET) != 0)
+    throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
+  consumed_ = begin;
+  end_ = end;
+  number_ = lines_before;
+}
+
 std::optional<std::string_view> Lines::next() {
   if (std::exchange(repeats_, false)) return line_;
+  if (end_ && consumed_ >= *end_) return std::nullopt;
   char* buffer = buffer_.release();
   const ssize_t length = getline(&buffer, &capacity_, file_.get());
   buffer_.reset(buffer);
-  if (length < 0 && std::feof(file_.get()) == 0) fail("{}: can't be read: {}", name_, last_system_error());
+  if (std::ferror(file_.get()) != 0 || (length < 0 && std::feof(file_.get()) == 0))
+    throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
+  if (end_ && std::feof(file_.get()) != 0 && consumed_ + std::max<ssize_t>(length, 0) < *end_)
+    throw ReadFailure(format("{}: the file has become shorter since it was opened", name_));
   if (length < 0) return std::nullopt;
   consumed_ += length;
   line_ = {buffer, static_cast<size_t>(length)};
-  if (++number_ == 1) {
+  ++number_;
+  if (consumed_ == length) {
     if (line_.find('\0') != std::string_view::npos)
       fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
     if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);

@@ -11,10 +11,17 @@
 
 namespace cntk::data {
 
+/// The file, rather than what it says, is at fault. Reading it again may succeed.
+struct ReadFailure : Error {
+  explicit ReadFailure(std::string message) : Error(Kind::invalid, std::move(message)) {}
+};
+
 /// The lines of a UTF-8 text file, without their endings or a byte-order mark. The path "-" is standard input.
 class Lines {
  public:
   explicit Lines(const std::string& path);
+  /// Only the lines that begin in the bytes [begin, end), which the file must have.
+  Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_before);
 
   /// Valid until the next call. Empty at the end of the file.
   std::optional<std::string_view> next();
@@ -23,6 +30,8 @@ class Lines {
 
   const std::string& name() const { return name_; }
   int64_t number() const { return number_; }
+  /// Where the line after the current one begins.
+  int64_t offset() const { return consumed_; }
   double progress() const { return size_ > 0 ? static_cast<double>(consumed_) / static_cast<double>(size_) : -1; }
 
   /// Runs `work`, and puts the file and the current line in front of any error.
@@ -46,6 +55,7 @@ class Lines {
   int64_t number_ = 0;
   int64_t consumed_ = 0;
   int64_t size_ = 0;
+  std::optional<int64_t> end_;
 };
 
 constexpr bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }

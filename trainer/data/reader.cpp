@@ -15,6 +15,7 @@ bool StreamRequest::is_called(std::string_view name) const { return std::ranges:
 
 Stream::Stream(const StreamRequest& request) : sample(request.sample) {
   if (request.wide) values.emplace<std::vector<double>>();
+  if (request.storage == StreamRequest::Storage::sparse) row_starts = {0};
 }
 
 int64_t Stream::value_count() const {
@@ -54,6 +55,33 @@ void Stream::add_class(const std::string& label, const std::vector<std::string>&
   for (int64_t i = 0; i < width; ++i) add(width == 1 ? number : static_cast<double>(i) == number ? 1 : 0);
 }
 
+void Stream::add_sequence(const Stream& from, int64_t begin, int64_t end) {
+  const int64_t width = element_count(sample);
+  const int64_t first = is_sparse() ? from.row_starts[begin] : begin * width;
+  const int64_t last = is_sparse() ? from.row_starts[end] : end * width;
+  std::visit(
+      [&]<class Numbers>(Numbers& numbers) {
+        const auto& source = std::get<Numbers>(from.values);
+        numbers.insert(numbers.end(), source.begin() + first, source.begin() + last);
+      },
+      values);
+  sequence_starts.push_back(rows() + end - begin);
+  if (!is_sparse()) return;
+  for (int64_t row = begin; row < end; ++row)
+    row_starts.push_back(row_starts.back() + from.row_starts[row + 1] - from.row_starts[row]);
+  columns.insert(columns.end(), from.columns.begin() + first, from.columns.begin() + last);
+}
+
+void Stream::keep_sequences(size_t count) {
+  sequence_starts.resize(count + 1);
+  if (is_sparse()) {
+    row_starts.resize(rows() + 1);
+    columns.resize(row_starts.back());
+  }
+  const int64_t kept = is_sparse() ? row_starts.back() : rows() * element_count(sample);
+  std::visit([&](auto& numbers) { numbers.resize(kept); }, values);
+}
+
 void Stream::settle_shape(int64_t count) {
   if (std::ranges::count(sample, -1) > 1)
     fail("the model leaves several sizes of {} open, so it needs an array or an image", to_string(sample));
@@ -74,24 +102,7 @@ Batch Batch::select(std::span<const size_t> sequences) const {
   for (const Stream& from : streams) {
     Stream& to = part.streams.emplace_back(StreamRequest{.sample = from.sample, .wide = from.values.index() == 1});
     if (from.is_sparse()) to.row_starts = {0};
-    const int64_t width = element_count(from.sample);
-    const auto start_of = [&](int64_t row) { return from.is_sparse() ? from.row_starts[row] : row * width; };
-    for (const size_t i : sequences) {
-      const int64_t begin = start_of(from.sequence_starts[i]);
-      const int64_t end = start_of(from.sequence_starts[i + 1]);
-      std::visit(
-          [&]<class Numbers>(Numbers& numbers) {
-            const auto& source = std::get<Numbers>(from.values);
-            numbers.insert(numbers.end(), source.begin() + begin, source.begin() + end);
-          },
-          to.values);
-      to.sequence_starts.push_back(to.rows() + from.length(i));
-      if (!from.is_sparse()) continue;
-      for (int64_t row = from.sequence_starts[i]; row < from.sequence_starts[i + 1]; ++row) {
-        to.row_starts.push_back(to.row_starts.back() + start_of(row + 1) - start_of(row));
-      }
-      to.columns.insert(to.columns.end(), from.columns.begin() + begin, from.columns.begin() + end);
-    }
+    for (const size_t i : sequences) to.add_sequence(from, from.sequence_starts[i], from.sequence_starts[i + 1]);
   }
   return part;
 }

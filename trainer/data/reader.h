@@ -15,6 +15,8 @@ struct StreamRequest {
   Ints sample;                     ///< its shape; -1 where the data decides
   bool wide = false;               ///< read as float64, for doubles and large integers
   bool is_label = false;           ///< a class number may stand for a one-hot sample
+  /// How text is kept. Unless one is asked for, its first sample decides.
+  enum class Storage { any, dense, sparse } storage = Storage::any;
 
   /// The number of values in a sample, or -1.
   int64_t size() const;
@@ -37,6 +39,10 @@ struct Stream {
   void add(double value);
   /// Appends a dense one-hot sample, for a class given by its name or number. A sample of one value holds the number.
   void add_class(const std::string& label, const std::vector<std::string>& class_names);
+  /// Appends a sequence: the rows [begin, end) of a stream of the same type and storage.
+  void add_sequence(const Stream& from, int64_t begin, int64_t end);
+  /// Drops all that follows the first `count` sequences.
+  void keep_sequences(size_t count);
   /// Fills in the size that the request left open, from the number of values in a sample.
   void settle_shape(int64_t count);
 

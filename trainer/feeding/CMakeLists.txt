@@ -1,0 +1,1 @@
+cntk_layer(feeding . USES config data)
