@@ -1,1 +1,1 @@
-cntk_layer(step . USES api)
+cntk_layer(step . USES api autodiff)

@@ -1,1 +1,284 @@
 #include "step/step.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "step/arrangement.h"
+#include "step/diagnosis.h"
+#include "step/in_place.h"
+#include "step/step_inputs.h"
+
+namespace cntk {
+namespace {
+
+using Kind = Resident::Kind;
+
+/// Packed minibatches come in a few hundred sizes.
+constexpr size_t kSizesKept = 512;
+
+std::string carried_name(size_t index) { return format("carried/{}", index); }
+
+Tensor fitted(const Tensor& given, const Tensor& like, const std::string& name) {
+  if (given.extents() != like.extents())
+    fail("{} should have the shape {}, not {}", quote(name), to_string(like.extents()), to_string(given.extents()));
+  return given.converted(like.dtype());
+}
+
+}  // namespace
+
+class Step::Runner {
+ public:
+  Runner(const Network& network, const Device& device, const StepOptions& options)
+      : graph(build_step_graph(network, options, device.multiplies_in_half())),
+        samples(graph.samples.size()),
+        device_(device),
+        seed_(options.seed),
+        program_(compile_in_place(graph, device)),
+        stream_(device.open_stream(options.threads == 0 ? available_cores()
+                                                        : std::min(options.threads, available_cores()))),
+        executor_(*program_, *stream_, kSizesKept),
+        inputs_(graph, device, *stream_),
+        addresses_(graph.model.graph.inputs.size()),
+        memory_(addresses_.size()) {
+    for (const Resident& resident : graph.residents) write(resident, resident.initial);
+    verdict_.reserve(sizeof(double), Place::host, *stream_);
+  }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner() {
+    try {
+      stream_->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody wants the last step's results
+    }
+  }
+
+  void run(const StepData& data, const StepSettings& settings) {
+    constexpr uint64_t kSeedSpacing = 0x9e3779b97f4a7c15ULL;
+    stream_->activate();
+    Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(seed_ * kSeedSpacing + steps));
+    finish();
+    for (const int64_t source : data.continues) {
+      if (source < -1 || source >= carried_rows)
+        fail("there was no sequence {} in the last minibatch to continue", source);
+    }
+    sizes_ = std::move(sizes);
+    sizes_.set(kCarriedRows, carried_rows);
+    inputs_.send(addresses_);
+    for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
+    executor_.run(sizes_);
+    stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
+    is_pending_ = true;
+    if (device_.shares_host_memory()) finish();
+  }
+
+  /// Waits for the last step, and counts it unless it has failed.
+  void finish() {
+    stream_->activate();
+    if (!std::exchange(is_pending_, false)) return;
+    stream_->synchronize();
+    note_times();
+    double is_finite = 0;
+    convert(verdict_.data(), output(graph.is_finite).dtype(), 1, &is_finite, DType::f64, 1, 1);
+    if (is_finite == 0) {
+      throw NotFinite("the criterion is not finite; the first value that is not is that of " +
+                          first_not_finite(graph, addresses_, sizes_, device_, *stream_),
+                      steps);
+    }
+    ++steps;
+    for (size_t i = 0; i < samples.size(); ++i)
+      samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + graph.samples[i].evaluate(sizes_);
+    for (const CarriedState& state : graph.model.carried) {
+      const Value& last = output(state.output);
+      carried_rows = sizes_.get(kBatch);
+      fill(state.input, executor_.output(state.output),
+           element_count(evaluate(last.shape(), sizes_)) * size_of(last.dtype()));
+    }
+  }
+
+  Tensor read_input(int position) { return download(input_type(position), addresses_[position]); }
+  Tensor read(const Resident& resident) { return as_in_model(resident, read_input(resident.input)); }
+  Tensor read_output(int position) { return download(output(position).type(), executor_.output(position)); }
+
+  void write_input(int position, const Tensor& tensor) {
+    fill(position, tensor.data(), tensor.bytes());
+    stream_->synchronize();
+  }
+  void write(const Resident& resident, const Tensor& tensor) {
+    write_input(resident.input, as_kept(resident, fitted(tensor, resident.initial, resident.name)));
+  }
+
+  const Type& input_type(int position) const { return graph.model.graph.inputs[position].type(); }
+
+  /// 0 if there is no such resident.
+  double read_number(std::string_view name) {
+    const auto found = std::ranges::find(graph.residents, name, &Resident::name);
+    return found == graph.residents.end() ? 0 : read(*found).at(0);
+  }
+
+  void set_profiling(bool on) { executor_.set_profiling(is_profiling_ = on); }
+
+  const StepGraph graph;
+  int64_t steps = 0;
+  Ints samples;  ///< of each total
+  int64_t carried_rows = 0;
+  std::vector<TimedKernel> times;
+  std::map<int, Tensor> downloads;  ///< of watched outputs, by position
+
+ private:
+  const Value& output(int position) const { return graph.model.graph.outputs[position]; }
+
+  void fill(int position, const void* source, size_t bytes) {
+    memory_[position].reserve(bytes, Place::device, *stream_);
+    addresses_[position] = memory_[position].data();
+    stream_->copy(memory_[position].data(), source, bytes);
+  }
+
+  Tensor download(const Type& type, const void* address) {
+    Sizes sizes = sizes_;
+    sizes.set(kCarriedRows, carried_rows);
+    Tensor tensor(type.dtype, evaluate(type.shape, sizes));
+    stream_->copy(tensor.data(), address, tensor.bytes());
+    stream_->synchronize();
+    return tensor;
+  }
+
+  void note_times() {
+    if (!is_profiling_) return;
+    for (StepTime& time : executor_.profile()) {
+      const double start = times.empty() ? 0 : times.back().start + times.back().seconds;
+      times.push_back({std::move(time.label), std::move(time.operation), start, time.seconds});
+    }
+    executor_.clear_profile();
+  }
+
+  const Device& device_;
+  uint64_t seed_;
+  std::unique_ptr<Program> program_;
+  std::unique_ptr<Stream> stream_;
+  Executor executor_;
+  StepInputs inputs_;
+  std::vector<const void*> addresses_;  // of each input
+  std::vector<Arena> memory_;           // of each input that stays on the device
+  Arena verdict_;
+  Sizes sizes_;
+  bool is_pending_ = false;
+  bool is_profiling_ = false;
+};
+
+Step::Step(const Network& network, const Device& device, const StepOptions& options)
+    : runner_(std::make_unique<Runner>(network, device, options)) {}
+
+Step::~Step() = default;
+
+const std::vector<Port>& Step::inputs() const { return runner_->graph.model.inputs; }
+
+const std::vector<int>& Step::learnables() const { return runner_->graph.learnables; }
+
+void Step::run(const StepData& data, const StepSettings& settings) { runner_->run(data, settings); }
+
+TensorView Step::watched(size_t index) {
+  runner_->finish();
+  const Port& port = runner_->graph.model.outputs.at(index);
+  const Tensor& values = runner_->downloads[port.position] = runner_->read_output(port.position);
+  TensorView view{values.dtype(), values.data(), values.extents()};
+  if (port.offsets < 0) return view;
+  const Tensor& offsets = runner_->downloads[port.offsets] = runner_->read_output(port.offsets);
+  view.sequence_starts = std::span(offsets.data<int64_t>(), offsets.size());
+  return view;
+}
+
+std::vector<Total> Step::totals() {
+  runner_->finish();
+  std::vector<Total> totals;
+  for (const int64_t samples : runner_->samples)
+    totals.push_back({runner_->read_number(total_name(totals.size())), samples});
+  return totals;
+}
+
+void Step::reset_totals() {
+  runner_->finish();
+  std::ranges::fill(runner_->samples, 0);
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind == Kind::total) runner_->write(resident, resident.initial);
+  }
+}
+
+void Step::store_parameters(Network& network) {
+  runner_->finish();
+  std::map<int, Tensor> values;
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind != Kind::parameter || resident.output < 0) continue;
+    const Tensor& value = values[resident.node] = runner_->read(resident);
+    const auto is_finite = [](const Tensor& tensor) {
+      return std::ranges::all_of(tensor.to_doubles(), [](double number) { return std::isfinite(number); });
+    };
+    if (!is_finite(value) && is_finite(resident.initial)) {
+      throw NotFinite(
+          format("an update has left the parameter {} not finite", quote(network.nodes[resident.node].shown_name())),
+          runner_->steps - 1);
+    }
+  }
+  for (const auto& [node, value] : values) network.nodes[node].attributes.set("value", value);
+}
+
+void Step::load_parameters(const Network& network) {
+  runner_->finish();
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind == Kind::parameter)
+      runner_->write(resident, network.nodes.at(resident.node).attributes.tensor("value"));
+  }
+}
+
+Step::State Step::state() {
+  runner_->finish();
+  State state{{"steps", Tensor::of({runner_->steps})}, {"total/samples", Tensor::of(runner_->samples)}};
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind != Kind::parameter) state[resident.name] = runner_->read(resident);
+  }
+  const std::vector<CarriedState>& carried = runner_->graph.model.carried;
+  for (size_t i = 0; i < carried.size(); ++i) state[carried_name(i)] = runner_->read_input(carried[i].input);
+  return state;
+}
+
+void Step::restore(const State& state) {
+  runner_->finish();
+  const auto take = [&](const std::string& name, const Tensor& initial) {
+    return state.contains(name) ? fitted(state.at(name), initial, name) : initial;
+  };
+  runner_->steps = take("steps", Tensor::of({0})).to_ints()[0];
+  runner_->samples = take("total/samples", Tensor::of(Ints(runner_->samples.size()))).to_ints();
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind != Kind::parameter) runner_->write(resident, take(resident.name, resident.initial));
+  }
+
+  const auto first = state.find(carried_name(0));
+  runner_->carried_rows = first == state.end() || first->second.extents().empty() ? 0 : first->second.extents()[0];
+  Sizes sizes;
+  sizes.set(kCarriedRows, runner_->carried_rows);
+  const std::vector<CarriedState>& carried = runner_->graph.model.carried;
+  for (size_t i = 0; i < carried.size(); ++i) {
+    const Type& type = runner_->input_type(carried[i].input);
+    runner_->write_input(carried[i].input,
+                         take(carried_name(i), Tensor::filled(type.dtype, evaluate(type.shape, sizes), 0)));
+  }
+}
+
+Step::LossScale Step::loss_scale() {
+  runner_->finish();
+  if (runner_->graph.model.precision != DType::f16) return {};
+  return {runner_->read_number(kLossScale), static_cast<int64_t>(runner_->read_number(kSkippedSteps))};
+}
+
+void Step::set_profiling(bool on) {
+  runner_->finish();
+  runner_->set_profiling(on);
+}
+
+const std::vector<TimedKernel>& Step::profile() const {
+  runner_->finish();
+  return runner_->times;
+}
+
+}  // namespace cntk

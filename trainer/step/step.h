@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "api/feed.h"
+#include "base/error.h"
 #include "exec/executor.h"
 #include "formats/cntk/network.h"
 #include "step/update.h"
@@ -26,8 +27,8 @@ struct StepOptions {
   DType precision = DType::f32;
   int64_t seed = 0;
   int threads = 0;  ///< 0 for every core
-  /// Takes the text of Trace nodes.
-  std::function<void(std::string_view text)> trace;
+  /// Nodes whose values can be read after a step.
+  std::vector<int> watched;
 };
 
 /// What may change with every minibatch. Where one is missing, each node keeps its own.
@@ -52,7 +53,7 @@ struct Total {
   int64_t samples = 0;
 };
 
-/// One step of one kernel. Times are in seconds, from the beginning of the first profiled run.
+/// One run of one kernel. Times are in seconds, from the beginning of the first profiled run.
 struct TimedKernel {
   std::string label;
   std::string operation;
@@ -60,7 +61,8 @@ struct TimedKernel {
   double seconds = 0;
 };
 
-/// The criterion has stopped being finite. The minibatch has changed nothing; the message names the first such node.
+/// The criterion of a step with a rule is not finite. The minibatch has changed nothing; the message names the first
+/// such node.
 class NotFinite : public Error {
  public:
   NotFinite(std::string message, int64_t failed_step) : Error(Kind::invalid, std::move(message)), step(failed_step) {}
@@ -74,7 +76,7 @@ class NotFinite : public Error {
 class Step {
  public:
   /// Starts from the network's parameters. It keeps no reference to the network.
-  Step(const Network& network, const Device& device, StepOptions options);
+  Step(const Network& network, const Device& device, const StepOptions& options);
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
   ~Step();
@@ -85,6 +87,9 @@ class Step {
   const std::vector<int>& learnables() const;
 
   void run(const StepData& data, const StepSettings& settings = {});
+
+  /// The value that one of StepOptions::watched had in the last step. In host memory, until the next run.
+  TensorView watched(size_t index);
 
   /// One for each criterion. Waits for the device.
   std::vector<Total> totals();

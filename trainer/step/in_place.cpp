@@ -1,0 +1,89 @@
+#include "step/in_place.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ops/elementwise.h"
+#include "passes/passes.h"
+
+namespace cntk {
+namespace {
+
+/// All that the updates read, and the other outputs. Computing these first leaves no later reader of an old value.
+/// Shallow ones come first, so the backward pass is done with each layer before it goes on to the next.
+Values prerequisites(const Graph& graph, const StepGraph& step) {
+  std::unordered_set<const Node*> updates;
+  for (const Resident& resident : step.residents) {
+    if (resident.output >= 0) updates.insert(graph.outputs[resident.output].node.get());
+  }
+  Values first;
+  for (const Value& output : graph.outputs) {
+    for (const Value& value : updates.contains(output.node.get()) ? output.node->inputs() : Values{output}) {
+      if (!value.is(op::constant) && !value.is(op::input) && !updates.contains(value.node.get()))
+        first.push_back(value);
+    }
+  }
+  std::unordered_map<const Node*, int> depths;
+  for (const NodePtr& node : sorted_nodes(first)) {
+    int depth = 0;
+    for (const Value& input : node->inputs()) depth = std::max(depth, depths[input.node.get()] + 1);
+    depths[node.get()] = depth;
+  }
+  std::ranges::stable_sort(first, {}, [&](const Value& value) { return depths[value.node.get()]; });
+  return first;
+}
+
+/// Whether a step reads each element of the slot `old` only to compute the same element of its results, and is done
+/// with it once the one in `next` is known.
+bool may_overwrite(const Program::Step& step, int old, int next) {
+  if (step.kind != Program::Step::Kind::kernel || !step.node->is(op::elementwise)) return false;
+  const Expression& code = step.node->attributes().expression("code");
+  const int result = code.results[std::ranges::find(step.slots, next) - step.slots.begin() - step.input_count];
+  const auto reads_old = [&](int position) {
+    return code.code[position].fn == Fn::input && step.slots[code.code[position].args[0]] == old;
+  };
+  for (size_t i = 0; i < step.input_count; ++i) {
+    if (step.slots[i] == old && first_column(*step.node, i) >= 0) return false;
+  }
+  for (const Instruction& later : std::span(code.code).subspan(result + 1)) {
+    if (std::ranges::any_of(std::span(later.args).first(info_of(later.fn).operands), reads_old)) return false;
+  }
+  return std::ranges::none_of(code.results, reads_old);
+}
+
+void write_back(Program& program, const NodePtr& node, int old, int next) {
+  Program::Step* last_user = nullptr;
+  for (Program::Segment& segment : program.segments) {
+    for (Program::Step& step : segment.steps) {
+      if (std::ranges::count(step.slots, old) + std::ranges::count(step.slots, next) > 0) last_user = &step;
+    }
+  }
+  const bool makes_next =
+      last_user != nullptr && std::ranges::count(std::span(last_user->slots).subspan(last_user->input_count), next) > 0;
+  if (makes_next && may_overwrite(*last_user, old, next)) {
+    std::ranges::replace(last_user->slots, next, old);
+    std::ranges::replace(program.outputs, next, old);
+  } else {
+    program.segments.back().steps.push_back({Program::Step::Kind::transfer, node, {next, old}, 1});
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device) {
+  Graph graph = step.model.graph;
+  optimize(graph, {[&](const Node& node) { return device.accepts(node); }, step.model.precision});
+  const Values first = prerequisites(graph, step);
+  graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
+  auto program = std::make_unique<Program>(graph, device);
+  program->outputs.erase(program->outputs.begin(), program->outputs.begin() + std::ssize(first));
+  for (const Resident& resident : step.residents) {
+    if (resident.output < 0) continue;
+    write_back(*program, graph.outputs[first.size() + resident.output].node, program->inputs[resident.input],
+               program->outputs[resident.output]);
+  }
+  return program;
+}
+
+}  // namespace cntk

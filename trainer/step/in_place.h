@@ -1,0 +1,12 @@
+#pragma once
+
+#include "exec/program.h"
+#include "step/step_graph.h"
+
+namespace cntk {
+
+/// Optimises and schedules a step so that its program leaves each resident's next value in the resident's own memory.
+/// The positions of inputs and outputs are the graph's.
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device);
+
+}  // namespace cntk
