@@ -136,6 +136,11 @@ dnnl::post_ops epilogue_of(const Node& node, const Layout& result) {
   if (activation == Fn::sigmoid) steps.append_eltwise(algorithm::eltwise_logistic, 0, 0);
   if (activation == Fn::tanh) steps.append_eltwise(algorithm::eltwise_tanh, 0, 0);
   if (activation == Fn::elu) steps.append_eltwise(algorithm::eltwise_elu, 1, 0);
+  if (activation == Fn::relu6) steps.append_eltwise(algorithm::eltwise_clip_v2, 0, 6);
+  if (activation == Fn::gelu) steps.append_eltwise(algorithm::eltwise_gelu_erf, 0, 0);
+  if (activation == Fn::gelu_tanh) steps.append_eltwise(algorithm::eltwise_gelu_tanh, 0, 0);
+  if (activation == Fn::silu) steps.append_eltwise(algorithm::eltwise_swish, 1, 0);
+  if (activation == Fn::hard_swish) steps.append_eltwise(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
   return steps;
 }
 
@@ -197,7 +202,7 @@ class OneDnnKernel final : public Kernel {
     if (call.in.size() > kResidual)
       primitive.add_buffer(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, result, kResidual);
     dnnl::memory original(given, engine_, constant_of(call.node->input(kWeights))->data());
-    primitive.add_memory(DNNL_ARG_WEIGHTS, pack(original, description.weights_desc(), primitive.stream()));
+    primitive.add_memory(DNNL_ARG_WEIGHTS, packed_as(original, description.weights_desc(), primitive.stream()));
     return description;
   }
 
@@ -236,7 +241,7 @@ class OneDnnKernel final : public Kernel {
   }
 
   /// The weights are packed once for each layout that oneDNN asks for; it has only a few.
-  dnnl::memory pack(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
+  dnnl::memory packed_as(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(packed_, layout, [](const auto& copy) { return copy.first.get_desc(); });
     if (found != packed_.end()) return found->first;

@@ -50,7 +50,7 @@ std::vector<std::pair<int, Placements>> trace_back(Translator& translator, int s
     std::vector<int> inputs = node.inputs;
     if (node.operation == "Convolution" || node.operation == "Pooling" || node.operation == "Unpooling") {
       placements = through_window(translator, index, placements);
-      inputs = {node.operation == "Convolution" ? inputs.back() : inputs.front()};
+      inputs = std::vector{node.operation == "Convolution" ? inputs.back() : inputs.front()};
     } else if (node.operation == "Crop") {
       Variables operands;
       for (const int input : inputs) operands.push_back(translator.variables[input]);
