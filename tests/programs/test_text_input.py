@@ -96,7 +96,9 @@ def test_csv_spellings(text, flags, pair, tmp_path):
         ("1,x\n", "in.csv:1: column 2: expected a number, found 'x'; if this line is a header"),
         ("1,5;1.234\n", "in.csv:1: column 2: '1.234' is ambiguous"),
         ('1,2\n"3,4\n', "in.csv:2: a quotation mark is never closed"),
-        ("A title\na,b\n1,2\n", "in.csv:2: expected 1 fields, as on the first line"),
+        ("A title\na,b\n1,2\n", "in.csv:2: expected 1 fields, as on the first line, found 2; remove any title"),
+        ("a,b,c\nx,N/A,1\n", "These are not numbers: 'x' in column 1, 'N/A' in column 2"),
+        ("id,a,b\n1,N/A,5\n2,3,4\n", "in.csv:3: column 2 was left out for its text, but here it holds a number"),
     ],
 )
 def test_csv_mistakes(text, message, pair, tmp_path):

@@ -121,21 +121,21 @@ void add_products(std::vector<Case>& cases) {
                      const Value weights = softmax(matmul(x, transpose(b.batch({2, 12, 40}), {0, 1, 3, 2})) * 0.125);
                      return Values{matmul(weights, x), matmul(b.matrix(5, 12), x)};
                    }});
-  cases.push_back(
-      {"embedding", [](Builder& b) {
-         const Value words = b.sequences({200}, true).frames;
-         return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}), words * 2};
-       }});
+  cases.push_back({"embedding", [](Builder& b) {
+                     const Value words = b.sequences({200}, true).frames;
+                     return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}),
+                                   words * 2};
+                   }});
   cases.push_back({"embedding_by_index", [](Builder& b) {
                      const Value rows = gather(b.weights({20, 6}), checked_index(b.batch({3}) * 8, 20, true));
                      const Value loose = gather(b.weights({9, 6}), cast(b.batch({}) * 8, DType::i64));
                      const auto layer = [&](const Value& x) { return matmul(x, b.matrix(6, 11)) + b.weights({11}); };
                      return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose)};
                    }});
-  cases.push_back(
-      {"one_hot_product", [](Builder& b) {
-         return Values{matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
-       }});
+  cases.push_back({"one_hot_product", [](Builder& b) {
+                     return Values{
+                         matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
+                   }});
 }
 
 }  // namespace

@@ -12,6 +12,8 @@ namespace {
 
 using Columns = std::vector<size_t>;
 
+constexpr std::string_view kChooseColumns = "say which is which with --labels, --id-column or --columns";
+
 class CsvReader final : public Reader {
  public:
   CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options)
@@ -109,17 +111,29 @@ class CsvReader final : public Reader {
     if (needed > 0) share_out(free, needed);
   }
 
-  void share_out(Columns free, int64_t needed) {
-    const auto holds_text = [&](size_t column) {
-      return column < records_.fields.size() && !parse_number(with_point(records_.fields[column]));
-    };
-    if (options_.columns.empty() && std::ssize(free) - std::ranges::count_if(free, holds_text) == needed)
-      std::erase_if(free, holds_text);
-    if (std::ssize(free) != needed) {
-      fail("the model takes {} values, but there are {} columns for them{}", needed, free.size(),
-           std::ssize(free) > needed ? "; say which is which with --labels, --id-column or --columns"
-                                     : "; fields are separated by commas, semicolons or tabs, from the first line on");
+  bool holds_text(size_t column) const {
+    return column < records_.fields.size() && !parse_number(with_point(records_.fields[column]));
+  }
+
+  [[noreturn]] void refuse_count(const Columns& free, int64_t needed) const {
+    const std::string counts =
+        format("the model takes {} values, but there are {} columns for them", needed, free.size());
+    if (std::ssize(free) < needed)
+      fail("{}; fields are separated by commas, semicolons or tabs, from the first line on", counts);
+    std::string texts;
+    for (const size_t column : std::span(free).first(std::min<size_t>(free.size(), 12))) {
+      if (holds_text(column)) texts += format(", {} in column {}", quote(records_.fields[column]), column + 1);
     }
+    fail("{}; {}{}", counts, kChooseColumns, texts.empty() ? "" : ". These are not numbers:" + texts.substr(1));
+  }
+
+  void share_out(Columns free, int64_t needed) {
+    const auto is_text = [&](size_t column) { return holds_text(column); };
+    if (options_.columns.empty() && std::ssize(free) - std::ranges::count_if(free, is_text) == needed) {
+      std::ranges::copy_if(free, std::back_inserter(left_out_), is_text);
+      std::erase_if(free, is_text);
+    }
+    if (std::ssize(free) != needed) refuse_count(free, needed);
     auto next = free.begin();
     for (size_t i = 0; i < requests_.size(); ++i) {
       if (!columns_[i].empty()) continue;
@@ -129,8 +143,9 @@ class CsvReader final : public Reader {
   }
 
   void check_width() const {
-    if (records_.fields.size() < width_ || filled_width() > width_)
-      fail("expected {} fields, as on the first line, found {}", width_, filled_width());
+    if (records_.fields.size() >= width_ && filled_width() <= width_) return;
+    fail("expected {} fields, as on the first line, found {}{}", width_, filled_width(),
+         rows_ == 0 && filled_width() > width_ ? "; remove any title above the headings" : "");
   }
 
   double number_in(size_t column) {
@@ -150,6 +165,11 @@ class CsvReader final : public Reader {
 
   void add_record(Batch& batch) {
     check_width();
+    for (const size_t column : left_out_) {
+      // The text in its first row may have been a missing value, such as N/A.
+      if (!holds_text(column))
+        fail("column {} was left out for its text, but here it holds a number; {}", column + 1, kChooseColumns);
+    }
     for (size_t i = 0; i < requests_.size(); ++i) {
       Stream& stream = batch.streams[i];
       stream.settle_shape(std::ssize(columns_[i]));
@@ -169,6 +189,7 @@ class CsvReader final : public Reader {
   Shard shard_;
   CsvOptions options_;
   std::vector<Columns> columns_;
+  Columns left_out_;
   std::optional<size_t> id_column_;
   std::vector<std::string> headings_;
   size_t width_ = 0;

@@ -207,6 +207,8 @@ Network read(std::string_view bytes) {
   const Document document(bytes);
   if (find(document.root(), "Learners") != nullptr)
     fail("this is a trainer's state; the model is the file of the same name without '.ckp'");
+  if (find(document.root(), "primitive_functions") == nullptr)
+    fail("the file is damaged, or is a CNTK dictionary that holds no model, such as a learner's state");
   return Reader(document).read();
 }
 
