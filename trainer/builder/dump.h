@@ -12,7 +12,7 @@ struct DumpOptions {
   bool metadata = true;
 };
 
-/// The text of the dumpNode action: each node with its operands and shape, and each parameter's values.
+/// The text of the dumpNode action: each node with its operands, and each parameter with its shape and values.
 std::string dump_nodes(const Network& network, const DumpOptions& options);
 
 }  // namespace cntk

@@ -16,7 +16,8 @@ namespace {
 using config::Entry;
 using config::Section;
 
-std::shared_ptr<Section> top_section(const SourceText& text, std::vector<std::string> folders, const Place& place) {
+std::shared_ptr<Section> top_section(const SourceText& text, std::vector<std::string> folders,
+                                     const SourcePlace& place) {
   auto top = std::make_shared<Section>(Section{.place = place, .folders = std::move(folders)});
   const std::string_view chars = text.chars();
   for (std::string_view variable = config::next_variable(chars, 0); !variable.empty();
@@ -50,8 +51,8 @@ void gather_unread(Section& section, std::vector<std::string>& warnings) {
     if (std::exchange(entry.read, true) || section.top().variables.contains(lower_case(entry.key))) continue;
     if (section.container == nullptr && config::is_opening(entry.definitions.back().chars()[0])) continue;
     const std::string nearest = nearest_key(entry.key, section);
-    warnings.push_back(config::describe(entry, "this key has no effect here" +
-                                                   (nearest.empty() ? "" : "; the nearest known key is " + nearest)));
+    warnings.push_back(config::describe(
+        entry, "this key has no effect here" + (nearest.empty() ? "" : "; the nearest known key is " + nearest)));
   }
 }
 
@@ -164,7 +165,7 @@ std::vector<std::string> Config::keys() const {
 
 const std::string& Config::name() const { return section_->name; }
 
-const Place& Config::place() const { return section_->place; }
+const SourcePlace& Config::place() const { return section_->place; }
 
 const std::vector<std::string>& Config::folders() const { return section_->top().folders; }
 

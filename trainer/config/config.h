@@ -43,7 +43,7 @@ class Config {
   /// Its key, or nothing at the top level.
   const std::string& name() const;
   /// Where it begins.
-  const Place& place() const;
+  const SourcePlace& place() const;
   /// The folders of the config files on the command line.
   const std::vector<std::string>& folders() const;
 
@@ -64,7 +64,7 @@ class Config {
 class Setting {
  public:
   const std::string& key() const;
-  const Place& place() const;
+  const SourcePlace& place() const;
 
   /// Without its quotes.
   const std::string& text() const;

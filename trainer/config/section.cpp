@@ -22,7 +22,7 @@ Entry* find_variable(std::string_view name, const Section* section, const Entry&
   return entry;
 }
 
-[[noreturn]] void fail_undefined(std::string_view variable, const Entry& user, const Place& place) {
+[[noreturn]] void fail_undefined(std::string_view variable, const Entry& user, const SourcePlace& place) {
   const std::string_view name = name_in(variable);
   std::vector<std::string> names;
   for (const Entry& entry : user.owner->top().entries) names.push_back(entry.key);
@@ -39,7 +39,7 @@ SourceText expanded_at_depth(const SourceText& text, Entry& entry, int depth) {
   const std::string_view chars = text.chars();
   for (std::string_view variable; !(variable = next_variable(chars, done)).empty();) {
     const size_t begin = variable.data() - chars.data();
-    const Place place = text.place_at(begin);
+    const SourcePlace place = text.place_at(begin);
     Entry* definition = find_variable(name_in(variable), entry.owner, entry);
     if (definition == nullptr) fail_undefined(variable, entry, place);
     if (definition->expanding) fail("{}", place.describe(format("{} is defined in terms of itself", variable)));
@@ -54,7 +54,8 @@ SourceText expanded_at_depth(const SourceText& text, Entry& entry, int depth) {
     } else {
       result.append(value.chars(), place);
     }
-    if (result.chars().size() > kLongestValue) fail("{}", place.describe(format("{} expands to too much text", variable)));
+    if (result.chars().size() > kLongestValue)
+      fail("{}", place.describe(format("{} expands to too much text", variable)));
     done = begin + variable.size();
   }
   result.append(text.slice(done, chars.size()));
@@ -74,7 +75,7 @@ const SourceText& value_at_depth(Entry& entry, int depth) {
   return *entry.expansion;
 }
 
-void assign(Section& section, const std::string& key, const Place& place, SourceText value) {
+void assign(Section& section, const std::string& key, const SourcePlace& place, SourceText value) {
   Entry* entry = section.find(key);
   if (entry == nullptr) {
     entry = &section.entries.emplace_back(Entry{.key = key, .place = place, .owner = &section});
@@ -101,7 +102,7 @@ Entry* Section::find(std::string_view key) const {
 
 void Section::assign_all(const SourceText& text) {
   for (Assignment& assignment : split_assignments(text)) {
-    const Place where = assignment.key.place_at(0);
+    const SourcePlace where = assignment.key.place_at(0);
     Entry user{.owner = this};
     const SourceText key = expanded(assignment.key, user);
     if (assignment.bare && key.chars() != assignment.key.chars()) {

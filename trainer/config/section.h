@@ -15,7 +15,7 @@ struct Section;
 
 struct Entry {
   std::string key;
-  Place place;
+  SourcePlace place;
   Section* owner = nullptr;
   /// As written. A later definition in square brackets is merged into those before it.
   std::vector<SourceText> definitions;
@@ -32,7 +32,7 @@ struct Entry {
 
 struct Section {
   std::string name;
-  Place place;
+  SourcePlace place;
   /// The section in whose text this one is.
   Section* container = nullptr;
   std::deque<Entry> entries;

@@ -40,7 +40,7 @@ Setting::Setting(config::Entry& entry, Config found_from) : entry_(&entry), foun
 
 const std::string& Setting::key() const { return entry_->key; }
 
-const Place& Setting::place() const { return entry_->place; }
+const SourcePlace& Setting::place() const { return entry_->place; }
 
 const std::string& Setting::text() const { return config::value_of(*entry_).chars(); }
 
@@ -90,7 +90,7 @@ std::vector<Setting> Setting::list() const {
       if (count > kLongestList - length) reject(format("a list can have at most {} elements", kLongestList));
       length += count;
       repeats.push_back(count);
-      const Place where = element.value.place_at(0);
+      const SourcePlace where = element.value.place_at(0);
       elements.push_back(std::make_unique<config::Entry>(config::Entry{
           .key = key(), .place = where, .owner = entry_->owner, .definitions = {std::move(element.value)}}));
     }

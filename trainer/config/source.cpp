@@ -27,12 +27,12 @@ std::string decoded(std::string_view bytes) {
 
 }  // namespace
 
-std::string Place::name() const {
+std::string SourcePlace::name() const {
   if (!source) return "config";
   return source->is_file ? format("{}:{}", source->name, line) : source->name;
 }
 
-std::string Place::describe(std::string_view message) const {
+std::string SourcePlace::describe(std::string_view message) const {
   constexpr size_t kLongestShown = 200;
   if (!source) return std::string(message);
   const std::string_view whole = data::trimmed(source->lines[line - 1]);
@@ -47,7 +47,7 @@ SourceText SourceText::of(std::string_view chars, TextSource source) {
     source.lines.emplace_back(chars.substr(begin, end - begin));
     begin = end + (chars.substr(end).starts_with("\r\n") ? 2 : 1);
   }
-  Place place{std::make_shared<const TextSource>(std::move(source))};
+  SourcePlace place{std::make_shared<const TextSource>(std::move(source))};
   SourceText text;
   for (const std::string& line : place.source->lines) {
     ++place.line;
@@ -63,15 +63,16 @@ SourceText SourceText::read(const std::string& path) {
   return of(chars, {.name = path});
 }
 
-Place SourceText::place_at(size_t offset) const {
+SourcePlace SourceText::place_at(size_t offset) const {
   const auto after = std::ranges::upper_bound(runs_, offset, {}, &Run::begin);
-  return after == runs_.begin() ? Place{} : std::prev(after)->place;
+  return after == runs_.begin() ? SourcePlace{} : std::prev(after)->place;
 }
 
 SourceText SourceText::slice(size_t begin, size_t end) const {
   SourceText part;
   part.append(std::string_view(chars_).substr(begin, end - begin), place_at(begin));
-  for (auto run = std::ranges::upper_bound(runs_, begin, {}, &Run::begin); run != runs_.end() && run->begin < end; ++run)
+  for (auto run = std::ranges::upper_bound(runs_, begin, {}, &Run::begin); run != runs_.end() && run->begin < end;
+       ++run)
     part.runs_.push_back({run->begin - begin, run->place});
   return part;
 }
@@ -81,12 +82,12 @@ void SourceText::append(const SourceText& text) {
   chars_ += text.chars_;
 }
 
-void SourceText::append(std::string_view chars, const Place& place) {
+void SourceText::append(std::string_view chars, const SourcePlace& place) {
   runs_.push_back({chars_.size(), place});
   chars_ += chars;
 }
 
-std::string folder_of(const Place& place) {
+std::string folder_of(const SourcePlace& place) {
   if (!place.source || !place.source->is_file) return ".";
   const std::string folder = std::filesystem::path(place.source->name).parent_path().string();
   return folder.empty() ? "." : folder;
@@ -100,7 +101,8 @@ std::string portable_path(std::string_view path) {
 
 std::string find_file(const std::string& path, const std::vector<std::string>& folders) {
   for (const std::string& folder : folders) {
-    const std::filesystem::path candidate = folder == "." ? std::filesystem::path(path) : std::filesystem::path(folder) / path;
+    const std::filesystem::path candidate =
+        folder == "." ? std::filesystem::path(path) : std::filesystem::path(folder) / path;
     std::error_code ignored;
     if (std::filesystem::exists(candidate, ignored)) return candidate.string();
   }

@@ -19,7 +19,7 @@ struct TextSource {
 };
 
 /// A line of a source.
-struct Place {
+struct SourcePlace {
   std::shared_ptr<const TextSource> source;
   int line = 0;  // from 1
 
@@ -36,7 +36,7 @@ struct LocatedError : Error {
 
 /// Runs `work`, and gives `place` to any error that has none yet.
 template <class Work>
-decltype(auto) located(const Place& place, const Work& work) {
+decltype(auto) located(const SourcePlace& place, const Work& work) {
   try {
     return work();
   } catch (const LocatedError&) {
@@ -56,22 +56,22 @@ class SourceText {
   static SourceText read(const std::string& path);
 
   const std::string& chars() const { return chars_; }
-  Place place_at(size_t offset) const;
+  SourcePlace place_at(size_t offset) const;
   SourceText slice(size_t begin, size_t end) const;
   void append(const SourceText& text);
-  void append(std::string_view chars, const Place& place);
+  void append(std::string_view chars, const SourcePlace& place);
 
  private:
   struct Run {
     size_t begin;
-    Place place;
+    SourcePlace place;
   };
   std::string chars_;
   std::vector<Run> runs_;
 };
 
 /// The folder of the file that `place` is in; "." for the command line.
-std::string folder_of(const Place& place);
+std::string folder_of(const SourcePlace& place);
 
 /// The path with Windows' backslashes turned into slashes.
 std::string portable_path(std::string_view path);

@@ -28,8 +28,9 @@ size_t comment_start(std::string_view line) {
 }
 
 std::string_view unquoted(std::string_view text) {
-  return text.size() >= 2 && text.front() == '"' && text.find('"', 1) == text.size() - 1 ? text.substr(1, text.size() - 2)
-                                                                                         : text;
+  return text.size() >= 2 && text.front() == '"' && text.find('"', 1) == text.size() - 1
+             ? text.substr(1, text.size() - 2)
+             : text;
 }
 
 /// What follows `include=`, or nothing.
@@ -159,7 +160,8 @@ void read_assignments(Scanner scanner, bool inside_brackets, std::vector<Assignm
       read_assignments(scanner.enter(), true, assignments);
       continue;
     }
-    if (scanner.at_group() || scanner.peek() == '=') scanner.fail_at(begin, format("expected a key before this {}", scanner.peek()));
+    if (scanner.at_group() || scanner.peek() == '=')
+      scanner.fail_at(begin, format("expected a key before this {}", scanner.peek()));
     scanner.skip_to("=[{(\"");
     Assignment assignment{.key = scanner.taken_from(begin), .bare = scanner.done() || scanner.at_separator()};
     if (assignment.bare) {
@@ -196,7 +198,7 @@ SourceText preprocessed(const SourceText& text, std::vector<std::string>& files)
   const std::string_view chars = text.chars();
   for (size_t begin = 0; begin < chars.size();) {
     const size_t end = std::min(chars.find('\n', begin), chars.size());
-    const Place place = text.place_at(begin);
+    const SourcePlace place = text.place_at(begin);
     std::string_view line = chars.substr(begin, end - begin);
     line = line.substr(0, comment_start(line));
     begin = end + 1;

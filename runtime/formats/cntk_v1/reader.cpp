@@ -108,12 +108,7 @@ class Reader {
     NetworkNode& node = network_.nodes[index];
     const std::string& operation = node.operation;
     std::vector<int>& inputs = node.inputs;
-    const std::set<std::string_view> swapped{
-        "ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG",
-        "OptimizedRNNStack"};
-    if (inputs.size() >= 2 && swapped.contains(operation)) std::swap(inputs[0], inputs[1]);
-    if (operation == "ScatterPacked") std::ranges::reverse(inputs);
-    if (operation == "Clip" && inputs.size() == 3) std::ranges::rotate(inputs, inputs.begin() + 2);
+    reorder_operands(operation, inputs);
     if (node.attributes.flag("statistic")) shape_statistic(node);
     if (operation == "Input" || operation == "Parameter") inputs.clear();
     if (is_criterion(operation)) node.judged = inputs;
@@ -149,6 +144,15 @@ class Reader {
 };
 
 }  // namespace
+
+void reorder_operands(std::string_view operation, std::vector<int>& inputs) {
+  const std::set<std::string_view> swapped{
+      "ClassificationError", "CrossEntropyWithSoftmax", "GatherPacked", "LambdaRank", "Logistic", "NDCG",
+      "OptimizedRNNStack"};
+  if (inputs.size() >= 2 && swapped.contains(operation)) std::swap(inputs[0], inputs[1]);
+  if (operation == "ScatterPacked") std::ranges::reverse(inputs);
+  if (operation == "Clip" && inputs.size() == 3) std::ranges::rotate(inputs, inputs.begin() + 2);
+}
 
 bool recognises(std::string_view bytes) {
   return Cursor(bytes).accept("BCN") || Cursor(bytes).accept("BVersion") || Cursor(bytes).accept("BCKP");

@@ -1,0 +1,130 @@
+#include "brainscript/build.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <exception>
+
+#include "base/text.h"
+#include "brainscript/networks.h"
+
+namespace cntk {
+namespace {
+
+constexpr std::array kOlderBuilders{"SimpleNetworkBuilder", "NDLNetworkBuilder"};
+constexpr std::array kScriptBuilders{"BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder"};
+
+/// Lazy evaluation recurses as deeply as the network is long, and a standard thread can't choose its stack.
+void run_on_deep_stack(const std::function<void()>& work) {
+  struct Job {
+    const std::function<void()>& work;
+    std::exception_ptr error;
+  } job{work};
+  const auto run = [](void* pointer) -> void* {
+    Job& own = *static_cast<Job*>(pointer);
+    try {
+      own.work();
+    } catch (...) {
+      own.error = std::current_exception();
+    }
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, bs::Interpreter::kStackBytes);
+  pthread_t thread{};
+  const int status = pthread_create(&thread, &attributes, run, &job);
+  pthread_attr_destroy(&attributes);
+  if (status != 0) fail("there is no room for a stack of {} MiB", bs::Interpreter::kStackBytes >> 20);
+  pthread_join(thread, nullptr);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+const bs::Scope& standard_library(bs::Interpreter& interpreter, const Config& command, DType dtype) {
+  bs::Scope settings{nullptr};
+  settings.members["precision"] = interpreter.ready({std::string(dtype == DType::f64 ? "double" : "float")});
+  settings.members["traceLevel"] = interpreter.delay([&] { return bs::Object{command.number("traceLevel", 0)}; });
+  // A network is the same on every device.
+  settings.members["deviceId"] = interpreter.ready({-1.0});
+  const bs::Scope& outer = interpreter.record(interpreter.make(std::move(settings)));
+  return interpreter.record(interpreter.evaluate(interpreter.read(bs::library_source("all.bs"), ""), &outer, nullptr));
+}
+
+/// A later definition, such as one on the command line, replaces members of the record.
+const bs::Expr& read_script(bs::Interpreter& interpreter, const Setting& setting) {
+  bs::Expr* script = nullptr;
+  for (const SourceText& text : setting.sources()) {
+    bs::Expr& part = interpreter.read(text, setting.key());
+    if (script == nullptr) {
+      script = &part;
+      continue;
+    }
+    if (script->kind != bs::Expr::Kind::record)
+      fail("{}", part.describe("only a network in { } can be overridden in part"));
+    for (const bs::Expr::Named& member : part.named) {
+      const auto old = std::ranges::find(script->named, member.name, &bs::Expr::Named::name);
+      if (old != script->named.end()) {
+        old->value = member.value;
+        continue;
+      }
+      std::vector<std::string> names;
+      for (const bs::Expr::Named& known : script->named) names.push_back(known.name);
+      interpreter.messages.push_back("WARNING: " + member.value->describe("this overrides no member; the nearest are " +
+                                                                          nearest_names(member.name, names)));
+      script->named.push_back(member);
+    }
+  }
+  return *script;
+}
+
+NetworkBuilder::Result run_script(bs::Interpreter& interpreter, const bs::Expr& script, const bs::Scope& library) {
+  return interpreter.on_behalf_of(&script, [&] {
+    const bool is_record = script.kind == bs::Expr::Kind::record;
+    bs::Object network =
+        interpreter.evaluate(script, &library, is_record ? nullptr : interpreter.extend(nullptr, "network"));
+    if (is_record) network = network_of(interpreter, interpreter.record(network));
+    return interpreter.builder.finish(interpreter.model(network).roots);
+  });
+}
+
+}  // namespace
+
+bool has_network_builder(const Config& command) {
+  const auto is_present = [&](const char* key) { return command.has(key); };
+  return std::ranges::any_of(kOlderBuilders, is_present) || std::ranges::any_of(kScriptBuilders, is_present);
+}
+
+BuiltNetwork build_network(const Config& command, const BuildOptions& options) {
+  for (const char* key : kOlderBuilders) {
+    if (const std::optional<Setting> older = command.find(key))
+      refuse("{}",
+             older->describe("this builder is not supported; describe the network in a BrainScriptNetworkBuilder"));
+  }
+  const Setting setting =
+      command.at(kScriptBuilders[!command.has(kScriptBuilders[0]) && command.has(kScriptBuilders[1]) ? 1 : 0]);
+  if (!setting.is_section()) setting.reject("expected a record in { }, or an expression in ( )");
+
+  NetworkBuilder builder(options.dtype, options.seed);
+  bs::Interpreter interpreter(builder, command.folders());
+  const auto with_place = [&](const Error& error) {
+    return interpreter.blame() != nullptr ? interpreter.blame()->describe(error.what())
+                                          : setting.describe(error.what());
+  };
+  NetworkBuilder::Result result;
+  run_on_deep_stack([&] {
+    const bs::Expr& script = read_script(interpreter, setting);
+    try {
+      result = run_script(interpreter, script, standard_library(interpreter, command, options.dtype));
+    } catch (const LocatedError&) {
+      throw;
+    } catch (const MissingModel& missing) {
+      throw MissingModel(with_place(missing), missing.path);
+    } catch (const Error& error) {
+      throw LocatedError(error.kind(), with_place(error));
+    }
+  });
+  return {std::move(result.network), std::move(interpreter.messages), std::move(result.random_parameters)};
+}
+
+}  // namespace cntk

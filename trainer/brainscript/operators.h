@@ -1,0 +1,11 @@
+#pragma once
+
+#include "brainscript/interpreter.h"
+
+/// Operators work on numbers, texts and flags; with a node for an operand, they make a node.
+namespace cntk::bs {
+
+Object evaluate_unary(Interpreter& interpreter, const Expr& expr, const Scope* scope, const Path* path);
+Object evaluate_binary(Interpreter& interpreter, const Expr& expr, const Scope* scope, const Path* path);
+
+}  // namespace cntk::bs

@@ -1,0 +1,1 @@
+cntk_layer(builder . USES config formats)
