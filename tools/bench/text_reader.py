@@ -1,6 +1,7 @@
 """Times cntk-eval on a large dense CTF file, beside CNTK 2.7's reader, and prints our peak memory."""
 
 import argparse
+import os
 import subprocess
 import tempfile
 import time
@@ -48,9 +49,10 @@ def main() -> None:
         ) as process:
             assert process.stdout is not None
             peak, lines = "", 0
-            for lines, _ in enumerate(process.stdout, 1):
+            while block := os.read(process.stdout.fileno(), 1 << 16):
+                lines += block.count(b"\n")
                 # The usage that wait() reports would include this interpreter's, from before the exec.
-                if lines == rows * 9 // 10:
+                if not peak and lines >= rows * 9 // 10:
                     peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
         ours = time.perf_counter() - start
         assert lines == rows

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "data/short_decimal.h"
+#include "data/dense_numbers.h"
 
 namespace cntk::data {
 namespace {
@@ -28,10 +28,6 @@ class Tokens {
   T number() {
     using fast_float::chars_format;
     T value = 0;
-    if (const char* after = read_short_decimal(next_, end_, value)) {
-      next_ = after;
-      return value;
-    }
     const auto result =
         fast_float::from_chars(next_, end_, value, chars_format::general | chars_format::allow_leading_plus);
     next_ = result.ptr;
@@ -39,6 +35,15 @@ class Tokens {
     if (result.ec == std::errc::result_out_of_range && std::isinf(value))
       reject("a number within the range of the input's type");
     return value;
+  }
+
+  template <class T>
+  void read_all(std::vector<T>& values) {
+    read_dense_numbers<T>({next_, end_}, values, [this](const char* word) {
+      token_ = next_ = word;
+      return number<T>();
+    });
+    token_ = next_ = end_;
   }
 
   int64_t index() {
@@ -112,7 +117,7 @@ class SampleParser {
 
   void parse_dense(Tokens& tokens, bool is_first) {
     const int64_t start = std::ssize(values_);
-    while (tokens.has_more()) values_.push_back(tokens.number<T>());
+    tokens.read_all(values_);
     const int64_t count = std::ssize(values_) - start;
     if (is_first) stream_.settle_shape(count);
     const int64_t width = element_count(stream_.sample);

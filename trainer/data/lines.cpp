@@ -18,6 +18,7 @@ Lines::Lines(const std::string& path)
             [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
       buffer_(nullptr, std::free) {
   if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
+  if (file_.get() != stdin) std::setvbuf(file_.get(), block_.data(), _IOFBF, block_.size());
   struct stat status{};
   if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
 }

@@ -47,6 +47,7 @@ class Lines {
 
  private:
   std::string name_;
+  std::vector<char> block_ = std::vector<char>(size_t{1} << 17U);  // the default of 4 KiB makes too many system calls
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
   std::unique_ptr<char, void (*)(void*)> buffer_;
   size_t capacity_ = 0;
