@@ -12,3 +12,8 @@ add_custom_command(OUTPUT plan_generated.h plan_compiled_generated.h DEPENDS pla
 target_sources(cntk_schema PRIVATE plan_generated.h plan_compiled_generated.h)
 # The headers are all that we use of the library.
 target_include_directories(cntk_schema SYSTEM PUBLIC $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+
+add_library(cntk_training_schema STATIC checkpoint.proto tensorboard.proto)
+protobuf_generate(TARGET cntk_training_schema)
+target_link_libraries(cntk_training_schema PUBLIC cntk_schema)
+target_compile_options(cntk_training_schema PRIVATE -w -Os)

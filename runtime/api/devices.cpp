@@ -42,6 +42,8 @@ std::unique_ptr<Device> open_device(std::string_view name) {
   return cuda_module().open(index);
 }
 
+std::unique_ptr<Device> open_freest_gpu() { return cuda_module().open(-1); }
+
 std::string describe_system() {
   try {
     return cpu::describe() + cuda_module().describe();

@@ -102,8 +102,9 @@ void ReaderSettings::read_order(const Config& reader) {
   const bool counts_samples = reader.flag("sampleBasedRandomizationWindow", reader.has("deserializers"));
   if (const auto window = reader.find("randomizationWindow")) {
     const int64_t size = window->integer_from(0);
-    if (size == 0) order_.shuffles = false;
-    if (order_.shuffles) {
+    if (size == 0) {
+      order_.shuffles = false;
+    } else {
       order_.window = size;
       order_.window_counts_samples = counts_samples;
     }

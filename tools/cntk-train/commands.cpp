@@ -1,0 +1,121 @@
+#include "commands.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "action.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "loop/files.h"
+#include "loop/interrupt.h"
+
+namespace cntk::train {
+namespace {
+
+constexpr auto kActions = std::to_array<std::pair<std::string_view, MakeAction*>>({{"train", make_train},
+                                                                                   {"trainRNN", make_train},
+                                                                                   {"test", make_test},
+                                                                                   {"eval", make_test},
+                                                                                   {"cv", make_cross_validation},
+                                                                                   {"write", make_write},
+                                                                                   {"dumpNode", make_dump},
+                                                                                   {"dumpNodes", make_dump},
+                                                                                   {"plot", make_plot},
+                                                                                   {"bnstat", make_batch_statistics}});
+constexpr auto kMissingActions = std::to_array<std::string_view>(
+    {"adapt", "convertdbn", "createlabelmap", "devtest", "edit", "exportdbn", "svd", "writewordandclass"});
+
+struct Planned {
+  std::string command;
+  std::string name;
+  std::unique_ptr<Action> action;
+};
+
+MakeAction* maker_of(const Setting& action) {
+  const std::string name = lower_case(action.text());
+  for (const auto& [known, make] : kActions) {
+    if (lower_case(known) == name) return make;
+  }
+  action.reject(format("{}; the actions are train, test, eval, cv, write, dumpNode, plot and bnstat",
+                       std::ranges::count(kMissingActions, name) != 0
+                           ? "this release does not have CNTK's " + action.text() + " action"
+                           : "there is no such action"));
+}
+
+Config section_of_command(const Config& config, const std::string& name) {
+  if (const auto section = config.find(name)) return section->section();
+  const auto list = config.find("command");
+  if (!list) fail("the config has no command called 'train', and no key 'command' that names others");
+  list->reject(
+      format("there is no section {}; the nearest keys are {}", quote(name), nearest_names(name, config.keys())));
+}
+
+std::vector<Planned> plan(const Config& config, const std::vector<std::string>& commands, Context& context) {
+  std::vector<Planned> all;
+  for (const std::string& name : commands) {
+    const Config command = section_of_command(config, name);
+    command.integer("traceLevel", 0);
+    const auto actions = command.find("action");
+    if (!actions) all.push_back({name, "train", make_train(command, context)});
+    for (const Setting& action : actions ? actions->list() : std::vector<Setting>{})
+      all.push_back({name, action.text(), maker_of(action)(command, context)});
+  }
+  return all;
+}
+
+/// Each rank would train alone, and write over the others' files.
+void refuse_several_ranks(const Config& config, loop::Log& log) {
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    const char* ranks = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread so far
+    if (ranks != nullptr && std::string_view(ranks) != "1")
+      refuse("this release trains in one process, but MPI has started {}", ranks);
+  }
+  if (const auto parallel = config.find("parallelTrain"); parallel && !parallel->is_section() && parallel->flag())
+    log.warn(parallel->describe("has no effect: this release trains in one process"));
+}
+
+void log_banner(const Planned& planned, loop::Log& log) {
+  constexpr size_t kWidth = 78;
+  const std::string title = format("{} command ({} action)", planned.command, planned.name);
+  log.line();
+  log.line(std::string(kWidth, '#'));
+  for (const std::string& text : {std::string(), title, std::string()}) log.line(format("# {:{}} #", text, kWidth - 4));
+  log.line(std::string(kWidth, '#'));
+  log.line();
+}
+
+}  // namespace
+
+void run_commands(const Config& config, bool only_checks, loop::Log& log) {
+  const auto list = config.find("command");
+  const std::vector<std::string> commands = list ? list->texts() : std::vector<std::string>{"train"};
+  const bool has_timestamps = config.flag("timestamping", false);
+  const bool appends = config.flag("appendLogFile", false);
+  const std::string done_file = portable_path(config.text("doneFile", ""));
+  if (const std::string path = portable_path(config.text("stderr", "")); !path.empty() && !only_checks)
+    log.redirect(has_timestamps ? format("{}_{}.log", path, join(commands, "_")) : path, appends);
+  if (has_timestamps) log.add_timestamps();
+  log.line(format("cntk-train {}", version()));
+  refuse_several_ranks(config, log);
+  // Most configs set these once for all their commands, whichever of them run.
+  for (const char* key : {"modelPath", "makeMode", "deviceId", "precision", "numCPUThreads", "progressTracing"})
+    config.find(key);
+
+  Context context{log};
+  const std::vector<Planned> actions = plan(config, commands, context);
+  for (const std::string& warning : config.unread_keys()) log.warn(warning);
+  for (const Planned& planned : actions) {
+    log_banner(planned, log);
+    only_checks ? planned.action->check() : planned.action->run();
+    loop::stop_if_interrupted();
+    log.line();
+    if (config.integer("traceLevel", 0) > 0 && !only_checks) log.line(format("Action \"{}\" complete.", planned.name));
+  }
+  if (only_checks) return log.line("CHECKED.");
+  if (!done_file.empty()) loop::write_file(done_file, "Successfully finished\n");
+  log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");
+}
+
+}  // namespace cntk::train

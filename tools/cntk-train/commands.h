@@ -1,0 +1,11 @@
+#pragma once
+
+#include "config/config.h"
+#include "loop/log.h"
+
+namespace cntk::train {
+
+/// Runs, or only checks, each command that the config's `command` lists.
+void run_commands(const Config& config, bool only_checks, loop::Log& log);
+
+}  // namespace cntk::train

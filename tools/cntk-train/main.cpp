@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <csignal>
+
+#include "api/devices.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "commands.h"
+#include "loop/interrupt.h"
+
+namespace cntk::train {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+constexpr const char* kHelp = R"(Trains and tests networks from CNTK's configs.
+
+Usage: cntk-train configFile=FILE[+FILE]... [name=value]... [--check]
+
+  name=value   Sets a key, as a line at the end of the config would
+  --check      Read the config and build its networks, without opening the data
+  --version    Print the release, libraries and devices
+  -h, --help   Print this
+
+Common keys:
+  command=A:B           The sections to run
+  deviceId=auto|cpu|N   auto takes the freest GPU, else the CPU
+  precision=float|double|float16|bfloat16
+  makeMode=false        Start afresh, rather than from the last checkpoint
+  numCPUThreads=N
+  traceLevel=1          Also log the minibatches
+  stderr=FILE           Write the log there
+
+Examples:
+  cntk-train configFile=tagger.cntk
+  cntk-train configFile=tagger.cntk command=test deviceId=cpu
+  cntk-train configFile=tagger.cntk 'train=[SGD=[maxEpochs=20]]'
+  cntk-train configFile=tagger.cntk --check
+
+Exit status: 0 done, 1 bad file or failed run, 2 bad usage.
+)";
+
+int run(std::vector<std::string> arguments, loop::Log& log) {
+  if (std::erase(arguments, "--help") + std::erase(arguments, "-h") > 0) {
+    fmt::print("{}", kHelp);
+    return 0;
+  }
+  if (std::erase(arguments, "--version") > 0) {
+    fmt::print("cntk-train {}\n{}", version(), describe_system());
+    return 0;
+  }
+  const bool only_checks = std::erase(arguments, "--check") > 0;
+  const auto stray = std::ranges::find_if(arguments, [](const std::string& argument) {
+    return argument.starts_with('-') || argument.find('=') == std::string::npos;
+  });
+  if (arguments.empty() || stray != arguments.end()) {
+    log.error(format("expected configFile=FILE and name=value{}; see --help",
+                     arguments.empty() ? "" : ", but found " + quote(*stray)));
+    return kBadUsage;
+  }
+  run_commands(Config::from_arguments(arguments), only_checks, log);
+  return 0;
+}
+
+}  // namespace
+}  // namespace cntk::train
+
+int main(int argc, char** argv) {
+  cntk::loop::Log log;
+  try {
+    return cntk::train::run({argv + 1, argv + argc}, log);
+  } catch (const cntk::loop::Interrupted& interrupted) {
+    // Ending by the signal tells a shell to stop its script too.
+    std::raise(interrupted.signal);
+  } catch (const std::bad_alloc&) {
+    log.error("out of memory; try a smaller minibatchSize or randomizationWindow");
+  } catch (const std::exception& error) {
+    log.error(error.what());
+  }
+  return cntk::train::kFailed;
+}

@@ -1,0 +1,96 @@
+#include "action.h"
+#include "converter/network_edits.h"
+#include "loop/feeder.h"
+#include "loop/models.h"
+#include "loop/statistics.h"
+#include "loop/training.h"
+
+namespace cntk::train {
+namespace {
+
+using namespace loop;  // NOLINT(google-build-using-namespace)
+
+/// The lines that CNTK printed for a cluster's dashboard.
+ProgressListener progress_tracing(const Context& context, int64_t epochs_before) {
+  return [&context, epochs_before](double epochs, double criterion) {
+    fmt::print("PROGRESS: {:.2f}%\nEVALERR: {:.7f}%\n",
+               100 * (static_cast<double>(epochs_before) + epochs) / static_cast<double>(context.total_epochs),
+               criterion);
+    std::fflush(stdout);
+  };
+}
+
+class Train final : public Action {
+ public:
+  Train(const Config& command, Context& context)
+      : log_(context.log),
+        machine_(command),
+        builder_(command, machine_.precision()),
+        job_(command, log_),
+        resumes_(command.flag("makeMode", true)),
+        precomputes_on_all_(job_.keys.section.flag("UseAllDataForPreComputedNode", true)) {
+    if (command.flag("progressTracing", false)) job_.report.listener = progress_tracing(context, context.total_epochs);
+    context.total_epochs += job_.sgd.epochs;
+  }
+
+  void check() override {
+    const std::optional<RunFiles::Point> point = builder_.exists() ? std::nullopt : starting_point();
+    if (!point && !builder_.exists()) return log_skipped(job_.files.model_after(0), log_);
+    std::optional<Network> network = point ? load_point(*point) : builder_.build_if_possible(log_, false);
+    if (!network) return;
+    check_readers(*network);
+    assume_precomputed(*network);
+    const Criteria criteria = job_.criteria_of(*network);
+    log_summary(*network, criteria.nodes, log_);
+    std::vector<int> nodes = converter::in_order(*network, {criteria.nodes[0]});
+    job_.sgd.warn_of_idle_keys(*network, nodes);
+    std::erase_if(nodes, [&](int node) { return !network->nodes[node].attributes.flag("learnable"); });
+    log_parameters(*network, nodes, true, log_);
+  }
+
+  void run() override {
+    const std::optional<RunFiles::Point> point = starting_point();
+    if (point && (point->epochs >= job_.sgd.epochs || (point->checkpoint && point->checkpoint->progress.has_stopped))) {
+      log_.line("Final model exists: " + point->model);
+      return log_.line("No further training is necessary.");
+    }
+    if (point) return resume_training(job_, *point, machine_, log_);
+
+    if (job_.report.lines.is_on) log_.line("Creating virgin network.");
+    Network network = builder_.build(log_, false);
+    check_readers(network);
+    const int64_t samples = precomputes_on_all_ ? 0 : job_.sgd.epoch_size;
+    precompute(network, job_.reader, feeding::Stretch::first(samples, job_.sgd.minibatch_sizes.at(0)), machine_, log_);
+    start_training(job_, network, machine_, log_);
+  }
+
+ private:
+  std::optional<RunFiles::Point> starting_point() const {
+    std::optional<RunFiles::Point> point = resumes_ ? job_.files.latest() : std::nullopt;
+    // An untrained model of our own is built again, because the config may have been corrected since.
+    const bool is_untrained =
+        point && point->checkpoint && point->epochs == 0 && point->checkpoint->progress.epoch_minibatches == 0;
+    return is_untrained && builder_.exists() ? std::nullopt : point;
+  }
+
+  void check_readers(const Network& network) const {
+    const std::vector<int> nodes = job_.criteria_of(network).nodes;
+    check_reader(job_.reader, network, nodes);
+    if (job_.validation_reader) check_reader(*job_.validation_reader, network, nodes);
+  }
+
+  Log& log_;
+  Machine machine_;
+  ConfiguredBuilder builder_;
+  TrainingJob job_;
+  bool resumes_;
+  bool precomputes_on_all_;
+};
+
+}  // namespace
+
+std::unique_ptr<Action> make_train(const Config& command, Context& context) {
+  return std::make_unique<Train>(command, context);
+}
+
+}  // namespace cntk::train

@@ -1,0 +1,1 @@
+cntk_layer(learners . USES step)

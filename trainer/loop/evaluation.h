@@ -1,0 +1,12 @@
+#pragma once
+
+#include "loop/fed_step.h"
+#include "loop/profiler.h"
+
+namespace cntk::loop {
+
+/// Adds up the criteria over the first `samples` of the data, or over all of it if that is 0, and logs the results.
+Totals evaluate(FedStep& step, const Criteria& criteria, int64_t minibatch_size, int64_t samples,
+                const LogInterval& interval, Log& log, Profiler* profiler = nullptr);
+
+}  // namespace cntk::loop

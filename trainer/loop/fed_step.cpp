@@ -1,0 +1,60 @@
+#include "loop/fed_step.h"
+
+#include <algorithm>
+
+namespace cntk::loop {
+namespace {
+
+std::vector<int> joined(std::vector<int> first, const std::vector<int>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// The uids of the parameters that are used only to multiply sparse inputs.
+std::set<std::string> looked_up(const Network& network, const std::vector<int>& sparse_inputs) {
+  std::set<std::string> found, used_otherwise;
+  for (const NetworkNode& node : network.nodes) {
+    const bool looks_up =
+        node.operation == "Times" && std::ranges::find_first_of(node.inputs, sparse_inputs) != node.inputs.end();
+    for (const int input : node.inputs) (looks_up ? found : used_otherwise).insert(network.nodes[input].uid);
+  }
+  std::erase_if(found, [&](const std::string& uid) { return used_otherwise.contains(uid); });
+  return found;
+}
+
+}  // namespace
+
+FedStep::FedStep(const Network& network, const Criteria& criteria, const feeding::ReaderSettings& reader,
+                 const std::optional<Learning>& learning, Tracer tracer, Machine& machine, Log& log)
+    : log_(&log),
+      tracer_(std::move(tracer)),
+      traced_(tracer_.attach(network, criteria.nodes, log)),
+      device_(machine.open(log)),
+      feeder_(reader, network, joined(criteria.nodes, traced_), machine.threads()),
+      step_(network, *device_, options_for(network, criteria, reader, learning, machine)) {}
+
+StepOptions FedStep::options_for(const Network& network, const Criteria& criteria,
+                                 const feeding::ReaderSettings& reader, const std::optional<Learning>& learning,
+                                 const Machine& machine) const {
+  StepOptions options{.criteria = criteria.nodes,
+                      .training = learning.has_value(),
+                      .sparse_inputs = feeder_.sparse_inputs(),
+                      .carries_state = reader.truncation() > 0,
+                      .precision = machine.precision(),
+                      .threads = machine.threads(),
+                      .watched = traced_};
+  if (learning) {
+    Learner learner = learning->learner;
+    learner.looked_up = looked_up(network, options.sparse_inputs);
+    options.rule = update_rule(std::move(learner));
+    options.seed = learning->seed;
+  }
+  return options;
+}
+
+void FedStep::run(const feeding::Minibatch& minibatch, const StepSettings& settings) {
+  step_.run({feeder_.views(minibatch, step_.inputs()), minibatch.continues}, settings);
+  tracer_.log([this](size_t index) { return step_.watched(index); }, *log_);
+}
+
+}  // namespace cntk::loop

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+
+namespace cntk::loop {
+
+class Stopwatch {
+ public:
+  double seconds() const { return now() - start_; }
+
+ private:
+  static double now();
+  double start_ = now();
+};
+
+/// Standard error, or the file that stands in for it; and a progress bar, if standard error is a terminal.
+/// Any thread may write.
+class Log {
+ public:
+  Log();
+  Log(const Log&) = delete;
+  Log& operator=(const Log&) = delete;
+  ~Log();
+
+  void redirect(const std::string& path, bool appends);
+  /// From now on, each line begins with the time.
+  void add_timestamps() { has_timestamps_ = true; }
+
+  void line(std::string_view text = {});
+  /// As it stands.
+  void write(std::string_view text);
+  void warn(const std::string& message) { line("WARNING: " + message); }
+  std::function<void(const std::string&)> warner();
+  /// Goes to standard error as well as to the file.
+  void error(std::string_view message);
+
+  /// Cheap enough for every minibatch. The bar lasts until the next line.
+  void show_progress(std::string_view label, double fraction);
+
+ private:
+  void erase_bar();
+
+  std::mutex mutex_;
+  FILE* file_ = stderr;
+  bool is_terminal_;
+  bool has_timestamps_ = false;
+  bool shows_bar_ = false;
+  Stopwatch since_bar_;
+  std::string bar_label_;
+  Stopwatch since_label_;
+  double first_fraction_ = 0;
+};
+
+}  // namespace cntk::loop

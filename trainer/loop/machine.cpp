@@ -1,0 +1,55 @@
+#include "loop/machine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/devices.h"
+#include "base/error.h"
+#include "base/thread_pool.h"
+
+namespace cntk::loop {
+
+Machine::Machine(const Config& command) : device_id_(command.find("deviceId")), threads_(available_cores()) {
+  const std::string word = device_id_ ? lower_case(device_id_->text()) : "auto";
+  if (word == "cpu" || word == "-1") {
+    device_ = "cpu";
+  } else if (!word.empty() && word.find_first_not_of("0123456789") == std::string::npos) {
+    device_ = "gpu:" + word;
+  } else if (word != "auto") {
+    device_id_->reject("expected auto, cpu, -1 or the number of a GPU");
+  }
+  if (const auto given = command.find("precision")) {
+    constexpr std::array kTypes{DType::f32, DType::f64, DType::f16, DType::bf16};
+    precision_ = kTypes.at(given->choice({"float", "double", "float16", "bfloat16"}));
+  }
+  // A negative number leaves so many cores free.
+  if (const int64_t asked = command.integer("numCPUThreads", 0); asked != 0)
+    threads_ = static_cast<int>(std::clamp<int64_t>(asked > 0 ? asked : threads_ + asked, 1, threads_));
+}
+
+std::unique_ptr<Device> Machine::choose(Log& log) const {
+  try {
+    return device_.empty() ? open_freest_gpu() : open_device(device_);
+  } catch (const Error& error) {
+    if (!device_.empty()) throw Error(error.kind(), device_id_->describe(error.what()));
+    log.line(cntk::format("deviceId = auto takes the CPU: {}.", error.what()));
+    return open_device("cpu");
+  }
+}
+
+std::unique_ptr<Device> Machine::open(Log& log) {
+  if (std::exchange(has_chosen_, true)) return open_device(device_);
+  std::unique_ptr<Device> device = choose(log);
+  const std::string name = device->name();
+  const size_t space = std::min(name.find(' '), name.size());
+  device_ = name.starts_with("gpu:") ? name.substr(0, space) : "cpu";
+  log.line(device_ == "cpu" ? cntk::format("Using CPU with {} thread{}.", threads_, threads_ == 1 ? "" : "s")
+                            : cntk::format("Using GPU {}.", name.substr(name.find(':') + 1)));
+  if (is_half(precision_) && !device->multiplies_in_half()) {
+    log.warn(cntk::format("precision = {} needs a GPU; the CPU computes in float", name_of(precision_)));
+    precision_ = DType::f32;
+  }
+  return device;
+}
+
+}  // namespace cntk::loop

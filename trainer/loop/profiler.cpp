@@ -1,0 +1,75 @@
+#include "loop/profiler.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "loop/files.h"
+
+namespace cntk::loop {
+namespace {
+
+/// The first minibatch also prepares kernels.
+constexpr int64_t kUntimed = 1;
+constexpr double kMicroseconds = 1e6;
+
+void log_table(const std::vector<TimedKernel>& kernels, int64_t minibatches, Log& log) {
+  std::map<std::pair<std::string, std::string>, double> by_node;
+  double total = 0;
+  for (const TimedKernel& kernel : kernels) {
+    by_node[{kernel.operation, kernel.label}] += kernel.seconds;
+    total += kernel.seconds;
+  }
+  std::vector<std::pair<std::pair<std::string, std::string>, double>> rows(by_node.begin(), by_node.end());
+  std::ranges::stable_sort(rows, std::greater{}, [](const auto& row) { return row.second; });
+
+  const double scale = kMicroseconds / static_cast<double>(minibatches);
+  log.line(cntk::format("Time for each node after fusion, over {} minibatches:", minibatches));
+  log.line(cntk::format("{:>14} {:>7}  {:<24} node", "us/minibatch", "share", "operation"));
+  for (const auto& [node, seconds] : rows)
+    log.line(
+        cntk::format("{:14.1f} {:6.1f}%  {:<24} {}", seconds * scale, 100 * seconds / total, node.first, node.second));
+  log.line(cntk::format("{:14.1f} {:6.1f}%  total", total * scale, 100.0));
+}
+
+std::string chrome_trace(const std::vector<TimedKernel>& kernels) {
+  nlohmann::json events = nlohmann::json::array();
+  for (const TimedKernel& kernel : kernels) {
+    events.push_back({{"name", kernel.label.empty() ? kernel.operation : kernel.label},
+                      {"cat", kernel.operation},
+                      {"ph", "X"},
+                      {"ts", kernel.start * kMicroseconds},
+                      {"dur", kernel.seconds * kMicroseconds},
+                      {"pid", 0},
+                      {"tid", 0}});
+  }
+  return nlohmann::json{{"traceEvents", events}}.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+Profiler::Profiler(const Config& command) : is_on_(command.flag("profilerEnabled", false)) {
+  constexpr int64_t kUsualMinibatches = 100;
+  const auto folder = command.find("profilerDirectory");
+  const auto count = command.find("numMBsToProfile");
+  trace_path_ = cntk::format("{}/{}.trace.json", folder ? folder->path() : "profiler", command.name());
+  wanted_ = count ? count->integer_from(1) : kUsualMinibatches;
+}
+
+void Profiler::count(Step& step, Log& log) {
+  if (!is_on_) return;
+  if (++minibatches_ == kUntimed) step.set_profiling(true);
+  if (minibatches_ == kUntimed + wanted_) finish(step, log);
+}
+
+void Profiler::finish(Step& step, Log& log) {
+  if (!std::exchange(is_on_, false)) return;
+  step.set_profiling(false);
+  if (minibatches_ <= kUntimed)
+    return log.warn("the profiler needs two minibatches, because it does not time the first");
+  log_table(step.profile(), minibatches_ - kUntimed, log);
+  write_file(trace_path_, chrome_trace(step.profile()));
+  log.line("The trace, for chrome://tracing or Perfetto, is in " + trace_path_);
+}
+
+}  // namespace cntk::loop

@@ -1,0 +1,279 @@
+#include "loop/training.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "converter/network_edits.h"
+#include "loop/evaluation.h"
+#include "loop/interrupt.h"
+#include "loop/models.h"
+
+namespace cntk::loop {
+namespace {
+
+class Training {
+ public:
+  Training(TrainingJob& job, Network network, Machine& machine, Log& log)
+      : job_(job),
+        log_(log),
+        network_(std::move(network)),
+        criteria_(job.criteria_of(network_)),
+        is_summed_(graph_of(network_, {criteria_.nodes[0]}).outputs[0].layout == Layout::tensor),
+        learning_(network_, criteria_, job.reader, {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
+        step_(learning_.step()),
+        report_(job.report, network_, criteria_, job.sgd.epochs, log) {
+    if (job.validation_reader)
+      validation_.emplace(network_, criteria_, *job.validation_reader, std::nullopt, job.tracer, machine, log);
+    job.files.prepare();
+    introduce();
+  }
+
+  void start() {
+    job_.files.forget();
+    save();
+  }
+
+  void resume(const RunFiles::Point& point) {
+    restore(point);
+    last_good_ = point.model;
+    // The final model of a shorter run will be replaced.
+    if (point.model != job_.files.model_after(point.epochs)) save();
+  }
+
+  void run() {
+    try {
+      while (progress_.epochs < job_.sgd.epochs && !progress_.has_stopped) run_epoch();
+    } catch (const NotFinite& failure) {
+      fail("epoch {}, minibatch {}: {}. The rate for each sample was {:.8g}. The last good checkpoint is {}",
+           progress_.epochs + 1, failure.step - progress_.minibatches + 1, failure.what(), progress_.rate, last_good_);
+    }
+    job_.profiler.finish(step_, log_);
+    for (const auto& [name, best] : progress_.best) {
+      log_.line(format("Best epoch for criterion '{}' is {} and model {} copied to {}", name, best.epoch,
+                       job_.files.model_after(best.epoch), best_model(name)));
+    }
+  }
+
+ private:
+  void introduce() {
+    for (size_t i = 0; i < criteria_.nodes.size(); ++i) {
+      log_.line(format("{} {} = {}", i == 0 ? "Training criterion:  " : "Evaluation criterion:", criteria_.names[i],
+                       criteria_.operations[i]));
+    }
+    log_parameters(network_, step_.learnables(), job_.report.lines.is_on, log_);
+    job_.sgd.warn_of_idle_keys(network_, converter::in_order(network_, {criteria_.nodes[0]}));
+  }
+
+  void restore(const RunFiles::Point& point) {
+    if (point.checkpoint) {
+      progress_ = point.checkpoint->progress;
+      return with_context(point.model + ": its checkpoint does not fit the config",
+                          [&] { step_.restore(point.checkpoint->state); });
+    }
+    step_.restore({});
+    progress_ = read_cntk_checkpoint(point.model + ".ckp").value_or(Progress{});
+    progress_.epochs = point.epochs;
+    if (job_.sgd.epoch_size == 0) {
+      progress_.cursor.next.sweep = point.epochs;
+    } else {
+      progress_.end_sample = point.epochs * job_.sgd.epoch_size;
+      progress_.cursor = learning_.feeder().end_of({.end_sample = progress_.end_sample});
+    }
+  }
+
+  void save() {
+    last_good_ = job_.files.save(network_, progress_, step_.state());
+    since_saved_ = {};
+  }
+
+  void save_partial() {
+    step_.store_parameters(network_);
+    last_good_ = job_.files.save_partial(network_, progress_, step_.state());
+    since_saved_ = {};
+  }
+
+  void run_epoch() {
+    try {
+      stop_if_interrupted();
+      if (progress_.epoch_minibatches == 0 && !plan_epoch()) return;
+      learn();
+      finish_epoch();
+    } catch (const Interrupted&) {
+      if (progress_.epoch_minibatches > 0) save_partial();
+      log_.line(
+          format("Interrupted after {} epochs and {} minibatches. With makeMode = true, the same command goes on "
+                 "from {}.",
+                 progress_.epochs, progress_.epoch_minibatches, last_good_));
+      throw;
+    }
+  }
+
+  bool plan_epoch() {
+    const Progress before = progress_;
+    const int64_t size = job_.sgd.epoch_size;
+    // An epoch's last sequence reaches past its end, which shortens the next.
+    const int64_t begin = std::min(progress_.end_sample, progress_.cursor.samples);
+    progress_.end_sample = size > 0 ? begin + size : INT64_MAX;
+    progress_.end_sweep = size > 0 ? INT64_MAX : progress_.cursor.next.sweep + 1;
+    progress_.cursor.lanes.clear();
+    if (job_.adjustment.plan(progress_, std::bind_front(&Training::trial, this))) {
+      step_.reset_totals();
+      return true;
+    }
+    progress_ = before;
+    progress_.has_stopped = true;
+    save();
+    return false;
+  }
+
+  feeding::Stretch stretch(int64_t minibatch_size) const {
+    return {minibatch_size, progress_.end_sweep, progress_.end_sample, job_.reader.truncation()};
+  }
+
+  void learn_from(const feeding::Minibatch& minibatch, double rate) {
+    LearnerSettings learner = job_.sgd.learner_at(progress_.epochs, rate);
+    // A criterion that is one number for the minibatch counts the samples of the features, and not of the labels.
+    if (is_summed_) learner.samples = learning_.feeder().feature_samples(minibatch);
+    StepSettings settings = job_.sgd.nodes_at(progress_.epochs);
+    settings.learner = learner.numbers();
+    learning_.run(minibatch, settings);
+  }
+
+  double trial(double rate, int64_t minibatch_size, int64_t samples) {
+    const Step::State before = step_.state();
+    step_.reset_totals();
+    feeding::Stretch part = stretch(minibatch_size);
+    part.end_sample = std::min(part.end_sample, progress_.cursor.samples + samples);
+    double criterion = Range::kInfinity;
+    std::string outcome = "the criterion is not finite";
+    try {
+      feeding::Prefetcher minibatches = learning_.feeder().read(progress_.cursor, part);
+      while (const auto minibatch = minibatches.next()) {
+        learn_from(*minibatch, rate);
+        stop_if_interrupted();
+      }
+      outcome = criteria_.text(step_.totals());
+      criterion = mean_of(step_.totals()[0]);
+    } catch (const NotFinite&) {  // NOLINT(bugprone-empty-catch): the search goes on to a smaller rate
+    }
+    log_.line(format(" Finished Mini-Epoch[{}]: {}; learningRatePerSample = {:.8g}; minibatchSize = {}",
+                     progress_.epochs + 1, outcome, rate, minibatch_size));
+    step_.load_parameters(network_);
+    step_.restore(before);
+    return criterion;
+  }
+
+  void learn() {
+    report_.begin_epoch(progress_, job_.sgd.momentum_at(progress_.epochs), job_.sgd.nodes_at(progress_.epochs), step_);
+    const feeding::Stretch epoch = stretch(progress_.minibatch_size);
+    feeding::Prefetcher minibatches = learning_.feeder().read(progress_.cursor, epoch);
+    while (const auto minibatch = minibatches.next()) {
+      learn_from(*minibatch, progress_.rate);
+      progress_.cursor = minibatch->after;
+      ++progress_.epoch_minibatches;
+      job_.profiler.count(step_, log_);
+      report_.after_minibatch(progress_, fraction_done(*minibatch, epoch, epoch.end_sample - job_.sgd.epoch_size),
+                              step_);
+      stop_if_interrupted();
+      if (since_saved_.seconds() >= job_.checkpoint_seconds) save_partial();
+    }
+  }
+
+  void finish_epoch() {
+    step_.store_parameters(network_);
+    Totals totals = step_.totals();
+    // Until validation is over, an interrupt still finds the run within the epoch.
+    Progress finished = progress_;
+    ++finished.epochs;
+    finished.samples += totals[0].samples;
+    finished.minibatches += std::exchange(finished.epoch_minibatches, 0);
+    report_.end_epoch(finished, step_);
+    if (validation_) {
+      const Totals validated = validate(*validation_, finished);
+      if (job_.adjustment.follows_validation) totals = validated;
+    }
+    progress_ = std::move(finished);
+
+    const size_t followed = job_.adjustment.follows_evaluation && totals.size() > 1 ? 1 : 0;
+    const Adjustment::Review review = job_.adjustment.review(progress_, mean_of(totals[followed]));
+    const int64_t reached = progress_.epochs;
+    if (review.epochs_to_undo > 0) roll_back(reached - review.epochs_to_undo);
+    if (progress_.epochs < reached && !review.stops) return job_.files.go_back(progress_, step_.state(), reached);
+    progress_.has_stopped = review.stops;
+    save();
+    if (job_.report.lines.is_on) log_.line(format("SGD: Saving checkpoint model '{}'", last_good_));
+    if (review.stops) log_.line("Finished training and saved final model");
+  }
+
+  std::string best_model(const std::string& criterion) const { return job_.files.final_model() + "_" + criterion; }
+
+  Totals validate(FedStep& validation, Progress& progress) {
+    validation.step().load_parameters(network_);
+    Totals totals = evaluate(validation, criteria_, job_.sgd.minibatch_sizes.at(progress_.epochs), 0, {}, log_);
+    report_.validated(progress, totals);
+    if (!job_.saves_best_models) return totals;
+    std::vector<std::string> parts;
+    for (size_t i = 0; i < totals.size(); ++i) {
+      const std::string& name = criteria_.names[i];
+      Progress::Best& best = progress.best.try_emplace(name, Range::kInfinity, 0).first->second;
+      if (mean_of(totals[i]) < best.value) {
+        best = {mean_of(totals[i]), progress.epochs};
+        SavedModel(network_, best_model(name)).write();
+      }
+      parts.push_back(format("{} = {:f} (Epoch {})", name, best.value, best.epoch));
+    }
+    log_.line("Best epoch per criterion so far: [Validate] " + join(parts, "; "));
+    return totals;
+  }
+
+  /// What the review has decided stays.
+  void roll_back(int64_t epochs) {
+    const RunFiles::Point point = job_.files.after(epochs);
+    log_.line(format("Loading (rolling back to) previous model with best training-criterion value: {}.", point.model));
+    const Progress reviewed = progress_;
+    network_ = load_point(point);
+    step_.load_parameters(network_);
+    restore(point);
+    progress_.rate = reviewed.rate;
+    progress_.rate_was_reduced = reviewed.rate_was_reduced;
+    progress_.previous_criterion = reviewed.previous_criterion;
+    progress_.best = reviewed.best;
+    last_good_ = point.model;
+  }
+
+  TrainingJob& job_;
+  Log& log_;
+  Network network_;  // its parameters are those of the last model or checkpoint
+  Criteria criteria_;
+  bool is_summed_;
+  FedStep learning_;
+  Step& step_;
+  std::optional<FedStep> validation_;
+  Report report_;
+  Progress progress_;
+  std::string last_good_;
+  Stopwatch since_saved_;
+  DeferredInterrupts interrupts_;
+};
+
+}  // namespace
+
+void start_training(TrainingJob& job, const Network& network, Machine& machine, Log& log) {
+  Training training(job, as_saved(network), machine, log);
+  training.start();
+  training.run();
+}
+
+void resume_training(TrainingJob& job, const RunFiles::Point& point, Machine& machine, Log& log) {
+  log.line(format("Starting from checkpoint. Loading network from '{}'.", point.model));
+  if (!point.checkpoint && point.epochs > 0)
+    log.warn(
+        "no checkpoint of cntk-train goes with this model, so the learner's state, such as momentum, starts afresh");
+  const int64_t minibatches = point.checkpoint ? point.checkpoint->progress.epoch_minibatches : 0;
+  log.line(format("Resuming at epoch {}, minibatch {}.", point.epochs + 1, minibatches + 1));
+  Training training(job, load_point(point), machine, log);
+  training.resume(point);
+  training.run();
+}
+
+}  // namespace cntk::loop

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "feeding/reader_settings.h"
+#include "loop/adjustment.h"
+#include "loop/profiler.h"
+#include "loop/report.h"
+#include "loop/run_files.h"
+#include "loop/tracer.h"
+
+namespace cntk::loop {
+
+/// All that a train command says, besides its network and its machine. Making one opens no file.
+struct TrainingJob {
+  TrainingJob(const Config& command, Log& log);
+  TrainingJob(const TrainingJob&) = delete;
+  TrainingJob& operator=(const TrainingJob&) = delete;
+  ~TrainingJob() = default;
+
+  /// The criterion, and then the evaluation nodes.
+  Criteria criteria_of(const Network& network) const;
+
+  Keys keys;  ///< of the SGD section
+  SgdSettings sgd;
+  Adjustment adjustment;
+  feeding::ReaderSettings reader;
+  std::optional<feeding::ReaderSettings> validation_reader;
+  RunFiles files;
+  double checkpoint_seconds;
+  bool saves_best_models;
+  int64_t seed;
+  ReportSettings report;
+  Tracer tracer;
+  Profiler profiler;
+  std::optional<Setting> criterion_name, evaluation_names;
+};
+
+}  // namespace cntk::loop
