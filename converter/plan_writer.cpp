@@ -49,9 +49,10 @@ class PlanWriter {
     return {segments_.size() - bytes.size(), bytes.size()};
   }
 
-  /// The variants of a model hold equal tensors, which are stored once.
+  /// The variants of a model hold equal tensors, which are stored once. Weights that a kernel has packed have no
+  /// elements.
   Offset<fb::Tensor> add_tensor(const Tensor& tensor) {
-    const std::string_view bytes(tensor.data<char>(), tensor.bytes());
+    const std::string_view bytes(tensor.data<char>(), tensor.storage() ? tensor.bytes() : 0);
     const auto [entry, is_new] = stored_.try_emplace(bytes);
     if (is_new) entry->second = add_segment(bytes);
     return fb::CreateTensorDirect(builder_, static_cast<uint8_t>(tensor.dtype()), &tensor.extents(), &entry->second);

@@ -14,15 +14,25 @@ namespace {
 struct Tuned {
   bool (*accepts)(const Node&);
   std::unique_ptr<Kernel> (*compile)(const Node&);
+  bool may_give_bytes = false;
 };
 
-constexpr std::array kTuned{Tuned{accepts_dense, compile_dense}, Tuned{accepts_maps, compile_maps},
-                            Tuned{accepts_cell, compile_cell}, Tuned{accepts_rows, compile_rows},
-                            Tuned{accepts_onednn, compile_onednn}};
+constexpr std::array kTuned{
+    Tuned{accepts_layer, compile_layer},
+    Tuned{accepts_depthwise, compile_depthwise},
+    Tuned{accepts_quantized_layer, compile_quantized_layer, true},
+    Tuned{accepts_quantizing, compile_quantizing, true},
+    Tuned{accepts_attention, compile_attention},
+    Tuned{accepts_maps, compile_maps, true},
+    Tuned{accepts_cell, compile_cell},
+    Tuned{accepts_rows, compile_rows},
+    Tuned{accepts_onednn, compile_onednn},
+};
 
 const Tuned* find_tuned(const Node& node) {
-  if (node.types()[0].dtype != DType::f32) return nullptr;
-  const auto* found = std::ranges::find_if(kTuned, [&](const Tuned& tuned) { return tuned.accepts(node); });
+  const auto* found = std::ranges::find_if(kTuned, [&](const Tuned& tuned) {
+    return (tuned.may_give_bytes || node.types()[0].dtype == DType::f32) && tuned.accepts(node);
+  });
   return found == kTuned.end() ? nullptr : found;
 }
 
@@ -40,6 +50,9 @@ class CpuDevice final : public Device {
   bool shares_host_memory() const override { return true; }
   bool multiplies_in_half() const override { return false; }
   bool accepts(const Node& node) const override { return find_tuned(node) != nullptr; }
+  bool packs_weights(const Node& node) const override {
+    return accepts(node) && (accepts_layer(node) || accepts_quantized_layer(node));
+  }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     const Tuned* tuned = find_tuned(node);

@@ -2,11 +2,25 @@
 
 #include "exec/device.h"
 
-// The CPU's tuned kernels, all for float32. For each, `accepts_` says whether it can run a node.
+// The CPU's tuned kernels, for float32 and for bytes. For each, `accepts_` says whether it can run a node.
 namespace cntk::cpu {
 
-bool accepts_dense(const Node& node);
-std::unique_ptr<Kernel> compile_dense(const Node& node);
+/// Dense, and ConvLast with one group, with constant weights.
+bool accepts_layer(const Node& node);
+std::unique_ptr<Kernel> compile_layer(const Node& node);
+
+bool accepts_depthwise(const Node& node);
+std::unique_ptr<Kernel> compile_depthwise(const Node& node);
+
+bool accepts_quantized_layer(const Node& node);
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node);
+
+/// Quantize and QuantizationRange.
+bool accepts_quantizing(const Node& node);
+std::unique_ptr<Kernel> compile_quantizing(const Node& node);
+
+bool accepts_attention(const Node& node);
+std::unique_ptr<Kernel> compile_attention(const Node& node);
 
 bool accepts_maps(const Node& node);
 std::unique_ptr<Kernel> compile_maps(const Node& node);
@@ -14,7 +28,7 @@ std::unique_ptr<Kernel> compile_maps(const Node& node);
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Node& node);
 
-/// Gather, Lookup, Densify, Reduce and Softmax, a row at a time.
+/// Gather, Lookup, Densify, Reduce, Softmax and Normalize, a row at a time.
 bool accepts_rows(const Node& node);
 std::unique_ptr<Kernel> compile_rows(const Node& node);
 

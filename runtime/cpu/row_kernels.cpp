@@ -5,6 +5,7 @@
 #include "cpu/vector_ops.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
+#include "ops/normalization.h"
 #include "ops/products.h"
 #include "ops/reductions.h"
 
@@ -73,6 +74,17 @@ Launch bind_softmax(const Call& call, ThreadPool& pool) {
       });
 }
 
+Launch bind_normalize(const Call& call, ThreadPool& pool) {
+  const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
+  const auto epsilon = static_cast<float>(call.attributes().real("epsilon"));
+  const bool centered = call.attributes().flag("centered");
+  return for_each_row(
+      pool, x.outer, x.extent + 64, [=, normalize = vector_ops().normalize](const Buffers& buffers, int64_t row) {
+        normalize(buffers.in<float>(0) + row * x.extent, buffers.in<float>(kWeights), buffers.in<float>(kBias),
+                  buffers.out<float>() + row * x.extent, x.extent, epsilon, centered);
+      });
+}
+
 Launch bind_sum(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
   const float factor = call.attributes().text("kind") == "mean" && x.extent > 0 ? 1 / static_cast<float>(x.extent) : 1;
@@ -97,6 +109,7 @@ class RowKernel final : public Kernel {
     if (call.node->is(op::gather)) return bind_gather(call, pool);
     if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
+    if (call.node->is(op::normalize)) return bind_normalize(call, pool);
     return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_sum(call, pool);
   }
 };
@@ -105,7 +118,8 @@ class RowKernel final : public Kernel {
 
 bool accepts_rows(const Node& node) {
   if (!node.is(op::reduce))
-    return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax);
+    return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
+           node.is(op::normalize);
   // A long sum across rows, such as over a batch, is left to the plain kernel, which adds in double precision.
   const std::string& kind = node.attributes().text("kind");
   const int64_t axis = node.attributes().integer("axis");

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <utility>
 
 // Highway compiles the rest of this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -11,29 +9,14 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
+
+#include "cpu/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> kTag;
-using Vec = hn::Vec<hn::ScalableTag<float>>;
-constexpr int64_t kLanes = hn::MaxLanes(kTag);
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-HWY_INLINE Vec all(float value) { return hn::Set(kTag, value); }
-HWY_INLINE Vec load(const float* from) { return hn::LoadU(kTag, from); }
-HWY_INLINE Vec load(const float* from, int64_t count) { return hn::LoadN(kTag, from, count); }
-
-// Scalar functions, on vectors. Comparisons are written so that NaN passes through, as in scalar_functions.h.
-
-HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
-  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
-}
-HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
-HWY_INLINE Vec truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, all(1)); }
+HWY_INLINE Vec truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
 
 HWY_INLINE Vec exponential(Vec x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kTag, clip(x, all(-105), all(100))));
@@ -44,28 +27,42 @@ HWY_INLINE Vec logarithm(Vec x) {
   return hn::IfThenElse(hn::And(x > all(0), x < all(kInfinity)), hn::Log(kTag, x), special);
 }
 
-/// exp for gates, where a result beyond 1e37 or under 1e-37 is as good as exact. 2^n times a series in the rest.
-HWY_INLINE Vec bounded_exp(Vec x) {
-  constexpr hn::RebindToSigned<hn::ScalableTag<float>> kInts;
-  x = clip(x, all(-86), all(86));
-  const Vec n = hn::Round(x * all(1.44269504F));
-  const Vec rest = hn::NegMulAdd(n, all(-2.12194440e-4F), hn::NegMulAdd(n, all(0.693359375F), x));
-  Vec series = all(1.0F / 720);
-  for (const float coefficient : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = hn::MulAdd(series, rest, all(coefficient));
-  }
-  return series * hn::BitCast(kTag, hn::ShiftLeft<23>(hn::ConvertInRangeTo(kInts, n) + hn::Set(kInts, 127)));
-}
+/// exp for gates, where a result beyond 1e37 or under 1e-37 is as good as exact.
+HWY_INLINE Vec bounded_exp(Vec x) { return power_of_two(clip(x * all(kLog2E), all(-124), all(124))); }
 
 HWY_INLINE Vec sigmoid(Vec x) { return all(1) / (all(1) + bounded_exp(hn::Neg(x))); }
 
 HWY_INLINE Vec hyperbolic_tangent(Vec x) {
   // Near zero the quotient would cancel, and the series is exact to rounding.
   const Vec square = x * x;
-  Vec series = all(62.0F / 2835);
-  for (const float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F})
-    series = hn::MulAdd(series, square, all(coefficient));
+  const Vec series = polynomial(square, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
   return hn::IfThenElse(square < all(0.1F), series * x, all(1) - all(2) / (bounded_exp(x + x) + all(1)));
+}
+
+/// Beyond this, the tail of the normal distribution is under 1e-9.
+constexpr float kLongestTail = 6;
+
+/// The chance that a normal variable exceeds x, within 1e-7, from a fit to its logarithm.
+HWY_INLINE Vec normal_tail(Vec x) {
+  return power_of_two(polynomial(x, 6.11935656e-06F, -3.24802687e-05F, -0.000494699874F, 0.00750825795F, -0.0527846608F,
+                                 -0.459120312F, -1.15111496F, -0.999999822F));
+}
+
+HWY_INLINE Vec error_function(Vec x) {
+  const Vec square = x * x;
+  const Vec series = polynomial(square, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F) * all(1.12837917F);
+  const Vec tail = normal_tail(clip(hn::Abs(x) * all(1.41421356F), all(0), all(kLongestTail)));
+  return hn::IfThenElse(square < all(0.16F), series * x, hn::CopySign(all(1) - all(2) * tail, x));
+}
+
+HWY_INLINE Vec gaussian_unit(Vec x) {
+  const Vec size = hn::Min(hn::Abs(x), all(kLongestTail));
+  return hn::NegMulAdd(size, normal_tail(size), relu(x));
+}
+
+/// x * sigmoid(gate)
+HWY_INLINE Vec gated(Vec x, Vec gate) {
+  return hn::IfThenZeroElse(gate < all(-64), x) / (all(1) + bounded_exp(hn::Neg(gate)));
 }
 
 template <Fn fn>
@@ -74,6 +71,14 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::abs) return hn::Abs(a);
   if constexpr (fn == Fn::relu) return relu(a);
   if constexpr (fn == Fn::floor) return hn::Floor(a);
+  if constexpr (fn == Fn::round) return hn::Round(a);
+  if constexpr (fn == Fn::sign) return hn::IfThenElse(hn::Abs(a) > all(0), hn::CopySign(all(1), a), a);
+  if constexpr (fn == Fn::erf) return error_function(a);
+  if constexpr (fn == Fn::gelu) return gaussian_unit(a);
+  if constexpr (fn == Fn::gelu_tanh) return gated(a, a * polynomial(a * a, 0.0713548163F, 1.59576912F));
+  if constexpr (fn == Fn::silu) return gated(a, a);
+  if constexpr (fn == Fn::relu6) return clip(a, all(0), all(6));
+  if constexpr (fn == Fn::hard_swish) return a * hn::Min(hn::Max(polynomial(a, 1.0F / 6, 0.5F), all(0)), all(1));
   if constexpr (fn == Fn::exp) return exponential(a);
   if constexpr (fn == Fn::log) return logarithm(a);
   if constexpr (fn == Fn::sqrt) return hn::Sqrt(a);
@@ -90,6 +95,7 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::min) return hn::IfThenElse(hn::Or(a < b, hn::IsNaN(a)), a, b);
   if constexpr (fn == Fn::max) return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b);
   if constexpr (fn == Fn::equal) return truth(a == b);
+  if constexpr (fn == Fn::not_equal) return truth(hn::Not(a == b));
   if constexpr (fn == Fn::less) return truth(a < b);
   if constexpr (fn == Fn::less_equal) return truth(a <= b);
   if constexpr (fn == Fn::greater) return truth(a > b);
@@ -99,13 +105,10 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
 }
 
 template <Fn fn>
-void apply_vectorized(const float* a, const float* b, const float* c, float* result, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    hn::StoreU(apply_to_vectors<fn>(load(a + i), load(b + i), load(c + i)), kTag, result + i);
-  const int64_t rest = count - i;
-  if (rest > 0)
-    hn::StoreN(apply_to_vectors<fn>(load(a + i, rest), load(b + i, rest), load(c + i, rest)), kTag, result + i, rest);
+void apply_vectorized(const float* a, const float* b, const float* c, float* result, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) {
+    store(apply_to_vectors<fn>(load(a + i, count), load(b + i, count), load(c + i, count)), result + i, count);
+  });
 }
 
 template <Fn... fns>
@@ -120,75 +123,32 @@ VectorOps::Function function(Fn fn) {
   const VectorOps::Function vectorized =
       find_vectorized<neg, abs, relu, floor, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt,
                       guarded_reciprocal, add, sub, mul, div, min, max, equal, less, less_equal, greater, greater_equal,
-                      select, clip>(fn);
+                      select, clip, round, sign, not_equal, erf, gelu, gelu_tanh, silu, relu6, hard_swish>(fn);
   return vectorized != nullptr ? vectorized : scalar_loop(fn);
 }
 
-// The product's tile fills the registers: 32 of them with AVX-512 or on Arm, and 16 otherwise.
-constexpr bool kManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM;
-constexpr int kTileVectors = kManyRegisters ? 4 : 3;
-constexpr int kTileRows = kManyRegisters ? 6 : 4;
-
-template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_block(const ProductTile& tile, int64_t first_row) {
-  const int64_t last_lanes = tile.columns - (Vectors - 1) * kLanes;
-  const int64_t c_offset = first_row * tile.c_stride;
-  Vec sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays): vector types can't be template arguments
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) sums[row][v] = tile.bias != nullptr ? load(tile.bias + v * kLanes) : all(0);
-  }
-  const float* a = tile.a + first_row * tile.a_stride;
-  const float* b = tile.b;
-  const int64_t a_stride = tile.a_stride;
-#pragma GCC unroll 2
-  for (const float* end = a + tile.depth; a != end; ++a, b += Vectors * kLanes) {
-#pragma GCC unroll 8
-    for (int row = 0; row < Rows; ++row) {
-      const Vec factor = all(a[row * a_stride]);
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(factor, load(b + v * kLanes), sums[row][v]);
-    }
-  }
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
-      const int64_t place = c_offset + row * tile.c_stride + v * kLanes;
-      const bool whole = v < Vectors - 1 || last_lanes == kLanes;
-      Vec sum = sums[row][v];
-      if (tile.addend != nullptr) sum += whole ? load(tile.addend + place) : load(tile.addend + place, last_lanes);
-      if (tile.relu) sum = relu(sum);
-      if (whole) {
-        hn::StoreU(sum, kTag, tile.c + place);
-      } else {
-        hn::StoreN(sum, kTag, tile.c + place, last_lanes);
-      }
-    }
-  }
+template <class T>
+void cast_run(const float* from, const float* /*unused*/, const float* /*unused*/, float* result, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec x = load(from + i, count);
+    const Vec lowest = all(std::numeric_limits<T>::min());
+    const Vec inside = hn::IfThenElse(x > lowest, hn::Min(hn::Trunc(x), all(std::numeric_limits<T>::max())), lowest);
+    store(std::is_same_v<T, bool> ? truth(hn::Not(x == all(0))) : inside, result + i, count);
+  });
 }
 
-void multiply(const ProductTile& tile) {
-  static constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{multiply_block<I % kTileRows + 1, I / kTileRows + 1>...};
-  }(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
-  const int64_t vectors = (tile.columns + kLanes - 1) / kLanes;
-  for (int64_t row = 0; row < tile.rows;) {
-    // The last two blocks share what is left, so that neither is very thin.
-    const int64_t left = tile.rows - row;
-    const int64_t rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
-    kBlocks[(vectors - 1) * kTileRows + rows - 1](tile, row);
-    row += rows;
-  }
+VectorOps::Function cast(DType dtype) {
+  return dtype == DType::i8 ? cast_run<int8_t> : dtype == DType::u8 ? cast_run<uint8_t> : cast_run<bool>;
 }
 
-void add_scaled(const float* start, float factor, const float* row, float* result, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    hn::StoreU(hn::MulAdd(all(factor), load(row + i), load(start + i)), kTag, result + i);
-  const int64_t rest = count - i;
-  hn::StoreN(hn::MulAdd(all(factor), load(row + i, rest), load(start + i, rest)), kTag, result + i, rest);
+void add_scaled(const float* start, float factor, const float* row, float* result, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) {
+    store(hn::MulAdd(all(factor), load(row + i, count), load(start + i, count)), result + i, count);
+  });
+}
+
+void scale_row(float* row, float factor, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) { store(load(row + i, count) * all(factor), row + i, count); });
 }
 
 float sum(const float* row, int64_t count) {
@@ -201,27 +161,84 @@ float sum(const float* row, int64_t count) {
   return hn::ReduceSum(kTag, total + load(row + i, count - i));
 }
 
-void softmax(const float* row, float* result, int64_t count, bool take_logarithm) {
+void softmax(const float* row, float* result, int64_t length, bool take_logarithm) {
   Vec largest = all(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes)
-    largest = hn::Max(largest, hn::LoadNOr(largest, kTag, row + i, count - i));
+  for_vectors(length, [&](int64_t i, auto count) {
+    largest = hn::Max(largest, padded(load(row + i, count), count, -kInfinity));
+  });
   largest = hn::MaxOfLanes(kTag, largest);
-  for (int64_t i = 0; i < count; i += kLanes)
-    hn::StoreN(exponential(load(row + i, count - i) - largest), kTag, result + i, count - i);
-  const float total = sum(result, count);
+  for_vectors(length, [&](int64_t i, auto count) {
+    // Masked entries are common, and computing on the subnormal numbers beside them is slow.
+    const Vec x = load(row + i, count) - largest;
+    const auto vanishes = x < all(-104);
+    store(hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, x))), result + i, count);
+  });
+  const float total = sum(result, length);
   const Vec adjustment = all(take_logarithm ? std::log(total) : 1 / total);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec value =
-        take_logarithm ? load(row + i, count - i) - largest - adjustment : load(result + i, count - i) * adjustment;
-    hn::StoreN(value, kTag, result + i, count - i);
-  }
+  for_vectors(length, [&](int64_t i, auto count) {
+    store(take_logarithm ? load(row + i, count) - largest - adjustment : load(result + i, count) * adjustment,
+          result + i, count);
+  });
+}
+
+float unscaled_softmax(float* scores, float factor, const float* mask, int64_t length) {
+  Vec largest = all(std::numeric_limits<float>::lowest());
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec x = hn::MulAdd(load(scores + i, count), all(factor), mask != nullptr ? load(mask + i, count) : all(0));
+    store(x, scores + i, count);
+    largest = hn::Max(largest, padded(x, count, -kInfinity));
+  });
+  largest = hn::MaxOfLanes(kTag, largest);
+  Vec total = all(0);
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec power = decay(load(scores + i, count) - largest);
+    store(power, scores + i, count);
+    total += padded(power, count, 0);
+  });
+  return hn::ReduceSum(kTag, total);
+}
+
+void normalize(const float* row, const float* scale, const float* bias, float* result, int64_t length, float epsilon,
+               bool centered) {
+  const Vec mean = all(centered ? sum(row, length) / static_cast<float>(length) : 0);
+  Vec squares = all(0);
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec x = padded(load(row + i, count) - mean, count, 0);
+    squares = hn::MulAdd(x, x, squares);
+  });
+  const Vec factor = all(1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(length) + epsilon));
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec x = (load(row + i, count) - mean) * factor;
+    store(hn::MulAdd(x, load(scale + i, count), load(bias + i, count)), result + i, count);
+  });
+}
+
+void extend_range(const float* row, int64_t length, float& low, float& high) {
+  Vec lows = all(low);
+  Vec highs = all(high);
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec x = padded(load(row + i, count), count, low);
+    lows = hn::Min(lows, x);
+    highs = hn::Max(highs, x);
+  });
+  low = hn::ReduceMin(kTag, lows);
+  high = hn::ReduceMax(kTag, highs);
 }
 
 }  // namespace
 
 const VectorOps& target_ops() {
-  static const VectorOps kOps{
-      hwy::TargetName(HWY_TARGET), kLanes, kTileVectors * kLanes, function, multiply, add_scaled, sum, softmax};
+  static const VectorOps kOps{hwy::TargetName(HWY_TARGET),
+                              kLanes,
+                              function,
+                              cast,
+                              add_scaled,
+                              scale_row,
+                              sum,
+                              softmax,
+                              unscaled_softmax,
+                              normalize,
+                              extend_range};
   return kOps;
 }
 

@@ -2,42 +2,47 @@
 
 #include "graph/expression.h"
 
+// The vector kernels, compiled for each instruction set. Each table is the best that this processor can run.
+// No kernel needs aligned memory, or touches any beyond its counts.
 namespace cntk::cpu {
 
-/// One tile of c = start + a * b, where b is a packed panel: for each of `depth` rows, whole vectors side by side.
-struct ProductTile {
-  const float* a;
-  int64_t a_stride;
-  const float* b;
-  float* c;
-  int64_t c_stride;
-  int64_t rows, depth, columns;
-  const float* bias;    ///< padded like the panel; may be null
-  const float* addend;  ///< laid out like c; may be null
-  bool relu;
-};
-
-/// The vector kernels, compiled for each instruction set. None needs aligned memory or touches any beyond `count`.
+/// Kernels on runs of numbers. The result may be one of the operands.
 struct VectorOps {
   using Function = void (*)(const float* a, const float* b, const float* c, float* result, int64_t count);
 
   const char* instruction_set;
   int64_t lanes;
-  int64_t panel_width;  ///< the most columns in a tile
 
-  /// The result may be one of the operands.
   Function (*function)(Fn fn);
-  void (*multiply)(const ProductTile& tile);
+  /// What a cast to bool, int8 or uint8 gives, still as float32.
+  Function (*cast)(DType dtype);
   /// result = start + factor * row
   void (*add_scaled)(const float* start, float factor, const float* row, float* result, int64_t count);
+  void (*scale)(float* row, float factor, int64_t count);
   float (*sum)(const float* row, int64_t count);
   void (*softmax)(const float* row, float* result, int64_t count, bool logarithm);
+  /// Takes softmax(factor * scores + mask) in place, but for the division: it returns the divisor, which is 0 if every
+  /// score is minus infinity. The mask may be null.
+  float (*unscaled_softmax)(float* scores, float factor, const float* mask, int64_t count);
+  void (*normalize)(const float* row, const float* scale, const float* bias, float* result, int64_t count,
+                    float epsilon, bool centered);
+  /// Widens [low, high] to take in the row.
+  void (*extend_range)(const float* row, int64_t count, float& low, float& high);
 };
 
-/// The best that this processor can run.
 const VectorOps& vector_ops();
 
 /// For the functions that have no vector form.
 VectorOps::Function scalar_loop(Fn fn);
+
+/// The last step of a layer.
+struct Activation {
+  Activation() = default;
+  explicit Activation(std::optional<Fn> fn)
+      : relu(fn == Fn::relu), other(fn && !relu ? vector_ops().function(*fn) : nullptr) {}
+
+  bool relu = false;  ///< cheap enough to be applied in registers
+  VectorOps::Function other = nullptr;
+};
 
 }  // namespace cntk::cpu

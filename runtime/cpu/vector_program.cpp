@@ -9,11 +9,25 @@ void copy_run(const float* from, const float* /*unused*/, const float* /*unused*
   std::copy_n(from, count, to);
 }
 
+/// Whether the instruction gives the same number when its bytes are held as floats, which neither wrap nor truncate.
+bool is_exact_in_floats(const Expression& code, const Instruction& step) {
+  if (!VectorProgram::holds(step.type)) return false;
+  if (step.type == DType::f32 || step.fn == Fn::input || step.fn == Fn::constant) return true;
+  if (step.fn == Fn::cast) return step.type == DType::boolean || code.code[step.args[0]].type == DType::f32;
+  return step.fn == Fn::select || step.fn == Fn::min || step.fn == Fn::max || step.fn == Fn::equal ||
+         (step.fn == Fn::mul && step.type == DType::boolean);
+}
+
+VectorOps::Function function_for(const Instruction& step) {
+  if (step.fn != Fn::cast) return vector_ops().function(step.fn);
+  return step.type == DType::f32 ? copy_run : vector_ops().cast(step.type);
+}
+
 }  // namespace
 
 bool VectorProgram::can_run(const Expression& code) {
   return code.code.size() + code.results.size() <= kMaxPlaces / 2 &&
-         std::ranges::all_of(code.code, [](const Instruction& step) { return step.type == DType::f32; });
+         std::ranges::all_of(code.code, [&](const Instruction& step) { return is_exact_in_floats(code, step); });
 }
 
 VectorProgram::VectorProgram(const Expression& code, size_t operands)
@@ -34,7 +48,7 @@ VectorProgram::VectorProgram(const Expression& code, size_t operands)
       constants_.emplace_back(place_of[i] = first_register_ + registers_++, instruction.number);
       continue;
     }
-    Step step{instruction.fn == Fn::cast ? copy_run : vector_ops().function(instruction.fn)};
+    Step step{function_for(instruction)};
     step.operands.fill(place_of[instruction.args[0]]);
     for (int k = 0; k < info_of(instruction.fn).operands; ++k) {
       const int argument = instruction.args[k];

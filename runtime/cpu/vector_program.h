@@ -11,6 +11,8 @@ class VectorProgram {
   static constexpr int64_t kRun = 512;
   static constexpr size_t kMaxPlaces = 512;
 
+  /// Bytes are held as floats too. Their operands must already have the type that reads them.
+  static bool holds(DType type) { return type == DType::f32 || size_of(type) == 1; }
   static bool can_run(const Expression& code);
   VectorProgram(const Expression& code, size_t operands);
 

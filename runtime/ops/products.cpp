@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/portable/products.h"
+#include "ops/quantized.h"
 
 namespace cntk {
 namespace {
@@ -127,7 +128,8 @@ Value densify(const Value& starts, const Value& indices, const Value& values, co
 }
 
 bool has_epilogue(const Node& layer) {
-  return !layer.is(op::lookup) && (layer.inputs().size() > kResidual || layer.attributes().has("activation"));
+  const size_t residual = layer.is(op::quantized_layer) ? kQuantizedResidual : kResidual;
+  return !layer.is(op::lookup) && (layer.inputs().size() > residual || layer.attributes().has("activation"));
 }
 
 std::optional<Fn> activation_of(const Node& layer) {

@@ -112,10 +112,13 @@ const Operation op::quantization_range{.name = "QuantizationRange",
 const Operation op::quantized_layer{
     .name = "QuantizedLayer",
     .summary = "A Dense or ConvLast that multiplies 8-bit integers",
-    .attributes = "scales zeros result_scale result_zero activation kernel strides dilations pads output groups "
-                  "transposed",
+    .attributes =
+        "scales zeros result_scale result_zero activation kernel strides dilations pads output groups "
+        "transposed",
     .infer = infer_layer,
     .decompose = decompose_layer};
+
+bool is_per_tensor(const Node& node) { return product(node.input(1).shape()) * product(node.input(2).shape()) == 1; }
 
 Value quantize(const Value& x, const Value& scale, const Value& zero) {
   return apply(op::quantize, {cast(x, computed_as(scale.dtype())), scale, zero});

@@ -18,6 +18,10 @@ constexpr size_t kOperandScale = 3;
 constexpr size_t kOperandZero = 4;
 constexpr size_t kQuantizedResidual = 5;
 
+constexpr bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
+/// Whether one scale and one zero serve the whole of a Quantize or Dequantize.
+bool is_per_tensor(const Node& node);
+
 /// Rounds to even and saturates, in the type of `zero`.
 Value quantize(const Value& x, const Value& scale, const Value& zero);
 /// In the type of `scale`.

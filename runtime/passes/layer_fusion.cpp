@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/products.h"
+#include "ops/quantized.h"
 #include "ops/scan.h"
 #include "ops/windows.h"
 #include "passes/passes.h"
@@ -13,8 +15,8 @@ namespace cntk {
 namespace {
 
 bool takes_epilogue(const Value& value, const Uses& uses) {
-  return (value.is(op::dense) || value.is(op::conv_last)) && uses.read_once(value) &&
-         !value.attributes().has("activation");
+  return (value.is(op::dense) || value.is(op::conv_last) || value.is(op::quantized_layer)) && uses.read_once(value) &&
+         !value.attributes().has("activation") && !value.attributes().has("result_zero");
 }
 
 Values fuse_residual(const NodePtr& node, const Uses& uses) {
@@ -31,7 +33,9 @@ Values fuse_residual(const NodePtr& node, const Uses& uses) {
 
 Values fuse_activation(const NodePtr& node, const Uses& uses) {
   const std::optional<Fn> fn = function_of(*node);
-  if (!fn || (fn != Fn::relu && fn != Fn::sigmoid && fn != Fn::tanh && fn != Fn::elu)) return {};
+  using enum Fn;
+  constexpr std::array kActivations{relu, relu6, sigmoid, tanh, elu, gelu, gelu_tanh, silu, hard_swish};
+  if (!fn || std::ranges::count(kActivations, *fn) == 0) return {};
   const Value& layer = node->input(0);
   if (!takes_epilogue(layer, uses)) return {};
   Values fused = apply_all(layer.node->operation(), layer.node->inputs(),
@@ -46,13 +50,14 @@ struct Siblings {
   Value merged;
 };
 
-/// Merging leaves each layer as a slice, which is free only where elementwise code or a recurrence reads it.
+/// Merging leaves each layer as a slice, which is free only where elementwise code, attention or a recurrence reads it.
 std::vector<Siblings> find_siblings(const Graph& graph) {
   const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
   ValueMap<bool> needed_whole;
   for (const Value& output : graph.outputs) needed_whole[output] = true;
   for (const NodePtr& node : nodes) {
-    if (node->is(op::elementwise) || node->is(op::scan) || rules::is_column_slice({node, 0})) continue;
+    if (node->is(op::elementwise) || node->is(op::scan) || node->is(op::attention) || rules::is_column_slice({node, 0}))
+      continue;
     for (const Value& input : node->inputs()) needed_whole[input] = true;
   }
   std::vector<Siblings> groups;
@@ -89,7 +94,9 @@ Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {
 
 }  // namespace
 
-void fuse_epilogues(Graph& graph) { rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation}); }
+void fuse_epilogues(Graph& graph) {
+  rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation, rules::quantize_in_layer});
+}
 
 void merge_sibling_layers(Graph& graph) {
   for_each_body(graph, op::scan, merge_sibling_layers);
@@ -106,7 +113,7 @@ void merge_sibling_layers(Graph& graph) {
     if (!group->merged) group->merged = merge(*group, std::move(inputs));
     return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
   });
-  rewrite(graph, std::vector<Rule>{merge_column_slices, rules::tidy_feeds});
+  rewrite(graph, std::vector<Rule>{merge_column_slices, rules::read_heads_in_place, rules::tidy_feeds});
   for_each_body(graph, op::scan, [](Graph& body) { rewrite(body, merge_column_slices); });
 }
 

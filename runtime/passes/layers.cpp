@@ -7,38 +7,17 @@
 #include "ops/movement.h"
 #include "ops/products.h"
 #include "ops/windows.h"
+#include "passes/patterns.h"
 #include "passes/rules.h"
 
 namespace cntk::rules {
 namespace {
 
-/// `operand` with a constant that varies only along its last axis.
-struct ChannelStep {
-  Fn fn;
-  Value operand;
-  Value channels;  ///< a vector as long as that axis
-};
-
-std::optional<ChannelStep> match_channel_step(const Node& node) {
-  const std::optional<Fn> fn = function_of(node);
-  if (fn != Fn::add && fn != Fn::sub && fn != Fn::mul && fn != Fn::div) return std::nullopt;
-  const bool swapped = node.input(0).is(op::constant) && (fn == Fn::add || fn == Fn::mul);
-  const Value& operand = node.input(swapped ? 1 : 0);
-  const Value& numbers = node.input(swapped ? 0 : 1);
-  if (!numbers.is(op::constant) || operand.type() != node.types()[0] || operand.rank() == 0 ||
-      !operand.dim(-1).is_constant() || (numbers.rank() > 0 && product(numbers.shape()) != numbers.dim(-1))) {
-    return std::nullopt;
-  }
-  return ChannelStep{*fn, operand, folded(expand(flatten_from(numbers, 0), {operand.dim(-1)}))};
-}
-
-bool shifts(const ChannelStep& step) { return step.fn == Fn::add || step.fn == Fn::sub; }
-
 /// A large shift or scale is a normalisation: the product must not see the raw values, which could cancel or overflow.
 bool is_moderate(const ChannelStep& step) {
   constexpr double kLimit = 16;
   return std::ranges::all_of(constant_of(step.channels)->to_doubles(), [&](double number) {
-    return std::abs(number) <= kLimit && (shifts(step) || std::abs(number) >= 1 / kLimit);
+    return std::abs(number) <= kLimit && (step.shifts() || std::abs(number) >= 1 / kLimit);
   });
 }
 
@@ -88,7 +67,7 @@ Values fold_affine_after_layer(const NodePtr& node, const Uses& uses) {
   if (!step) return {};
   const Value& layer = step->operand;
   Value weights = layer.operand(kWeights);
-  if (!shifts(*step)) {
+  if (!step->shifts()) {
     Shape along_outputs{layer.dim(-1)};
     if (layer.is(op::conv_last) && !layer.attributes().flag("transposed")) along_outputs.resize(weights.rank(), 1);
     if (along_outputs.size() == 1 && weights.dim(-1) != layer.dim(-1)) return {};
@@ -103,7 +82,7 @@ Values fold_affine_before_dense(const NodePtr& node, const Uses& /*uses*/) {
   if (!step || !is_moderate(*step)) return {};
   const Value& weights = node->input(kWeights);
   const Value& bias = node->input(kBias);
-  if (shifts(*step))
+  if (step->shifts())
     return {dense(step->operand, weights, folded(call(step->fn, {bias, matmul(step->channels, weights)})))};
   return {dense(step->operand, folded(call(step->fn, {weights, unsqueeze(step->channels, 1)})), bias)};
 }

@@ -17,13 +17,15 @@ void optimize(Graph& graph, const Target& target);
 
 // The passes, in order.
 
+/// Finds the activations, normalisations, attention and quantised layers that exporters spell out.
+void recognize(Graph& graph);
 /// Folds constants and linear layers, shares subexpressions, settles on channels last, and hoists out of loops.
 void simplify(Graph& graph);
 /// Stops each Scan from emitting what nothing reads.
 void prune_scans(Graph& graph);
 /// Runs the rules until nothing changes, sharing subexpressions as it goes. Bodies of loops get `body_rules` as well.
 void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules);
-/// Moves a residual sum and an activation into the layer that feeds them.
+/// Moves a residual sum, an activation and quantisation into the layer that feeds them.
 void fuse_epilogues(Graph& graph);
 /// Merges layers that read the same operand, such as the gates of a cell, into one.
 void merge_sibling_layers(Graph& graph);
@@ -32,6 +34,10 @@ void fuse_elementwise(Graph& graph);
 void decompose_declined(Graph& graph, const Target& target);
 /// Keeps the operands and results of products in `half`. Reductions, recurrent state and indices stay in float32.
 void lower_to_half(Graph& graph, DType half);
+
+/// Takes the weights out of the layers that keep a packed copy, so that each can be freed as soon as it is packed.
+/// A constant with no elements stays in their place. Returns the weights of each layer.
+ValueMap<Tensor> detach_weights(Graph& graph, const std::function<bool(const Node&)>& packs_weights);
 
 /// Applies a pass to the body of each Scan, or of each StepLoop.
 void for_each_body(Graph& graph, const Operation& loop, const std::function<void(Graph&)>& pass);

@@ -34,13 +34,24 @@ void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vect
   }
 }
 
-void simplify(Graph& graph) {
+void recognize(Graph& graph) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
   simplify_with(graph,
-                {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, make_dense,
-                 make_lookup, move_into_indices, transpose_into_weights, fold_affine_after_layer,
-                 fold_affine_before_dense, fold_dense_into_lookup, tidy_feeds, hoist_invariants},
-                {split_dense_of_concat, slice_before_elementwise});
+                {fold_unless_quantized, drop_identity, merge_transposes, spell_out_powers, recognize_clips,
+                 recognize_activations, recognize_normalization, recognize_attention, prefer_unsigned_bytes,
+                 drop_requantization, reshape_before_dequantizing, recognize_quantized_layer},
+                {});
+}
+
+void simplify(Graph& graph) {
+  using namespace rules;  // NOLINT(google-build-using-namespace)
+  simplify_with(
+      graph,
+      {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, make_dense, make_lookup,
+       move_into_indices, transpose_into_weights, fold_affine_after_layer, convolve_by_phases, fold_affine_before_dense,
+       fold_dense_into_lookup, fold_affine_after_normalization, sink_transposes_through_quantization,
+       fold_affine_after_quantized_layer, read_heads_in_place, tidy_feeds, hoist_invariants},
+      {split_dense_of_concat, slice_before_elementwise});
 }
 
 void decompose_declined(Graph& graph, const Target& target) {
@@ -63,6 +74,7 @@ void optimize(Graph& graph, const Target& target) {
   };
   run("as read", [](Graph&) {});
   run("prune_scans", prune_scans);
+  run("recognize", recognize);
   run("simplify", simplify);
   run("fuse_epilogues", fuse_epilogues);
   run("merge_sibling_layers", merge_sibling_layers);

@@ -26,6 +26,33 @@ Values fold_affine_after_layer(const NodePtr& node, const Uses& uses);
 Values fold_affine_before_dense(const NodePtr& node, const Uses& uses);
 Values fold_dense_into_lookup(const NodePtr& node, const Uses& uses);
 
+// transposed_convolution.cpp
+Values convolve_by_phases(const NodePtr& node, const Uses& uses);
+
+// activations.cpp
+Values spell_out_powers(const NodePtr& node, const Uses& uses);
+Values recognize_clips(const NodePtr& node, const Uses& uses);
+Values recognize_activations(const NodePtr& node, const Uses& uses);
+
+// normalization.cpp
+Values recognize_normalization(const NodePtr& node, const Uses& uses);
+Values fold_affine_after_normalization(const NodePtr& node, const Uses& uses);
+
+// attention.cpp
+Values recognize_attention(const NodePtr& node, const Uses& uses);
+Values read_heads_in_place(const NodePtr& node, const Uses& uses);
+
+// quantization.cpp
+/// As fold_constants, but quantised weights stay bytes.
+Values fold_unless_quantized(const NodePtr& node, const Uses& uses);
+Values prefer_unsigned_bytes(const NodePtr& node, const Uses& uses);
+Values drop_requantization(const NodePtr& node, const Uses& uses);
+Values reshape_before_dequantizing(const NodePtr& node, const Uses& uses);
+Values recognize_quantized_layer(const NodePtr& node, const Uses& uses);
+Values sink_transposes_through_quantization(const NodePtr& node, const Uses& uses);
+Values fold_affine_after_quantized_layer(const NodePtr& node, const Uses& uses);
+Values quantize_in_layer(const NodePtr& node, const Uses& uses);
+
 // loops.cpp
 Values hoist_invariants(const NodePtr& node, const Uses& uses);
 Values tidy_feeds(const NodePtr& node, const Uses& uses);

@@ -59,6 +59,7 @@ void expect_reference_results(const ModelGraph& model, Session& session, const F
 
 TEST_P(OnEachDevice, KernelsMatchTheReference) {
   for (const Case& entry : all_cases()) {
+    if (entry.is_quantized && is_half(GetParam().precision)) continue;
     SCOPED_TRACE(entry.name);
     const ModelGraph model = entry.model(computed_as(GetParam().precision));
     EXPECT_NO_THROW({

@@ -15,6 +15,7 @@ using Pass = std::function<void(Graph&)>;
 const std::vector<std::pair<std::string, Pass>>& passes() {
   static const std::vector<std::pair<std::string, Pass>> all{
       {"prune_scans", prune_scans},
+      {"recognize", recognize},
       {"simplify", simplify},
       {"fuse_epilogues", fuse_epilogues},
       {"merge_sibling_layers", merge_sibling_layers},
@@ -86,6 +87,40 @@ TEST(Passes, ACellKeepsOneProductForItsGatesAndOneForItsProjection) {
   const Graph graph = optimised("projected_lstm");
   EXPECT_EQ(count_of(graph, "Dense"), 3);
   EXPECT_EQ(count_of(graph.outputs[0].attributes().graph("body"), "Dense"), 2);
+}
+
+TEST(Passes, SpelledActivationsGoIntoTheirLayersAndLookalikesDoNot) {
+  const Graph graph = optimised("spelled_activations");
+  const std::array wanted{Fn::gelu, Fn::gelu_tanh, Fn::silu, Fn::hard_swish, Fn::relu6};
+  for (size_t i = 0; i < wanted.size(); ++i) EXPECT_EQ(activation_of(*graph.outputs[i].node), wanted[i]);
+  for (const char* name : {"gelu", "silu"})
+    EXPECT_FALSE(to_string(optimised("nearly_activations")).find(name) != std::string::npos);
+}
+
+TEST(Passes, SpelledNormalizationsTakeInTheirScaleAndBias) {
+  EXPECT_EQ(count_of(optimised("spelled_normalizations"), "Normalize"), 4);
+  EXPECT_EQ(count_of(optimised("spelled_normalizations"), "Elementwise"), 0);
+}
+
+TEST(Passes, AttentionIsFoundInEachSpelling) {
+  for (const char* name : {"encoder", "decoder", "decoder_step", "guarded_attention", "wide_single_head"}) {
+    EXPECT_EQ(count_of(optimised(name), "Attention"), 1) << name;
+    EXPECT_EQ(count_of(optimised(name), "MatMul"), 0) << name;
+  }
+}
+
+TEST(Passes, AnEncoderReadsItsHeadsFromOneProjection) {
+  const Graph graph = optimised("encoder");
+  EXPECT_EQ(count_of(graph, "Dense"), 4);
+  EXPECT_EQ(count_of(graph, "Transpose") + count_of(graph, "Slice"), 0);
+}
+
+TEST(Passes, QuantizedProductsMultiplyBytesAndPassThemOn) {
+  EXPECT_EQ(count_of(optimised("quantized_dense"), "QuantizedLayer"), 2);
+  EXPECT_EQ(count_of(optimised("quantized_dense"), "Quantize"), 1);
+  EXPECT_EQ(count_of(optimised("quantized_convolutions"), "QuantizedLayer"), 4);
+  EXPECT_EQ(count_of(optimised("quantized_convolutions"), "Transpose"), 2);
+  EXPECT_EQ(optimised("dynamically_quantized").outputs[0].node->operation().name, "QuantizedLayer");
 }
 
 TEST(Passes, EqualExpressionsAreShared) {

@@ -13,6 +13,8 @@ namespace cntk::test {
 struct Case {
   std::string name;
   std::function<Values(Builder&)> build;
+  /// It rounds to coarse steps, so half precision would move some results by a whole step.
+  bool is_quantized = false;
 
   ModelGraph model(DType dtype = DType::f32) const {
     Builder builder(dtype);

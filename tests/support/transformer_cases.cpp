@@ -1,7 +1,203 @@
+// What exporters spell out, and quantised layers.
+
+#include <cmath>
+#include <numbers>
+
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "ops/quantized.h"
+#include "ops/reductions.h"
 #include "support/cases.h"
 
 namespace cntk::test {
+namespace {
 
-void add_transformer_cases(std::vector<Case>& /*cases*/) {}
+Value linear(Builder& b, const Value& x, int64_t outputs) {
+  return matmul(x, b.matrix(x.dim(-1).constant(), outputs)) + b.weights({outputs}, 4);
+}
+
+Value raised(const Value& x, double power) { return call(Fn::pow, {x, number(x, power)}); }
+Value clipped(const Value& x, double low, double high) { return call(Fn::clip, {x, number(x, low), number(x, high)}); }
+
+Value layer_norm(Builder& b, const Value& x, int axis = -1) {
+  Extents channels(axis < 0 ? 1 : x.rank() - axis, 1);
+  channels[0] = x.dim(axis).constant();
+  const Value centered = x - reduce(x, "mean", {axis});
+  return centered / call(Fn::sqrt, {reduce(raised(centered, 2), "mean", {axis}) + 1e-5}) * b.positive(channels) +
+         b.weights(channels);
+}
+
+Value gelu(const Value& x) { return x * (call(Fn::erf, {x / number(x, std::numbers::sqrt2)}) + 1) * 0.5; }
+
+void add_activations_and_normalizations(std::vector<Case>& cases) {
+  cases.push_back({"spelled_activations", [](Builder& b) {
+                     const auto next = [&] { return linear(b, b.batch({19}) * 2, 70); };
+                     const Value cubed = next();
+                     const Value gated = next();
+                     const Value hard = next();
+                     const Value slope = (cubed + raised(cubed, 3) * 0.044715) * std::sqrt(2 / std::numbers::pi);
+                     return Values{gelu(next()), cubed * 0.5 * (call(Fn::tanh, {slope}) + 1),
+                                   call(Fn::sigmoid, {gated}) * gated, hard * clipped(hard + 3, 0, 6) / number(hard, 6),
+                                   clipped(next(), 0, 6)};
+                   }});
+  cases.push_back({"nearly_activations", [](Builder& b) {
+                     const Value x = b.batch({40}) * 3;
+                     return Values{x * call(Fn::sigmoid, {x * 1.702}), x * (call(Fn::erf, {x * 0.7}) + 1) * 0.5,
+                                   b.batch({40}) * call(Fn::sigmoid, {x}), call(Fn::erf, {x})};
+                   }});
+  cases.push_back({"spelled_normalizations", [](Builder& b) {
+                     const Value x = b.batch({Dim::symbol("length"), 37});
+                     const Value root = call(Fn::sqrt, {reduce(x * x, "mean", {-1}) + 1e-6});
+                     return Values{layer_norm(b, x), b.positive({37}) * (x * (number(x, 1) / root)),
+                                   layer_norm(b, b.batch({1100})), layer_norm(b, b.batch({12, 5}), 1)};
+                   }});
+}
+
+Value split_heads(const Value& x, int64_t heads) {
+  return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, floor_div(x.dim(2), heads)}), 2, 1);
+}
+
+Value joined_heads(const Value& x) { return flatten_from(move_axis(x, 1, 2), 2); }
+
+Value scores_of(const Value& queries, const Value& keys) {
+  return matmul(queries, move_axis(keys, -1, -2)) / number(keys, std::sqrt(keys.dim(-1).constant()));
+}
+
+/// 1 where a query may see a key, if the queries are the last of the keys.
+Value causal(const Value& queries, const Value& keys) {
+  const Value latest = iota(queries.dim(-2)) + size_value(keys.dim(-2) - queries.dim(-2));
+  return cast(call(Fn::less_equal, {iota(keys.dim(-2)), unsqueeze(latest, 1)}), keys.dtype());
+}
+
+Value where(const Value& test, const Value& then, double otherwise) {
+  return call(Fn::select, {test, then, number(then, otherwise)});
+}
+
+Values encoder(Builder& b, const Dim& length, int64_t heads, int64_t width) {
+  const Value x = b.batch({length, 24});
+  const auto project = [&] { return split_heads(linear(b, x, heads * width), heads); };
+  const Value queries = project();
+  const Value keys = project();
+  // The first key is never padding.
+  const Value is_padding =
+      call(Fn::less, {b.batch({1, 1, length}), number(x, -1)}) * cast(cast(iota(length), DType::boolean), x.dtype());
+  const Value weights = softmax(scores_of(queries, keys) + is_padding * std::numeric_limits<float>::lowest());
+  const Value mixed = layer_norm(b, linear(b, joined_heads(matmul(weights, project())), 24) + x);
+  return {layer_norm(b, linear(b, gelu(linear(b, mixed, 48)), 24) + mixed)};
+}
+
+/// Four heads share two of keys and values, which are appended to a cache.
+Values decoder(Builder& b, const Dim& length, const Dim& past) {
+  const Value x = b.batch({length, 16});
+  const auto cached = [&] { return concat({b.batch({2, past, 24}), split_heads(linear(b, x, 48), 2)}, 2); };
+  const auto repeated = [](const Value& heads) {
+    return reshape(expand(unsqueeze(heads, 2), {heads.dim(0), 2, 2, heads.dim(2), 24}),
+                   {heads.dim(0), 4, heads.dim(2), 24});
+  };
+  const Value queries = split_heads(linear(b, x, 96), 4);
+  const Value keys = cached();
+  const Value values = cached();
+  const Value scores = where(causal(queries, keys), scores_of(queries, repeated(keys)), -HUGE_VAL);
+  return {joined_heads(matmul(softmax(scores), repeated(values))), keys, values};
+}
+
+/// As PyTorch exports it: a query that may see nothing gives zeros.
+Values guarded_attention(Builder& b, int64_t queries, int64_t keys) {
+  const Value q = b.batch({2, queries, 16});
+  const Value k = b.batch({2, keys, 16});
+  const Value sees = call(Fn::greater, {b.batch({1, queries, 1}), number(q, -1)}) *
+                     call(Fn::greater, {b.weights({queries, keys}), number(q, -0.5)});
+  const Value weights = softmax(matmul(q * 0.5, move_axis(k, -1, -2) * 0.5) + where(sees, number(q, 0), -HUGE_VAL));
+  const Value is_nan = cast(call(Fn::not_equal, {weights, weights}), DType::boolean);
+  return {matmul(call(Fn::select, {cast(is_nan, q.dtype()), number(q, 0), weights}), b.batch({2, keys, 16}))};
+}
+
+void add_attention(std::vector<Case>& cases) {
+  cases.push_back({"encoder", [](Builder& b) { return encoder(b, Dim::symbol("length"), 3, 10); }});
+  cases.push_back({"long_encoder", [](Builder& b) { return encoder(b, 133, 2, 16); }});
+  cases.push_back({"decoder", [](Builder& b) { return decoder(b, Dim::symbol("length"), Dim::symbol("past")); }});
+  cases.push_back({"decoder_step", [](Builder& b) { return decoder(b, 1, 90); }});
+  cases.push_back({"decoder_prompt", [](Builder& b) { return decoder(b, 130, 3); }});
+  cases.push_back({"guarded_attention", [](Builder& b) { return guarded_attention(b, 7, 5); }});
+  cases.push_back({"guarded_attention_step", [](Builder& b) { return guarded_attention(b, 2, 21); }});
+  cases.push_back({"long_guarded_attention", [](Builder& b) { return guarded_attention(b, 128, 136); }});
+  cases.push_back({"wide_single_head", [](Builder& b) {
+                     const Value keys = b.batch({70, 75});
+                     return Values{matmul(softmax(scores_of(b.batch({18, 75}), keys)), b.batch({70, 90}))};
+                   }});
+}
+
+// Scales are powers of two, so that sums are exact, and every device rounds them alike.
+
+Value rounded(const Value& x, double scale, const Value& zero) {
+  return dequantize(quantize(x, number(x, scale), zero), number(x, scale), zero);
+}
+
+/// With a scale for each position of the first axis.
+Value quantized_weights(Builder& b, const Extents& extents, const Value& zero) {
+  Extents outputs(extents.size(), 1);
+  outputs[0] = extents[0];
+  const Value scales = (call(Fn::less, {b.weights(outputs), scalar(b.dtype, 0)}) + 1) * (1.0 / 32);
+  return dequantize(quantize(b.weights(extents), scalar(b.dtype, 1.0 / 4), zero), scales, zero);
+}
+
+Value exact_bias(Builder& b, const Extents& extents) {
+  return rounded(b.weights(extents), 0.125, scalar(DType::i8, 0));
+}
+
+Window square_window(const Value& x, int64_t size, int64_t stride) {
+  const auto output = [&](int axis) { return floor_div(x.dim(axis) - 1, stride) + 1; };
+  return {{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {output(2), output(3)}};
+}
+
+void add_quantized(std::vector<Case>& cases) {
+  cases.push_back({"quantized_dense",
+                   [](Builder& b) {
+                     const auto layer = [&](const Value& x, int64_t outputs, const Value& zero) {
+                       const Value weights = quantized_weights(b, {outputs, x.dim(-1).constant()}, zero);
+                       return matmul(x, transpose(weights, {1, 0})) + exact_bias(b, {outputs});
+                     };
+                     const Value x = rounded(b.batch({3, 37}), 1.0 / 16, scalar(DType::i8, -3));
+                     const Value first = call(Fn::relu6, {layer(x, 84, scalar(DType::u8, 120))});
+                     const Value hidden = rounded(first, 1.0 / 8, scalar(DType::u8, 7));
+                     return Values{gelu(layer(hidden, 37, scalar(DType::i8, 0)) + x)};
+                   },
+                   true});
+  cases.push_back({"quantized_convolutions",
+                   [](Builder& b) {
+                     const auto layer = [&](const Value& x, int64_t outputs, int64_t size, int64_t stride,
+                                            int64_t groups) {
+                       const Extents extents{outputs, x.dim(1).constant() / groups, size, size};
+                       const Value weights = quantized_weights(b, extents, scalar(DType::i8, outputs % 3));
+                       return conv(x, weights, square_window(x, size, stride), groups) + exact_bias(b, {outputs, 1, 1});
+                     };
+                     const auto stored = [](const Value& x) { return rounded(x, 1.0 / 8, scalar(DType::u8, 100)); };
+                     const Value x = stored(call(Fn::relu, {layer(stored(b.batch({3, 11, 9})), 24, 3, 2, 1)}));
+                     const Value branch = stored(layer(stored(layer(x, 8, 1, 1, 1)), 24, 3, 1, 1));
+                     return Values{layer(stored(branch + x), 24, 3, 1, 24)};
+                   },
+                   true});
+  cases.push_back({"dynamically_quantized",
+                   [](Builder& b) {
+                     // The range is then -2 to 5.96875, in steps of 1/32.
+                     const Value ends = constant(Tensor::of({-64, 191}).converted(b.dtype)) * (1.0 / 32);
+                     const Value x = b.batch({38});
+                     const Values q = quantize_dynamically(concat({x, expand(ends, {x.dim(0), 2})}, 1));
+                     const Value zero = scalar(DType::i8, 0);
+                     const Value weights = quantize(b.weights({40, 70}), number(x, 1.0 / 4), zero);
+                     const Value sums = cast(integer_matmul(q[0], q[2], weights, zero), b.dtype);
+                     return Values{sums * (q[1] * exact_bias(b, {70})) + b.weights({70})};
+                   },
+                   true});
+}
+
+}  // namespace
+
+void add_transformer_cases(std::vector<Case>& cases) {
+  add_activations_and_normalizations(cases);
+  add_attention(cases);
+  add_quantized(cases);
+}
 
 }  // namespace cntk::test

@@ -11,7 +11,11 @@ using float32 = float;
 using float64 = double;
 using int64 = long long;
 using int32 = int;
+using int16 = short;
 using int8 = signed char;
+using uint64 = unsigned long long;
+using uint32 = unsigned;
+using uint16 = unsigned short;
 using uint8 = unsigned char;
 
 CNTK_FN auto widen(auto value) { return value; }

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <utility>
+
+#include "cpu/kernels.h"
+#include "cpu/packed_matrix.h"
+#include "cpu/stream.h"
+#include "ops/attention.h"
+
+namespace cntk::cpu {
+namespace {
+
+/// Attention a block of queries at a time, so that their scores never leave the cache.
+class BlockedAttention {
+ public:
+  BlockedAttention(const Call& call, const ThreadPool& pool)
+      : sizes_(call),
+        scale_(static_cast<float>(call.attributes().real("scale"))),
+        has_mask_(call.in.size() > kMask),
+        zero_if_masked_(call.attributes().flag("zero_if_masked")),
+        // An odd number of cache lines spreads the rows over the cache.
+        score_stride_(round_up(sizes_.keys, 2 * kLine) + kLine) {
+    constexpr int64_t kScoresInCache = 1 << 15;
+    constexpr int64_t kFewestRows = 12;
+    constexpr int64_t kMostRows = 48;
+    block_rows_ = std::clamp(kScoresInCache / score_stride_ / kFewestRows * kFewestRows, kFewestRows, kMostRows);
+    blocks_ = ceil_div(sizes_.queries, block_rows_);
+    tasks_ = sizes_.batch * sizes_.heads * blocks_;
+    const int64_t work = (sizes_.queries + kFewestRows) * sizes_.keys * (sizes_.key_width + sizes_.value_width) / 8;
+    members_ = static_cast<int>(std::min<int64_t>(pool.members_for(sizes_.batch * sizes_.heads * work), tasks_));
+    key_floats_ = packs() ? round_up(Panels::floats_for(sizes_.key_width, sizes_.keys), kLine) : 0;
+    value_floats_ = packs() ? round_up(Panels::floats_for(sizes_.keys, sizes_.value_width), kLine) : 0;
+    member_floats_ = key_floats_ + value_floats_ + block_rows_ * score_stride_ + round_up(block_rows_, kLine);
+  }
+
+  size_t scratch_bytes() const { return members_ * member_floats_ * sizeof(float); }
+
+  void run(const Buffers& buffers, ThreadPool& pool) const {
+    if (sizes_.keys == 0) {
+      std::fill_n(buffers.out<float>(), sizes_.batch * sizes_.result.batch_stride, 0.0F);
+      return;
+    }
+    pool.run(members_, [&](int member) {
+      run_tasks(buffers, static_cast<float*>(buffers.scratch) + member * member_floats_, tasks_ * member / members_,
+                tasks_ * (member + 1) / members_);
+    });
+  }
+
+ private:
+  static constexpr int64_t kLine = 16;
+
+  /// The first rows of one block.
+  struct Block {
+    const float* queries;
+    const float* keys;
+    const float* values;
+    const float* mask;
+    float* result;
+    int64_t rows;
+  };
+
+  /// A step of a decoder has too few queries to repay packing the keys and values.
+  bool packs() const { return sizes_.queries > 3; }
+
+  void run_tasks(const Buffers& buffers, float* scratch, int64_t begin, int64_t end) const {
+    const Panels keys{scratch, sizes_.key_width, sizes_.keys};
+    const Panels values{scratch + key_floats_, sizes_.keys, sizes_.value_width};
+    float* scores = scratch + key_floats_ + value_floats_;
+    const float* packed_from = nullptr;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t row = task % blocks_ * block_rows_;
+      const int64_t head = task / blocks_ % sizes_.heads;
+      const int64_t key_head = head * sizes_.key_heads / sizes_.heads;
+      const int64_t sample = task / blocks_ / sizes_.heads;
+      const Block block{buffers.in<float>(0) + sizes_.query.at(sample, head, row),
+                        buffers.in<float>(1) + sizes_.key.at(sample, key_head, 0),
+                        buffers.in<float>(2) + sizes_.value.at(sample, key_head, 0),
+                        has_mask_ ? buffers.in<float>(kMask) + sizes_.mask.at(sample, head, row) : nullptr,
+                        buffers.out<float>() + sizes_.result.at(sample, head, row),
+                        std::min(block_rows_, sizes_.queries - row)};
+      if (!packs()) {
+        run_rows(block, scores);
+        continue;
+      }
+      if (std::exchange(packed_from, block.keys) != block.keys) {
+        keys.pack(block.keys, 1, sizes_.key.row_stride);
+        values.pack(block.values, sizes_.value.row_stride, 1);
+      }
+      run_packed(block, keys, values, scores);
+    }
+  }
+
+  /// Leaves out the last keys where the mask hides them from every row, as it does padding and the future.
+  int64_t visible_keys(const Block& block) const {
+    if (block.mask == nullptr) return sizes_.keys;
+    // Beside one score that is not hidden, exp() of one that is gives 0.
+    constexpr float kHidden = -1e30F;
+    int64_t visible = 0;
+    for (int64_t row = sizes_.mask.row_stride == 0 ? 0 : block.rows - 1; row >= 0; --row) {
+      const float* mask = block.mask + row * sizes_.mask.row_stride;
+      int64_t count = sizes_.keys;
+      while (count > 0 && mask[count - 1] <= kHidden) --count;
+      if (count == 0 || mask[count - 1] <= kHidden / 2) return sizes_.keys;
+      visible = std::max(visible, count);
+      if (visible == sizes_.keys) break;
+    }
+    return visible;
+  }
+
+  /// Turns a row of scores into weights, and returns the factor that they still need.
+  float weigh(const Block& block, int64_t row, float* scores, int64_t count) const {
+    const float* mask = block.mask != nullptr ? block.mask + row * sizes_.mask.row_stride : nullptr;
+    const float total = ops_.unscaled_softmax(scores, scale_, mask, count);
+    if (total > 0 || !zero_if_masked_) return 1 / total;
+    std::fill_n(scores, count, 0.0F);
+    return 0;
+  }
+
+  void run_rows(const Block& block, float* scores) const {
+    const int64_t visible = visible_keys(block);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      product_ops().times_vector(block.keys, sizes_.key.row_stride, visible, sizes_.key_width,
+                                 block.queries + row * sizes_.query.row_stride, scores);
+      const float factor = weigh(block, row, scores, visible);
+      product_ops().vector_times(block.values, sizes_.value.row_stride, visible, sizes_.value_width, scores, factor,
+                                 block.result + row * sizes_.result.row_stride);
+    }
+  }
+
+  void run_packed(const Block& block, const Panels& keys, const Panels& values, float* scores) const {
+    const int64_t visible = visible_keys(block);
+    float* factors = scores + block_rows_ * score_stride_;
+    keys.multiply({block.queries, sizes_.query.row_stride, scores, score_stride_, block.rows}, 0,
+                  ceil_div(visible, Panels::width()));
+    for (int64_t row = 0; row < block.rows; ++row)
+      factors[row] = weigh(block, row, scores + row * score_stride_, visible);
+    values.multiply({.x = scores,
+                     .x_stride = score_stride_,
+                     .result = block.result,
+                     .result_stride = sizes_.result.row_stride,
+                     .rows = block.rows,
+                     .depth_limit = visible},
+                    0, values.count());
+    for (int64_t row = 0; row < block.rows; ++row)
+      ops_.scale(block.result + row * sizes_.result.row_stride, factors[row], sizes_.value_width);
+  }
+
+  const VectorOps& ops_ = vector_ops();
+  AttentionSizes sizes_;
+  float scale_;
+  bool has_mask_;
+  bool zero_if_masked_;
+  int members_;
+  int64_t score_stride_, block_rows_, blocks_, tasks_, key_floats_, value_floats_, member_floats_;
+};
+
+class AttentionKernel final : public Kernel {
+ public:
+  Launch bind(const Call& call, Stream& stream) const override {
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    const BlockedAttention attention(call, pool);
+    return {[attention, &pool](const Buffers& buffers) { attention.run(buffers, pool); }, attention.scratch_bytes()};
+  }
+};
+
+}  // namespace
+
+bool accepts_attention(const Node& node) { return node.is(op::attention); }
+
+std::unique_ptr<Kernel> compile_attention(const Node& /*node*/) { return std::make_unique<AttentionKernel>(); }
+
+}  // namespace cntk::cpu

@@ -1,0 +1,243 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "cpu/kernels.h"
+#include "cpu/product_grid.h"
+#include "cpu/stream.h"
+#include "cpu/vector_bytes.h"
+#include "cpu/window_taps.h"
+#include "ops/elementwise.h"
+#include "ops/products.h"
+#include "ops/quantized.h"
+
+namespace cntk::cpu {
+namespace {
+
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kQuad = 4;
+
+Tensor padded_columns(const Tensor& values, DType dtype) {
+  const Tensor padded = Tensor::filled(dtype, {round_up(values.size(), byte_ops().lanes)}, 0);
+  convert(values.data(), values.dtype(), 1, padded.data(), dtype, 1, values.size());
+  return padded;
+}
+
+class QuantizedLayerKernel final : public Kernel {
+ public:
+  explicit QuantizedLayerKernel(const Node& node)
+      : node_(node),
+        columns_(node.input(kBias).dim(0).constant()),
+        depth_(product(node.input(kWeights).shape()).constant() / columns_),
+        padded_depth_(round_up(depth_, kQuad)),
+        zeros_(padded_columns(node.attributes().tensor("zeros"), DType::i32)),
+        scales_(padded_columns(node.attributes().tensor("scales"), DType::f32)),
+        bias_(padded_columns(*constant_of(node.input(kBias)), DType::f32)),
+        activation_(activation_of(node)) {
+    for (int32_t& zero : std::span(zeros_.data<int32_t>(), columns_)) {
+      zero -= weight_shift();
+      needs_row_sums_ |= zero != 0;
+    }
+    if (!node.attributes().has("result_zero")) return;
+    result_scale_ = static_cast<float>(node.attributes().tensor("result_scale").at(0));
+    result_zero_ = static_cast<int32_t>(node.attributes().tensor("result_zero").at(0));
+  }
+
+  void prepare(std::span<const Tensor> saved) override {
+    if (saved.empty()) {
+      if (const Tensor& weights = *constant_of(node_.input(kWeights)); weights.storage()) pack(weights);
+      return;
+    }
+    if (saved.size() != 2 || saved[0].size() != padded_depth_ * bias_.size() || saved[1].bytes() != bias_.bytes())
+      fail("the packed weights are damaged");
+    panels_ = saved[0];
+    column_sums_ = saved[1];
+  }
+
+  void pack(const Tensor& weights) override {
+    panels_ = Tensor(DType::i8, {padded_depth_ * bias_.size()});
+    std::memset(panels_.data(), 0, panels_.bytes());
+    column_sums_ = Tensor::filled(DType::i32, {bias_.size()}, 0);
+    const bool by_columns = node_.attributes().has("kernel");
+    const int64_t row_stride = by_columns ? 1 : columns_;
+    const int64_t column_stride = by_columns ? depth_ : 1;
+    const int shift = weight_shift();
+    for (int64_t first = 0; first < columns_; first += ops_.panel_width) {
+      const int64_t count = std::min(ops_.panel_width, columns_ - first);
+      int32_t* sums = column_sums_.data<int32_t>() + first;
+      for (int64_t row = 0; row < depth_; ++row) {
+        const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
+        int8_t* to = panel_at(first) + row / kQuad * kQuad * round_up(count, ops_.lanes) + row % kQuad;
+        for (int64_t i = 0; i < count; ++i)
+          sums[i] += to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
+      }
+      for (int64_t i = 0; i < count; ++i) sums[i] -= static_cast<int32_t>(depth_ * zeros_.data<int32_t>()[first + i]);
+    }
+  }
+
+  std::vector<Tensor> packed() const override { return {panels_, column_sums_}; }
+
+  Launch bind(const Call& call, Stream& stream) const override {
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    const int64_t rows = element_count(call.out[0]) / columns_;
+    constexpr int64_t kRowsThatHideReading = 4;
+    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns_ / 16), rows,
+                           ceil_div(columns_, ops_.panel_width), kBlockRows);
+    const bool slides = !is_pointwise(call);
+    if (!slides && depth_ == padded_depth_) {
+      return {[=, this, &pool](const Buffers& buffers) {
+        grid.run(pool, [&](const ProductGrid::Block& block) {
+          multiply(buffers, block, buffers.in<uint8_t>(0) + block.first_row * depth_);
+        });
+      }};
+    }
+    const std::optional<WindowTaps> window = slides ? std::optional(WindowTaps(call)) : std::nullopt;
+    const int64_t taps = window ? window->count() : 1;
+    const auto table_bytes = static_cast<int64_t>(kBlockRows * taps * sizeof(void*));
+    const int64_t member_bytes = table_bytes + kBlockRows * padded_depth_;
+    return {[=, this, &pool](const Buffers& buffers) {
+              grid.run(pool, [&](const ProductGrid::Block& block) {
+                uint8_t* scratch = static_cast<uint8_t*>(buffers.scratch) + block.member * member_bytes;
+                auto** table = reinterpret_cast<const uint8_t**>(scratch);
+                const auto* x = buffers.in<uint8_t>(0);
+                if (window) window->find<uint8_t>(x, nullptr, block.first_row, block.rows, table);
+                for (int64_t row = 0; row < block.rows; ++row) {
+                  if (!window) table[row] = x + (block.first_row + row) * depth_;
+                  join_taps(table + row * taps, taps, *buffers.in<uint8_t>(kOperandZero),
+                            scratch + table_bytes + row * padded_depth_);
+                }
+                multiply(buffers, block, scratch + table_bytes);
+              });
+            },
+            static_cast<size_t>(grid.members() * member_bytes)};
+  }
+
+ private:
+  /// The kernel's weights are signed.
+  int weight_shift() const { return node_.input(kWeights).dtype() == DType::u8 ? 128 : 0; }
+  int8_t* panel_at(int64_t column) const { return panels_.data<int8_t>() + column * padded_depth_; }
+
+  /// Copies the pixels under a window into one row. A null tap lies in the padding.
+  void join_taps(const uint8_t* const* taps, int64_t count, uint8_t zero, uint8_t* row) const {
+    const int64_t channels = depth_ / count;
+    std::memset(row + padded_depth_ - kQuad, 0, kQuad);
+    for (int64_t first = 0, end = 1; first < count; first = end++) {
+      if (taps[first] == nullptr) {
+        std::memset(row + first * channels, zero, channels);
+        continue;
+      }
+      while (end < count && taps[end] == taps[end - 1] + channels) ++end;
+      std::memcpy(row + first * channels, taps[first], (end - first) * channels);
+    }
+  }
+
+  void multiply(const Buffers& buffers, const ProductGrid::Block& block, const uint8_t* rows) const {
+    std::array<int32_t, kBlockRows> row_sums;  // NOLINT(*-member-init)
+    for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row)
+      row_sums[row] = ops_.sum(rows + row * padded_depth_, depth_);
+    const bool is_real = node_.types()[0].dtype == DType::f32;
+    for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
+      const int64_t column = panel * ops_.panel_width;
+      const int64_t place = block.first_row * columns_ + column;
+      ops_.multiply(
+          {.a = rows,
+           .a_stride = padded_depth_,
+           .a_zero = *buffers.in<uint8_t>(kOperandZero),
+           .a_scale = *buffers.in<float>(kOperandScale),
+           .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
+           .b = panel_at(column),
+           .b_zeros = zeros_.data<int32_t>() + column,
+           .column_sums = column_sums_.data<int32_t>() + column,
+           .b_scales = scales_.data<float>() + column,
+           .bias = bias_.data<float>() + column,
+           .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
+           .rows = block.rows,
+           .quads = padded_depth_ / kQuad,
+           .columns = std::min(ops_.panel_width, columns_ - column),
+           .addend = buffers.input_count > kQuantizedResidual ? buffers.in<float>(kQuantizedResidual) + place : nullptr,
+           .activation = activation_,
+           .reals = is_real ? buffers.out<float>() + place : nullptr,
+           .bytes = is_real ? nullptr : buffers.out<uint8_t>() + place,
+           .result_stride = columns_,
+           .result_scale = result_scale_,
+           .result_zero = result_zero_});
+    }
+  }
+
+  const ByteOps& ops_ = byte_ops();
+  const Node& node_;
+  int64_t columns_, depth_, padded_depth_;
+  Tensor zeros_, scales_, bias_, panels_, column_sums_;
+  Activation activation_;
+  bool needs_row_sums_ = false;
+  float result_scale_ = 1;
+  int32_t result_zero_ = 0;
+};
+
+Launch bind_quantize(const Call& call, ThreadPool& pool) {
+  constexpr int64_t kRun = 1024;
+  return {
+      [&pool, size = element_count(call.in[0]), is_signed = call.output_type() == DType::i8](const Buffers& buffers) {
+        const int32_t zero = is_signed ? int32_t{*buffers.in<int8_t>(2)} : int32_t{*buffers.in<uint8_t>(2)};
+        pool.for_ranges(ceil_div(size, kRun), kRun / 2, [&](int64_t begin, int64_t end) {
+          byte_ops().quantize(buffers.in<float>(0) + begin * kRun, *buffers.in<float>(1), zero, is_signed,
+                              buffers.out<uint8_t>() + begin * kRun, std::min(size, end * kRun) - begin * kRun);
+        });
+      }};
+}
+
+Launch bind_range(const Call& call, ThreadPool& pool) {
+  const int64_t size = element_count(call.in[0]);
+  const int members = pool.members_for(size / 2);
+  return {[=, &pool](const Buffers& buffers) {
+            const std::span ends(static_cast<float*>(buffers.scratch), size_t{2} * members);
+            std::ranges::fill(ends, 0.0F);
+            pool.run(members, [&](int64_t member) {
+              const int64_t begin = size * member / members;
+              vector_ops().extend_range(buffers.in<float>(0) + begin, size * (member + 1) / members - begin,
+                                        ends[2 * member], ends[2 * member + 1]);
+            });
+            const auto [low, high] = std::ranges::minmax(ends);
+            const float scale = high == low ? 1 : (high - low) / UINT8_MAX;
+            const float zero = std::rint(-low / scale);
+            *buffers.out<float>(0) = scale;
+            convert(&zero, DType::f32, 1, buffers.out(1), DType::u8, 1, 1);
+          },
+          size_t{2} * members * sizeof(float)};
+}
+
+class ConversionKernel final : public Kernel {
+ public:
+  Launch bind(const Call& call, Stream& stream) const override {
+    return (call.node->is(op::quantize) ? bind_quantize : bind_range)(call, CpuStream::pool_of(stream));
+  }
+};
+
+}  // namespace
+
+bool accepts_quantized_layer(const Node& node) {
+  // Beyond this depth, a sum could overflow int32.
+  constexpr int64_t kDeepest = INT32_MAX / UINT8_MAX / UINT8_MAX;
+  return node.is(op::quantized_layer) && node.attributes().integer_or("groups", 1) == 1 &&
+         node.input(0).dtype() == DType::u8 && node.types()[0].dtype != DType::i8 &&
+         node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant) &&
+         product(node.input(kWeights).shape()).constant() / node.input(kBias).dim(0).constant() <= kDeepest;
+}
+
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node) {
+  return std::make_unique<QuantizedLayerKernel>(node);
+}
+
+bool accepts_quantizing(const Node& node) {
+  if (node.is(op::quantization_range)) return node.input(0).dtype() == DType::f32;
+  if (!node.is(op::quantize) || !is_byte(node.types()[0].dtype) || !is_per_tensor(node)) return false;
+  // After arithmetic, it is better decomposed and fused, unless its scale has to wait for the whole result.
+  const Value& x = node.input(0);
+  return x.dtype() == DType::f32 && node.input(1).dtype() == DType::f32 &&
+         !(x.is(op::elementwise) && node.input(1).is(op::constant));
+}
+
+std::unique_ptr<Kernel> compile_quantizing(const Node& /*node*/) { return std::make_unique<ConversionKernel>(); }
+
+}  // namespace cntk::cpu

@@ -1,0 +1,95 @@
+// Functions of vectors, for files that Highway compiles once for each instruction set. So the guard toggles.
+#if defined(CNTK_VECTOR_MATH) == defined(HWY_TARGET_TOGGLE)
+#ifdef CNTK_VECTOR_MATH
+#undef CNTK_VECTOR_MATH
+#else
+#define CNTK_VECTOR_MATH
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <limits>
+
+#define CNTK_UNROLLED _Pragma("GCC unroll 8") for
+
+HWY_BEFORE_NAMESPACE();
+namespace cntk::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using Vec = hn::Vec<Tag>;
+constexpr Tag kTag;
+constexpr hn::RebindToSigned<Tag> kInts;
+constexpr int64_t kLanes = hn::MaxLanes(kTag);
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLog2E = 1.44269504F;
+
+/// Stands in for the count of a load or store that takes a whole vector.
+struct Whole {};
+
+HWY_INLINE Vec all(float value) { return hn::Set(kTag, value); }
+HWY_INLINE Vec load(const float* from, Whole /*count*/ = {}) { return hn::LoadU(kTag, from); }
+HWY_INLINE Vec load(const float* from, int64_t count) { return hn::LoadN(kTag, from, count); }
+HWY_INLINE void store(Vec x, float* to, Whole /*count*/ = {}) { hn::StoreU(x, kTag, to); }
+HWY_INLINE void store(Vec x, float* to, int64_t count) { hn::StoreN(x, kTag, to, count); }
+/// x, with `filler` in the lanes beyond the count.
+HWY_INLINE Vec padded(Vec x, Whole /*count*/, float /*filler*/) { return x; }
+HWY_INLINE Vec padded(Vec x, int64_t count, float filler) {
+  return hn::IfThenElse(hn::FirstN(kTag, count), x, all(filler));
+}
+constexpr int64_t lanes_of(Whole /*count*/) { return kLanes; }
+constexpr int64_t lanes_of(int64_t count) { return count; }
+
+/// Calls work(position, count) for each vector of a run.
+template <class Work>
+HWY_INLINE void for_vectors(int64_t length, const Work& work) {
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) work(i, Whole{});
+  if (i < length) work(i, length - i);
+}
+
+/// The rows of a product's next block. The last two blocks share what is left, so that neither is very thin.
+constexpr int64_t next_block_rows(int64_t left, int64_t most) {
+  return left <= most ? left : std::min(most, (left + 1) / 2);
+}
+
+/// The blocks of a tile share the fetching of the next panel, so that memory is never idle and never waited for.
+/// This is how far each advances for a row of the panel.
+constexpr int64_t fetch_step(int64_t row_bytes, int64_t blocks) {
+  constexpr int64_t kCacheLine = 64;
+  return std::min(kCacheLine, (row_bytes + blocks - 1) / blocks);
+}
+
+/// The highest power comes first.
+template <class... Rest>
+HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
+  Vec sum = all(first);
+  ((sum = hn::MulAdd(sum, x, all(rest))), ...);
+  return sum;
+}
+
+// Comparisons are written so that NaN passes through, as in scalar_functions.h.
+
+HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
+  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
+}
+HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
+
+/// 2^x to one part in 10^7, for x within 126 of zero.
+HWY_INLINE Vec power_of_two(Vec x) {
+  // Adding this rounds x, and leaves the exponent of the result in the low bits.
+  const Vec rounder = all(0x1.8p23F + 127);
+  const Vec rounded = x + rounder;
+  const Vec fraction = polynomial(x - (rounded - rounder), 0.00132647423F, 0.00967151798F, 0.0555073376F, 0.24022242F,
+                                  0.693146978F, 1.0F);
+  return fraction * hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
+}
+
+/// exp(x) for x <= 0. What is tiny becomes 0, because arithmetic on subnormal numbers is slow.
+HWY_INLINE Vec decay(Vec x) { return hn::IfThenZeroElse(x < all(-64), power_of_two(x * all(kLog2E))); }
+
+}  // namespace cntk::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
