@@ -154,6 +154,8 @@ Object call_native(std::string_view name, const Call& call) {
       {"IsSameObject", is_same_object},
       {"Length", length},
       {"Load", load_model},
+      {"Node",
+       [](const Call& c) { return member_of_model(c.interpreter, c.interpreter.model(c["model"]), c.text("name")); }},
       {"Print", print},
       {"Replace", replace},
       {"Sequential", sequential},

@@ -59,8 +59,7 @@ class ScopeSettings : public NodeSettings {
 
 std::vector<int> as_nodes(Interpreter& interpreter, const std::vector<Object>& operands, const Path* path) {
   std::vector<int> nodes;
-  for (const Object& operand : operands)
-    nodes.push_back(as_node(interpreter, operand, interpreter.extend(path, "inputs", std::ssize(nodes))));
+  for (const Object& operand : operands) nodes.push_back(as_node(interpreter, operand, path));
   return nodes;
 }
 

@@ -182,11 +182,16 @@ std::vector<int> NetworkBuilder::behind(const std::vector<int>& roots, const std
 }
 
 std::vector<std::optional<Ints>> NetworkBuilder::infer(const std::vector<int>& nodes) {
-  return infer_shapes(pool_, nodes, dtype_, [&](int node, const Error& error) {
-    // A node of a loaded model that we can't compute matters only to a command that needs it.
-    if (details_[node].loaded && error.kind() == Error::Kind::unsupported) return;
-    throw LocatedError(error.kind(), details_[node].place.describe(error.what()));
+  std::optional<LocatedError> obstacle;
+  std::vector<std::optional<Ints>> shapes = infer_shapes(pool_, nodes, dtype_, [&](int node, const Error& error) {
+    // A node of a loaded model that we can't compute matters only if its result is needed.
+    const LocatedError located(error.kind(), details_[node].place.describe(error.what()));
+    if (!details_[node].loaded || error.kind() != Error::Kind::unsupported) throw located;
+    if (!obstacle) obstacle = located;
   });
+  const auto is_left_open = [&](int node) { return details_[node].initializer && !shapes[node]; };
+  if (obstacle && std::ranges::any_of(nodes, is_left_open)) throw *obstacle;
+  return shapes;
 }
 
 Ints NetworkBuilder::shape_of(int node) {

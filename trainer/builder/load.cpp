@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "formats/read.h"
+#include "builder/onnx_network.h"
 
 namespace cntk {
 
@@ -10,8 +10,7 @@ Network read_network(const std::string& path) {
   const MappedFile file(path);
   return with_context(path, [&] {
     Source source = read_source(file.bytes(), side_files_of(path));
-    if (!source.network) refuse("this is an ONNX model, which only cntk-eval and cntk-convert take");
-    return std::move(*source.network);
+    return source.network ? std::move(*source.network) : network_from_onnx(source);
   });
 }
 
