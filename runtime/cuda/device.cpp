@@ -44,6 +44,7 @@ class CudaDevice final : public Device {
     gpu_.activate();
     if (accepts_product(node)) return compile_product(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
+    if (accepts_attention(node)) return compile_attention(gpu_, node);
     if (accepts_cell(node)) return compile_cell(gpu_, node);
     return std::make_unique<GeneratedKernel>(gpu_);
   }
@@ -77,7 +78,9 @@ bool accepts(const Node& node) {
   return accepts_product(node) || accepts_convolution(node) || accepts_cell(node) || has_row_kernel(node);
 }
 
-std::unique_ptr<Device> open_device(int index) { return std::make_unique<CudaDevice>(index < 0 ? freest_gpu() : index); }
+std::unique_ptr<Device> open_device(int index) {
+  return std::make_unique<CudaDevice>(index < 0 ? freest_gpu() : index);
+}
 
 std::string describe() {
   const auto dotted = [](size_t version) {

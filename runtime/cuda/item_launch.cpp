@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
 #include "cuda/embedded.h"
+#include "ops/attention.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
+#include "ops/normalization.h"
 #include "ops/portable.h"
 #include "ops/reductions.h"
 
@@ -22,6 +25,15 @@ std::vector<std::byte> bytes_of(const Ints& numbers) {
 }  // namespace
 
 bool has_row_kernel(const Node& node) {
+  // These two keep a row in registers.
+  constexpr int64_t kWidestNormalized = 1 << 14;
+  constexpr int64_t kWidestHead = 256;
+  if (node.is(op::normalize)) {
+    const Dim& width = node.input(0).dim(-1);
+    return width.is_constant() && width != 0 && width.constant() <= kWidestNormalized;
+  }
+  if (node.is(op::attention))
+    return node.types()[0].dtype != DType::f64 && std::ranges::max(node.attributes().ints("widths")) <= kWidestHead;
   if (!node.is(op::reduce) && !node.is(op::top_k)) return node.is(op::softmax);
   constexpr int64_t kShortest = 16;
   const Value& x = node.input(0);
@@ -37,6 +49,10 @@ bool has_row_kernel(const Node& node) {
 ItemCode::ItemCode(const Call& call) {
   if (call.node->is(op::check_index)) {
     set_check_index(call);
+  } else if (call.node->is(op::normalize)) {
+    set_normalize(call);
+  } else if (call.node->is(op::attention)) {
+    set_attention(call);
   } else if (has_row_kernel(*call.node)) {
     set_rows(call);
   } else {
@@ -54,7 +70,8 @@ void ItemCode::set_source(const Call& call, std::string_view definitions, std::s
     names += format("{}buffer{}", i == 0 ? "" : ", ", i);
   }
   source = format(
-      "{}\n#define BUFFERS {}\nextern \"C\" __global__ void run(const Settings settings, Fault* fault{}) {{\n{}\n}}\n",
+      "{}\n#define BUFFERS {}\nextern \"C\" __global__ void __launch_bounds__(512) run(const Settings settings, Fault* "
+      "fault{}) {{\n{}\n}}\n",
       format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, parameters, body);
 }
 
@@ -79,7 +96,8 @@ void ItemCode::set_portable(const Call& call) {
                bytes);
   }
   set_source(call,
-             format("using Index = {};\nusing Long = long long;\n{}\nusing Kernel = cntk::portable::{};\nstruct Settings {{ int64 items; Kernel "
+             format("using Index = {};\nusing Long = long long;\n{}\nusing Kernel = cntk::portable::{};\nstruct "
+                    "Settings {{ int64 items; Kernel "
                     "kernel; }};",
                     largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, kernel.name),
              format("{}\n  const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n  if (i < settings.items) "
@@ -101,6 +119,40 @@ void ItemCode::set_rows(const Call& call) {
                                  : format("largest<{}>", threads);
   set_source(call, format("{}\nstruct Settings {{ int64 rows, width; }};", rows_text),
              format("  {}(settings.rows, settings.width, BUFFERS);", kernel));
+}
+
+void ItemCode::set_normalize(const Call& call) {
+  const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
+  const int threads = x.extent <= 256 ? 32 : x.extent <= 2048 ? 128 : 512;
+  const int block = std::max(threads, 128);
+  settings = bytes_of({x.outer, std::bit_cast<int64_t>(call.attributes().real("epsilon"))});
+  grid = {ceil_div(x.outer * threads, block), block};
+  set_source(call, format("{}\nstruct Settings {{ int64 rows; double epsilon; }};", rows_text),
+             format("  normalize<{}, {}, {}>(settings.rows, settings.epsilon, BUFFERS);", threads, x.extent,
+                    call.attributes().flag("centered")));
+}
+
+void ItemCode::set_attention(const Call& call) {
+  const AttentionSizes sizes(call);
+  Ints numbers{sizes.heads, sizes.key_heads, sizes.queries, sizes.keys};
+  for (const AttentionSizes::Rows& rows : {sizes.query, sizes.key, sizes.value, sizes.mask, sizes.result})
+    numbers.insert(numbers.end(), {rows.offset, rows.batch_stride, rows.head_stride, rows.row_stride});
+  numbers.push_back(std::bit_cast<int64_t>(call.attributes().real("scale")));
+  numbers.push_back(call.attributes().integer_or("zero_if_masked", 0));
+  settings = bytes_of(numbers);
+
+  // Tall tiles reuse more of what they load, once there are enough of them to fill a card.
+  constexpr int64_t kEnoughBlocks = 128;
+  constexpr int kWarpsForAQuery = 16;
+  const int64_t matrices = sizes.batch * sizes.heads;
+  const bool in_tiles = sizes.queries > 4;
+  const int64_t own = sizes.queries > 32 && matrices * ceil_div(sizes.queries, 64) >= kEnoughBlocks ? 4 : 1;
+  grid = in_tiles ? Grid{matrices * ceil_div(sizes.queries, 16 * own), 256}
+                  : Grid{matrices * sizes.queries, 32 * kWarpsForAQuery};
+  set_source(call, attention_text,
+             format("  {}<{}, {}, {}>(settings, {});", in_tiles ? "attend_in_tiles" : "attend_by_query",
+                    in_tiles ? own : kWarpsForAQuery, sizes.key_width, sizes.value_width,
+                    call.in.size() > kMask ? "BUFFERS" : "buffer0, buffer1, buffer2, NoMask{}, buffer3"));
 }
 
 void ItemCode::set_check_index(const Call& call) {

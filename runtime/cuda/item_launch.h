@@ -16,11 +16,13 @@ struct ItemCode {
  private:
   void set_portable(const Call& call);
   void set_rows(const Call& call);
+  void set_normalize(const Call& call);
+  void set_attention(const Call& call);
   void set_check_index(const Call& call);
   void set_source(const Call& call, std::string_view definitions, std::string_view body);
 };
 
-/// Softmax, and the sum, mean or maximum of long rows, for which threads work together.
+/// Softmax, Normalize, Attention, and the sum, mean or maximum of long rows, for which threads work together.
 bool has_row_kernel(const Node& node);
 
 Launch item_launch(const Gpu& gpu, CudaStream& stream, const Call& call);

@@ -14,6 +14,10 @@ std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
 bool accepts_convolution(const Node& node);
 std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
 
+/// On cuDNN where that pays, and otherwise on a kernel of our own.
+bool accepts_attention(const Node& node);
+std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);
+
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cuda/attention_graph.h"
 #include "ops/movement.h"
 
 namespace cntk::cuda {
@@ -120,6 +121,11 @@ cudnnContext* CudaStream::cudnn() {
   if (status != CUDNN_STATUS_SUCCESS)
     fail_device("cuDNN {} can't start: {}", cudnnGetVersion(), cudnnGetErrorString(status));
   return created;
+}
+
+AttentionPlans& CudaStream::attention_plans() {
+  if (!attention_plans_) attention_plans_ = std::make_shared<AttentionPlans>();
+  return *attention_plans_;
 }
 
 }  // namespace cntk::cuda

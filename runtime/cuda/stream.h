@@ -8,6 +8,8 @@ struct cudnnContext;
 
 namespace cntk::cuda {
 
+class AttentionPlans;
+
 /// What a kernel leaves for the host when an index is out of range.
 struct Fault {
   const char* node;  ///< null while all is well
@@ -47,6 +49,7 @@ class CudaStream final : public Stream {
   // Made when first needed: they are slow to make.
   cublasLtContext* cublas();
   cudnnContext* cudnn();
+  AttentionPlans& attention_plans();
 
  private:
   const Gpu& gpu_;
@@ -54,6 +57,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<std::byte> fault_;
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;
+  std::shared_ptr<AttentionPlans> attention_plans_;
 };
 
 }  // namespace cntk::cuda

@@ -3,8 +3,10 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/normalization.h"
 #include "ops/products.h"
 #include "ops/scan.h"
 #include "ops/windows.h"
@@ -16,8 +18,18 @@ namespace {
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
 bool is_product(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul)) && node.types()[0].dtype == DType::f32;
+  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul) || node.is(op::attention)) &&
+         node.types()[0].dtype == DType::f32;
 }
+
+/// Whether a product wants this input in half precision. cuDNN wants a convolution's residual so too.
+bool is_factor(const Node& product, size_t input) {
+  if (product.is(op::attention)) return input != kMask;
+  return input <= kWeights || (input == kResidual && product.is(op::conv_last));
+}
+
+/// Whether the node computes in float32, whatever it reads and writes.
+bool takes_any_storage(const Node& node) { return node.is(op::elementwise) || node.is(op::normalize); }
 
 /// Whether the node's results are elements of its operands, or as good as.
 bool only_moves(const Node& node) {
@@ -32,9 +44,11 @@ struct Demand {
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       const Value result{*node, 0};
       const bool moves = only_moves(**node);
-      for (const Value& input : (*node)->inputs()) {
-        if (is_product(**node) || (moves && multiplied.contains(result))) multiplied.insert(input);
-        if (moves ? exact.contains(result) : !is_product(**node) && !(*node)->is(op::elementwise)) exact.insert(input);
+      for (size_t i = 0; i < (*node)->inputs().size(); ++i) {
+        const Value& input = (*node)->input(i);
+        if ((is_product(**node) && is_factor(**node, i)) || (moves && multiplied.contains(result)))
+          multiplied.insert(input);
+        if (moves ? exact.contains(result) : !is_product(**node) && !takes_any_storage(**node)) exact.insert(input);
       }
     }
   }
@@ -60,9 +74,9 @@ class Lowering {
   Values lower(const NodePtr& node, Values inputs) {
     Attributes attributes = node->attributes();
     if (is_product(*node)) {
-      inputs[0] = in_half(inputs[0]);
-      inputs[kWeights] = in_half(inputs[kWeights]);
-      if (node->is(op::conv_last) && inputs.size() > kResidual) inputs[kResidual] = in_half(inputs[kResidual]);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (is_factor(*node, i)) inputs[i] = in_half(inputs[i]);
+      }
     } else if (node->is(op::lookup) && node->types()[0].dtype == DType::f32) {
       inputs[kWeights] = in_half(inputs[kWeights]);
     } else if (node->operation().host != nullptr || attributes.has("body")) {
@@ -82,10 +96,12 @@ class Lowering {
  private:
   bool stores_half(const NodePtr& node, const Values& inputs) const {
     const bool moves = only_moves(*node) && !node->is(op::reshape);
-    if (!is_product(*node) && !moves && !node->is(op::elementwise) && !node->is(op::lookup) && !node->is(op::densify))
+    if (!is_product(*node) && !moves && !takes_any_storage(*node) && !node->is(op::lookup) && !node->is(op::densify))
       return false;
-    // cuDNN gives a convolution's result in the type of its operands.
-    if (node->is(op::conv_last) && is_product(*node)) return true;
+    // cuDNN gives a result in the type of the operands.
+    if ((node->is(op::conv_last) || node->is(op::attention)) && is_product(*node)) return true;
+    // A running sum, which may grow large, is never narrowed.
+    if (node->is(op::dense) && inputs.size() > kResidual && !is_half(inputs[kResidual].dtype())) return false;
     const bool from_half = is_product(*node) || (moves && std::ranges::all_of(inputs, [](const Value& input) {
                                                    return is_half(input.dtype()) || !is_real(input.dtype());
                                                  }));

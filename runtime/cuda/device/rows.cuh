@@ -74,3 +74,28 @@ CNTK_FN void largest(int64 rows, int64 width, const auto* x, auto* values, int64
   store(values + row.index, top);
   positions[row.index] = first;
 }
+
+/// A row is read once, into registers.
+template <int Threads, int Width, bool Centered>
+CNTK_FN void normalize(int64 rows, double epsilon, const auto* x, const auto* scale, const auto* bias, auto* out) {
+  const Row<Threads> row(Width);
+  if (row.index >= rows) return;
+  using Real = decltype(widen(*x));
+  constexpr int kOwn = (Width + Threads - 1) / Threads;
+  const auto for_own = [&](const auto& work) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      if (const int column = i * Threads + row.lane; column < Width) work(i, column);
+    }
+  };
+  Real own[kOwn];
+  Real total = 0;
+  for_own([&](int i, int column) { total += own[i] = widen(x[row.index * Width + column]); });
+  const Real mean = Centered ? combine_row<Threads>(total, Add{}) / Width : 0;
+  Real squares = 0;
+  for_own([&](int i, int) { squares += (own[i] - mean) * (own[i] - mean); });
+  const Real factor = 1 / sqrt(combine_row<Threads>(squares, Add{}) / Width + Real(epsilon));
+  for_own([&](int i, int column) {
+    store(out + row.index * Width + column, (own[i] - mean) * factor * widen(scale[column]) + widen(bias[column]));
+  });
+}

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "cuda/attention_graph.h"
+#include "cuda/item_launch.h"
+#include "cuda/kernels.h"
+#include "cuda/map_launch.h"
+
+namespace cntk::cuda {
+namespace {
+
+/// cuDNN reads rows 16 bytes at a time.
+constexpr int64_t kAlignment = 8;
+
+/// cuDNN works only in half precision. It prepares for each size, which short texts and a decoder's steps don't repay.
+bool suits_library(const Call& call, const AttentionSizes& sizes) {
+  constexpr int64_t kShortest = 128;
+  const auto is_aligned = [](const AttentionSizes::Rows& rows) {
+    return rows.offset % kAlignment == 0 && rows.head_stride % kAlignment == 0 && rows.row_stride % kAlignment == 0;
+  };
+  return is_half(call.output_type()) && std::min(sizes.queries, sizes.keys) >= kShortest &&
+         std::ranges::all_of(std::array{sizes.query, sizes.key, sizes.value, sizes.result}, is_aligned);
+}
+
+/// Copies the mask, as buffer 0, into aligned rows of half precision, as buffer 1. A finite number stays finite.
+StridedMap mask_conversion(const Call& call, int64_t row_stride) {
+  constexpr double kLimit = 6e4;
+  const int64_t keys = call.in[kMask].back();
+  Expression code = Expression::copy(DType::f32);
+  const auto append = [&](Fn fn, std::array<int, 3> operands) { return code.append({fn, DType::f32, operands}); };
+  const auto number = [&](double value) { return code.append({Fn::constant, DType::f32, {}, value}); };
+  const int clipped = append(Fn::clip, {0, number(-kLimit), number(kLimit)});
+  code.results = {append(Fn::select, {append(Fn::equal, {0, number(-HUGE_VAL)}), 0, clipped})};
+  return {code,
+          {element_count(call.in[kMask]) / keys, keys},
+          {{0, call.input_type(kMask), 0, {keys, 1}}},
+          {{1, call.output_type(), 0, {row_stride, 1}}}};
+}
+
+/// Empty if cuDNN declines.
+Launch library_launch(const Gpu& gpu, CudaStream& stream, const Call& call, AttentionSizes sizes) {
+  const bool has_mask = call.in.size() > kMask;
+  const int64_t mask_stride = round_up(sizes.keys, kAlignment);
+  for (int64_t* stride : {&sizes.mask.batch_stride, &sizes.mask.head_stride, &sizes.mask.row_stride})
+    *stride = *stride / sizes.keys * mask_stride;
+  const std::optional<Descriptor> plan =
+      stream.attention_plans().find(sizes, has_mask, call.output_type(), stream.cudnn());
+  if (!plan) return {};
+
+  constexpr int64_t kHalfBytes = 2;
+  const int64_t workspace =
+      round_up(plan->get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0), 256);
+  const int64_t mask_bytes = has_mask ? element_count(call.in[kMask]) / sizes.keys * mask_stride * kHalfBytes : 0;
+  const Launch convert_mask =
+      has_mask ? map_launch(gpu, stream, *call.node, {mask_conversion(call, mask_stride)}) : Launch{};
+  using enum AttentionPlans::Id;
+  Ints ids{query, key, value, result, scale};
+  if (has_mask) ids.push_back(mask);
+  return {
+      [=, &stream, plan = *plan, factor = static_cast<float>(call.attributes().real("scale"))](const Buffers& buffers) {
+        void* half_mask = static_cast<std::byte*>(buffers.scratch) + workspace;
+        if (has_mask) convert_mask.run({std::array{buffers.pointers[kMask], half_mask}.data(), 1});
+        const std::array<const void*, mask + 1> addresses{buffers.in<uint16_t>(0) + sizes.query.offset,
+                                                          buffers.in<uint16_t>(1) + sizes.key.offset,
+                                                          buffers.in<uint16_t>(2) + sizes.value.offset,
+                                                          buffers.out(),
+                                                          &factor,
+                                                          half_mask};
+        Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+        pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+            .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
+                      static_cast<const void*>(addresses.data()))
+            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, buffers.scratch)
+            .finalize();
+        check_cudnn(cudnnBackendExecute(stream.cudnn(), plan.handle(), pack.handle()));
+      },
+      static_cast<size_t>(workspace + mask_bytes)};
+}
+
+class AttentionKernel final : public Kernel {
+ public:
+  explicit AttentionKernel(const Gpu& gpu) : gpu_(gpu) {}
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    const AttentionSizes sizes(call);
+    const Launch launch = suits_library(call, sizes) ? library_launch(gpu_, stream, call, sizes) : Launch{};
+    return launch.run ? launch : item_launch(gpu_, stream, call);
+  }
+
+ private:
+  const Gpu& gpu_;
+};
+
+}  // namespace
+
+bool accepts_attention(const Node& node) { return node.is(op::attention) && has_row_kernel(node); }
+
+std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& /*node*/) {
+  return std::make_unique<AttentionKernel>(gpu);
+}
+
+}  // namespace cntk::cuda
