@@ -32,7 +32,15 @@ std::unique_ptr<Kernel> compile_cell(const Node& node);
 bool accepts_rows(const Node& node);
 std::unique_ptr<Kernel> compile_rows(const Node& node);
 
-/// Convolution, pooling, and products of two computed operands.
+/// Gemm, and MatMul with one matrix on the right.
+bool accepts_gemm(const Node& node);
+std::unique_ptr<Kernel> compile_gemm(const Node& node);
+
+/// Moments and ColumnSums.
+bool accepts_columns(const Node& node);
+std::unique_ptr<Kernel> compile_columns(const Node& node);
+
+/// Other convolutions, pooling, their gradients, and batches of products.
 bool accepts_onednn(const Node& node);
 std::unique_ptr<Kernel> compile_onednn(const Node& node);
 std::string onednn_version();

@@ -6,7 +6,7 @@
 
 namespace cntk::cuda {
 
-/// Dense and MatMul, on cuBLASLt.
+/// Dense, MatMul and Gemm, on cuBLASLt.
 bool accepts_product(const Node& node);
 std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
 
@@ -17,6 +17,11 @@ std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
 /// On cuDNN where that pays, and otherwise on a kernel of our own.
 bool accepts_attention(const Node& node);
 std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);
+
+/// Moments and ColumnSums, as two kernels.
+bool accepts_columns(const Node& node);
+std::array<std::string, 2> column_sources(const Node& node);
+std::unique_ptr<Kernel> compile_columns(const Gpu& gpu, const Node& node);
 
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node);

@@ -7,6 +7,7 @@
 #include "cuda/kernels.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
+#include "ops/training.h"
 
 namespace cntk::cuda {
 namespace {
@@ -28,13 +29,20 @@ class Product {
   /// With a bias, which has the type of the result, the layer's whole epilogue is applied too.
   Product(const Call& call, const void* bias)
       : is_double_(call.output_type() == DType::f64), adds_residual_(bias != nullptr && call.in.size() > kResidual) {
-    const int64_t k = call.in[0].back();
+    const bool transposes_a = call.attributes().flag("transpose_a");
+    const bool transposes_b = call.attributes().flag("transpose_b");
+    const int64_t k = transposes_a ? call.in[0][0] : call.in[0].back();
     const int64_t n = call.out[0].back();
     const auto batch = static_cast<int32_t>(element_count(call.in[1]) / (k * n));
     const int64_t m = element_count(call.out[0]) / (batch * n);
     // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
     check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
                                         is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    for (const auto& [attribute, transposes] :
+         {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, transposes_b), std::pair(CUBLASLT_MATMUL_DESC_TRANSB, transposes_a)}) {
+      const cublasOperation_t reading = transposes ? CUBLAS_OP_T : CUBLAS_OP_N;
+      check_cublas(cublasLtMatmulDescSetAttribute(&operation_, attribute, &reading, sizeof reading));
+    }
     if (bias != nullptr) {
       const cublasLtEpilogue_t epilogue =
           activation_of(*call.node) ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
@@ -48,8 +56,10 @@ class Product {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{8} << 20U);
     // Partial sums stay in the type of the arithmetic.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    describe(b_, call.input_type(1), batch, k, n, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
-    describe(a_, call.input_type(0), batch, m, k, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+    describe(b_, call.input_type(1), batch, transposes_b ? n : k, transposes_b ? k : n,
+             CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+    describe(a_, call.input_type(0), batch, transposes_a ? k : m, transposes_a ? m : k,
+             CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
     describe(result_, call.output_type(), batch, m, n, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
   }
 
@@ -116,6 +126,11 @@ class ProductKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
+    if (call.node->is(op::gemm) && element_count(call.in[0]) == 0) {
+      return {[&stream, bytes = element_count(call.out[0]) * size_of(call.output_type())](const Buffers& buffers) {
+        check(cudaMemsetAsync(buffers.out(), 0, bytes, stream.handle()), "running the model");
+      }};
+    }
     if (call.in[0].back() == 0) return item_launch(gpu_, stream, call);
     if (bias_) {
       if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
@@ -135,7 +150,7 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 bool accepts_product(const Node& node) {
-  return (node.is(op::dense) || node.is(op::matmul)) && is_real(node.types()[0].dtype);
+  return (node.is(op::dense) || node.is(op::matmul) || node.is(op::gemm)) && is_real(node.types()[0].dtype);
 }
 
 std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node) {

@@ -9,6 +9,7 @@
 #include "ops/normalization.h"
 #include "ops/products.h"
 #include "ops/scan.h"
+#include "ops/training.h"
 #include "ops/windows.h"
 #include "passes/passes.h"
 
@@ -18,7 +19,8 @@ namespace {
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
 bool is_product(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul) || node.is(op::attention)) &&
+  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul) || node.is(op::gemm) ||
+          node.is(op::conv_weight_gradient) || node.is(op::attention)) &&
          node.types()[0].dtype == DType::f32;
 }
 
@@ -34,7 +36,7 @@ bool takes_any_storage(const Node& node) { return node.is(op::elementwise) || no
 /// Whether the node's results are elements of its operands, or as good as.
 bool only_moves(const Node& node) {
   return node.is(op::reshape) || node.is(op::transpose) || node.is(op::slice) || node.is(op::concat) ||
-         node.is(op::gather) || node.is(op::pool_last);
+         node.is(op::gather) || node.is(op::pool_last) || node.is(op::pool_gradient);
 }
 
 /// What the readers of each value want.
@@ -43,6 +45,7 @@ struct Demand {
     const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       const Value result{*node, 0};
+      if ((*node)->is(op::moments) || (*node)->is(op::column_sums)) continue;  // They widen what they add up.
       const bool moves = only_moves(**node);
       for (size_t i = 0; i < (*node)->inputs().size(); ++i) {
         const Value& input = (*node)->input(i);
@@ -77,7 +80,7 @@ class Lowering {
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (is_factor(*node, i)) inputs[i] = in_half(inputs[i]);
       }
-    } else if (node->is(op::lookup) && node->types()[0].dtype == DType::f32) {
+    } else if (node->is(op::lookup) && node->types()[0].dtype == DType::f32 && inputs[kWeights].is(op::constant)) {
       inputs[kWeights] = in_half(inputs[kWeights]);
     } else if (node->operation().host != nullptr || attributes.has("body")) {
       for (Value& input : inputs) input = cast(input, computed_as(input.dtype()));
@@ -102,6 +105,9 @@ class Lowering {
     if ((node->is(op::conv_last) || node->is(op::attention)) && is_product(*node)) return true;
     // A running sum, which may grow large, is never narrowed.
     if (node->is(op::dense) && inputs.size() > kResidual && !is_half(inputs[kResidual].dtype())) return false;
+    if (node->is(op::conv_weight_gradient) && is_product(*node)) return true;
+    // The gradient of a matrix of weights is a sum over the whole minibatch.
+    if (node->attributes().flag("transpose_a")) return false;
     const bool from_half = is_product(*node) || (moves && std::ranges::all_of(inputs, [](const Value& input) {
                                                    return is_half(input.dtype()) || !is_real(input.dtype());
                                                  }));
