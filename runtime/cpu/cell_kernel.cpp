@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/error.h"
 #include "cpu/kernels.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/stream.h"
@@ -26,44 +27,64 @@ constexpr int64_t kChunkRows = 96;
 
 /// One member's columns of a stage.
 struct Share {
+  /// The gates of a product lie side by side.
+  struct Product {
+    int64_t weights_offset;  ///< in the member's weights; the bias follows them
+    int64_t sums_offset;     ///< in a row of sums
+    int64_t depth, columns;
+
+    float* bias(float* weights) const { return weights + weights_offset + Panels::floats_for(depth, columns); }
+    Panels panels(float* weights) const { return {weights + weights_offset, depth, columns, bias(weights)}; }
+  };
+
   int64_t first = 0;
   int64_t count = 0;
-  std::vector<PackedMatrix> products;  ///< the gates of each lie side by side
-  Ints product_offsets;                ///< in a row of sums
+  std::vector<Product> products;
   int64_t sums_width = 0;
 };
-using Shares = std::vector<std::vector<Share>>;  // by member, then by stage
 
-/// Columns [first, first + count) of one part of each gate, side by side.
-Tensor join_gates(const std::vector<Cell::Gate>& gates, Tensor Cell::Gate::* part, int64_t rows, int64_t first,
-                  int64_t count) {
-  const Tensor joined(DType::f32, {rows, count * std::ssize(gates)});
-  auto* next = joined.data<float>();
-  for (int64_t row = 0; row < rows; ++row) {
-    for (const Cell::Gate& gate : gates)
-      next = std::copy_n((gate.*part).data<float>() + row * gate.bias.size() + gate.column + first, count, next);
-  }
-  return joined;
-}
-
-/// Takes the matrices from `saved`, if that is given.
-Share make_share(const Cell::Stage& stage, int member, int members, std::span<const Tensor>* saved) {
-  const int64_t lines = ceil_div(stage.width, kCacheLineFloats);
-  const auto edge = [&](int at) { return std::min(stage.width, ceil_div(lines * at, members) * kCacheLineFloats); };
-  Share share{edge(member), edge(member + 1) - edge(member)};
-  if (share.count == 0) return share;
-  for (const auto& [source, gates] : stage.products) {
-    if (saved != nullptr) {
-      share.products.emplace_back(source.width, share.count * std::ssize(gates), *saved);
-    } else {
-      share.products.emplace_back(join_gates(gates, &Cell::Gate::weights, source.width, share.first, share.count),
-                                  join_gates(gates, &Cell::Gate::bias, 1, share.first, share.count));
+/// What one member of a team does.
+struct Member {
+  Member(const Cell& cell, int member, int members) {
+    for (const Cell::Stage& stage : cell.stages) {
+      const int64_t lines = ceil_div(stage.width, kCacheLineFloats);
+      const auto edge = [&](int at) { return std::min(stage.width, ceil_div(lines * at, members) * kCacheLineFloats); };
+      Share& share = shares.emplace_back(edge(member), edge(member + 1) - edge(member));
+      if (share.count == 0) continue;
+      for (const auto& [source, gates] : stage.products) {
+        const int64_t columns = share.count * std::ssize(gates);
+        share.products.push_back({weight_floats, share.sums_width, source.width, columns});
+        weight_floats += round_up(Panels::floats_for(source.width + 1, columns), kCacheLineFloats);
+        share.sums_width += round_up(columns, kCacheLineFloats);
+      }
     }
-    share.product_offsets.push_back(share.sums_width);
-    share.sums_width += round_up(share.products.back().columns(), kCacheLineFloats);
   }
-  return share;
-}
+
+  /// Only weights that are fed are read from `buffers`.
+  void pack(const Cell& cell, const Buffers& buffers, float* packed) const {
+    for (size_t stage = 0; stage < shares.size(); ++stage) {
+      const Share& share = shares[stage];
+      for (size_t i = 0; i < share.products.size(); ++i) {
+        const Share::Product& product = share.products[i];
+        std::fill_n(product.bias(packed), Panels::floats_for(1, product.columns), 0.0F);
+        int64_t place = 0;
+        for (const Cell::Gate& gate : cell.stages[stage].products[i].gates) {
+          const float* matrix = gate.is_fed ? buffers.in<float>(gate.matrix) : cell.matrices[gate.matrix].data<float>();
+          const int64_t column = gate.column + share.first;
+          product.panels(packed).pack(matrix + column * gate.column_stride, gate.row_stride, gate.column_stride, place,
+                                      share.count);
+          if (gate.bias >= 0)
+            std::copy_n(cell.constants[gate.bias].data<float>() + column, share.count, product.bias(packed) + place);
+          place += share.count;
+        }
+      }
+    }
+  }
+
+  std::vector<Share> shares;  ///< by stage
+  int64_t weight_floats = 0;
+  Tensor weights;  ///< unless any are fed: those are packed into scratch memory by every call
+};
 
 /// How a call is divided, and how its scratch memory is laid out.
 struct Division {
@@ -73,7 +94,8 @@ struct Division {
   int64_t chunk_rows;
   int64_t slot_floats;    ///< for each team
   int64_t sums_floats;    ///< for each member
-  int64_t member_floats;  ///< its sums, and then what each stage needs for scalar code
+  int64_t member_floats;  ///< its sums, what each stage needs for scalar code, and any fed weights
+  int64_t fed_offset;
 };
 
 class CellKernel final : public Kernel {
@@ -87,25 +109,21 @@ class CellKernel final : public Kernel {
     }
   }
 
-  // Each size of team is saved as that size, and then its members' matrices.
+  // Each size of team is saved as that size, and then its members' weights.
   void prepare(std::span<const Tensor> saved) override {
     while (!saved.empty()) {
       const auto members = static_cast<int>(saved.front().to_ints().at(0));
       saved = saved.subspan(1);
-      shares_for(members, &saved);
+      team_of(members, &saved);
     }
   }
 
   std::vector<Tensor> packed() const override {
     const std::scoped_lock lock(mutex_);
     std::vector<Tensor> saved;
-    for (const auto& [members, shares] : shares_) {
-      saved.push_back(Tensor::of({members}));
-      for (const std::vector<Share>& stages : shares) {
-        for (const Share& share : stages) {
-          for (const PackedMatrix& matrix : share.products) matrix.save(saved);
-        }
-      }
+    for (const auto& [size, team] : teams_) {
+      saved.push_back(Tensor::of({size}));
+      for (const Member& member : team) saved.push_back(member.weights);
     }
     return saved;
   }
@@ -113,20 +131,23 @@ class CellKernel final : public Kernel {
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     Division division = divide(call.in[1][0], call.attributes().shape("frames")[0].evaluate(call.sizes), pool);
-    const Shares& shares = shares_for(division.members);
+    const std::vector<Member>& members = team_of(division.members);
     division.slot_floats = 2 * division.chunk_rows * cell_.row_width;
-    for (const auto& stages : shares) {
-      for (const Share& share : stages)
+    int64_t fed_floats = 0;
+    for (const Member& member : members) {
+      if (cell_.has_fed_weights) fed_floats = std::max(fed_floats, member.weight_floats);
+      for (const Share& share : member.shares)
         division.sums_floats = std::max(division.sums_floats, division.chunk_rows * share.sums_width);
     }
-    division.member_floats = division.sums_floats;
-    for (size_t stage = 0; stage < programs_.size(); ++stage) division.member_floats += stage_floats(stage);
+    division.fed_offset = division.sums_floats;
+    for (size_t stage = 0; stage < programs_.size(); ++stage) division.fed_offset += stage_floats(stage);
+    division.member_floats = division.fed_offset + fed_floats;
 
     auto barriers = std::make_shared<std::deque<SpinBarrier>>();
     for (int team = 0; team < division.teams; ++team) barriers->emplace_back(division.members);
-    return {[=, this, &pool, &shares](const Buffers& buffers) {
+    return {[=, this, &pool, &members](const Buffers& buffers) {
               pool.run(division.teams * division.members, [&](int thread) {
-                work(division, buffers, thread, shares[thread % division.members],
+                work(division, buffers, thread, members[thread % division.members],
                      (*barriers)[thread / division.members]);
               });
             },
@@ -136,7 +157,7 @@ class CellKernel final : public Kernel {
  private:
   class Worker;
 
-  void work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares,
+  void work(const Division& division, const Buffers& buffers, int thread, const Member& member,
             SpinBarrier& barrier) const;
 
   /// Registers, and a run for each operand that is broadcast.
@@ -157,14 +178,23 @@ class CellKernel final : public Kernel {
     return {batch, static_cast<int>(teams), static_cast<int>(members), std::min(kChunkRows, ceil_div(batch, teams))};
   }
 
-  const Shares& shares_for(int members, std::span<const Tensor>* saved = nullptr) const {
+  const std::vector<Member>& team_of(int size, std::span<const Tensor>* saved = nullptr) const {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = shares_.find(members); found != shares_.end()) return found->second;
-    Shares shares(members);
-    for (int member = 0; member < members; ++member) {
-      for (const Cell::Stage& stage : cell_.stages) shares[member].push_back(make_share(stage, member, members, saved));
+    if (const auto found = teams_.find(size); found != teams_.end()) return found->second;
+    std::vector<Member> team;
+    for (int i = 0; i < size; ++i) {
+      Member& member = team.emplace_back(cell_, i, size);
+      const int64_t floats = cell_.has_fed_weights ? 0 : member.weight_floats;
+      if (saved == nullptr) {
+        member.weights = Tensor::filled(DType::f32, {floats}, 0);
+        if (floats > 0) member.pack(cell_, {}, member.weights.data<float>());
+        continue;
+      }
+      if (saved->empty() || saved->front().bytes() != floats * sizeof(float)) fail("the packed weights are damaged");
+      member.weights = saved->front();
+      *saved = saved->subspan(1);
     }
-    return shares_[members] = std::move(shares);
+    return teams_[size] = std::move(team);
   }
 
   Cell cell_;
@@ -172,27 +202,29 @@ class CellKernel final : public Kernel {
   std::vector<VectorProgram> programs_;
   int64_t work_per_frame_ = 0;
   mutable std::mutex mutex_;
-  mutable std::map<int, Shares> shares_;  // by team size
+  mutable std::map<int, std::vector<Member>> teams_;  // by size
 };
 
 class CellKernel::Worker {
  public:
   Worker(const CellKernel& kernel, const Division& division, const Buffers& buffers, int thread,
-         const std::vector<Share>& shares, SpinBarrier& barrier)
+         const Member& member, SpinBarrier& barrier)
       : kernel_(kernel),
         cell_(kernel.cell_),
         division_(division),
         buffers_(buffers),
-        shares_(shares),
+        member_(member),
         barrier_(barrier),
         offsets_{buffers.in<int64_t>(0), division.batch},
         team_(thread / division.members),
         leads_(thread % division.members == 0),
         slots_(static_cast<float*>(buffers.scratch) + team_ * division.slot_floats),
         sums_(static_cast<float*>(buffers.scratch) + division.teams * division.slot_floats +
-              thread * division.member_floats) {}
+              thread * division.member_floats),
+        weights_(cell_.has_fed_weights ? sums_ + division.fed_offset : member.weights.data<float>()) {}
 
   void run() {
+    if (cell_.has_fed_weights) member_.pack(cell_, buffers_, weights_);
     const int64_t owned = ceil_div(division_.batch - team_, division_.teams);
     for (first_row_ = 0; first_row_ < owned; first_row_ += division_.chunk_rows) {
       const int64_t rows = std::min(division_.chunk_rows, owned - first_row_);
@@ -203,8 +235,8 @@ class CellKernel::Worker {
         while (running > 0 && offsets_.length(sequence(running - 1)) <= step_) --running;
         if (running == 0) break;
         float* scratch = sums_ + division_.sums_floats;
-        for (size_t stage = 0; stage < shares_.size(); scratch += kernel_.stage_floats(stage++)) {
-          if (shares_[stage].count > 0) run_stage(stage, running, scratch);
+        for (size_t stage = 0; stage < cell_.stages.size(); scratch += kernel_.stage_floats(stage++)) {
+          if (member_.shares[stage].count > 0) run_stage(stage, running, scratch);
           barrier_.wait();
         }
       }
@@ -247,6 +279,8 @@ class CellKernel::Worker {
         return buffers_.in<float>(operand.index) + frame * operand.width;
       case Kind::per_sequence:
         return buffers_.in<float>(operand.index) + sequence(row) * operand.width;
+      case Kind::fixed:
+        return buffers_.in<float>(operand.index);
       default:
         return cell_.constants[operand.index].data<float>();
     }
@@ -254,11 +288,12 @@ class CellKernel::Worker {
 
   void run_stage(size_t index, int64_t rows, float* scratch) const {
     const Cell::Stage& stage = cell_.stages[index];
-    const Share& share = shares_[index];
+    const Share& share = member_.shares[index];
     for (size_t i = 0; i < share.products.size(); ++i) {
-      share.products[i].multiply({row_of(stage.products[i].source, 0, 0), cell_.row_width,
-                                  sums_ + share.product_offsets[i], share.sums_width, rows},
-                                 0, share.products[i].panels());
+      const Panels panels = share.products[i].panels(weights_);
+      panels.multiply({row_of(stage.products[i].source, 0, 0), cell_.row_width, sums_ + share.products[i].sums_offset,
+                       share.sums_width, rows},
+                      0, panels.count());
     }
     const VectorProgram& program = kernel_.programs_[index];
     VectorProgram::Places places;
@@ -271,7 +306,7 @@ class CellKernel::Worker {
         float* spare = scratch + program.register_floats();
         for (const Cell::Operand& operand : stage.operands) {
           if (operand.kind == Kind::product) {
-            *place++ = sums_ + row * share.sums_width + share.product_offsets[operand.index] +
+            *place++ = sums_ + row * share.sums_width + share.products[operand.index].sums_offset +
                        operand.column * share.count + done;
           } else if (operand.broadcast) {
             *place++ = spare;
@@ -280,18 +315,12 @@ class CellKernel::Worker {
             *place++ = const_cast<float*>(row_of(operand, row, frame)) + operand.column + share.first + done;
           }
         }
-        for (const int result : stage.slots) *place++ = slot(result, step_, row) + share.first + done;
+        for (const auto& [is_emitted, target, width, column] : stage.targets) {
+          float* whole = is_emitted ? buffers_.out<float>(target) + frame * width : slot(target, step_, row);
+          *place++ = whole + column + share.first + done;
+        }
         program.run(places, count);
       }
-      emit(stage, share, row, frame);
-    }
-  }
-
-  void emit(const Cell::Stage& stage, const Share& share, int64_t row, int64_t frame) const {
-    for (size_t i = 0; i < cell_.emitted_slots.size(); ++i) {
-      if (std::ranges::count(stage.slots, cell_.emitted_slots[i]) == 0) continue;
-      std::copy_n(slot(cell_.emitted_slots[i], step_, row) + share.first, share.count,
-                  buffers_.out<float>(cell_.state_slots.size() + i) + frame * stage.width + share.first);
     }
   }
 
@@ -299,20 +328,21 @@ class CellKernel::Worker {
   const Cell& cell_;
   const Division& division_;
   const Buffers& buffers_;
-  const std::vector<Share>& shares_;
+  const Member& member_;
   SpinBarrier& barrier_;
   Offsets offsets_;
   int64_t team_;
   bool leads_;
   float* slots_;
   float* sums_;
+  float* weights_;
   int64_t first_row_ = 0;
   int64_t step_ = 0;
 };
 
-void CellKernel::work(const Division& division, const Buffers& buffers, int thread, const std::vector<Share>& shares,
+void CellKernel::work(const Division& division, const Buffers& buffers, int thread, const Member& member,
                       SpinBarrier& barrier) const {
-  Worker(*this, division, buffers, thread, shares, barrier).run();
+  Worker(*this, division, buffers, thread, member, barrier).run();
 }
 
 }  // namespace

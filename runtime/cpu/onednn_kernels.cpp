@@ -1,95 +1,26 @@
 #include <algorithm>
 #include <mutex>
-#include <oneapi/dnnl/dnnl.hpp>
-#include <oneapi/dnnl/dnnl_threadpool.hpp>
 
 #include "base/error.h"
 #include "cpu/kernels.h"
+#include "cpu/onednn_chain.h"
 #include "cpu/stream.h"
 #include "exec/plain_launch.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
+#include "ops/training.h"
 #include "ops/windows.h"
 
 namespace cntk::cpu {
 namespace {
 
 using Layout = dnnl::memory::desc;
+using Memory = OneDnnChain::Memory;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 constexpr auto kInference = dnnl::prop_kind::forward_inference;
+constexpr auto kTraining = dnnl::prop_kind::forward_training;
+constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 constexpr size_t kMaxSpatialAxes = 3;
-
-/// Lends a session's threads to oneDNN.
-class PoolAdapter final : public dnnl::threadpool_interop::threadpool_iface {
- public:
-  explicit PoolAdapter(ThreadPool& pool) : pool_(pool) {}
-
-  int get_num_threads() const override { return pool_.size(); }
-  bool get_in_parallel() const override { return pool_.busy(); }
-  uint64_t get_flags() const override { return 0; }
-  void wait() override {}
-
-  void parallel_for(int count, const std::function<void(int, int)>& job) override {
-    const int members = pool_.busy() ? 1 : std::min(count, pool_.size());
-    pool_.run(members, [&](int member) {
-      for (int i = member; i < count; i += members) job(i, count);
-    });
-  }
-
- private:
-  ThreadPool& pool_;
-};
-
-/// A primitive with its arguments, each of which is one of the call's buffers or memory of our own.
-class Primitive {
- public:
-  Primitive(const dnnl::engine& engine, ThreadPool& pool)
-      : engine_(engine), adapter_(pool), stream_(dnnl::threadpool_interop::make_stream(engine, &adapter_)) {
-    // oneDNN divides the work when it makes a primitive. The setting belongs to the calling thread.
-    dnnl_threadpool_interop_set_max_concurrency(pool.size());
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  }
-
-  dnnl::stream& stream() { return stream_; }
-
-  void add_memory(int role, const dnnl::memory& memory) {
-    memories_.push_back(memory);
-    arguments_.push_back({role, memory.get()});
-  }
-
-  void add_buffer(int role, const Layout& layout, size_t buffer) {
-    add_memory(role, dnnl::memory(layout, engine_, DNNL_MEMORY_NONE));
-    buffers_.emplace_back(memories_.back().get(), buffer);
-  }
-
-  static Launch launch(const std::shared_ptr<Primitive>& self, const dnnl::primitive_desc& description) {
-    self->primitive_ = dnnl::primitive(description);
-    self->add_buffer(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc(), kScratch);
-    return {[self](const Buffers& buffers) { self->run(buffers); }, description.scratchpad_desc().get_size()};
-  }
-
-  dnnl::primitive_attr attributes;
-
- private:
-  static constexpr size_t kScratch = SIZE_MAX;
-
-  void run(const Buffers& buffers) {
-    for (const auto& [memory, buffer] : buffers_) {
-      dnnl_memory_set_data_handle(memory, buffer == kScratch ? buffers.scratch : buffers.pointers[buffer]);
-    }
-    const dnnl_status_t status =
-        dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data());
-    if (status != dnnl_success) fail_device("oneDNN failed with status {}", static_cast<int>(status));
-  }
-
-  dnnl::engine engine_;
-  PoolAdapter adapter_;
-  dnnl::stream stream_;
-  dnnl::primitive primitive_;
-  std::vector<dnnl::memory> memories_;
-  std::vector<dnnl_exec_arg_t> arguments_;
-  std::vector<std::pair<dnnl_memory_t, size_t>> buffers_;
-};
 
 Layout row_major(const Extents& extents) { return {extents, kFloat, row_major_strides(extents)}; }
 
@@ -108,8 +39,7 @@ Ints gaps_of(Ints dilations) {
 }
 
 /// Our weights, as oneDNN's [groups,] outputs, inputs, kernel.
-Layout weights_layout(const Node& node) {
-  Extents extents = constant_of(node.input(kWeights))->extents();
+Layout weights_layout(const Node& node, Extents extents) {
   Ints strides = row_major_strides(extents);
   put_last_second(extents);
   put_last_second(strides);
@@ -126,6 +56,9 @@ Layout weights_layout(const Node& node) {
   }
   return {extents, kFloat, strides};
 }
+
+/// Lets oneDNN choose.
+Layout any_like(const Layout& layout) { return {layout.get_dims(), kFloat, dnnl::memory::format_tag::any}; }
 
 dnnl::post_ops epilogue_of(const Node& node, const Layout& result) {
   using dnnl::algorithm;
@@ -167,77 +100,126 @@ class OneDnnKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& stream) const override try {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const auto primitive = std::make_shared<Primitive>(engine_, pool);
-    const dnnl::primitive_desc description = call.node->is(op::conv_last)   ? describe_conv(call, *primitive)
-                                             : call.node->is(op::pool_last) ? describe_pool(call, *primitive)
-                                                                            : describe_matmul(call, *primitive);
-    return description ? Primitive::launch(primitive, description) : plain_launch(call, &pool);
+    const auto chain = std::make_shared<OneDnnChain>(engine_, pool);
+    if (element_count(call.in[0]) == 0) return plain_launch(call, &pool);
+    if (call.node->is(op::conv_last)) {
+      add_convolution(call, *chain);
+    } else if (call.node->is(op::conv_weight_gradient)) {
+      add_weight_gradient(call, *chain);
+    } else if (call.node->is(op::matmul)) {
+      add_product(call, *chain);
+    } else {
+      add_pooling(call, *chain);
+    }
+    return chain->is_empty() ? plain_launch(call, &pool) : OneDnnChain::launch(chain);
   } catch (const dnnl::error& error) {
     fail_device("oneDNN: {}", error.what());
   }
 
  private:
-  dnnl::primitive_desc describe_conv(const Call& call, Primitive& primitive) const {
+  void add_convolution(const Call& call, OneDnnChain& chain) const {
+    const Node& node = *call.node;
     const WindowSizes window(call);
-    const Layout x = channels_last(call.in[0]);
-    const Layout bias = row_major(call.in[kBias]);
-    const Layout result = channels_last(call.out[0]);
-    const Layout given = weights_layout(*call.node);
-    const Layout weights(given.get_dims(), kFloat, dnnl::memory::format_tag::any);
+    const Memory x = chain.buffer(0, channels_last(call.in[0]));
+    const Memory result = chain.buffer(call.in.size(), channels_last(call.out[0]));
+    const Layout given = weights_layout(node, call.in[kWeights]);
+    const Layout bias = uniform_number(node.input(kBias)) == 0 ? Layout() : row_major(call.in[kBias]);
     const Ints gaps = gaps_of(window.dilations);
-    primitive.attributes.set_post_ops(epilogue_of(*call.node, result));
+    dnnl::primitive_attr attributes = OneDnnChain::attributes();
+    attributes.set_post_ops(epilogue_of(node, result.get_desc()));
     dnnl::primitive_desc description;
-    if (call.attributes().flag("transposed")) {
+    if (node.attributes().flag("transposed")) {
       description = dnnl::deconvolution_forward::primitive_desc(
-          engine_, kInference, dnnl::algorithm::deconvolution_direct, x, weights, bias, result, window.strides, gaps,
-          window.before, window.after, primitive.attributes);
+          engine_, kInference, dnnl::algorithm::deconvolution_direct, x.get_desc(), any_like(given), bias,
+          result.get_desc(), window.strides, gaps, window.before, window.after, attributes);
     } else {
-      description = dnnl::convolution_forward::primitive_desc(engine_, kInference, dnnl::algorithm::convolution_direct,
-                                                              x, weights, bias, result, window.strides, gaps,
-                                                              window.before, window.after, primitive.attributes);
+      description = dnnl::convolution_forward::primitive_desc(engine_, kInference, kDirect, x.get_desc(),
+                                                              any_like(given), bias, result.get_desc(), window.strides,
+                                                              gaps, window.before, window.after, attributes);
     }
-    primitive.add_buffer(DNNL_ARG_SRC, x, 0);
-    primitive.add_buffer(DNNL_ARG_BIAS, bias, kBias);
-    primitive.add_buffer(DNNL_ARG_DST, result, call.in.size());
-    if (call.in.size() > kResidual)
-      primitive.add_buffer(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, result, kResidual);
-    dnnl::memory original(given, engine_, constant_of(call.node->input(kWeights))->data());
-    primitive.add_memory(DNNL_ARG_WEIGHTS, packed_as(original, description.weights_desc(), primitive.stream()));
-    return description;
+    Memory weights;
+    if (const Tensor* known = constant_of(node.input(kWeights))) {
+      Memory original(given, engine_, known->data());
+      weights = packed_as(original, description.weights_desc(), chain.stream());
+    } else {
+      weights = chain.scratch(description.weights_desc());
+      chain.add_reorder(chain.buffer(kWeights, given), weights);
+    }
+    OneDnnChain::Arguments arguments{{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, weights}, {DNNL_ARG_DST, result}};
+    if (!bias.is_zero()) arguments.emplace_back(DNNL_ARG_BIAS, chain.buffer(kBias, bias));
+    if (call.in.size() > kResidual) {
+      arguments.emplace_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1,
+                             chain.buffer(kResidual, result.get_desc()));
+    }
+    chain.add(description, arguments);
   }
 
-  /// Empty where oneDNN declines, as for a window that lies wholly in the padding.
-  dnnl::primitive_desc describe_pool(const Call& call, Primitive& primitive) const {
+  void add_weight_gradient(const Call& call, OneDnnChain& chain) const {
+    const WindowSizes window(call);
+    const Layout x = channels_last(call.in[0]);
+    const Layout gradient = channels_last(call.in[1]);
+    const Layout result = weights_layout(*call.node, call.out[0]);
+    const Ints gaps = gaps_of(window.dilations);
+    const dnnl::convolution_forward::primitive_desc forward(engine_, kTraining, kDirect, x, any_like(result), gradient,
+                                                            window.strides, gaps, window.before, window.after);
+    const dnnl::convolution_backward_weights::primitive_desc description(
+        engine_, kDirect, x, any_like(result), gradient, window.strides, gaps, window.before, window.after, forward,
+        OneDnnChain::attributes());
+    const Memory packed = chain.scratch(description.diff_weights_desc());
+    chain.add(description, {{DNNL_ARG_SRC, chain.buffer(0, x)},
+                            {DNNL_ARG_DIFF_DST, chain.buffer(1, gradient)},
+                            {DNNL_ARG_DIFF_WEIGHTS, packed}});
+    chain.add_reorder(packed, chain.buffer(2, result));
+  }
+
+  /// Adds nothing where oneDNN declines, as for a window that lies wholly in the padding.
+  void add_pooling(const Call& call, OneDnnChain& chain) const {
     using dnnl::algorithm;
     const WindowSizes window(call);
+    for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+      if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis]) return;
+    }
     const algorithm kind = !call.attributes().flag("average")        ? algorithm::pooling_max
                            : call.attributes().flag("count_padding") ? algorithm::pooling_avg_include_padding
                                                                      : algorithm::pooling_avg_exclude_padding;
+    const bool is_gradient = call.node->is(op::pool_gradient);
     const Layout x = channels_last(call.in[0]);
-    const Layout result = channels_last(call.out[0]);
-    primitive.add_buffer(DNNL_ARG_SRC, x, 0);
-    primitive.add_buffer(DNNL_ARG_DST, result, 1);
-    for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-      if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis]) return {};
+    const Layout pooled = channels_last(is_gradient ? call.in[1] : call.out[0]);
+    const Ints gaps = gaps_of(window.dilations);
+    const dnnl::pooling_forward::primitive_desc forward(engine_, is_gradient ? kTraining : kInference, kind, x, pooled,
+                                                        window.strides, window.kernel, gaps, window.before,
+                                                        window.after, OneDnnChain::attributes(), true);
+    if (!forward) return;
+    if (!is_gradient)
+      return chain.add(forward, {{DNNL_ARG_SRC, chain.buffer(0, x)}, {DNNL_ARG_DST, chain.buffer(1, pooled)}});
+
+    const dnnl::pooling_backward::primitive_desc backward(engine_, kind, x, pooled, window.strides, window.kernel, gaps,
+                                                          window.before, window.after, forward,
+                                                          OneDnnChain::attributes(), true);
+    if (!backward) return;
+    OneDnnChain::Arguments arguments{{DNNL_ARG_DIFF_DST, chain.buffer(1, pooled)},
+                                     {DNNL_ARG_DIFF_SRC, chain.buffer(2, x)}};
+    if (kind == algorithm::pooling_max) {
+      // Pooling again finds where the maxima lie.
+      arguments.emplace_back(DNNL_ARG_WORKSPACE, chain.scratch(forward.workspace_desc()));
+      chain.add(forward, {{DNNL_ARG_SRC, chain.buffer(0, x)}, {DNNL_ARG_DST, chain.scratch(pooled)}, arguments.back()});
     }
-    return dnnl::pooling_forward::primitive_desc(engine_, kInference, kind, x, result, window.strides, window.kernel,
-                                                 gaps_of(window.dilations), window.before, window.after,
-                                                 primitive.attributes, true);
+    chain.add(backward, arguments);
   }
 
-  /// Empty for a product so small that making a primitive would cost more than it saves.
-  dnnl::primitive_desc describe_matmul(const Call& call, Primitive& primitive) const {
+  /// Adds nothing for a product so small that making a primitive would cost more than it saves.
+  void add_product(const Call& call, OneDnnChain& chain) const {
     constexpr int64_t kSmallProduct = 1 << 14;
     const int64_t k = call.in[0].back();
     const int64_t n = call.out[0].back();
-    if (element_count(call.out[0]) * k < kSmallProduct) return {};
+    if (element_count(call.out[0]) * k < kSmallProduct) return;
     const int64_t batch = element_count(call.in[1]) / (k * n);
     const int64_t m = element_count(call.out[0]) / (batch * n);
     const std::array layouts{row_major({batch, m, k}), row_major({batch, k, n}), row_major({batch, m, n})};
-    primitive.add_buffer(DNNL_ARG_SRC, layouts[0], 0);
-    primitive.add_buffer(DNNL_ARG_WEIGHTS, layouts[1], 1);
-    primitive.add_buffer(DNNL_ARG_DST, layouts[2], 2);
-    return dnnl::matmul::primitive_desc(engine_, layouts[0], layouts[1], layouts[2], primitive.attributes);
+    chain.add(dnnl::matmul::primitive_desc(engine_, layouts[0], layouts[1], layouts[2], OneDnnChain::attributes()),
+              {{DNNL_ARG_SRC, chain.buffer(0, layouts[0])},
+               {DNNL_ARG_WEIGHTS, chain.buffer(1, layouts[1])},
+               {DNNL_ARG_DST, chain.buffer(2, layouts[2])}});
   }
 
   /// The weights are packed once for each layout that oneDNN asks for; it has only a few.
@@ -261,7 +243,7 @@ class OneDnnKernel final : public Kernel {
 
 bool accepts_onednn(const Node& node) {
   if (node.is(op::matmul)) return true;
-  if (!node.is(op::pool_last) && !(node.is(op::conv_last) && node.input(kWeights).is(op::constant))) return false;
+  if (!node.is(op::pool_last) && !node.is(op::pool_gradient) && !node.is(op::conv_last) && !node.is(op::conv_weight_gradient)) return false;
   const Shape& pads = node.attributes().shape("pads");
   return pads.size() <= kMaxSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
 }

@@ -27,38 +27,38 @@ std::pair<int64_t, int64_t> place_in_block(int64_t position, bool for_tensor_cor
   return {lane % 4 * 4 + which / 2 * 2 + position % 2, lane / 4 + which % 2 * 8};
 }
 
-float* pack_block(const Cell::Gate& gate, int64_t width, int64_t first_input, int64_t first_column,
-                  bool for_tensor_cores, float* next) {
-  const Tensor& matrix = gate.weights;
-  for (int64_t position = 0; position < kTile * kTile; ++position) {
-    const auto [input, column] = place_in_block(position, for_tensor_cores);
-    const int64_t index = (first_input + input) * gate.bias.size() + gate.column + first_column + column;
-    *next++ = first_column + column < width && index < matrix.size() ? matrix.data<float>()[index] : 0;
+/// Where a block of 16 by 16 weights comes from. Beyond `rows` and `columns` it is zero.
+struct Piece {
+  int64_t is_fed, matrix, offset, row_stride, column_stride, rows, columns;
+};
+
+/// In the order in which the kernel reads them.
+std::vector<Piece> pieces_of(const Cell& cell) {
+  std::vector<Piece> pieces;
+  for (const Cell::Stage& stage : cell.stages) {
+    for (int64_t column = 0; column < stage.width; column += kTile) {
+      for (const auto& [source, gates] : stage.products) {
+        for (int64_t row = 0; row < source.width; row += kTile) {
+          for (const Cell::Gate& gate : gates) {
+            pieces.push_back({gate.is_fed ? 1 : 0, gate.matrix,
+                              row * gate.row_stride + (gate.column + column) * gate.column_stride, gate.row_stride,
+                              gate.column_stride, source.width - row, stage.width - column});
+          }
+        }
+      }
+    }
   }
-  return next;
+  return pieces;
 }
 
 }  // namespace
-
-int64_t CellCode::gates_of(const Cell::Stage& stage) {
-  int64_t gates = 0;
-  for (const Cell::Product& product : stage.products) gates += std::ssize(product.gates);
-  return gates;
-}
 
 CellCode::CellCode(const Node& scan, DType weight_type)
     : cell_(Cell::of(scan)),
       weight_type_(weight_type),
       reverse_(scan.attributes().flag("reverse")),
       inputs_(scan.inputs().size()),
-      outputs_(scan.types().size()),
-      constants_(cell_.constants) {
-  for (const Cell::Stage& stage : cell_.stages) {
-    for (const Cell::Product& product : stage.products) {
-      for (const Cell::Gate& gate : product.gates) constants_.push_back(gate.bias);
-    }
-  }
-}
+      outputs_(scan.types().size()) {}
 
 int64_t CellCode::tile_bytes(const Cell::Stage& stage) const {
   int64_t blocks = 0;
@@ -80,35 +80,62 @@ int64_t CellCode::share_bytes(int64_t members) const {
 
 int64_t CellCode::partial_sum_bytes() const {
   int64_t gates = 1;
-  for (const Cell::Stage& stage : cell_.stages) gates = std::max(gates, gates_of(stage));
+  for (const Cell::Stage& stage : cell_.stages) gates = std::max(gates, stage.gate_count());
   return kWarps * gates * kTile * kTileRows * static_cast<int64_t>(sizeof(float));
 }
 
 Tensor CellCode::packed_weights() const {
-  const Tensor packed(DType::f32, {share_bytes(1) / static_cast<int64_t>(size_of(weight_type_))});
+  const std::vector<Piece> pieces = pieces_of(cell_);
+  const Tensor packed(DType::f32, {std::ssize(pieces) * kTile * kTile});
   auto* next = packed.data<float>();
-  for (const Cell::Stage& stage : cell_.stages) {
-    for (int64_t column = 0; column < stage.width; column += kTile) {
-      for (const Cell::Product& product : stage.products) {
-        for (int64_t input = 0; input < product.source.width; input += kTile) {
-          for (const Cell::Gate& gate : product.gates)
-            next = pack_block(gate, stage.width, input, column, is_half(weight_type_), next);
-        }
-      }
+  for (const auto& [is_fed, matrix, offset, row_stride, column_stride, rows, columns] : pieces) {
+    for (int64_t position = 0; position < kTile * kTile; ++position) {
+      const auto [row, column] = place_in_block(position, is_half(weight_type_));
+      const bool is_known = is_fed == 0 && row < rows && column < columns;
+      *next++ = is_known ? cell_.matrices[matrix].data<float>()[offset + row * row_stride + column * column_stride] : 0;
     }
   }
   return packed.converted(weight_type_);
 }
 
+Tensor CellCode::pieces() const {
+  const std::vector<Piece> all = pieces_of(cell_);
+  return Tensor::copy_of(all.data(), DType::i64, {std::ssize(all), sizeof(Piece) / sizeof(int64_t)}, DType::i64);
+}
+
+std::string CellCode::packing_source() const {
+  std::string places;
+  for (int64_t position = 0; position < kTile * kTile; ++position) {
+    const auto [row, column] = place_in_block(position, is_half(weight_type_));
+    places += format("{},", row * kTile + column);
+  }
+  return format(R"(struct Piece {{ int64 is_fed, matrix, offset, row_stride, column_stride, rows, columns; }};
+struct Buffers {{ float* at[{0}]; }};
+__device__ const uint8 places[] = {{{1}}};
+extern "C" __global__ void run(const Piece* pieces, const {2}* known, {2}* packed, const __grid_constant__ Buffers buffers) {{
+  const Piece piece = pieces[blockIdx.x];
+  const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const int row = places[threadIdx.x] / {3}, column = places[threadIdx.x] % {3};
+  if (piece.is_fed && row < piece.rows && column < piece.columns) {{
+    store(packed + i, buffers.at[piece.matrix][piece.offset + row * piece.row_stride + column * piece.column_stride]);
+  }} else {{
+    packed[i] = known[i];
+  }}
+}}
+)",
+                inputs_, places, name_of(weight_type_), kTile);
+}
+
 Tensor CellCode::constants() const {
   std::vector<float> all;
-  for (const Tensor& part : constants_) all.insert(all.end(), part.data<float>(), part.data<float>() + part.size());
+  for (const Tensor& part : cell_.constants)
+    all.insert(all.end(), part.data<float>(), part.data<float>() + part.size());
   return Tensor::copy_of(all.data(), DType::f32, {std::ssize(all)}, DType::f32);
 }
 
-int64_t CellCode::place_of(const Tensor& constant) const {
+int64_t CellCode::place_of(int constant) const {
   int64_t place = 0;
-  for (auto part = constants_.begin(); part->data() != constant.data(); ++part) place += part->size();
+  for (const Tensor& part : std::span(cell_.constants).first(constant)) place += part.size();
   return place;
 }
 
@@ -123,9 +150,17 @@ std::string CellCode::operand_code(const Cell::Operand& operand) const {
       return format("__ldg(buffers.at[{}] + frame * {} + {})", operand.index, operand.width, column);
     case Kind::per_sequence:
       return format("__ldg(buffers.at[{}] + team.sequence(row) * {} + {})", operand.index, operand.width, column);
+    case Kind::fixed:
+      return format("__ldg(buffers.at[{}] + {})", operand.index, column);
     default:
-      return format("__ldg(team.schedule.constants + {} + {})", place_of(cell_.constants[operand.index]), column);
+      return format("__ldg(team.schedule.constants + {} + {})", place_of(operand.index), column);
   }
+}
+
+std::string CellCode::target_code(const Cell::Target& target) const {
+  if (!target.is_emitted)
+    return format("team.slot_row(step, row)[{} + column]", cell_.slots[target.index].offset + target.column);
+  return format("buffers.at[{}][frame * {} + {} + column]", inputs_ + target.index, target.width, target.column);
 }
 
 std::string CellCode::stage_code(size_t index) const {
@@ -148,12 +183,12 @@ std::string CellCode::stage_code(size_t index) const {
   // For a product, what is loaded is its bias.
   std::string loads;
   for (size_t i = 0; i < stage.operands.size(); ++i) {
-    const Cell::Operand& operand = stage.operands[i];
-    const std::string value = operand.kind != Kind::product
-                                  ? operand_code(operand)
-                                  : format("__ldg(team.schedule.constants + {} + column)",
-                                           place_of_bias(stage.products[operand.index].gates[operand.column]));
-    loads += format("    operands[{}] = {};\n", i, value);
+    Cell::Operand operand = stage.operands[i];
+    if (operand.kind == Kind::product) {
+      const Cell::Gate& gate = stage.products[operand.index].gates[operand.column];
+      operand = {Kind::constant, gate.bias, stage.width, gate.column};
+    }
+    loads += format("    operands[{}] = {};\n", i, operand.index < 0 ? "0" : operand_code(operand));
   }
   std::string finish = expression_code(stage.code, [&](int i) {
     const Cell::Operand& operand = stage.operands[i];
@@ -161,15 +196,8 @@ std::string CellCode::stage_code(size_t index) const {
                ? format("operands[{}] + sums[{}][which]", i, first_gates[operand.index] + operand.column)
                : format("operands[{}]", i);
   });
-  for (size_t i = 0; i < stage.slots.size(); ++i) {
-    finish += format("    team.slot_row(step, row)[{} + column] = t{};\n", cell_.slots[stage.slots[i]].offset,
-                     stage.code.results[i]);
-    for (size_t emitted = 0; emitted < cell_.emitted_slots.size(); ++emitted) {
-      if (cell_.emitted_slots[emitted] != stage.slots[i]) continue;
-      finish += format("    buffers.at[{}][frame * {} + column] = t{};\n", inputs_ + cell_.state_slots.size() + emitted,
-                       stage.width, stage.code.results[i]);
-    }
-  }
+  for (size_t i = 0; i < stage.targets.size(); ++i)
+    finish += format("    {} = t{};\n", target_code(stage.targets[i]), stage.code.results[i]);
   return format(R"(struct Stage{} {{
   static constexpr int kWidth = {}, kGates = {}, kOperands = {}, kBlocks = {}, kTileVectors = {};
   const Buffers& buffers;

@@ -11,19 +11,21 @@ class CellCode {
   static constexpr int64_t kWarps = 16;
   static constexpr int64_t kTile = 16;
   static constexpr int64_t kTileRows = 8;
-  /// The sums of a stage live in registers, and pass through 64 KiB of shared memory, which every card has.
-  static constexpr int64_t kMostGates = 8;
-
-  static int64_t gates_of(const Cell::Stage& stage);
 
   CellCode(const Node& scan, DType weight_type);
 
   /// With `resident`, each block keeps its weights in shared memory.
   std::string source(bool resident) const;
+  /// With zeros for those that are fed.
   Tensor packed_weights() const;
-  /// The biases and the cell's constants, end to end.
+  /// If weights are fed, a kernel packs them before each call, with a block of threads for each row of pieces().
+  /// It takes those, packed_weights(), the place for the result, and the call's buffers.
+  std::string packing_source() const;
+  Tensor pieces() const;
+  /// The cell's constants, end to end.
   Tensor constants() const;
 
+  bool has_fed_weights() const { return cell_.has_fed_weights; }
   int64_t row_width() const { return cell_.row_width; }
   int64_t most_tiles() const;
   /// The bytes of weights that the busiest of a team's blocks owns.
@@ -33,9 +35,9 @@ class CellCode {
 
  private:
   int64_t tile_bytes(const Cell::Stage& stage) const;
-  int64_t place_of(const Tensor& constant) const;
-  int64_t place_of_bias(const Cell::Gate& gate) const { return place_of(gate.bias) + gate.column; }
+  int64_t place_of(int constant) const;
   std::string operand_code(const Cell::Operand& operand) const;
+  std::string target_code(const Cell::Target& target) const;
   std::string stage_code(size_t index) const;
 
   Cell cell_;
@@ -43,7 +45,6 @@ class CellCode {
   bool reverse_;
   size_t inputs_;
   size_t outputs_;
-  std::vector<Tensor> constants_;
 };
 
 }  // namespace cntk::cuda

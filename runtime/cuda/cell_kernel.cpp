@@ -47,6 +47,13 @@ class CellKernel final : public Kernel {
     row_width_ = code.row_width();
     weights_ = gpu.upload(code.packed_weights());
     constants_ = gpu.upload(code.constants());
+    if (code.has_fed_weights()) {
+      const Tensor pieces = code.pieces();
+      pieces_ = gpu.upload(pieces);
+      packing_grid_ = {pieces.extents()[0], CellCode::kTile * CellCode::kTile};
+      packing_ = gpu.function(code.packing_source());
+      fed_bytes_ = code.share_bytes(1);
+    }
     function_ = gpu.function(code.source(resident));
     check(cudaKernelSetAttributeForDevice(function_.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           static_cast<int>(limit), gpu.index),
@@ -68,12 +75,13 @@ class CellKernel final : public Kernel {
     constexpr int64_t kCacheLine = 128;
     const int64_t spans_at = teams * kCacheLine;
     const int64_t slots_at = spans_at + round_up(teams * team_rows * 2 * static_cast<int64_t>(sizeof(int)), kCacheLine);
+    const int64_t fed_at = slots_at + teams * team_rows * 2 * row_width_ * static_cast<int64_t>(sizeof(float));
     return {[=, this, &stream](const Buffers& buffers) {
               auto* scratch = static_cast<std::byte*>(buffers.scratch);
               if (members > 1) check(cudaMemsetAsync(scratch, 0, spans_at, stream.handle()), "starting a recurrence");
               Schedule schedule{buffers.in(0),
                                 buffers.in(1),
-                                weights_.get(),
+                                pieces_ ? pack(stream, buffers, scratch + fed_at) : weights_.get(),
                                 constants_.get(),
                                 scratch,
                                 scratch + spans_at,
@@ -85,15 +93,29 @@ class CellKernel final : public Kernel {
               std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
               stream.launch(function_, grid, arguments.data());
             },
-            slots_at + teams * team_rows * 2 * row_width_ * sizeof(float)};
+            static_cast<size_t>(fed_at + fed_bytes_)};
   }
 
  private:
+  const void* pack(CudaStream& stream, const Buffers& buffers, void* packed) const {
+    void* pieces = pieces_.get();
+    void* known = weights_.get();
+    std::array<void*, 4> arguments{static_cast<void*>(&pieces), static_cast<void*>(&known), static_cast<void*>(&packed),
+                                   const_cast<void*>(static_cast<const void*>(buffers.pointers))};
+    stream.launch(packing_, packing_grid_, arguments.data());
+    return packed;
+  }
+
   int64_t processors_;
   std::vector<std::pair<int64_t, int64_t>> team_sizes_;  // rising, each with the shared memory that a block needs
   int64_t row_width_;
   std::shared_ptr<std::byte> weights_, constants_;
   Function function_;
+  // For weights that are fed.
+  std::shared_ptr<std::byte> pieces_;
+  Function packing_;
+  Grid packing_grid_{};
+  int64_t fed_bytes_ = 0;
 };
 
 }  // namespace
@@ -101,7 +123,7 @@ class CellKernel final : public Kernel {
 bool accepts_cell(const Node& node) {
   if (!node.is(op::scan) || !Cell::fits(node)) return false;
   return std::ranges::all_of(Cell::of(node).stages, [](const Cell::Stage& stage) {
-    return CellCode::gates_of(stage) <= CellCode::kMostGates;
+    return stage.gate_count() <= Cell::kMostGates;
   });
 }
 

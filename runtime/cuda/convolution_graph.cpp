@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/products.h"
+#include "ops/training.h"
 #include "ops/windows.h"
 
 namespace cntk::cuda {
@@ -21,6 +22,26 @@ Ints at_least_planar(Ints values, int64_t filler) {
   if (values.size() == 1) values.insert(values.begin(), filler);
   return values;
 }
+
+/// cuDNN's names for the parts of a convolution or of one of its gradients. The operands are in the node's order.
+struct Direction {
+  cudnnBackendDescriptorType_t operation;
+  Descriptor::Name alpha, beta, settings, first, second, result;
+};
+
+#define CNTK_DIRECTION(operation, prefix, first, second, result)                                                  \
+  Direction{CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR,                                          \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_BETA, \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##first, \
+            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##second,  CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##result}
+
+Direction direction_of(const Node& node) {
+  if (node.is(op::conv_weight_gradient)) return CNTK_DIRECTION(BACKWARD_FILTER, BWD_FILTER, X, DY, DW);
+  if (node.attributes().flag("transposed")) return CNTK_DIRECTION(BACKWARD_DATA, BWD_DATA, DY, W, DX);
+  return CNTK_DIRECTION(FORWARD, FORWARD, X, W, Y);
+}
+
+#undef CNTK_DIRECTION
 
 bool is_acceptable(const Descriptor& configuration, DType type) {
   const Descriptor engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
@@ -102,8 +123,8 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
         window.wide[axis] + 2 * window.before[axis] - (window.kernel[axis] - 1) * window.dilations[axis] - 1;
     if (room >= 0 && room / window.strides[axis] + 1 == window.narrow[axis]) window.after[axis] = window.before[axis];
   }
-  const bool transposed = call.attributes().flag("transposed");
-  signature.push_back(transposed ? 1 : 0);
+  const Direction direction = direction_of(*call.node);
+  signature.push_back(direction.operation);
   for (const Ints* values : {&window.strides, &window.dilations, &window.before})
     signature.insert(signature.end(), values->begin(), values->end());
 
@@ -117,28 +138,18 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
           .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, at_least_planar(window.before, 0))
           .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, at_least_planar(window.after, 0))
           .finalize();
-  const Descriptor x = tensor(0, call.in[0]);
-  const Descriptor weights = tensor(kWeights, call.in[kWeights]);
-  Descriptor operation(transposed ? CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
-                                  : CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+  Descriptor operation(direction.operation);
   // cuDNN reads a factor only if it is given in the type of the arithmetic.
   const auto set_factor = [&](Descriptor::Name name, float factor) {
     type_ == DType::f64 ? operation.set(name, CUDNN_TYPE_DOUBLE, double{factor})
                         : operation.set(name, CUDNN_TYPE_FLOAT, factor);
   };
-  set_factor(
-      transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1);
-  set_factor(
-      transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0);
-  return operation
-      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC
-                      : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-           settings)
-      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x)
-      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-           weights)
-      .set(transposed ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-           result)
+  set_factor(direction.alpha, 1);
+  set_factor(direction.beta, 0);
+  return operation.set(direction.settings, settings)
+      .set(direction.first, tensor(0, call.in[0]))
+      .set(direction.second, tensor(1, call.in[1]))
+      .set(direction.result, result)
       .finalize();
 }
 

@@ -5,7 +5,7 @@
 
 namespace cntk::cuda {
 
-/// A ConvLast as cuDNN's graph. A tensor's id is the position of its buffer in the call.
+/// A ConvLast or a ConvWeightGradient as cuDNN's graph. A tensor's id is the position of its buffer in the call.
 class ConvolutionGraph {
  public:
   /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.

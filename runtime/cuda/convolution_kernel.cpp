@@ -7,6 +7,7 @@
 #include "cuda/kernels.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
+#include "ops/training.h"
 #include "ops/windows.h"
 
 namespace cntk::cuda {
@@ -28,7 +29,7 @@ Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids
   return {[&stream, plan, ids, bias](const Buffers& buffers) {
             std::array<void*, kResidual + 2> addresses{};
             std::ranges::transform(ids, addresses.begin(),
-                                   [&](int64_t id) { return id == kBias ? bias : buffers.pointers[id]; });
+                                   [&](int64_t id) { return id == kBias && bias != nullptr ? bias : buffers.pointers[id]; });
             Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
             pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
                 .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
@@ -68,14 +69,16 @@ size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const 
 
 class ConvolutionKernel final : public Kernel {
  public:
-  ConvolutionKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
-    const bool fuses = node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") &&
+  ConvolutionKernel(const Gpu& gpu, const Node& node)
+      : gpu_(gpu), is_bare_(!node.is(op::conv_last) || (!has_epilogue(node) && uniform_number(node.input(kBias)) == 0)) {
+    const bool fuses = !is_bare_ && node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") &&
                        activation_of(node).value_or(Fn::relu) == Fn::relu;
     if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(node.types()[0].dtype));
   }
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
+    if (element_count(call.in[0]) == 0) return portable_launch(call, stream);
     // Fused and plain engines take turns, as either kind may be the faster.
     std::vector<std::pair<size_t, Way>> ranked;
     Ints signature;
@@ -87,7 +90,7 @@ class ConvolutionKernel final : public Kernel {
       for (const Descriptor& engine : graph.engines()) {
         ranked.emplace_back(rank += fused ? 1 : 2, [&, fused, engine, ids = graph.ids] {
           Launch launch = engine_launch(call, engine, ids, bias_.get(), stream);
-          return fused || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
+          return fused || is_bare_ || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
         });
       }
     }
@@ -106,6 +109,7 @@ class ConvolutionKernel final : public Kernel {
  private:
   /// For the shapes that cuDNN declines. The portable kernel adds a bias itself, so it is given zeros.
   Launch portable_launch(const Call& call, CudaStream& stream) const {
+    if (is_bare_) return item_launch(gpu_, stream, call);
     Call plain = call;
     plain.in.resize(kResidual);
     const auto zeros = gpu_.upload(Tensor::filled(call.input_type(kBias), call.in[kBias], 0));
@@ -118,6 +122,7 @@ class ConvolutionKernel final : public Kernel {
   }
 
   const Gpu& gpu_;
+  bool is_bare_;  // nothing follows the convolution itself
   std::shared_ptr<std::byte> bias_;
 };
 
@@ -125,7 +130,7 @@ class ConvolutionKernel final : public Kernel {
 
 bool accepts_convolution(const Node& node) {
   constexpr size_t kMostSpatialAxes = 3;
-  if (!node.is(op::conv_last)) return false;
+  if (!node.is(op::conv_last) && !node.is(op::conv_weight_gradient)) return false;
   const Shape& pads = node.attributes().shape("pads");
   return pads.size() <= kMostSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
 }

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <oneapi/dnnl/dnnl_threadpool.hpp>
+
+#include "base/thread_pool.h"
+#include "exec/device.h"
+
+namespace cntk::cpu {
+
+/// oneDNN primitives that run one after another on a session's threads. Make it before describing any of them.
+class OneDnnChain {
+ public:
+  using Memory = dnnl::memory;
+  using Arguments = std::vector<std::pair<int, Memory>>;
+
+  OneDnnChain(const dnnl::engine& engine, ThreadPool& pool);
+
+  /// What each primitive must be described with.
+  static dnnl::primitive_attr attributes();
+  dnnl::stream& stream() { return stream_; }
+
+  /// These get their addresses when the chain runs: one of the call's buffers, or a part of its scratch memory.
+  Memory buffer(size_t position, const Memory::desc& layout);
+  Memory scratch(const Memory::desc& layout);
+
+  void add(const dnnl::primitive_desc_base& description, Arguments arguments);
+  void add_reorder(const Memory& from, const Memory& to);
+  bool is_empty() const { return steps_.empty(); }
+
+  static Launch launch(const std::shared_ptr<OneDnnChain>& chain);
+
+ private:
+  /// Lends the threads to oneDNN.
+  class Threads final : public dnnl::threadpool_interop::threadpool_iface {
+   public:
+    explicit Threads(ThreadPool& pool) : pool_(pool) {}
+
+    int get_num_threads() const override { return pool_.size(); }
+    bool get_in_parallel() const override { return pool_.busy(); }
+    uint64_t get_flags() const override { return 0; }
+    void wait() override {}
+    void parallel_for(int count, const std::function<void(int, int)>& job) override;
+
+   private:
+    ThreadPool& pool_;
+  };
+
+  struct Step {
+    dnnl::primitive primitive;
+    Arguments memories;
+    std::vector<dnnl_exec_arg_t> handles;
+  };
+
+  void run(const Buffers& buffers);
+
+  dnnl::engine engine_;
+  Threads threads_;
+  dnnl::stream stream_;
+  std::vector<Step> steps_;
+  std::vector<std::pair<Memory, size_t>> in_buffers_;  // with the position
+  std::vector<std::pair<Memory, size_t>> in_scratch_;  // with the offset
+  size_t scratch_bytes_ = 0;
+};
+
+}  // namespace cntk::cpu
