@@ -23,7 +23,11 @@ void collect_sources(const Graph& graph, Sizes sizes, std::set<std::string>& sou
     if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, sources);
     if (cuda::accepts_cell(*node)) {
       const DType weights = node->attributes().has("weights") ? node->attributes().dtype("weights") : DType::f32;
-      sources.insert(cuda::CellCode(*node, weights).source(is_half(weights)));
+      const cuda::CellCode code(*node, weights);
+      sources.insert(code.source(is_half(weights)));
+      if (code.has_fed_weights()) sources.insert(code.packing_source());
+    } else if (cuda::accepts_columns(*node)) {
+      for (const std::string& source : cuda::column_sources(*node)) sources.insert(source);
     } else if (operation.maps != nullptr) {
       for (const StridedMap& map : operation.maps(Call(*node, sizes))) {
         sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);

@@ -17,11 +17,24 @@ Value unless(const Value& condition, const Value& x) { return call(Fn::select, {
 Value is_positive(const Value& x) { return call(Fn::greater, {x, number(x, 0)}); }
 Value root(const Value& x) { return call(Fn::sqrt, {x}); }
 
+Value gelu_slope(const Value& a) {
+  constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
+  return (call(Fn::erf, {a * kRootOfHalf}) + 1) * 0.5 +
+         a * call(Fn::exp, {a * a * -0.5}) * (kRootOfHalf * std::numbers::inv_sqrtpi);
+}
+
+Value gelu_tanh_slope(const Value& a) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715;
+  const Value t = call(Fn::tanh, {a * (a * a * kCubic + 1) * kScale});
+  return (t + 1 + a * (1 - t * t) * (a * a * (3 * kCubic) + 1) * kScale) * 0.5;
+}
+
 /// For y = fn(a). Where it can, it reads y, which the next layer has to keep anyway.
 Value unary_gradient(Fn fn, const Value& a, const Value& y, const Value& g) {
   // clang-format off
   switch (fn) {
-    case Fn::sign: case Fn::floor: case Fn::ceil: case Fn::round: return {};
+    case Fn::sign: case Fn::floor: case Fn::ceil: case Fn::round: case Fn::binade: return {};
     case Fn::neg:     return -g;
     case Fn::abs:     return g * call(Fn::sign, {a});
     case Fn::relu:    return where(y, g);
@@ -43,6 +56,11 @@ Value unary_gradient(Fn fn, const Value& a, const Value& y, const Value& g) {
     case Fn::asinh:   return g / root(a * a + 1);
     case Fn::acosh:   return g / root(a * a + -1);
     case Fn::atanh:   return g / (1 - a * a);
+    case Fn::gelu:       return g * gelu_slope(a);
+    case Fn::gelu_tanh:  return g * gelu_tanh_slope(a);
+    case Fn::silu:       return g * (y + call(Fn::sigmoid, {a}) * (1 - y));
+    case Fn::hard_swish: return where(is_positive(a + 3), call(Fn::select, {is_positive(3 - a), g * (a * (1.0 / 3) + 0.5), g}));
+    case Fn::relu6:      return where(y * (6 - y), g);
     case Fn::guarded_log:        return unless(call(Fn::less, {a, number(a, 1e-37F)}), g / a);
     case Fn::guarded_sqrt:       return g * 0.5 * call(Fn::guarded_reciprocal, {y});
     case Fn::guarded_reciprocal: return -g * y * y;
@@ -71,6 +89,13 @@ Values binary_gradients(Fn fn, const Value& a, const Value& b, const Value& y, c
       return {g * b * call(fn, {a, b + -1}), where(is_positive(a), g * y * call(Fn::log, {a}))};
     case Fn::log_add_exp:
       return {g * call(Fn::sigmoid, {a - b}), g * call(Fn::sigmoid, {b - a})};
+    case Fn::fmod:
+      return {g, g * (y - a) / b};
+    case Fn::bit_and:
+    case Fn::bit_or:
+    case Fn::bit_xor:
+    case Fn::shift_left:
+    case Fn::shift_right:
     case Fn::equal:
     case Fn::not_equal:
     case Fn::less:

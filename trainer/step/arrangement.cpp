@@ -40,11 +40,7 @@ void arrange_parameters(StepGraph& graph) {
     in_probes[parameter] = model_view(*resident, kept);
   }
   main.outputs = substitute(main.outputs, in_graph);
-
-  Values probed;
-  for (const Probe& probe : graph.probes) probed.push_back(probe.value);
-  probed = substitute(probed, in_probes);
-  for (size_t i = 0; i < probed.size(); ++i) graph.probes[i].value = probed[i];
+  graph.substitute_in_probes(in_probes);
 }
 
 Tensor as_kept(const Resident& resident, const Tensor& tensor) {

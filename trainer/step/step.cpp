@@ -63,6 +63,7 @@ class Step::Runner {
       if (source < -1 || source >= carried_rows)
         fail("there was no sequence {} in the last minibatch to continue", source);
     }
+    downloads_.clear();
     sizes_ = std::move(sizes);
     sizes_.set(kCarriedRows, carried_rows);
     inputs_.send(addresses_);
@@ -101,6 +102,18 @@ class Step::Runner {
   Tensor read(const Resident& resident) { return as_in_model(resident, read_input(resident.input)); }
   Tensor read_output(int position) { return download(output(position).type(), executor_.output(position)); }
 
+  TensorView view(const Port& port) {
+    finish();
+    const Tensor& values = downloads_[port.position] = read_output(port.position);
+    TensorView view{values.dtype(), values.data(), values.extents()};
+    if (port.offsets < 0) return view;
+    // A value and its gradient share these.
+    const auto [offsets, is_new] = downloads_.try_emplace(port.offsets);
+    if (is_new) offsets->second = read_output(port.offsets);
+    view.sequence_starts = std::span(offsets->second.data<int64_t>(), offsets->second.size());
+    return view;
+  }
+
   void write_input(int position, const Tensor& tensor) {
     fill(position, tensor.data(), tensor.bytes());
     stream_->synchronize();
@@ -124,7 +137,6 @@ class Step::Runner {
   Ints samples;  ///< of each total
   int64_t carried_rows = 0;
   std::vector<TimedKernel> times;
-  std::map<int, Tensor> downloads;  ///< of watched outputs, by position
 
  private:
   const Value& output(int position) const { return graph.model.graph.outputs[position]; }
@@ -161,6 +173,7 @@ class Step::Runner {
   StepInputs inputs_;
   std::vector<const void*> addresses_;  // of each input
   std::vector<Arena> memory_;           // of each input that stays on the device
+  std::map<int, Tensor> downloads_;  // of watched outputs, by position
   Arena verdict_;
   Sizes sizes_;
   bool is_pending_ = false;
@@ -178,16 +191,9 @@ const std::vector<int>& Step::learnables() const { return runner_->graph.learnab
 
 void Step::run(const StepData& data, const StepSettings& settings) { runner_->run(data, settings); }
 
-TensorView Step::watched(size_t index) {
-  runner_->finish();
-  const Port& port = runner_->graph.model.outputs.at(index);
-  const Tensor& values = runner_->downloads[port.position] = runner_->read_output(port.position);
-  TensorView view{values.dtype(), values.data(), values.extents()};
-  if (port.offsets < 0) return view;
-  const Tensor& offsets = runner_->downloads[port.offsets] = runner_->read_output(port.offsets);
-  view.sequence_starts = std::span(offsets.data<int64_t>(), offsets.size());
-  return view;
-}
+TensorView Step::watched(size_t index) { return runner_->view(runner_->graph.model.outputs.at(index)); }
+
+TensorView Step::watched_gradient(size_t index) { return runner_->view(runner_->graph.watched_gradients.at(index)); }
 
 std::vector<Total> Step::totals() {
   runner_->finish();

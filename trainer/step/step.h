@@ -90,6 +90,8 @@ class Step {
 
   /// The value that one of StepOptions::watched had in the last step. In host memory, until the next run.
   TensorView watched(size_t index);
+  /// The same for its gradient: only for a Trace node with logGradientToo, in a training step with a rule.
+  TensorView watched_gradient(size_t index);
 
   /// One for each criterion. Waits for the device.
   std::vector<Total> totals();

@@ -92,6 +92,7 @@ class StepBuilder final : public Update {
       if (graph_.residents[i].output >= 0) changes_.push_back({graph_.is_finite, {i}});
     }
     if (options_.rule) learn();
+    drop_taps();
     drop_markers(graph_.model.graph);
     for (const Change& change : changes_) commit(change);
     label_new_nodes(outputs_, "update");
@@ -228,19 +229,38 @@ class StepBuilder final : public Update {
     Values variables;
     for (const Learnable& parameter : parameters)
       variables.push_back(graph_.current(graph_.residents[resident_of(parameter.value)]));
+    for (const auto& [node, tap] : graph_.taps) variables.push_back(tap);
 
     Graph graph = graph_.model.graph;
     const Value& loss = outputs_[criteria_[0]];
     graph.outputs.insert(graph.outputs.begin(), loss * cast(scale, loss.dtype()));
     const Values all = gradient(graph, variables).outputs;
-    const Values gradients(all.end() - std::ssize(variables), all.end());
+    const auto first = all.end() - std::ssize(variables);
+    const Values gradients(first, first + std::ssize(parameters));
     std::copy_n(all.begin() + 1, outputs_.size(), outputs_.begin());
+    auto of_tap = first + std::ssize(parameters);
+    for (const auto& [node, tap] : graph_.taps) watch_gradient(node, *of_tap++ / cast(scale, tap.dtype()));
 
     applies_ = graph_.is_finite;
     if (scales) adjust_scale(scale, all_finite(gradients));
     for (size_t i = 0; i < parameters.size(); ++i)
       parameters[i].gradient = cast(gradients[i], type_) * (number(scale, 1) / scale);
     options_.rule(*this, parameters);
+  }
+
+  void watch_gradient(int node, const Value& gradient) {
+    for (size_t i = 0; i < options_.watched.size(); ++i) {
+      if (options_.watched[i] != node) continue;
+      Port& port = graph_.watched_gradients[i] = graph_.model.outputs[i];
+      port.position = graph_.model.add_output(gradient);
+    }
+  }
+
+  void drop_taps() {
+    ValueMap<Value> zeros;
+    for (const auto& [node, tap] : graph_.taps) zeros[tap] = expand(number(tap, 0), tap.shape());
+    outputs_ = substitute(outputs_, zeros);
+    graph_.substitute_in_probes(zeros);
   }
 
   /// An overflow skips the step and halves the scale; a long run without one doubles it.
@@ -330,6 +350,14 @@ Value StepGraph::add_resident(Resident resident) {
 Value StepGraph::add_setting(DType dtype, std::function<double(const StepSettings&)> read) {
   settings.push_back({model.add_input(input({dtype, {}})), std::move(read)});
   return model.graph.inputs.back();
+}
+
+void StepGraph::substitute_in_probes(const ValueMap<Value>& replacements) {
+  Values values;
+  values.reserve(probes.size());
+  for (const Probe& probe : probes) values.push_back(probe.value);
+  values = substitute(values, replacements);
+  for (size_t i = 0; i < values.size(); ++i) probes[i].value = values[i];
 }
 
 StepGraph build_step_graph(const Network& network, const StepOptions& options, bool multiplies_in_half) {

@@ -42,6 +42,7 @@ struct Probe {
 struct StepGraph {
   Value add_resident(Resident resident);
   Value add_setting(DType dtype, std::function<double(const StepSettings&)> read);
+  void substitute_in_probes(const ValueMap<Value>& replacements);
   const Value& current(const Resident& resident) const { return model.graph.inputs[resident.input]; }
 
   /// Its input ports are the data, and its output ports the watched nodes. `continues` holds StepData's.
@@ -54,6 +55,10 @@ struct StepGraph {
   int is_finite = -1;  ///< an output that is 0 if the step has failed
   /// In the order of computation. They read the same inputs, but are no part of the graph.
   std::vector<Probe> probes;
+  /// For each node whose gradient is to be seen: a term that is added to it, and is made zero once that is known.
+  std::map<int, Value> taps;
+  /// By the position among the watched nodes.
+  std::map<size_t, Port> watched_gradients;
 };
 
 /// The number of sequences in the last minibatch, for carried state.

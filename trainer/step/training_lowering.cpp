@@ -115,6 +115,7 @@ class TrainingLowering {
     if (operation == "Dropout") return dropout(site);
     if (operation == "BatchNormalization") return batch_normalization(site);
     if (operation == "Assign") return assignment(site);
+    if (operation == "Trace" && site.attributes().flag("logGradientToo")) return tapped(site);
     if (operation == "EnvironmentInput" && site.attributes().text("property") == "isTraining")
       return Variable{constant(Tensor::filled(DType::f32, {1}, 1))};
     return std::nullopt;
@@ -171,8 +172,20 @@ class TrainingLowering {
     const Value& x = site[0].value;
     Value rate = setting(&StepSettings::dropout_rate, site.attributes().real_or("dropoutRate", 0), x.dtype());
     if (translator_.loop != nullptr) rate = translator_.loop->add_fixed(rate);
-    const Value keeps = call(Fn::greater, {random_like(translator_, site[0], seed_of(site.node.uid)), rate});
+    // An image's numbers are drawn channels last, so that they don't stand in the way of that layout.
+    const bool is_image = x.rank() > 3;
+    const Value drawn = random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid));
+    const Value keeps = call(Fn::greater, {is_image ? move_axis(drawn, -1, 1) : drawn, rate});
     return site[0].with(x * (keeps / (1 - rate)));
+  }
+
+  std::optional<Variable> tapped(const Site& site) {
+    const Value& x = site[0].value;
+    Scan* loop = translator_.loop;
+    if (loop == nullptr && site[0].axes == Axes::step) return std::nullopt;
+    const Value tap = input({x.dtype(), loop == nullptr ? x.shape() : Shape{loop->axis.frames} + site[0].sample()});
+    graph_.taps[index_of(site.node)] = tap;
+    return site[0].with(x + (loop == nullptr ? tap : loop->add_scanned(tap)));
   }
 
   Variable assignment(const Site& site) {

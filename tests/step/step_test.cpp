@@ -1,0 +1,325 @@
+#include "step/step.h"
+
+#include <cmath>
+#include <fstream>
+#include <sstream>
+
+#include "api/devices.h"
+#include "formats/read.h"
+#include "ops/elementwise.h"
+#include "support/checks.h"
+
+namespace cntk::test {
+namespace {
+
+Tensor tensor_of(Extents extents, const std::vector<double>& numbers, DType dtype = DType::f32) {
+  return Tensor::copy_of(numbers.data(), DType::f64, std::move(extents), dtype);
+}
+
+struct TestNetwork : Network {
+  int add(const std::string& operation, std::vector<int> inputs, Attributes attributes = {}) {
+    nodes.push_back({operation, format("{}{}", operation, nodes.size()), "", std::move(inputs), std::move(attributes)});
+    return static_cast<int>(nodes.size()) - 1;
+  }
+  int input(int64_t size) {
+    return add("Input", {}, {{"shape", Ints{size}}, {"dtype", DType::f32}, {"batch", 1}, {"axis", "time"}});
+  }
+  int parameter(const Tensor& value, bool learnable = true) {
+    return add("Parameter", {}, {{"value", value}, {"dtype", DType::f32}, {"learnable", learnable}});
+  }
+  const Tensor& value(int node) const { return nodes[node].attributes.tensor("value"); }
+};
+
+/// A fixture, with a criterion that depends on all of its result as the last node.
+TestNetwork fixture(const std::string& name, DType dtype = DType::f32) {
+  std::stringstream bytes;
+  bytes << std::ifstream(format("{}/cases/{}/model.cntk", CNTK_FIXTURES, name), std::ios::binary).rdbuf();
+  TestNetwork network{read_source(bytes.str()).network.value_or(Network{})};
+  for (NetworkNode& node : network.nodes) {
+    if (node.attributes.has("dtype")) node.attributes.set("dtype", dtype);
+  }
+  network.add("Sin", {default_outputs(network)[0]});
+  return network;
+}
+
+/// Dense data for each input.
+struct Minibatch {
+  Minibatch(std::vector<Tensor> given, Ints sequence_starts) : tensors(std::move(given)), starts(std::move(sequence_starts)) {}
+  /// Random, and for a sparse input mostly zero.
+  Minibatch(const Step& step, Ints sequence_starts, unsigned seed = 1) : starts(std::move(sequence_starts)) {
+    std::mt19937 random(seed);
+    for (const Port& port : step.inputs()) {
+      const int64_t rows = port.layout == Layout::sequence ? starts.back() : std::ssize(starts) - 1;
+      const Tensor& x = tensors.emplace_back(DType::f64, Extents{rows, product(axes_of(port.type.shape, 1)).constant()});
+      for (double& number : std::span(x.data<double>(), x.size()))
+        number = port.sparse && random() % 16 != 0 ? 0 : std::normal_distribution()(random);
+    }
+  }
+
+  /// Returns the first criterion.
+  double run(Step& step, const StepSettings& settings = {}, const Ints& continues = {}) const {
+    StepData data{.continues = continues};
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      data.inputs.push_back({tensors[i].dtype(), tensors[i].data(), tensors[i].extents()});
+      if (step.inputs()[i].layout == Layout::sequence) data.inputs.back().sequence_starts = starts;
+    }
+    step.reset_totals();
+    step.run(data, settings);
+    return step.totals()[0].sum;
+  }
+
+  std::vector<Tensor> tensors;
+  Ints starts;
+};
+
+/// Descends with momentum, and keeps each gradient as state.
+UpdateRule descent(double rate) {
+  return [rate](Update& update, std::span<const Learnable> parameters) {
+    for (const Learnable& parameter : parameters) {
+      const Value velocity = update.add_state(parameter, "velocity");
+      update.assign(update.add_state(parameter, "gradient"), parameter.gradient);
+      update.assign(velocity, velocity * 0.5 + parameter.gradient);
+      update.assign(parameter.value, parameter.value - (velocity * 0.5 + parameter.gradient) * rate);
+    }
+  };
+}
+
+StepOptions learning(const Network& network, double rate) {
+  return {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent(rate)};
+}
+
+Tensor gradient_of(Step& step, const Network& network, int node) {
+  return step.state().at(network.nodes[node].uid + "/gradient");
+}
+
+class StepOn : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    static const std::string reason = why_no_gpu();
+    if (std::string_view(GetParam()) == "gpu" && !reason.empty()) GTEST_SKIP() << reason;
+    device = open_device(GetParam());
+  }
+
+  std::unique_ptr<Device> device;
+};
+
+TEST_P(StepOn, GradientsOfNetworksAreNumericallyRight) {
+  constexpr double kStep = 1e-6;
+  for (const char* name : {"tagger", "v1-tagger", "attention", "image-network", "looks-only-back", "crop-with-found-offsets"}) {
+    SCOPED_TRACE(name);
+    TestNetwork network = fixture(name, DType::f64);
+    Step step(network, *device, learning(network, 0));
+    const Minibatch data(step, {0, 4, 5, 11});
+    data.run(step);
+    const Step::State state = step.state();
+    EXPECT_FALSE(step.learnables().empty());
+    for (const int node : step.learnables()) {
+      const Tensor original = network.value(node).converted(DType::f64);
+      const auto direction = [](int64_t i) { return std::cos(static_cast<double>(i * i)); };
+      const auto loss_at = [&](double distance) {
+        const Tensor moved(DType::f64, original.extents());
+        for (int64_t i = 0; i < moved.size(); ++i) moved.data<double>()[i] = original.at(i) + distance * direction(i);
+        network.nodes[node].attributes.set("value", moved);
+        step.load_parameters(network);
+        network.nodes[node].attributes.set("value", original);
+        return data.run(step);
+      };
+      const Tensor& gradient = state.at(network.nodes[node].uid + "/gradient");
+      double slope = 0;
+      for (int64_t i = 0; i < gradient.size(); ++i) slope += gradient.at(i) * direction(i);
+      EXPECT_NEAR(slope, (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep), 1e-6 * (1 + std::abs(slope)))
+          << network.nodes[node].uid;
+    }
+  }
+}
+
+TEST_P(StepOn, SinglePrecisionFollowsDoubleThroughChangingShapes) {
+  for (const char* name : {"tagger", "attention", "image-network"}) {
+    SCOPED_TRACE(name);
+    const TestNetwork network = fixture(name);
+    const std::unique_ptr<Device> cpu = open_device("cpu");
+    Step exact(fixture(name, DType::f64), *cpu, learning(network, 0.002));
+    Step step(network, *device, learning(network, 0.002));
+    for (unsigned i = 0; i < 12; ++i) {
+      const Minibatch data(step, i % 3 == 0 ? Ints{0, 4, 5, 11} : Ints{0, 1 + i % 2, 9, 12, 13}, i);
+      const double expected = data.run(exact);
+      ASSERT_NEAR(data.run(step), expected, 1e-4 * (1 + std::abs(expected))) << "step " << i;
+    }
+  }
+}
+
+TEST_P(StepOn, GatherAddsUpRepeatedRowsAndRejectsABadIndex) {
+  TestNetwork network;
+  const int table = network.parameter(Tensor::filled(DType::f32, {32, 1}, 1));
+  const int rows = network.add("Gather", {network.input(1), table});
+  network.add("ElementTimes", {rows, network.input(1)});
+  for (const bool learns : {true, false}) {
+    StepOptions options = learning(network, 0);
+    if (!learns) options = {.criteria = options.criteria, .training = false};
+    Step step(network, *device, options);
+    const Tensor factors = tensor_of({2, 1}, {0.2, 0.3});
+    EXPECT_NEAR(Minibatch({tensor_of({2, 1}, {0, 0}), factors}, {0, 2}).run(step), 0.5, 1e-7);
+    if (learns) {
+      EXPECT_NEAR(gradient_of(step, network, table).at(0), 0.5, 1e-7);
+    }
+    EXPECT_TRUE(fails_with("the index 40 is out of range: there are 32 rows", [&] {
+      Minibatch({tensor_of({2, 1}, {0, 40}), factors}, {0, 2}).run(step);
+    }));
+  }
+}
+
+TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
+  TestNetwork network;
+  const int weight = network.parameter(tensor_of({1}, {2}));
+  const int huge = network.add("Exp", {network.add("ElementTimes", {network.input(1), weight})});
+  network.nodes[huge].name = "huge";
+  network.add("Sin", {huge});
+  Step step(network, *device, learning(network, 0.1));
+  Minibatch({tensor_of({1, 1}, {0.1})}, {0, 1}).run(step);
+  step.store_parameters(network);
+  const double before = network.value(weight).at(0);
+  EXPECT_NE(before, 2);
+
+  EXPECT_TRUE(fails_with("node 'huge' (Exp)", [&] { Minibatch({tensor_of({2, 1}, {1, 100})}, {0, 2}).run(step); }));
+  EXPECT_TRUE(fails_with("the input", [&] { Minibatch({tensor_of({1, 1}, {NAN})}, {0, 1}).run(step); }));
+  step.store_parameters(network);
+  EXPECT_EQ(network.value(weight).at(0), before);
+  EXPECT_EQ(step.state().at("steps").at(0), 1);
+}
+
+TEST_P(StepOn, BatchNormalizationKeepsRunningStatistics) {
+  TestNetwork network;
+  const auto number = [&](double value, bool learns) { return network.parameter(tensor_of({1}, {value}), learns); };
+  const std::vector operands{network.input(1), number(2, true), number(1, true), number(0, false), number(0, false), number(0, false)};
+  const int normalized =
+      network.add("BatchNormalization", operands, {{"epsilon", 0.0}, {"normalizationTimeConstant", -1.0}});
+  StepOptions options = learning(network, 0);
+  options.watched = {normalized};
+  Step step(network, *device, options);
+  Minibatch({tensor_of({2, 1}, {1, 3})}, {0, 2}).run(step);
+  Minibatch({tensor_of({2, 1}, {8, 4})}, {0, 1, 2}).run(step);
+  EXPECT_FLOAT_EQ(static_cast<const float*>(step.watched(0).values)[0], 3);
+  step.store_parameters(network);
+  EXPECT_NEAR(network.value(operands[3]).at(0), (2 + 6) / 2.0, 1e-6);
+  EXPECT_NEAR(network.value(operands[4]).at(0), (2 + 8) / 2.0, 1e-6);
+  EXPECT_EQ(network.value(operands[5]).at(0), 4);
+}
+
+TEST_P(StepOn, DropoutMasksValueAndGradientAlike) {
+  constexpr int64_t kSize = 4000;
+  TestNetwork network;
+  const int weights = network.parameter(Tensor::filled(DType::f32, {kSize}, 1));
+  network.add("Dropout", {network.add("ElementTimes", {network.input(kSize), weights})}, {{"dropoutRate", 0.5}});
+  StepOptions options = learning(network, 0);
+  options.watched = options.criteria;
+  Step step(network, *device, options);
+  const Minibatch data({Tensor::filled(DType::f32, {1, kSize}, 1)}, {0, 1});
+  const double first = data.run(step, {.dropout_rate = 0.25});
+  const Tensor values = Tensor::copy_of(step.watched(0).values, DType::f32, {kSize}, DType::f32);
+  EXPECT_TRUE(is_close(gradient_of(step, network, weights), values, 0));
+  EXPECT_NEAR(std::ranges::count(values.to_doubles(), 0), kSize / 4.0, 100);
+  EXPECT_NEAR(first, kSize, 150);
+  EXPECT_NE(data.run(step, {.dropout_rate = 0.25}), first);
+  EXPECT_EQ(data.run(step, {.dropout_rate = 0}), kSize);
+}
+
+TEST_P(StepOn, TruncatedSequencesGoOnFromTheirStateButPassNoGradientBack) {
+  // h = 0.5 * h + x
+  TestNetwork network;
+  const int decay = network.parameter(tensor_of({1}, {0.5}));
+  const int past = network.add("PastValue", {-1, network.parameter(tensor_of({1}, {0}), false)}, {{"offset", 1}});
+  const int h = network.add("Plus", {network.add("ElementTimes", {decay, past}), network.input(1)});
+  network.nodes[past].inputs[0] = h;
+  StepOptions options = learning(network, 0);
+  options.carries_state = true;
+  Step step(network, *device, options);
+  EXPECT_EQ(Minibatch({tensor_of({3, 1}, {1, 8, 4})}, {0, 1, 3}).run(step), 1 + 8 + 8);
+
+  Step resumed(network, *device, options);
+  resumed.restore(step.state());
+  for (Step* each : {&step, &resumed}) {
+    EXPECT_EQ(Minibatch({tensor_of({3, 1}, {2, 0, 7})}, {0, 2, 3}).run(*each, {}, {1, -1}), 6 + 3 + 7);
+    EXPECT_EQ(gradient_of(*each, network, decay).at(0), 8 + (6 + 0.5 * 8));
+  }
+}
+
+TEST_P(StepOn, ATraceGivesItsValueAndGradient) {
+  TestNetwork network;
+  const int scaled = network.add("ElementTimes", {network.input(1), network.parameter(tensor_of({1}, {3}))});
+  const int trace = network.add("Trace", {scaled}, {{"logGradientToo", 1}});
+  network.add("ElementTimes", {trace, trace});
+  StepOptions options = learning(network, 0);
+  options.watched = {trace};
+  Step step(network, *device, options);
+  Minibatch({tensor_of({2, 1}, {1, 2})}, {0, 2}).run(step);
+  EXPECT_EQ(static_cast<const float*>(step.watched(0).values)[1], 6);
+  EXPECT_EQ(static_cast<const float*>(step.watched_gradient(0).values)[1], 12);
+}
+
+TEST_P(StepOn, LambdaRankPushesAMisrankedPairApart) {
+  TestNetwork network;
+  const int scores = network.parameter(tensor_of({2}, {0, 1}));
+  const int score = network.add("Times", {scores, network.input(2)}, {{"outputRank", 0}});
+  network.add("LambdaRank", {score, network.input(1), network.input(1)});
+  Step step(network, *device, learning(network, 0));
+  Minibatch({tensor_of({2, 2}, {1, 0, 0, 1}), tensor_of({2, 1}, {3, 0}), tensor_of({2, 1}, {0, 0})}, {0, 2}).run(step);
+  const double push = (1 - std::log(2) / std::log(3)) / (1 + std::exp(-1));
+  EXPECT_TRUE(is_close(gradient_of(step, network, scores), tensor_of({2}, {-push, push}), 1e-6));
+}
+
+TEST_P(StepOn, HalfPrecisionNeedsAGpuAndSkipsStepsThatOverflow) {
+  TestNetwork network;
+  const int weights = network.parameter(Tensor::filled(DType::f32, {8, 8}, 0.125));
+  const int product = network.add("Times", {weights, network.add("Times", {weights, network.input(8)})});
+  network.add("ElementTimes", {product, network.parameter(tensor_of({1}, {1000}), false)});
+  StepOptions options = learning(network, 1e-9);
+  options.precision = DType::f16;
+  if (!device->multiplies_in_half()) {
+    EXPECT_TRUE(fails_with("needs a GPU", [&] { Step(network, *device, options); }));
+    return;
+  }
+  Step step(network, *device, options);
+  for (int i = 0; i < 4; ++i) Minibatch({Tensor::filled(DType::f32, {1, 8}, 1)}, {0, 1}).run(step);
+  // 1000 times 128 is too much for float16.
+  EXPECT_EQ(step.loss_scale().scale, 64);
+  EXPECT_EQ(step.loss_scale().skipped, 2);
+  EXPECT_TRUE(is_close(gradient_of(step, network, weights), Tensor::filled(DType::f32, {8, 8}, 2000), 2e-3));
+  // Updates that float16 could not hold reach the weights.
+  step.store_parameters(network);
+  EXPECT_NEAR(network.value(weights).at(0), 0.125 - 2000e-9 * (1 + 1.5), 3e-8);
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, StepOn, testing::Values("cpu", "gpu"), [](const auto& test) { return test.param; });
+
+TEST(Step, ARestoredStepEndsWithTheSameBytesOnTheCpu) {
+  const std::unique_ptr<Device> cpu = open_device("cpu");
+  for (const char* name : {"tagger", "image-network"}) {
+    TestNetwork network = fixture(name);
+    network.add("Dropout", {static_cast<int>(network.nodes.size()) - 1}, {{"dropoutRate", 0.3}});
+    const auto train = [](Step& step, unsigned begin, unsigned end) {
+      for (unsigned i = begin; i < end; ++i) Minibatch(step, {0, 3 + i, 20, 31}, i).run(step);
+    };
+    Step unbroken(network, *cpu, learning(network, 0.01));
+    train(unbroken, 0, 3);
+    unbroken.store_parameters(network);
+    Step resumed(network, *cpu, learning(network, 0.01));
+    resumed.restore(unbroken.state());
+    train(unbroken, 3, 6);
+    train(resumed, 3, 6);
+    const Step::State state = resumed.state();
+    for (const auto& [key, tensor] : unbroken.state()) EXPECT_TRUE(is_close(state.at(key), tensor, 0)) << key;
+  }
+}
+
+TEST(Step, EachRecurrenceIsOneKernelInEitherDirection) {
+  const std::unique_ptr<Device> cpu = open_device("cpu");
+  const TestNetwork network = fixture("tagger");
+  Step step(network, *cpu, learning(network, 0.01));
+  step.set_profiling(true);
+  Minibatch(step, {0, 4, 9}).run(step);
+  EXPECT_EQ(std::ranges::count(step.profile(), "Scan", &TimedKernel::operation), 4);
+  EXPECT_EQ(std::ranges::count(step.profile(), "StepLoop", &TimedKernel::operation), 0);
+}
+
+}  // namespace
+}  // namespace cntk::test
