@@ -207,8 +207,8 @@ class CellKernel final : public Kernel {
 
 class CellKernel::Worker {
  public:
-  Worker(const CellKernel& kernel, const Division& division, const Buffers& buffers, int thread,
-         const Member& member, SpinBarrier& barrier)
+  Worker(const CellKernel& kernel, const Division& division, const Buffers& buffers, int thread, const Member& member,
+         SpinBarrier& barrier)
       : kernel_(kernel),
         cell_(kernel.cell_),
         division_(division),

@@ -243,7 +243,9 @@ class OneDnnKernel final : public Kernel {
 
 bool accepts_onednn(const Node& node) {
   if (node.is(op::matmul)) return true;
-  if (!node.is(op::pool_last) && !node.is(op::pool_gradient) && !node.is(op::conv_last) && !node.is(op::conv_weight_gradient)) return false;
+  if (!node.is(op::pool_last) && !node.is(op::pool_gradient) && !node.is(op::conv_last) &&
+      !node.is(op::conv_weight_gradient))
+    return false;
   const Shape& pads = node.attributes().shape("pads");
   return pads.size() <= kMaxSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
 }

@@ -81,7 +81,7 @@ class CellKernel final : public Kernel {
               if (members > 1) check(cudaMemsetAsync(scratch, 0, spans_at, stream.handle()), "starting a recurrence");
               Schedule schedule{buffers.in(0),
                                 buffers.in(1),
-                                pieces_ ? pack(stream, buffers, scratch + fed_at) : weights_.get(),
+                                pieces_ ? pack_fed(stream, buffers, scratch + fed_at) : weights_.get(),
                                 constants_.get(),
                                 scratch,
                                 scratch + spans_at,
@@ -97,7 +97,7 @@ class CellKernel final : public Kernel {
   }
 
  private:
-  const void* pack(CudaStream& stream, const Buffers& buffers, void* packed) const {
+  const void* pack_fed(CudaStream& stream, const Buffers& buffers, void* packed) const {
     void* pieces = pieces_.get();
     void* known = weights_.get();
     std::array<void*, 4> arguments{static_cast<void*>(&pieces), static_cast<void*>(&known), static_cast<void*>(&packed),
@@ -122,9 +122,8 @@ class CellKernel final : public Kernel {
 
 bool accepts_cell(const Node& node) {
   if (!node.is(op::scan) || !Cell::fits(node)) return false;
-  return std::ranges::all_of(Cell::of(node).stages, [](const Cell::Stage& stage) {
-    return stage.gate_count() <= Cell::kMostGates;
-  });
+  return std::ranges::all_of(Cell::of(node).stages,
+                             [](const Cell::Stage& stage) { return stage.gate_count() <= Cell::kMostGates; });
 }
 
 std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node) {

@@ -29,11 +29,13 @@ struct Direction {
   Descriptor::Name alpha, beta, settings, first, second, result;
 };
 
-#define CNTK_DIRECTION(operation, prefix, first, second, result)                                                  \
-  Direction{CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR,                                          \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_BETA, \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##first, \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##second,  CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##result}
+#define CNTK_DIRECTION(operation, prefix, first, second, result)                                                     \
+  Direction {                                                                                                        \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_ALPHA, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_BETA, CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_CONV_DESC,     \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##first, CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##second,   \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##result                                                         \
+  }
 
 Direction direction_of(const Node& node) {
   if (node.is(op::conv_weight_gradient)) return CNTK_DIRECTION(BACKWARD_FILTER, BWD_FILTER, X, DY, DW);

@@ -28,8 +28,9 @@ Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids
     return {};
   return {[&stream, plan, ids, bias](const Buffers& buffers) {
             std::array<void*, kResidual + 2> addresses{};
-            std::ranges::transform(ids, addresses.begin(),
-                                   [&](int64_t id) { return id == kBias && bias != nullptr ? bias : buffers.pointers[id]; });
+            std::ranges::transform(ids, addresses.begin(), [&](int64_t id) {
+              return id == kBias && bias != nullptr ? bias : buffers.pointers[id];
+            });
             Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
             pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
                 .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
@@ -70,7 +71,8 @@ size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const 
 class ConvolutionKernel final : public Kernel {
  public:
   ConvolutionKernel(const Gpu& gpu, const Node& node)
-      : gpu_(gpu), is_bare_(!node.is(op::conv_last) || (!has_epilogue(node) && uniform_number(node.input(kBias)) == 0)) {
+      : gpu_(gpu),
+        is_bare_(!node.is(op::conv_last) || (!has_epilogue(node) && uniform_number(node.input(kBias)) == 0)) {
     const bool fuses = !is_bare_ && node.input(kBias).is(op::constant) && !node.attributes().flag("transposed") &&
                        activation_of(node).value_or(Fn::relu) == Fn::relu;
     if (fuses) bias_ = gpu.upload(constant_of(node.input(kBias))->converted(node.types()[0].dtype));

@@ -150,7 +150,8 @@ class Planner {
 
   void store(const Value& value, Cell::Target target) {
     if (value.is(op::reshape) && !known_.contains(value)) return store(value.operand(0), target);
-    if (!value.is(op::concat)) return compute(Expression::copy(DType::f32), {read(value, 0)}, width_of(value), {target});
+    if (!value.is(op::concat))
+      return compute(Expression::copy(DType::f32), {read(value, 0)}, width_of(value), {target});
     for (const Value& part : value.node->inputs()) {
       store(part, target);
       target.column += width_of(part);
@@ -204,7 +205,8 @@ class Planner {
     size_t position = 0;
     for (const Reading& reading : readings) {
       if (reading.operand.kind == Kind::current)
-        position = std::max(position, origins_[reading.operand.index].stage + (stays_in_column(reading, width) ? 0 : 1));
+        position =
+            std::max(position, origins_[reading.operand.index].stage + (stays_in_column(reading, width) ? 0 : 1));
     }
     for (;; ++position) {
       const bool is_new = position == cell_.stages.size();
@@ -215,8 +217,8 @@ class Planner {
       operands.reserve(readings.size());
       for (const Reading& reading : readings) operands.push_back(add_operand(stage, position, reading));
       const std::vector<int> results = stage.code.inline_call(code, operands);
-      if (!is_new && (stage.gate_count() > Cell::kMostGates ||
-                      stage.code.code.size() + stage.targets.size() > kMostInstructions))
+      if (!is_new &&
+          (stage.gate_count() > Cell::kMostGates || stage.code.code.size() + stage.targets.size() > kMostInstructions))
         continue;
       for (size_t i = 0; i < targets.size(); ++i) {
         stage.code.results.push_back(results[i]);

@@ -77,6 +77,7 @@ TEST(Gradient, OfEveryScalarFunction) {
   const Tensor origin = Tensor::filled(DType::f64, {kPoints}, 0);
   for (auto number = static_cast<int>(Fn::neg); number <= static_cast<int>(Fn::clip); ++number) {
     const auto fn = static_cast<Fn>(number);
+    if (fn == Fn::shift_left || fn == Fn::shift_right) continue;  // They are only for integers.
     Values operands;
     std::vector<Tensor> points;
     for (int i = 0; i < info_of(fn).operands; ++i) {

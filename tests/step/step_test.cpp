@@ -44,13 +44,15 @@ TestNetwork fixture(const std::string& name, DType dtype = DType::f32) {
 
 /// Dense data for each input.
 struct Minibatch {
-  Minibatch(std::vector<Tensor> given, Ints sequence_starts) : tensors(std::move(given)), starts(std::move(sequence_starts)) {}
+  Minibatch(std::vector<Tensor> given, Ints sequence_starts)
+      : tensors(std::move(given)), starts(std::move(sequence_starts)) {}
   /// Random, and for a sparse input mostly zero.
   Minibatch(const Step& step, Ints sequence_starts, unsigned seed = 1) : starts(std::move(sequence_starts)) {
     std::mt19937 random(seed);
     for (const Port& port : step.inputs()) {
       const int64_t rows = port.layout == Layout::sequence ? starts.back() : std::ssize(starts) - 1;
-      const Tensor& x = tensors.emplace_back(DType::f64, Extents{rows, product(axes_of(port.type.shape, 1)).constant()});
+      const Tensor& x =
+          tensors.emplace_back(DType::f64, Extents{rows, product(axes_of(port.type.shape, 1)).constant()});
       for (double& number : std::span(x.data<double>(), x.size()))
         number = port.sparse && random() % 16 != 0 ? 0 : std::normal_distribution()(random);
     }
@@ -105,7 +107,8 @@ class StepOn : public testing::TestWithParam<const char*> {
 
 TEST_P(StepOn, GradientsOfNetworksAreNumericallyRight) {
   constexpr double kStep = 1e-6;
-  for (const char* name : {"tagger", "v1-tagger", "attention", "image-network", "looks-only-back", "crop-with-found-offsets"}) {
+  for (const char* name :
+       {"tagger", "v1-tagger", "attention", "image-network", "looks-only-back", "crop-with-found-offsets"}) {
     SCOPED_TRACE(name);
     TestNetwork network = fixture(name, DType::f64);
     Step step(network, *device, learning(network, 0));
@@ -190,7 +193,8 @@ TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
 TEST_P(StepOn, BatchNormalizationKeepsRunningStatistics) {
   TestNetwork network;
   const auto number = [&](double value, bool learns) { return network.parameter(tensor_of({1}, {value}), learns); };
-  const std::vector operands{network.input(1), number(2, true), number(1, true), number(0, false), number(0, false), number(0, false)};
+  const std::vector operands{network.input(1), number(2, true),  number(1, true),
+                             number(0, false), number(0, false), number(0, false)};
   const int normalized =
       network.add("BatchNormalization", operands, {{"epsilon", 0.0}, {"normalizationTimeConstant", -1.0}});
   StepOptions options = learning(network, 0);

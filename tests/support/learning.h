@@ -16,7 +16,6 @@ struct Learning {
   Value loss;
   Values weights;
   std::vector<Tensor> initial;  ///< of each of the weights
-
 };
 
 }  // namespace cntk::test

@@ -104,11 +104,23 @@ def compare(options: argparse.Namespace, name: str, folder: Path) -> None:
     }
     commands = [
         [options.build / "bin/cntk-train", *(f"{key}={value}" for key, value in settings.items())],
-        [options.cntk, Path(__file__).with_name("training_peer.py"), name, data, samples, minibatch, EPOCHS, options.threads],
+        [
+            options.cntk,
+            Path(__file__).with_name("training_peer.py"),
+            name,
+            data,
+            samples,
+            minibatch,
+            EPOCHS,
+            options.threads,
+        ],
     ]
     rounds = [[min(later_epochs(command)) for command in commands] for _ in range(options.rounds)]
     ours, theirs = (min(times) for times in zip(*rounds, strict=True))
-    print(f"| {name} | {samples} | {minibatch} | {options.threads} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} |", flush=True)
+    print(
+        f"| {name} | {samples} | {minibatch} | {options.threads} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} |",
+        flush=True,
+    )
 
 
 def main() -> None:

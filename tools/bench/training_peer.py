@@ -34,7 +34,7 @@ def main() -> None:
     if name == "tagger":
         x, y = (cntk.sequence.input_variable(size, is_sparse=True) for size in (WORDS, TAGS))
         # On a CPU, CNTK's FSAdaGrad takes no sparse gradient. That of a gather is dense.
-        words = cntk.times(x, cntk.constant(np.arange(WORDS, dtype=np.float32)), output_rank=0)
+        words = cntk.reshape(cntk.times(x, cntk.constant(np.arange(WORDS, dtype=np.float32)[:, None])), ())
         embedded = cntk.gather(cntk.parameter((WORDS, EMBEDDING), init=cntk.glorot_uniform()), words)
         z = layers.Dense(TAGS)(layers.Recurrence(layers.LSTM(HIDDEN))(embedded))
         streams = io.StreamDefs(x=io.StreamDef("S0", WORDS, True), y=io.StreamDef("S2", TAGS, True))

@@ -144,7 +144,8 @@ Values unfuse(const Node& node) {
   for (const auto& [fn, type, args, fixed_number] : code.code) {
     if (fn == Fn::input) {
       const int64_t column = first_column(node, args[0]);
-      steps.push_back(cast(column < 0 ? node.input(args[0]) : slice(node.input(args[0]), -1, column, shape.back()), type));
+      steps.push_back(
+          cast(column < 0 ? node.input(args[0]) : slice(node.input(args[0]), -1, column, shape.back()), type));
     } else if (fn == Fn::constant) {
       steps.push_back(scalar(type, fixed_number));
     } else {

@@ -173,7 +173,7 @@ class Step::Runner {
   StepInputs inputs_;
   std::vector<const void*> addresses_;  // of each input
   std::vector<Arena> memory_;           // of each input that stays on the device
-  std::map<int, Tensor> downloads_;  // of watched outputs, by position
+  std::map<int, Tensor> downloads_;     // of watched outputs, by position
   Arena verdict_;
   Sizes sizes_;
   bool is_pending_ = false;

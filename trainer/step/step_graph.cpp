@@ -79,8 +79,8 @@ class StepBuilder final : public Update {
     // What changes the inputs must reach the probes too.
     const size_t first_probe = outputs_.size();
     for (const Probe& probe : graph_.probes) outputs_.push_back(probe.value);
-    take_sparse_inputs();
     if (options_.carries_state) carry_state();
+    take_sparse_inputs();
     for (size_t i = 0; i < graph_.probes.size(); ++i)
       graph_.probes[i].value = std::exchange(outputs_[first_probe + i], outputs_[criteria_[0]]);
 

@@ -174,7 +174,8 @@ class TrainingLowering {
     if (translator_.loop != nullptr) rate = translator_.loop->add_fixed(rate);
     // An image's numbers are drawn channels last, so that they don't stand in the way of that layout.
     const bool is_image = x.rank() > 3;
-    const Value drawn = random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid));
+    const Value drawn =
+        random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid));
     const Value keeps = call(Fn::greater, {is_image ? move_axis(drawn, -1, 1) : drawn, rate});
     return site[0].with(x * (keeps / (1 - rate)));
   }
