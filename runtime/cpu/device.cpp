@@ -26,6 +26,8 @@ constexpr std::array kTuned{
     Tuned{accepts_maps, compile_maps, true},
     Tuned{accepts_cell, compile_cell},
     Tuned{accepts_rows, compile_rows},
+    Tuned{accepts_gemm, compile_gemm},
+    Tuned{accepts_columns, compile_columns},
     Tuned{accepts_onednn, compile_onednn},
 };
 

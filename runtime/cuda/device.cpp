@@ -45,6 +45,7 @@ class CudaDevice final : public Device {
     if (accepts_product(node)) return compile_product(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
     if (accepts_attention(node)) return compile_attention(gpu_, node);
+    if (accepts_columns(node)) return compile_columns(gpu_, node);
     if (accepts_cell(node)) return compile_cell(gpu_, node);
     return std::make_unique<GeneratedKernel>(gpu_);
   }
@@ -75,7 +76,8 @@ int freest_gpu() {
 }  // namespace
 
 bool accepts(const Node& node) {
-  return accepts_product(node) || accepts_convolution(node) || accepts_cell(node) || has_row_kernel(node);
+  return accepts_product(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node) ||
+         has_row_kernel(node);
 }
 
 std::unique_ptr<Device> open_device(int index) {
