@@ -14,8 +14,8 @@ namespace {
 
 using Kind = Expr::Kind;
 
-constexpr int kDeepest = 100'000;
-constexpr size_t kMostValues = 3'000'000;
+constexpr int kDeepest = 50'000;
+constexpr size_t kMostValues = 1'000'000;
 
 std::vector<std::string> names_in(const Members& members) {
   std::vector<std::string> names;

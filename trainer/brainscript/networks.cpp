@@ -161,7 +161,7 @@ Object edit_model(const Call& call) {
   }
   if (replacements.empty() && !edits.empty() && interpreter.blame() != nullptr)
     interpreter.messages.push_back("WARNING: " + interpreter.blame()->describe("the edits match no node"));
-  std::vector<int> roots = model.roots;
+  std::vector<int> roots = interpreter.flag(call["keepRoots"]) ? model.roots : std::vector<int>{};
   for (const Object& root : call.all("additionalRoots")) roots.push_back(interpreter.node(root));
   return make_model(interpreter, replace_links(interpreter.builder, model.nodes, roots, replacements));
 }

@@ -238,7 +238,9 @@ class Inference {
       if (!std::ranges::all_of(node.inputs, is_ready)) return false;
       if (!is_delay(node) || node.inputs.size() != 2) continue;
       const bool has_hint = node.shape_hint && std::ranges::all_of(*node.shape_hint, [](int64_t n) { return n > 0; });
-      states[member] = has_hint ? row_major(*node.shape_hint) : Shape{1};
+      const Variable& initial = translator_.variables[node.inputs[1]];
+      const bool initial_tells = is_known(initial) && product(initial.sample()) != 1;
+      states[member] = has_hint ? row_major(*node.shape_hint) : initial_tells ? initial.sample() : Shape{1};
     }
     const Guess guess = settle(members, states);
     if (guess.fault) {
