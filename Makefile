@@ -14,8 +14,12 @@ all: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
 
 demo: all
-	$(BUILD)/bin/cntk-eval samples/tagger/tagger.model --input samples/tagger/sentences.ctf --labels tags \
-	    --top 1 --class-names samples/tagger/tags.txt
+	$(BUILD)/bin/cntk-train configFile=samples/configs/tagger.cntk outputDir=$(BUILD)/demo makeMode=false
+	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.onnx --to onnx --verify
+	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.plan --to plan
+	$(BUILD)/bin/cntk-eval $(BUILD)/demo/tagger.plan --input samples/configs/data/requests.test.ctf --labels tags \
+	    --top 1 --class-names samples/configs/data/tags.txt --output $(BUILD)/demo/tags.csv
+	head -n 8 $(BUILD)/demo/tags.csv
 
 test: all $(DEPS)/python/.peer
 	$(BUILD)/bin/cntk-tests --gtest_brief=1

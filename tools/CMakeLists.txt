@@ -17,6 +17,4 @@ add_executable(cntk-list-operations docs/list_operations.cpp)
 target_link_libraries(cntk-list-operations PRIVATE cntk_formats)
 cntk_ship(cntk-list-operations)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cntk-train/CMakeLists.txt)
-  add_subdirectory(cntk-train)
-endif()
+add_subdirectory(cntk-train)

@@ -8,7 +8,5 @@ cntk_layer(data data USES base LIBRARIES FastFloat::fast_float libjpeg-turbo::tu
 
 # Each of the other folders is a layer, listed after those that it uses.
 foreach(layer config builder brainscript autodiff step learners feeding loop)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()
