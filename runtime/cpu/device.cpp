@@ -18,6 +18,7 @@ struct Tuned {
 };
 
 constexpr std::array kTuned{
+    Tuned{accepts_winograd, compile_winograd},
     Tuned{accepts_layer, compile_layer},
     Tuned{accepts_depthwise, compile_depthwise},
     Tuned{accepts_quantized_layer, compile_quantized_layer, true},

@@ -9,6 +9,10 @@ namespace cntk::cpu {
 bool accepts_layer(const Node& node);
 std::unique_ptr<Kernel> compile_layer(const Node& node);
 
+/// The 3x3 convolutions among them for which Winograd's method pays.
+bool accepts_winograd(const Node& node);
+std::unique_ptr<Kernel> compile_winograd(const Node& node);
+
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 

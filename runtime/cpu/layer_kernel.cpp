@@ -1,84 +1,69 @@
+#include "cpu/layer_kernel.h"
+
 #include <algorithm>
 
+#include "base/error.h"
 #include "cpu/kernels.h"
-#include "cpu/packed_matrix.h"
-#include "cpu/product_grid.h"
 #include "cpu/stream.h"
-#include "cpu/window_taps.h"
+#include "cpu/window_reader.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
+#include "ops/windows.h"
 
 namespace cntk::cpu {
 namespace {
 
 constexpr int64_t kBlockRows = 192;
 
-class LayerKernel final : public Kernel {
+const float* residual_at(const Buffers& buffers, int64_t place) {
+  return buffers.input_count > kResidual ? buffers.in<float>(kResidual) + place : nullptr;
+}
+
+/// A convolution is a product too, whose rows are the pixels under each window.
+class LayerKernel final : public PackedLayerKernel {
  public:
   explicit LayerKernel(const Node& node)
-      : node_(node), has_residual_(node.inputs().size() > kResidual), activation_(activation_of(node)) {}
-
-  void prepare(std::span<const Tensor> saved) override {
-    const Tensor& weights = *constant_of(node_.input(kWeights));
-    const int64_t columns = constant_of(node_.input(kBias))->size();
-    if (!saved.empty()) {
-      weights_.emplace(weights.size() / columns, columns, saved);
-    } else if (weights.storage()) {
-      pack(weights);
-    }
-  }
-
-  void pack(const Tensor& weights) override {
-    weights_.emplace(weights, *constant_of(node_.input(kBias)), node_.is(op::conv_last));
-  }
-
-  std::vector<Tensor> packed() const override {
-    std::vector<Tensor> saved;
-    weights_->save(saved);
-    return saved;
-  }
+      : PackedLayerKernel(node, constant_of(node.input(kWeights))->size() / constant_of(node.input(kBias))->size()),
+        activation_(activation_of(node)) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const int64_t depth = weights_->depth();
-    const int64_t rows = element_count(call.out[0]) / weights_->columns();
+    const int64_t depth = weights().depth;
+    const int64_t rows = element_count(call.out[0]) / weights().columns;
     // With few rows, reading the weights is the cost.
     constexpr int64_t kRowsThatHideReading = 4;
-    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * weights_->columns() / 8),
-                           rows, weights_->panels(), kBlockRows);
-    if (is_pointwise(call)) {
+    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * weights().columns / 8), rows,
+                           weights().count(), kBlockRows);
+    const SlidingWindow window(call);
+    if (window.is_pointwise()) {
       return {[=, this, &pool](const Buffers& buffers) {
         grid.run(pool, [&](const ProductGrid::Block& block) {
           multiply(buffers, block, {.x = buffers.in<float>(0) + block.first_row * depth, .x_stride = depth});
         });
       }};
     }
-    const WindowTaps window(call);
-    const int64_t table_size = kBlockRows * window.count();
-    return {[=, this, &pool, zeros = std::vector<float>(call.in[0].back())](const Buffers& buffers) {
+    const WindowReader reader(window, kBlockRows);
+    return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
               grid.run(pool, [&](const ProductGrid::Block& block) {
-                const float** taps = static_cast<const float**>(buffers.scratch) + block.member * table_size;
-                window.find(buffers.in<float>(0), zeros.data(), block.first_row, block.rows, taps);
-                multiply(buffers, block, {.x_stride = window.count(), .taps = taps});
+                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
+                multiply(buffers, block,
+                         {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
               });
             },
-            grid.members() * table_size * sizeof(float*)};
+            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
   }
 
  private:
   void multiply(const Buffers& buffers, const ProductGrid::Block& block, Panels::Operands operands) const {
-    const int64_t start = block.first_row * weights_->columns();
+    const int64_t start = block.first_row * weights().columns;
     operands.result = buffers.out<float>() + start;
-    operands.result_stride = weights_->columns();
+    operands.result_stride = weights().columns;
     operands.rows = block.rows;
-    operands.residual = has_residual_ ? buffers.in<float>(kResidual) + start : nullptr;
+    operands.residual = residual_at(buffers, start);
     operands.activation = activation_;
-    weights_->multiply(operands, block.first_panel, block.last_panel);
+    weights().multiply(operands, block.first_panel, block.last_panel);
   }
 
-  const Node& node_;
-  std::optional<PackedMatrix> weights_;
-  bool has_residual_;
   Activation activation_;
 };
 
@@ -94,25 +79,24 @@ class DepthwiseKernel final : public Kernel {
   }
 
   Launch bind(const Call& call, Stream& stream) const override {
-    constexpr int64_t kPixels = 64;
     ThreadPool& pool = CpuStream::pool_of(stream);
     const int64_t channels = call.out[0].back();
     const int64_t pixels = element_count(call.out[0]) / channels;
-    const bool has_residual = call.in.size() > kResidual;
-    const ProductGrid grid(pool.members_for(pixels * weights_.size() / 4), pixels, 1, kPixels);
-    const WindowTaps window(call);
-    return {
-        [=, this, &pool, zeros = std::vector<float>(channels)](const Buffers& buffers) {
-          grid.run(pool, [&](const ProductGrid::Block& block) {
-            const float** taps = static_cast<const float**>(buffers.scratch) + block.member * kPixels * window.count();
-            window.find(buffers.in<float>(0), zeros.data(), block.first_row, block.rows, taps);
-            const int64_t start = block.first_row * channels;
-            product_ops().depthwise({taps, weights_.data<float>(), buffers.in<float>(kBias),
-                                     has_residual ? buffers.in<float>(kResidual) + start : nullptr,
-                                     buffers.out<float>() + start, block.rows, window.count(), channels, activation_});
-          });
-        },
-        grid.members() * kPixels * window.count() * sizeof(float*)};
+    // Larger blocks copy fewer lines twice.
+    constexpr int64_t kFloatsInCache = 1 << 15;
+    const int64_t block_pixels = std::clamp<int64_t>(kFloatsInCache / channels, 48, 1024);
+    const ProductGrid grid(pool.members_for(pixels * weights_.size() / 4), pixels, 1, block_pixels);
+    const WindowReader reader(SlidingWindow(call), block_pixels);
+    return {[=, this, &pool, taps = reader.offsets(1)](const Buffers& buffers) {
+              grid.run(pool, [&](const ProductGrid::Block& block) {
+                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
+                const int64_t start = block.first_row * channels;
+                product_ops().depthwise({reader.find(buffers.in<float>(0), 0, block, scratch), taps,
+                                         weights_.data<float>(), buffers.in<float>(kBias), residual_at(buffers, start),
+                                         buffers.out<float>() + start, block.rows, channels, activation_});
+              });
+            },
+            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
   }
 
  private:
@@ -126,6 +110,30 @@ bool has_constant_parameters(const Node& node) {
 }
 
 }  // namespace
+
+PackedLayerKernel::PackedLayerKernel(const Node& node, int64_t depth) : node_(node) {
+  const Tensor& bias = *constant_of(node.input(kBias));
+  bias_ = Tensor::filled(DType::f32, {Panels::floats_for(1, bias.size())}, 0);
+  std::copy_n(bias.data<float>(), bias.size(), bias_.data<float>());
+  panels_ = {nullptr, depth, bias.size(), bias_.data<float>()};
+}
+
+void PackedLayerKernel::prepare(std::span<const Tensor> saved) {
+  if (saved.empty()) {
+    if (const Tensor& given = *constant_of(node_.input(kWeights)); given.storage()) pack(given);
+    return;
+  }
+  if (saved[0].bytes() != panels_.depth * bias_.bytes()) fail("the packed weights are damaged");
+  elements_ = saved[0];
+  panels_.data = elements_.data<float>();
+}
+
+void PackedLayerKernel::pack(const Tensor& weights) {
+  elements_ = Tensor(DType::f32, {panels_.depth, bias_.size()});
+  panels_.data = elements_.data<float>();
+  const bool by_columns = node_.is(op::conv_last);
+  panels_.pack(weights.data<float>(), by_columns ? 1 : panels_.columns, by_columns ? panels_.depth : 1);
+}
 
 bool accepts_layer(const Node& node) {
   return has_constant_parameters(node) && node.attributes().integer_or("groups", 1) == 1;

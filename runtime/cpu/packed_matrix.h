@@ -17,8 +17,9 @@ struct Panels {
     int64_t rows;
     const float* residual = nullptr;  ///< laid out like the result
     Activation activation = {};
-    /// In place of x: for each row, `x_stride` addresses of equal runs that make it up.
-    const float* const* taps = nullptr;
+    /// In place of x: each row is made of equal runs, which begin at these offsets from its origin.
+    const float* const* origins = nullptr;
+    std::span<const int64_t> runs = {};
     /// Stops short of the matrix's last rows.
     int64_t depth_limit = INT64_MAX;
   };
@@ -26,6 +27,8 @@ struct Panels {
   static int64_t width() { return product_ops().panel_width; }
   static int64_t floats_for(int64_t depth, int64_t columns) { return depth * round_up(columns, vector_ops().lanes); }
   int64_t count() const { return ceil_div(columns, width()); }
+  /// Row `top` of the panel that begins at `column`.
+  float* slice_at(int64_t column, int64_t top) const;
 
   /// Fills up to `count` columns, from `first` on, with those of a matrix of which either stride is 1.
   void pack(const float* matrix, int64_t row_stride, int64_t column_stride, int64_t first = 0,
@@ -37,29 +40,6 @@ struct Panels {
   int64_t depth;
   int64_t columns;
   const float* bias = nullptr;  ///< padded to whole vectors
-};
-
-/// Constant weights and their bias, as panels of their own.
-class PackedMatrix {
- public:
-  /// The weights are [depth, columns], or if `transposed`, [columns, ...].
-  PackedMatrix(const Tensor& weights, const Tensor& bias, bool transposed = false);
-  /// Takes from the front of `saved` what save() appended for a matrix of this size.
-  PackedMatrix(int64_t depth, int64_t columns, std::span<const Tensor>& saved);
-  void save(std::vector<Tensor>& saved) const { saved.insert(saved.end(), {elements_, bias_}); }
-
-  int64_t depth() const { return panels_.depth; }
-  int64_t columns() const { return panels_.columns; }
-  int64_t panels() const { return panels_.count(); }
-
-  void multiply(const Panels::Operands& operands, int64_t first, int64_t last) const {
-    panels_.multiply(operands, first, last);
-  }
-
- private:
-  Tensor elements_;
-  Tensor bias_;
-  Panels panels_{};
 };
 
 }  // namespace cntk::cpu

@@ -11,6 +11,7 @@ class ProductGrid {
   struct Block {
     int member;
     int64_t first_row, rows, first_panel, last_panel;
+    bool is_first;  ///< of the member's
   };
 
   ProductGrid(int members, int64_t rows, int64_t panels, int64_t most_block_rows)
@@ -42,7 +43,8 @@ class ProductGrid {
       const int64_t step =
           std::min(most_block_rows_, round_up(ceil_div(end - begin, ceil_div(end - begin, most_block_rows_)), 24));
       for (int64_t row = begin; row < end; row += step)
-        work(Block{member, row, std::min(step, end - row), panels_ * part / across_, panels_ * (part + 1) / across_});
+        work(Block{member, row, std::min(step, end - row), panels_ * part / across_, panels_ * (part + 1) / across_,
+                   row == begin});
     });
   }
 

@@ -7,7 +7,7 @@
 #include "cpu/product_grid.h"
 #include "cpu/stream.h"
 #include "cpu/vector_bytes.h"
-#include "cpu/window_taps.h"
+#include "cpu/window_reader.h"
 #include "ops/elementwise.h"
 #include "ops/products.h"
 #include "ops/quantized.h"
@@ -30,7 +30,9 @@ class QuantizedLayerKernel final : public Kernel {
       : node_(node),
         columns_(node.input(kBias).dim(0).constant()),
         depth_(product(node.input(kWeights).shape()).constant() / columns_),
-        padded_depth_(round_up(depth_, kQuad)),
+        run_(taps_in_a_run(node.attributes()) *
+             node.input(kWeights).dim(node.attributes().has("kernel") ? -1 : 0).constant()),
+        padded_depth_(depth_ / run_ * round_up(run_, kQuad)),
         zeros_(padded_columns(node.attributes().tensor("zeros"), DType::i32)),
         scales_(padded_columns(node.attributes().tensor("scales"), DType::f32)),
         bias_(padded_columns(*constant_of(node.input(kBias)), DType::f32)),
@@ -68,7 +70,8 @@ class QuantizedLayerKernel final : public Kernel {
       int32_t* sums = column_sums_.data<int32_t>() + first;
       for (int64_t row = 0; row < depth_; ++row) {
         const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
-        int8_t* to = panel_at(first) + row / kQuad * kQuad * round_up(count, ops_.lanes) + row % kQuad;
+        const int64_t place = row / run_ * round_up(run_, kQuad) + row % run_;
+        int8_t* to = panel_at(first) + place / kQuad * kQuad * round_up(count, ops_.lanes) + place % kQuad;
         for (int64_t i = 0; i < count; ++i)
           sums[i] += to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
       }
@@ -84,33 +87,15 @@ class QuantizedLayerKernel final : public Kernel {
     constexpr int64_t kRowsThatHideReading = 4;
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns_ / 16), rows,
                            ceil_div(columns_, ops_.panel_width), kBlockRows);
-    const bool slides = !is_pointwise(call);
-    if (!slides && depth_ == padded_depth_) {
-      return {[=, this, &pool](const Buffers& buffers) {
-        grid.run(pool, [&](const ProductGrid::Block& block) {
-          multiply(buffers, block, buffers.in<uint8_t>(0) + block.first_row * depth_);
-        });
-      }};
-    }
-    const std::optional<WindowTaps> window = slides ? std::optional(WindowTaps(call)) : std::nullopt;
-    const int64_t taps = window ? window->count() : 1;
-    const auto table_bytes = static_cast<int64_t>(kBlockRows * taps * sizeof(void*));
-    const int64_t member_bytes = table_bytes + kBlockRows * padded_depth_;
-    return {[=, this, &pool](const Buffers& buffers) {
+    const WindowReader reader(SlidingWindow(call), kBlockRows, run_ % kQuad != 0);
+    return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
               grid.run(pool, [&](const ProductGrid::Block& block) {
-                uint8_t* scratch = static_cast<uint8_t*>(buffers.scratch) + block.member * member_bytes;
-                auto** table = reinterpret_cast<const uint8_t**>(scratch);
-                const auto* x = buffers.in<uint8_t>(0);
-                if (window) window->find<uint8_t>(x, nullptr, block.first_row, block.rows, table);
-                for (int64_t row = 0; row < block.rows; ++row) {
-                  if (!window) table[row] = x + (block.first_row + row) * depth_;
-                  join_taps(table + row * taps, taps, *buffers.in<uint8_t>(kOperandZero),
-                            scratch + table_bytes + row * padded_depth_);
-                }
-                multiply(buffers, block, scratch + table_bytes);
+                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
+                multiply(buffers, block,
+                         reader.find(buffers.in<uint8_t>(0), *buffers.in<uint8_t>(kOperandZero), block, scratch), runs);
               });
             },
-            static_cast<size_t>(grid.members() * member_bytes)};
+            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
   }
 
  private:
@@ -118,31 +103,19 @@ class QuantizedLayerKernel final : public Kernel {
   int weight_shift() const { return node_.input(kWeights).dtype() == DType::u8 ? 128 : 0; }
   int8_t* panel_at(int64_t column) const { return panels_.data<int8_t>() + column * padded_depth_; }
 
-  /// Copies the pixels under a window into one row. A null tap lies in the padding.
-  void join_taps(const uint8_t* const* taps, int64_t count, uint8_t zero, uint8_t* row) const {
-    const int64_t channels = depth_ / count;
-    std::memset(row + padded_depth_ - kQuad, 0, kQuad);
-    for (int64_t first = 0, end = 1; first < count; first = end++) {
-      if (taps[first] == nullptr) {
-        std::memset(row + first * channels, zero, channels);
-        continue;
-      }
-      while (end < count && taps[end] == taps[end - 1] + channels) ++end;
-      std::memcpy(row + first * channels, taps[first], (end - first) * channels);
+  void multiply(const Buffers& buffers, const ProductGrid::Block& block, const uint8_t* const* origins,
+                const Ints& runs) const {
+    std::array<int32_t, kBlockRows> row_sums{};
+    for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
+      for (const int64_t run : runs) row_sums[row] += ops_.sum(origins[row] + run, run_);
     }
-  }
-
-  void multiply(const Buffers& buffers, const ProductGrid::Block& block, const uint8_t* rows) const {
-    std::array<int32_t, kBlockRows> row_sums;  // NOLINT(*-member-init)
-    for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row)
-      row_sums[row] = ops_.sum(rows + row * padded_depth_, depth_);
     const bool is_real = node_.types()[0].dtype == DType::f32;
     for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
       const int64_t column = panel * ops_.panel_width;
       const int64_t place = block.first_row * columns_ + column;
       ops_.multiply(
-          {.a = rows,
-           .a_stride = padded_depth_,
+          {.origins = origins,
+           .runs = runs,
            .a_zero = *buffers.in<uint8_t>(kOperandZero),
            .a_scale = *buffers.in<float>(kOperandScale),
            .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
@@ -153,7 +126,7 @@ class QuantizedLayerKernel final : public Kernel {
            .bias = bias_.data<float>() + column,
            .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
            .rows = block.rows,
-           .quads = padded_depth_ / kQuad,
+           .quads = ceil_div(run_, kQuad),
            .columns = std::min(ops_.panel_width, columns_ - column),
            .addend = buffers.input_count > kQuantizedResidual ? buffers.in<float>(kQuantizedResidual) + place : nullptr,
            .activation = activation_,
@@ -167,7 +140,7 @@ class QuantizedLayerKernel final : public Kernel {
 
   const ByteOps& ops_ = byte_ops();
   const Node& node_;
-  int64_t columns_, depth_, padded_depth_;
+  int64_t columns_, depth_, run_, padded_depth_;  // Each run is padded to whole quads.
   Tensor zeros_, scales_, bias_, panels_, column_sums_;
   Activation activation_;
   bool needs_row_sums_ = false;

@@ -67,16 +67,19 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
   Integers sums[Rows][Vectors];
   const uint8_t* a[Rows];
   CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
-    a[row] = tile.a + (first_row + row) * tile.a_stride;
+    a[row] = tile.origins[first_row + row];
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) sums[row][v] = hn::Zero(kInts);
   }
   const int8_t* b = tile.b;
-  int64_t quad = 0;
-  do {
+  const int64_t* run = tile.runs.data();
+  int64_t place = *run;
+  int64_t run_end = place + 4 * tile.quads;
+  // As one loop, the compiler keeps each sum in one register.
+  for (;;) {
     __builtin_prefetch(ahead, 0, 2);
     CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
       int32_t four = 0;
-      std::memcpy(&four, a[row] + 4 * quad, sizeof four);
+      std::memcpy(&four, a[row] + place, sizeof four);
       const auto factors = hn::BitCast(kBytes, hn::Set(kInts, four));
       CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
         sums[row][v] =
@@ -85,7 +88,12 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
     }
     b += Vectors * kByteLanes;
     ahead += step;
-  } while (++quad < tile.quads);
+    place += 4;
+    if (place != run_end) continue;
+    if (++run == tile.runs.data() + tile.runs.size()) break;
+    place = *run;
+    run_end = place + 4 * tile.quads;
+  }
   CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v)
     hn::StoreU(sums[row][v], kInts, results + row * kPanelWidth + v * kLanes);
@@ -134,7 +142,7 @@ void multiply(const ByteTile& tile) {
   const int64_t step = fetch_step(vectors * kByteLanes, (tile.rows + kMostRows - 1) / kMostRows);
   HWY_ALIGN int32_t sums[kMostRows * kPanelWidth];
   const int8_t* ahead = tile.next_b;
-  for (int64_t row = 0; row < tile.rows; ahead += step * tile.quads) {
+  for (int64_t row = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.quads) {
     const int64_t rows = next_block_rows(tile.rows - row, kMostRows);
     kBlocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step, sums);
     finish_block(tile, row, rows, sums);

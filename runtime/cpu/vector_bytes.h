@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "cpu/vector_ops.h"
 
 namespace cntk::cpu {
@@ -8,8 +10,9 @@ namespace cntk::cpu {
 /// The panel has, for each four of its rows, whole vectors of columns side by side, with those four bytes in a lane.
 /// What is given for each column is padded to whole vectors too.
 struct ByteTile {
-  const uint8_t* a;
-  int64_t a_stride;
+  /// Each row of a is runs of `quads` times four bytes, which begin at these offsets from its origin.
+  const uint8_t* const* origins;
+  std::span<const int64_t> runs;
   int32_t a_zero;
   float a_scale;
   const int32_t* row_sums;  ///< of a; null if all of `b_zeros` are 0

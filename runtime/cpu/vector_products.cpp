@@ -52,15 +52,15 @@ HWY_NOINLINE void multiply_block(const ProductTile& tile, int64_t first_row, con
     }
   }
   const float* b = tile.b;
-  for (int64_t tap = 0; tap < tile.tap_count; ++tap) {
-    const float* a[Rows];
-    CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
-      const int64_t place = (first_row + row) * tile.a_stride;
-      a[row] = tile.taps != nullptr ? tile.taps[place + tap] + tile.tap_offset : tile.a + place;
-    }
+  const float* a[Rows];
+  CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
+    a[row] = tile.origins != nullptr ? tile.origins[first_row + row] : tile.a + (first_row + row) * tile.a_stride;
+  }
+  for (const int64_t run : tile.runs) {
+    const int64_t end = run + tile.skipped + tile.depth;
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < tile.depth; ++k, b += Vectors * kLanes, ahead += step) {
-      if constexpr (Vectors > 2) __builtin_prefetch(ahead, 0, 2);
+    for (int64_t k = run + tile.skipped; k < end; ++k, b += Vectors * kLanes, ahead += step) {
+      if constexpr (Rows > 2 && Vectors > 2) __builtin_prefetch(ahead, 0, 2);
       CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
         const Vec factor = all(a[row][k]);
         CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
@@ -80,13 +80,16 @@ void multiply(const ProductTile& tile) {
   const int64_t most = rows_for(static_cast<int>(vectors));
   const int64_t step = fetch_step(vectors * kLanes * int64_t{sizeof(float)}, (tile.rows + most - 1) / most);
   const auto* ahead = reinterpret_cast<const char*>(tile.next_b);
-  for (int64_t row = 0; row < tile.rows; ahead += step * tile.tap_count * tile.depth) {
+  for (int64_t row = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.depth) {
     const int64_t rows = next_block_rows(tile.rows - row, most);
     kBlocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step);
-    for (const int64_t end = row + rows; row < end; ++row) {
-      float* run = tile.c + row * tile.c_stride;
-      if (tile.activation.other != nullptr) tile.activation.other(run, run, run, run, tile.columns);
+    // Rows that lie side by side are one run.
+    const int64_t joined = tile.c_stride == tile.columns ? rows : 1;
+    for (int64_t i = 0; tile.activation.other != nullptr && i < rows; i += joined) {
+      float* run = tile.c + (row + i) * tile.c_stride;
+      tile.activation.other(run, run, run, run, joined * tile.columns);
     }
+    row += rows;
   }
 }
 
@@ -96,12 +99,13 @@ HWY_INLINE void depthwise_block(const DepthwiseTile& tile, int64_t pixel, int64_
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) sums[p][v] = load(tile.bias + channel + v * kLanes, count);
   }
-  const float* const* taps = tile.taps + pixel * tile.tap_count;
-  for (int64_t tap = 0; tap < tile.tap_count; ++tap) {
+  const float* origins[Pixels];
+  CNTK_UNROLLED(int p = 0; p < Pixels; ++p) origins[p] = tile.origins[pixel + p] + channel;
+  for (int64_t tap = 0; tap < std::ssize(tile.taps); ++tap) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
       const Vec weights = load(tile.weights + tap * tile.channels + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-        const Vec x = load(taps[p * tile.tap_count + tap] + channel + v * kLanes, count);
+        const Vec x = load(origins[p] + tile.taps[tap] + v * kLanes, count);
         sums[p][v] = hn::MulAdd(x, weights, sums[p][v]);
       }
     }

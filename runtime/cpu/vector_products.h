@@ -1,15 +1,21 @@
 #pragma once
 
+#include <span>
+
 #include "cpu/vector_ops.h"
 
 namespace cntk::cpu {
 
+inline constexpr std::array<int64_t, 1> kOneRun{0};
+
 /// One tile of c = bias + addend + a * b, where b is a packed panel: for each row, whole vectors side by side.
 struct ProductTile {
   const float* a;
-  /// If given, row r of a is `tap_count` runs of `depth`, which begin `tap_offset` after taps[r * a_stride + t].
-  const float* const* taps;
-  int64_t a_stride, tap_count, tap_offset;
+  int64_t a_stride;
+  const float* const* origins;  ///< if given, where each row begins instead
+  /// A row is runs of `depth` numbers, each `skipped` after one of these offsets.
+  std::span<const int64_t> runs = kOneRun;
+  int64_t skipped;
   const float* b;
   float* c;
   int64_t c_stride;
@@ -22,12 +28,13 @@ struct ProductTile {
 
 /// Pixels of a convolution in which each channel has a filter of its own.
 struct DepthwiseTile {
-  const float* const* taps;  ///< [pixels, tap_count], each to a run of channels
-  const float* weights;      ///< [tap_count, channels]
+  const float* const* origins;    ///< of each pixel's window
+  std::span<const int64_t> taps;  ///< offsets from an origin
+  const float* weights;           ///< [taps, channels]
   const float* bias;
   const float* addend;  ///< laid out like the result; may be null
   float* result;
-  int64_t pixels, tap_count, channels;
+  int64_t pixels, channels;
   Activation activation;
 };
 

@@ -48,6 +48,9 @@ void add_convolutions(std::vector<Case>& cases) {
   for (const Convolution& c :
        std::vector<Convolution>{{"first_layer", 3, 16, {12, 10}, {3, 3}, 1, 1, 1},
                                 {"aligned", 16, 32, {8, 8}, {3, 3}, 1, 1, 1},
+                                {"tiled_with_edges", 19, 70, {13, 30}, {3, 3}, 1, 0, 1},
+                                {"long_line", 20, 9, {450}, {7}, 1, 9, 9, 3},
+                                {"long_runs", 200, 5, {3, 4}, {2, 3}, 1, 1, 1},
                                 {"odd_channels", 5, 7, {9, 6}, {3, 2}},
                                 {"strided", 16, 24, {10, 10}, {3, 3}, 2, 1, 1},
                                 {"even_kernel", 8, 8, {7, 7}, {4, 4}, 1, 1, 2},
