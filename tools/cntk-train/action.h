@@ -3,7 +3,7 @@
 #include "config/config.h"
 #include "loop/log.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 
 /// One action of a command. Making it reads its keys and opens no file, so a mistake in the last command is found
 /// before the first has run.
@@ -17,12 +17,13 @@ class Action {
 
 /// What the actions of one run share.
 struct Context {
-  loop::Log& log;
+  Log& log;
   /// The epochs of all the train commands, for progressTracing.
   int64_t total_epochs = 0;
 };
 
 using MakeAction = std::unique_ptr<Action>(const Config& command, Context& context);
-MakeAction make_train, make_test, make_cross_validation, make_write, make_dump, make_plot, make_batch_statistics;
+MakeAction make_train, make_test, make_cross_validation, make_write, make_dump, make_plot, make_batch_statistics,
+    make_edit;
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

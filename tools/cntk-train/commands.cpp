@@ -11,7 +11,7 @@
 #include "loop/files.h"
 #include "loop/interrupt.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
 
 constexpr auto kActions = std::to_array<std::pair<std::string_view, MakeAction*>>({{"train", make_train},
@@ -23,9 +23,10 @@ constexpr auto kActions = std::to_array<std::pair<std::string_view, MakeAction*>
                                                                                    {"dumpNode", make_dump},
                                                                                    {"dumpNodes", make_dump},
                                                                                    {"plot", make_plot},
+                                                                                   {"edit", make_edit},
                                                                                    {"bnstat", make_batch_statistics}});
 constexpr auto kMissingActions = std::to_array<std::string_view>(
-    {"adapt", "convertdbn", "createlabelmap", "devtest", "edit", "exportdbn", "svd", "writewordandclass"});
+    {"adapt", "convertdbn", "createlabelmap", "devtest", "exportdbn", "svd", "writewordandclass"});
 
 struct Planned {
   std::string command;
@@ -38,7 +39,7 @@ MakeAction* maker_of(const Setting& action) {
   for (const auto& [known, make] : kActions) {
     if (lower_case(known) == name) return make;
   }
-  action.reject(format("{}; the actions are train, test, eval, cv, write, dumpNode, plot and bnstat",
+  action.reject(format("{}; the actions are train, test, eval, cv, write, dumpNode, plot, bnstat and edit",
                        std::ranges::count(kMissingActions, name) != 0
                            ? "this release does not have CNTK's " + action.text() + " action"
                            : "there is no such action"));
@@ -66,7 +67,7 @@ std::vector<Planned> plan(const Config& config, const std::vector<std::string>& 
 }
 
 /// Each rank would train alone, and write over the others' files.
-void refuse_several_ranks(const Config& config, loop::Log& log) {
+void refuse_several_ranks(const Config& config, Log& log) {
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
     const char* ranks = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread so far
     if (ranks != nullptr && std::string_view(ranks) != "1")
@@ -76,7 +77,7 @@ void refuse_several_ranks(const Config& config, loop::Log& log) {
     log.warn(parallel->describe("has no effect: this release trains in one process"));
 }
 
-void log_banner(const Planned& planned, loop::Log& log) {
+void log_banner(const Planned& planned, Log& log) {
   constexpr size_t kWidth = 78;
   const std::string title = format("{} command ({} action)", planned.command, planned.name);
   log.line();
@@ -88,14 +89,14 @@ void log_banner(const Planned& planned, loop::Log& log) {
 
 }  // namespace
 
-void run_commands(const Config& config, bool only_checks, loop::Log& log) {
+void run_commands(const Config& config, bool only_checks, Log& log) {
   const auto list = config.find("command");
   const std::vector<std::string> commands = list ? list->texts() : std::vector<std::string>{"train"};
   const bool has_timestamps = config.flag("timestamping", false);
   const bool appends = config.flag("appendLogFile", false);
   const std::string done_file = portable_path(config.text("doneFile", ""));
   if (const std::string path = portable_path(config.text("stderr", "")); !path.empty() && !only_checks)
-    log.redirect(has_timestamps ? format("{}_{}.log", path, join(commands, "_")) : path, appends);
+    log.redirect(has_timestamps && path != "-" ? format("{}_{}.log", path, join(commands, "_")) : path, appends);
   if (has_timestamps) log.add_timestamps();
   log.line(format("cntk-train {}", version()));
   refuse_several_ranks(config, log);
@@ -109,13 +110,13 @@ void run_commands(const Config& config, bool only_checks, loop::Log& log) {
   for (const Planned& planned : actions) {
     log_banner(planned, log);
     only_checks ? planned.action->check() : planned.action->run();
-    loop::stop_if_interrupted();
+    stop_if_interrupted();
     log.line();
     if (config.integer("traceLevel", 0) > 0 && !only_checks) log.line(format("Action \"{}\" complete.", planned.name));
   }
   if (only_checks) return log.line("CHECKED.");
-  if (!done_file.empty()) loop::write_file(done_file, "Successfully finished\n");
+  if (!done_file.empty()) write_file(done_file, "Successfully finished\n");
   log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");
 }
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

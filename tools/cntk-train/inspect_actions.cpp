@@ -5,10 +5,8 @@
 #include "loop/keys.h"
 #include "loop/models.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
-
-using namespace loop;  // NOLINT(google-build-using-namespace)
 
 /// Writes a text about the model at modelPath.
 class Describe final : public Action {
@@ -61,4 +59,4 @@ std::unique_ptr<Action> make_plot(const Config& command, Context& context) {
       [](const Network& network) { return converter::to_dot({.network = network}, {}); }, context.log);
 }
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

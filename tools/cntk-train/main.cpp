@@ -8,7 +8,7 @@
 #include "commands.h"
 #include "loop/interrupt.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
 
 constexpr int kFailed = 1;
@@ -41,7 +41,7 @@ Examples:
 Exit status: 0 done, 1 bad file or failed run, 2 bad usage.
 )";
 
-int run(std::vector<std::string> arguments, loop::Log& log) {
+int run(std::vector<std::string> arguments, Log& log) {
   if (std::erase(arguments, "--help") + std::erase(arguments, "-h") > 0) {
     fmt::print("{}", kHelp);
     return 0;
@@ -64,12 +64,12 @@ int run(std::vector<std::string> arguments, loop::Log& log) {
 }
 
 }  // namespace
-}  // namespace cntk::train
+}  // namespace cntk::loop
 
 int main(int argc, char** argv) {
   cntk::loop::Log log;
   try {
-    return cntk::train::run({argv + 1, argv + argc}, log);
+    return cntk::loop::run({argv + 1, argv + argc}, log);
   } catch (const cntk::loop::Interrupted& interrupted) {
     // Ending by the signal tells a shell to stop its script too.
     std::raise(interrupted.signal);
@@ -78,5 +78,5 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     log.error(error.what());
   }
-  return cntk::train::kFailed;
+  return cntk::loop::kFailed;
 }

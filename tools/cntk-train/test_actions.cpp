@@ -6,10 +6,9 @@
 #include "loop/models.h"
 #include "loop/statistics.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
 
-using namespace loop;  // NOLINT(google-build-using-namespace)
 using Purpose = feeding::ReaderSettings::Purpose;
 
 constexpr int64_t kUsualMinibatchSize = 40960;
@@ -191,4 +190,4 @@ std::unique_ptr<Action> make_batch_statistics(const Config& command, Context& co
   return std::make_unique<BatchStatistics>(command, context.log);
 }
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

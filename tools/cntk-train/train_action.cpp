@@ -5,10 +5,8 @@
 #include "loop/statistics.h"
 #include "loop/training.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
-
-using namespace loop;  // NOLINT(google-build-using-namespace)
 
 /// The lines that CNTK printed for a cluster's dashboard.
 ProgressListener progress_tracing(const Context& context, int64_t epochs_before) {
@@ -54,14 +52,16 @@ class Train final : public Action {
       log_.line("Final model exists: " + point->model);
       return log_.line("No further training is necessary.");
     }
-    if (point) return resume_training(job_, *point, machine_, log_);
-
-    if (job_.report.lines.is_on) log_.line("Creating virgin network.");
-    Network network = builder_.build(log_, false);
+    if (point) {
+      log_.line(format("Starting from checkpoint. Loading network from '{}'.", point->model));
+    } else if (job_.report.lines.is_on) {
+      log_.line("Creating virgin network.");
+    }
+    Network network = point ? load_point(*point) : builder_.build(log_, false);
     check_readers(network);
     const int64_t samples = precomputes_on_all_ ? 0 : job_.sgd.epoch_size;
     precompute(network, job_.reader, feeding::Stretch::first(samples, job_.sgd.minibatch_sizes.at(0)), machine_, log_);
-    start_training(job_, network, machine_, log_);
+    run_training(job_, network, point, machine_, log_);
   }
 
  private:
@@ -93,4 +93,4 @@ std::unique_ptr<Action> make_train(const Config& command, Context& context) {
   return std::make_unique<Train>(command, context);
 }
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

@@ -6,10 +6,8 @@
 #include "loop/scorer.h"
 #include "loop/tracer.h"
 
-namespace cntk::train {
+namespace cntk::loop {
 namespace {
-
-using namespace loop;  // NOLINT(google-build-using-namespace)
 
 /// The text of one node: in the file `path`.`node`, or on standard output if the path is "-".
 class Output {
@@ -75,7 +73,7 @@ class Write final : public Action {
     format_.load_labels();
     std::vector<Output> outputs;
     for (const int node : nodes) outputs.emplace_back(path_, unique_name(network, node));
-    for (const int node : tracer_.attach(network, nodes, log_)) nodes.push_back(node);
+    for (const int node : tracer_.attach(network, nodes)) nodes.push_back(node);
     Feeder feeder(reader_, network, nodes, machine_.threads());
     Scorer scorer(network, nodes, machine_, log_);
 
@@ -85,7 +83,7 @@ class Write final : public Action {
     feeding::Prefetcher minibatches = feeder.read({}, stretch_);
     for (; const auto minibatch = minibatches.next(); ++context.minibatch) {
       scorer.run(feeder, *minibatch);
-      tracer_.log([&](size_t index) { return scorer.value(outputs.size() + index); }, log_);
+      tracer_.log([&](size_t index) { return scorer.value(outputs.size() + index); }, nullptr, log_);
       context.keys = minibatch->batch.ids;
       for (size_t i = 0; i < outputs.size(); ++i) {
         context.node = outputs[i].name;
@@ -129,4 +127,4 @@ std::unique_ptr<Action> make_write(const Config& command, Context& context) {
   return std::make_unique<Write>(command, context.log);
 }
 
-}  // namespace cntk::train
+}  // namespace cntk::loop

@@ -9,8 +9,8 @@
 namespace cntk::feeding {
 namespace {
 
-const Window::Item& item_at(const Window& window, int64_t item, const Deserializer& data) {
-  if (item < 0 || item >= std::ssize(window.items)) fail("{}: the data has changed since the checkpoint", data.name());
+const Window::Item& item_at(const Window& window, int64_t item, const Randomizer& order) {
+  if (item < 0 || item >= std::ssize(window.items)) order.fail_changed();
   return window.items[item];
 }
 
@@ -50,7 +50,7 @@ bool Packer::has_more() {
 
 void Packer::advance() {
   Position& next = cursor_.next;
-  if (!window_->items.empty()) cursor_.samples += item_at(*window_, next.item, order_->data()).samples;
+  if (!window_->items.empty()) cursor_.samples += item_at(*window_, next.item, *order_).samples;
   if (++next.item < std::ssize(window_->items)) return;
   const bool ends_sweep = window_->end == static_cast<int64_t>(order_->data().chunk_count());
   next = ends_sweep ? Position{next.sweep + 1} : Position{next.sweep, window_->end};
@@ -60,7 +60,7 @@ void Packer::pack_sequences(Minibatch& minibatch) {
   if (!has_more()) return;
   const int64_t sweep = cursor_.next.sweep;
   for (int64_t count = 0; has_more() && cursor_.next.sweep == sweep; ++count, advance()) {
-    const Window::Item& item = item_at(*window_, cursor_.next.item, order_->data());
+    const Window::Item& item = item_at(*window_, cursor_.next.item, *order_);
     if (count > 0 && minibatch.samples + item.samples > stretch_.minibatch_size) break;
     if (stretch_.shard.holds(count)) copy(*window_, item, item.frame, item.frame + 1, minibatch.batch);
     minibatch.samples += item.samples;
@@ -71,7 +71,7 @@ void Packer::pack_sequences(Minibatch& minibatch) {
 int64_t Packer::cut_piece(size_t lane, int64_t room, Minibatch& minibatch) {
   auto& [sequence, frame, piece] = cursor_.lanes[lane];
   const Window& window = *lane_windows_[lane];
-  const Window::Item& item = item_at(window, sequence.item, order_->data());
+  const Window::Item& item = item_at(window, sequence.item, *order_);
   const Chunk& chunk = *window.chunks[item.chunk];
   for (size_t stream = 0; stream < minibatch.batch.streams.size(); ++stream) {
     if (chunk.length(item.sequence, stream) == item.samples && frame < item.samples) continue;

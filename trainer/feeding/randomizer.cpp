@@ -23,9 +23,16 @@ void shuffle(std::vector<T>& items, std::initializer_list<int64_t> seeds) {
 Randomizer::Randomizer(std::unique_ptr<Deserializer> data, const OrderOptions& options)
     : data_(std::move(data)), options_(options), alive_(data_->chunk_count()) {}
 
+void Randomizer::fail_changed() const {
+  fail(
+      "{}: the data, or the reader's settings, have changed since the checkpoint; remove the .ckp files to go on from "
+      "the last model",
+      data_->name());
+}
+
 std::shared_ptr<const Window> Randomizer::window(int64_t sweep, int64_t begin) {
   if (current_ && current_->sweep == sweep && current_->begin == begin) return current_;
-  if (begin < 0 || begin >= std::ssize(alive_)) fail("{}: the data has changed since the checkpoint", data_->name());
+  if (begin < 0 || begin >= std::ssize(alive_)) fail_changed();
   if (ahead_.valid()) ahead_.wait();
   current_ = ahead_.valid() && ahead_of_ == std::pair(sweep, begin) ? ahead_.get() : make_window(sweep, begin);
 

@@ -31,6 +31,8 @@ class Randomizer {
   Randomizer(std::unique_ptr<Deserializer> data, const OrderOptions& options);
 
   const Deserializer& data() const { return *data_; }
+  /// For a cursor that points outside the data.
+  [[noreturn]] void fail_changed() const;
   /// For one caller at a time.
   std::shared_ptr<const Window> window(int64_t sweep, int64_t begin);
 

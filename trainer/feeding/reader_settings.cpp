@@ -10,9 +10,12 @@
 namespace cntk::feeding {
 namespace {
 
+constexpr int64_t kMegabyte = int64_t{1} << 20U;
+
+/// Small chunks mix better, and are parsed side by side. But a window that the config counts in chunks means CNTK's.
 int64_t chunk_bytes(const Config& section) {
   const auto given = section.find("chunkSizeInBytes");
-  return given ? given->integer_from(1) : TextOptions().chunk_bytes;
+  return given ? given->integer_from(1) : (section.has("randomizationWindow") ? 32 : 2) * kMegabyte;
 }
 
 /// Hints about CNTK's index, threads and messages, which change no result.
@@ -83,7 +86,7 @@ void ReaderSettings::add_text(const Config& section) {
     return open_text(own, std::move(streams), warn);
   });
 
-  constexpr int64_t kWindowBytes = int64_t{512} << 20U;
+  constexpr int64_t kWindowBytes = 128 * kMegabyte;
   if (sources_.size() == 1) order_.window = std::max<int64_t>(kWindowBytes / options.chunk_bytes, 1);
 }
 
@@ -105,11 +108,11 @@ void ReaderSettings::read_order(const Config& reader) {
     if (size == 0) {
       order_.shuffles = false;
     } else {
+      has_window_ = true;
       order_.window = size;
       order_.window_counts_samples = counts_samples;
     }
   }
-  if (!order_.shuffles && !order_.repeats) order_.window = 1;
 }
 
 void ReaderSettings::read_truncation(const Config& reader) {
@@ -190,7 +193,16 @@ ReaderSettings::Opened ReaderSettings::open(const std::vector<Input>& inputs, in
   for (size_t i = 0; i < sources_.size(); ++i) {
     if (!requests[i].empty()) parts.push_back(sources_[i](std::move(requests[i]), needs_keys));
   }
-  opened.order = std::make_unique<Randomizer>(join_by_key(std::move(parts), warn_), options);
+  std::unique_ptr<Deserializer> data = join_by_key(std::move(parts), warn_);
+  const auto chunks = static_cast<int64_t>(data->chunk_count());
+  if (!options.shuffles && !options.repeats) {
+    options.window = std::min<int64_t>(options.window_counts_samples ? 1 : options.window, threads);
+    options.window_counts_samples = false;
+  } else if (!has_window_ && chunks <= 2 * options.window) {
+    // That takes no more memory than the two windows that are held anyway, and is parsed only once.
+    options.window = chunks;
+  }
+  opened.order = std::make_unique<Randomizer>(std::move(data), options);
   return opened;
 }
 

@@ -61,6 +61,7 @@ class ReaderSettings {
   std::vector<Opener> sources_;
   std::vector<Stream> streams_;
   OrderOptions order_;
+  bool has_window_ = false;
   int64_t truncation_ = 0;
 };
 

@@ -6,7 +6,7 @@ namespace cntk::feeding {
 
 struct TextOptions {
   std::string path;
-  int64_t chunk_bytes = int64_t{32} << 20U;
+  int64_t chunk_bytes = 1;
   /// Each line is a sequence, whatever its id.
   bool skips_ids = false;
   /// How many bad sequences are left out, each with a warning, before one is an error.

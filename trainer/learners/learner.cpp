@@ -82,6 +82,11 @@ class Rule {
   }
 
  private:
+  /// L2 gives every element a gradient.
+  bool is_looked_up(const Learnable& parameter) const {
+    return learner_.l2 == 0 && learner_.looked_up.contains(parameter.uid);
+  }
+
   /// The number of this step, from 1.
   Value count_step() {
     const Value before = update_.add_scalar_state("updates");
@@ -132,13 +137,13 @@ class Rule {
 
   Value with_momentum(const Learnable& parameter, const Value& gradient, const Value& rate) {
     // CNTK keeps the rate inside the velocity, except for look-ups. The two differ when the rate changes.
-    const bool is_lazy = learner_.looked_up.contains(parameter.uid);
+    const bool is_lazy = learner_.kind == Kind::momentum && is_looked_up(parameter);
     const Value before = update_.add_state(parameter, "velocity");
     const Value push = gradient * (is_lazy ? gain_ : gain_ * rate);
     const Value velocity = before * momentum_ + push;
     update_.assign(before, is_lazy ? choose(gradient, velocity, before) : velocity);
-    const Value step = learner_.kind == Kind::nesterov ? velocity * momentum_ + push : velocity;
-    return is_lazy ? choose(gradient, step * rate, number(step, 0)) : step;
+    if (is_lazy) return choose(gradient, velocity * rate, number(velocity, 0));
+    return learner_.kind == Kind::nesterov ? velocity * momentum_ + push : velocity;
   }
 
   /// The rate, divided by the mean of the multipliers.
@@ -151,7 +156,7 @@ class Rule {
     constexpr double kFloor = 1e-16;
     const Value before = update_.add_state(parameter, "squares");
     const Value multipliers = inverse(root(kept(before, before + gradient * gradient) + kFloor));
-    if (!learner_.normalizes_multipliers || !learner_.looked_up.contains(parameter.uid))
+    if (!learner_.normalizes_multipliers || !is_looked_up(parameter))
       return gradient * multipliers * normalized(rate, multipliers);
     const Value used = call(Fn::not_equal, {gradient, number(gradient, 0)});
     return gradient * multipliers * (rate * sum_of(used) * call(Fn::guarded_reciprocal, {sum_of(used * multipliers)}));

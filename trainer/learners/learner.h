@@ -46,7 +46,7 @@ struct Learner {
     double largest = 10;
   } rms_prop;
 
-  /// The uids of weights that multiply a sparse input. Momentum and AdaGrad pass over their unused elements.
+  /// The uids of weights that multiply a sparse input. Plain momentum and AdaGrad pass over their unused elements.
   std::set<std::string> looked_up;
 };
 

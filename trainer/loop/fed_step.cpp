@@ -28,8 +28,8 @@ FedStep::FedStep(const Network& network, const Criteria& criteria, const feeding
                  const std::optional<Learning>& learning, Tracer tracer, Machine& machine, Log& log)
     : log_(&log),
       tracer_(std::move(tracer)),
-      traced_(tracer_.attach(network, criteria.nodes, log)),
-      device_(machine.open(log)),
+      traced_(tracer_.attach(network, criteria.nodes)),
+      device_(machine.open(network, log)),
       feeder_(reader, network, joined(criteria.nodes, traced_), machine.threads()),
       step_(network, *device_, options_for(network, criteria, reader, learning, machine)) {}
 
@@ -54,7 +54,9 @@ StepOptions FedStep::options_for(const Network& network, const Criteria& criteri
 
 void FedStep::run(const feeding::Minibatch& minibatch, const StepSettings& settings) {
   step_.run({feeder_.views(minibatch, step_.inputs()), minibatch.continues}, settings);
-  tracer_.log([this](size_t index) { return step_.watched(index); }, *log_);
+  const Tracer::Fetch gradient_of = [this](size_t index) { return step_.watched_gradient(index); };
+  tracer_.log([this](size_t index) { return step_.watched(index); }, settings.learner.empty() ? nullptr : gradient_of,
+              *log_);
 }
 
 }  // namespace cntk::loop

@@ -46,10 +46,14 @@ Log::Log() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Log::~Log() {
   erase_bar();
-  if (file_ != stderr) std::fclose(file_);
+  if (file_ != stderr && file_ != stdout) std::fclose(file_);
 }
 
 void Log::redirect(const std::string& path, bool appends) {
+  if (path == "-") {
+    file_ = stdout;
+    return;
+  }
   make_folders_for(path);
   FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
   if (file == nullptr) fail("{}: can't be written: {}", path, last_system_error());

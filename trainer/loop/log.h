@@ -24,6 +24,7 @@ class Log {
   Log& operator=(const Log&) = delete;
   ~Log();
 
+  /// The path "-" is standard output.
   void redirect(const std::string& path, bool appends);
   /// From now on, each line begins with the time.
   void add_timestamps() { has_timestamps_ = true; }

@@ -9,7 +9,8 @@
 
 namespace cntk::loop {
 
-Machine::Machine(const Config& command) : device_id_(command.find("deviceId")), threads_(available_cores()) {
+Machine::Machine(const Config& command)
+    : device_id_(command.find("deviceId")), precision_key_(command.find("precision")), threads_(available_cores()) {
   const std::string word = device_id_ ? lower_case(device_id_->text()) : "auto";
   if (word == "cpu" || word == "-1") {
     device_ = "cpu";
@@ -18,9 +19,9 @@ Machine::Machine(const Config& command) : device_id_(command.find("deviceId")), 
   } else if (word != "auto") {
     device_id_->reject("expected auto, cpu, -1 or the number of a GPU");
   }
-  if (const auto given = command.find("precision")) {
+  if (precision_key_) {
     constexpr std::array kTypes{DType::f32, DType::f64, DType::f16, DType::bf16};
-    precision_ = kTypes.at(given->choice({"float", "double", "float16", "bfloat16"}));
+    precision_ = kTypes.at(precision_key_->choice({"float", "double", "float16", "bfloat16"}));
   }
   // A negative number leaves so many cores free.
   if (const int64_t asked = command.integer("numCPUThreads", 0); asked != 0)
@@ -37,7 +38,22 @@ std::unique_ptr<Device> Machine::choose(Log& log) const {
   }
 }
 
-std::unique_ptr<Device> Machine::open(Log& log) {
+void Machine::settle_precision(const Network& network, const Device& device, Log& log) {
+  if (!precision_key_) return;
+  const bool is_double = std::ranges::any_of(network.nodes, [](const NetworkNode& node) {
+    return node.operation == "Input" && node.attributes.dtype("dtype") == DType::f64;
+  });
+  if (is_double != (precision_ == DType::f64)) {
+    log.warn(precision_key_->describe(
+        cntk::format("has no effect: the model was saved in {}, and keeps that", is_double ? "double" : "float")));
+    precision_ = is_double ? DType::f64 : DType::f32;
+  } else if (is_half(precision_) && !device.multiplies_in_half()) {
+    log.warn(precision_key_->describe("has no effect on the CPU, which computes in float"));
+    precision_ = DType::f32;
+  }
+}
+
+std::unique_ptr<Device> Machine::open(const Network& network, Log& log) {
   if (std::exchange(has_chosen_, true)) return open_device(device_);
   std::unique_ptr<Device> device = choose(log);
   const std::string name = device->name();
@@ -45,10 +61,7 @@ std::unique_ptr<Device> Machine::open(Log& log) {
   device_ = name.starts_with("gpu:") ? name.substr(0, space) : "cpu";
   log.line(device_ == "cpu" ? cntk::format("Using CPU with {} thread{}.", threads_, threads_ == 1 ? "" : "s")
                             : cntk::format("Using GPU {}.", name.substr(name.find(':') + 1)));
-  if (is_half(precision_) && !device->multiplies_in_half()) {
-    log.warn(cntk::format("precision = {} needs a GPU; the CPU computes in float", name_of(precision_)));
-    precision_ = DType::f32;
-  }
+  settle_precision(network, *device, log);
   return device;
 }
 

@@ -2,6 +2,7 @@
 
 #include "config/config.h"
 #include "exec/device.h"
+#include "formats/cntk/network.h"
 #include "loop/log.h"
 
 namespace cntk::loop {
@@ -11,16 +12,17 @@ class Machine {
  public:
   explicit Machine(const Config& command);
 
-  /// The first call makes the choice, and logs it.
-  std::unique_ptr<Device> open(Log& log);
+  /// The first call makes the choice, and logs it. It warns if `network` can't be computed in the config's precision.
+  std::unique_ptr<Device> open(const Network& network, Log& log);
 
   DType precision() const { return precision_; }
   int threads() const { return threads_; }
 
  private:
   std::unique_ptr<Device> choose(Log& log) const;
+  void settle_precision(const Network& network, const Device& device, Log& log);
 
-  std::optional<Setting> device_id_;
+  std::optional<Setting> device_id_, precision_key_;
   std::string device_;  // empty while it is automatic
   bool has_chosen_ = false;
   DType precision_ = DType::f32;

@@ -5,8 +5,10 @@
 namespace cntk::loop {
 namespace {
 
-std::shared_ptr<const Model> compiled(ModelGraph graph, Machine& machine, Log& log) {
-  std::unique_ptr<Device> device = machine.open(log);
+std::shared_ptr<const Model> compiled(const Network& network, const std::vector<int>& nodes, Machine& machine,
+                                      Log& log) {
+  ModelGraph graph = graph_of(network, nodes);
+  std::unique_ptr<Device> device = machine.open(network, log);
   const DType precision = is_half(machine.precision()) ? machine.precision() : graph.precision;
   return std::make_shared<const Model>(std::move(graph), std::move(device), precision);
 }
@@ -14,7 +16,7 @@ std::shared_ptr<const Model> compiled(ModelGraph graph, Machine& machine, Log& l
 }  // namespace
 
 Scorer::Scorer(const Network& network, const std::vector<int>& nodes, Machine& machine, Log& log)
-    : session_(compiled(graph_of(network, nodes), machine, log), machine.threads(), false) {}
+    : session_(compiled(network, nodes, machine, log), machine.threads(), false) {}
 
 void Scorer::run(Feeder& feeder, const feeding::Minibatch& minibatch) {
   const std::vector<TensorView> inputs = feeder.views(minibatch, session_.model().description().inputs);

@@ -21,7 +21,7 @@ Tracer::Tracer(const Config& section)
              {"category", section.find("traceNodeNamesCategory")},
              {"sparse", section.find("traceNodeNamesSparse")}} {}
 
-std::vector<int> Tracer::attach(const Network& network, const std::vector<int>& roots, Log& log) {
+std::vector<int> Tracer::attach(const Network& network, const std::vector<int>& roots) {
   constexpr int64_t kUsualFirst = 10;
   constexpr int64_t kUsualFrequency = 100;
   traced_.clear();
@@ -30,20 +30,17 @@ std::vector<int> Tracer::attach(const Network& network, const std::vector<int>& 
     const NetworkNode& node = network.nodes[index];
     if (node.operation != "Trace") continue;
     const Attributes& attributes = node.attributes;
-    if (attributes.flag("logGradientToo"))
-      log.warn(format("logGradientToo has no effect: {} shows values only", quote(node.shown_name())));
     nodes.push_back(index);
-    traced_.push_back(
-        {format("{} --> {}", attributes.text_or("say", ""), prototype(network, network.nodes[node.inputs.at(0)])),
-         node.shown_name(), ValueFormat(attributes), attributes.integer_or("logFirst", kUsualFirst),
-         attributes.integer_or("logFrequency", kUsualFrequency)});
+    traced_.push_back({attributes.text_or("say", ""), prototype(network, network.nodes[node.inputs.at(0)]),
+                       node.shown_name(), ValueFormat(attributes), attributes.integer_or("logFirst", kUsualFirst),
+                       attributes.integer_or("logFrequency", kUsualFrequency), attributes.flag("logGradientToo")});
   }
   for (const auto& [type, names] : lists_) {
     for (const int index : nodes_named(network, names)) {
       const NetworkNode& node = network.nodes[index];
       nodes.push_back(index);
       traced_.push_back(
-          {"--> " + prototype(network, node), node.shown_name(), ValueFormat(Attributes{{"type", type}}), 0, 1});
+          {"", prototype(network, node), node.shown_name(), ValueFormat(Attributes{{"type", type}}), 0, 1});
     }
   }
   if (nodes.empty()) return nodes;
@@ -55,13 +52,17 @@ std::vector<int> Tracer::attach(const Network& network, const std::vector<int>& 
   return nodes;
 }
 
-void Tracer::log(const std::function<TensorView(size_t)>& value_of, Log& log) {
+void Tracer::log(const Fetch& value_of, const Fetch& gradient_of, Log& log) {
   for (size_t i = 0; i < traced_.size(); ++i) {
     const Traced& traced = traced_[i];
     if (minibatches_ == 0) log.write(traced.format.prologue(traced.name));
     if (minibatches_ >= traced.first && (traced.frequency <= 0 || minibatches_ % traced.frequency != 0)) continue;
-    log.write(format("------- Trace[] {}\n{}", traced.heading,
-                     traced.format.text(value_of(i), traced.layout, {traced.name, minibatches_ + 1})));
+    const auto show = [&](std::string_view what, const TensorView& value) {
+      log.write(format("------- Trace[] {} {}--> {}\n{}", traced.say, what, traced.prototype,
+                       traced.format.text(value, traced.layout, {traced.name, minibatches_ + 1})));
+    };
+    show("", value_of(i));
+    if (traced.shows_gradient && gradient_of) show("(gradient) ", gradient_of(i));
   }
   ++minibatches_;
 }

@@ -12,17 +12,21 @@ class Tracer {
   explicit Tracer(const Config& section);
 
   /// Finds what there is to trace when `roots` are computed, and returns the nodes whose values log() needs.
-  std::vector<int> attach(const Network& network, const std::vector<int>& roots, Log& log);
-  /// Call it after each minibatch. `value_of` takes a position among those nodes.
-  void log(const std::function<TensorView(size_t)>& value_of, Log& log);
+  std::vector<int> attach(const Network& network, const std::vector<int>& roots);
+  /// Takes a position among those nodes.
+  using Fetch = std::function<TensorView(size_t)>;
+  /// Call it after each minibatch. Only training has a `gradient_of`.
+  void log(const Fetch& value_of, const Fetch& gradient_of, Log& log);
 
  private:
   struct Traced {
-    std::string heading;
+    std::string say;
+    std::string prototype;
     std::string name;
     ValueFormat format;
     int64_t first;
     int64_t frequency;
+    bool shows_gradient = false;
     Layout layout = Layout::tensor;
   };
 

@@ -34,7 +34,11 @@ class Training {
   }
 
   void resume(const RunFiles::Point& point) {
+    if (!point.checkpoint && point.epochs > 0)
+      log_.warn(
+          "no checkpoint of cntk-train goes with this model, so the learner's state, such as momentum, starts afresh");
     restore(point);
+    log_.line(format("Resuming at epoch {}, minibatch {}.", progress_.epochs + 1, progress_.epoch_minibatches + 1));
     last_good_ = point.model;
     // The final model of a shorter run will be replaced.
     if (point.model != job_.files.model_after(point.epochs)) save();
@@ -258,21 +262,10 @@ class Training {
 
 }  // namespace
 
-void start_training(TrainingJob& job, const Network& network, Machine& machine, Log& log) {
+void run_training(TrainingJob& job, const Network& network, const std::optional<RunFiles::Point>& point,
+                  Machine& machine, Log& log) {
   Training training(job, as_saved(network), machine, log);
-  training.start();
-  training.run();
-}
-
-void resume_training(TrainingJob& job, const RunFiles::Point& point, Machine& machine, Log& log) {
-  log.line(format("Starting from checkpoint. Loading network from '{}'.", point.model));
-  if (!point.checkpoint && point.epochs > 0)
-    log.warn(
-        "no checkpoint of cntk-train goes with this model, so the learner's state, such as momentum, starts afresh");
-  const int64_t minibatches = point.checkpoint ? point.checkpoint->progress.epoch_minibatches : 0;
-  log.line(format("Resuming at epoch {}, minibatch {}.", point.epochs + 1, minibatches + 1));
-  Training training(job, load_point(point), machine, log);
-  training.resume(point);
+  point ? training.resume(*point) : training.start();
   training.run();
 }
 

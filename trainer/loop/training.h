@@ -5,8 +5,9 @@
 
 namespace cntk::loop {
 
-/// Both train until the job's last epoch. On SIGINT or SIGTERM they save a checkpoint, and throw Interrupted.
-void start_training(TrainingJob& job, const Network& network, Machine& machine, Log& log);
-void resume_training(TrainingJob& job, const RunFiles::Point& point, Machine& machine, Log& log);
+/// Trains until the job's last epoch: afresh, or from the point that the network was loaded from. On SIGINT or SIGTERM
+/// it saves a checkpoint, and throws Interrupted.
+void run_training(TrainingJob& job, const Network& network, const std::optional<RunFiles::Point>& point,
+                  Machine& machine, Log& log);
 
 }  // namespace cntk::loop
