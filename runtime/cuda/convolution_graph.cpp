@@ -1,6 +1,7 @@
 #include "cuda/convolution_graph.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "ops/products.h"
@@ -99,7 +100,9 @@ ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t h
 Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_virtual) {
   Extents sizes = std::move(channels_last);
   signature.push_back(id);
-  signature.insert(signature.end(), sizes.begin(), sizes.end());
+  // Batches of about one size share their trials: those cost as much as hundreds of calls.
+  signature.push_back(std::bit_width(static_cast<uint64_t>(sizes[0] - 1)));
+  signature.insert(signature.end(), sizes.begin() + 1, sizes.end());
   if (!is_virtual) ids.push_back(id);
   if (sizes.size() == 3) sizes.insert(sizes.begin() + 1, 1);
   // In a loop, an operand may begin at any sample.

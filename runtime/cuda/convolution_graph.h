@@ -14,7 +14,7 @@ class ConvolutionGraph {
   /// The ways to run it that cuDNN expects most of, best first. None lowers the precision, or is compiled at run time.
   std::vector<Descriptor> engines() const;
 
-  /// All that a kernel's speed depends on.
+  /// What decides which of the engines is fastest.
   Ints signature;
   /// The buffers that it uses.
   Ints ids;

@@ -212,6 +212,16 @@ Types infer_unpool_last(const Attributes& attributes, const Types& inputs) {
   return {{common_real_type(inputs), inputs[1].shape}};
 }
 
+/// Where no two windows meet, it is the gradient of pooling, which devices are fast at.
+Values decompose_unpool(const Node& node) {
+  const Window window = Window::of(node.attributes());
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    if (window.span(axis) > window.strides[axis]) return {};
+  }
+  const Attributes maxima = node.attributes().with("average", 0).with("count_padding", 0);
+  return {apply(op::pool_gradient, {node.input(1), node.input(0)}, maxima)};
+}
+
 PortableKernel portable_unpool(const Call& call) {
   const portable::Unpool kernel{portable_window(WindowSizes(call, 1)), narrow_to_int(call.in[0].back())};
   PortableKernel made = window_kernel<2>(call, "Unpool", kernel, 32);
@@ -238,7 +248,8 @@ PortableKernel portable_roi_pool(const Call& call) {
                                  narrow_to_int(x[2]),
                                  narrow_to_int(x[3]),
                                  narrow_to_int(out[3]),
-                                 narrow_to_int(out[4]), call.attributes().flag("locates") ? 1 : 0};
+                                 narrow_to_int(out[4]),
+                                 call.attributes().flag("locates") ? 1 : 0};
   return for_real_type(call.input_type(0), [&]<class T>(T) {
     return kernel.locates != 0 ? make_portable<T, T, int64_t>("RoiPool", kernel, element_count(out), 256)
                                : make_portable<T, T, T>("RoiPool", kernel, element_count(out), 256);
@@ -286,6 +297,7 @@ const Operation op::unpool_last{.name = "UnpoolLast",
                                 .summary = "The inverse of max pooling, with channels last",
                                 .attributes = "kernel strides dilations pads output",
                                 .infer = infer_unpool_last,
+                                .decompose = decompose_unpool,
                                 .portable = portable_unpool};
 
 const Operation op::roi_pool{.name = "RoiPool",

@@ -165,9 +165,39 @@ TEST_P(StepOn, GatherAddsUpRepeatedRowsAndRejectsABadIndex) {
     if (learns) {
       EXPECT_NEAR(gradient_of(step, network, table).at(0), 0.5, 1e-7);
     }
-    EXPECT_TRUE(fails_with("the index 40 is out of range: there are 32 rows", [&] {
-      Minibatch({tensor_of({2, 1}, {0, 40}), factors}, {0, 2}).run(step);
-    }));
+    EXPECT_TRUE(fails_with("the index 40 is out of range: there are 32 rows",
+                           [&] { Minibatch({tensor_of({2, 1}, {0, 40}), factors}, {0, 2}).run(step); }));
+  }
+}
+
+TEST_P(StepOn, UpdatingTheUsedRowsOfATableIsUpdatingAllOfIt) {
+  const auto adagrad = [](bool by_rows) -> UpdateRule {
+    return [by_rows](Update& update, std::span<const Learnable> parameters) {
+      for (const Learnable& whole : parameters) {
+        const Learnable parameter = by_rows ? update.used_rows(whole) : whole;
+        const Value before = update.add_state(parameter, "squares", 1);
+        const Value squares = before + parameter.gradient * parameter.gradient;
+        update.assign(before, squares);
+        update.assign(parameter.value, parameter.value - parameter.gradient * 0.01 / call(Fn::sqrt, {squares}));
+      }
+    };
+  };
+  const TestNetwork network = fixture("tagger");
+  const std::vector<int> criteria = learning(network, 0).criteria;
+  Step whole(network, *device, {.criteria = criteria, .rule = adagrad(false)});
+  Step by_rows(network, *device, {.criteria = criteria, .rule = adagrad(true)});
+  by_rows.set_profiling(true);
+  for (unsigned i = 0; i < 6; ++i) {
+    const Minibatch data(whole, {0, 1, 2 + 6 * i}, i);
+    ASSERT_NEAR(data.run(by_rows), data.run(whole), 1e-5);
+  }
+  EXPECT_EQ(std::ranges::count(by_rows.profile(), "PutRows", &TimedKernel::operation), 2 * 6);
+
+  const Minibatch spoilt({Tensor::filled(DType::f32, {1, 40}, NAN)}, {0, 1});
+  EXPECT_THROW(spoilt.run(by_rows), NotFinite);
+  const Step::State state = by_rows.state();
+  for (const auto& [key, tensor] : whole.state()) {
+    EXPECT_TRUE(key.starts_with("total") || is_close(state.at(key), tensor, 1e-6)) << key;
   }
 }
 

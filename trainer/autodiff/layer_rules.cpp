@@ -57,6 +57,13 @@ Value pass_to_sources(const Backward& b, const Value& sources) {
 }
 
 Values unpooling(const Backward& b) {
+  if (!b.node->operation().decompose(*b.node).empty()) {
+    // The windows don't meet. Each holds one element that was filled, so its sum is that element.
+    const Value ones = expand(number(b.gradient(), 1), b.input(0).shape());
+    const Value filled = b.gradient() * apply(op::unpool_last, {ones, b.input(1)}, b.attributes());
+    const Value means = apply(op::pool_last, {filled}, b.attributes().with("average", 1).with("count_padding", 1));
+    return {means * static_cast<double>(element_count(b.attributes().ints("kernel")))};
+  }
   // Unpooling the elements' numbers tells where each has gone.
   const Shape& shape = b.input(0).shape();
   const Value numbers = reshape(cast(iota(product(shape)), DType::f64) + 1, shape);

@@ -6,6 +6,7 @@
 
 #include "ops/elementwise.h"
 #include "passes/passes.h"
+#include "step/used_rows.h"
 
 namespace cntk {
 namespace {
@@ -61,7 +62,8 @@ void write_back(Program& program, const NodePtr& node, int old, int next) {
   }
   const bool makes_next =
       last_user != nullptr && std::ranges::count(std::span(last_user->slots).subspan(last_user->input_count), next) > 0;
-  if (makes_next && may_overwrite(*last_user, old, next)) {
+  if (node->is(op::put_rows) && !makes_next) throw std::logic_error("a table is read after its rows have changed");
+  if (makes_next && (node->is(op::put_rows) || may_overwrite(*last_user, old, next))) {
     std::ranges::replace(last_user->slots, next, old);
     std::ranges::replace(program.outputs, next, old);
   } else {

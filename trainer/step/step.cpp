@@ -9,6 +9,7 @@
 #include "step/diagnosis.h"
 #include "step/in_place.h"
 #include "step/step_inputs.h"
+#include "step/subnormals.h"
 
 namespace cntk {
 namespace {
@@ -68,6 +69,7 @@ class Step::Runner {
     sizes_.set(kCarriedRows, carried_rows);
     inputs_.send(addresses_);
     for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
+    const WithoutSubnormals mode;
     executor_.run(sizes_);
     stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
     is_pending_ = true;

@@ -16,6 +16,7 @@
 #include "passes/streaming.h"
 #include "step/arrangement.h"
 #include "step/training_lowering.h"
+#include "step/used_rows.h"
 
 namespace cntk {
 namespace {
@@ -60,6 +61,10 @@ std::set<int> nodes_behind(const Network& network, int root) {
   for (const std::vector<int>& group : strongly_connected_groups(network, {root}))
     nodes.insert(group.begin(), group.end());
   return nodes;
+}
+
+std::string update_label(const Resident& resident) {
+  return "update of " + resident.name.substr(0, resident.name.rfind('/'));
 }
 
 class StepBuilder final : public Update {
@@ -113,13 +118,23 @@ class StepBuilder final : public Update {
     return cntk::random_uniform(graph_.model.graph.inputs[counter], {type_, shape}, --noise_seed_);
   }
 
+  Learnable used_rows(const Learnable& parameter) override {
+    const auto found = used_rows_.find(parameter.value);
+    if (found == used_rows_.end()) return parameter;
+    Learnable part = parameter;
+    part.value = gather(parameter.value, found->second.rows);
+    part.gradient = found->second.gradient;
+    return part;
+  }
+
   Value add_state(const Learnable& parameter, const std::string& name, double initial) override {
     const size_t owner = resident_of(parameter.value);
     Resident state{Kind::state, parameter.uid + "/" + name,
                    Tensor::filled(type_, graph_.residents[owner].initial.extents(), initial)};
     state.arrangement = graph_.residents[owner].arrangement;
     owners_[graph_.residents.size()] = owner;
-    return graph_.add_resident(std::move(state));
+    const Value whole = graph_.add_resident(std::move(state));
+    return parameter.value.is(op::gather) ? gather(whole, parameter.value.operand(1)) : whole;
   }
 
   Value add_scalar_state(const std::string& name, double initial) override {
@@ -241,10 +256,19 @@ class StepBuilder final : public Update {
     auto of_tap = first + std::ssize(parameters);
     for (const auto& [node, tap] : graph_.taps) watch_gradient(node, *of_tap++ / cast(scale, tap.dtype()));
 
+    const Value unscaling = number(scale, 1) / scale;
+    Values checked = gradients;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      parameters[i].gradient = cast(gradients[i], type_) * unscaling;
+      const std::optional<UsedRows> used = find_used_rows(gradients[i]);
+      if (!used || gradients[i].dtype() != type_) continue;
+      checked[i] = used->gradient;
+      used_rows_[parameters[i].value] = {used->rows, used->gradient * unscaling};
+    }
     applies_ = graph_.is_finite;
-    if (scales) adjust_scale(scale, all_finite(gradients));
-    for (size_t i = 0; i < parameters.size(); ++i)
-      parameters[i].gradient = cast(gradients[i], type_) * (number(scale, 1) / scale);
+    if (scales) adjust_scale(scale, all_finite(checked));
+    // What all the updates share would otherwise be counted as the first one's.
+    label_new_nodes({outputs_[applies_]}, "update");
     options_.rule(*this, parameters);
   }
 
@@ -268,6 +292,7 @@ class StepBuilder final : public Update {
     constexpr double kStepsToDouble = 1000;
     constexpr double kSmallest = 1.0 / (1 << 24);
     constexpr double kLargest = 1 << 24;
+    label_new_nodes({fits}, "loss scale");
     const Value skipped = add_scalar_state(std::string(kSkippedSteps), 0);
     const Value streak = add_scalar_state("loss scale/streak", 0);
     const Value doubles = call(Fn::greater_equal, {streak + 1, number(streak, kStepsToDouble)});
@@ -278,9 +303,9 @@ class StepBuilder final : public Update {
     applies_ = graph_.model.add_output(outputs_[graph_.is_finite] * fits);
   }
 
-  /// A parameter of another precision than the network's is handed out converted.
+  /// A parameter of another precision than the network's is handed out converted, and a table perhaps in part.
   size_t resident_of(const Value& value) const {
-    const Value& kept = is_copy(*value.node) ? value.operand(0) : value;
+    const Value& kept = is_copy(*value.node) || value.is(op::gather) ? value.operand(0) : value;
     for (size_t i = 0; i < graph_.residents.size(); ++i) {
       if (graph_.current(graph_.residents[i]) == kept) return i;
     }
@@ -291,6 +316,12 @@ class StepBuilder final : public Update {
     const size_t index = resident_of(state);
     Resident& resident = graph_.residents[index];
     const Value& current = graph_.current(resident);
+    if (state.is(op::gather)) {
+      const Value& rows = state.operand(1);
+      const Value changed = call(Fn::select, {cast(outputs_[condition], DType::i64), rows, number(rows, -1)});
+      resident.output = graph_.model.add_output(put_rows(expand(next, state.shape()), changed, current.dim(0)));
+      return label_new_nodes({outputs_[resident.output]}, update_label(resident));
+    }
     resident.output = graph_.model.add_output(expand(cast(next, current.dtype()), current.shape()));
     // A parameter changes together with its state, and so do all numbers.
     const auto owner_of = [&](size_t each) { return owners_.contains(each) ? owners_.at(each) : each; };
@@ -319,7 +350,7 @@ class StepBuilder final : public Update {
           {Fn::select, type.dtype, {condition, read(outputs_[resident.output]), read(graph_.current(resident))}}));
     }
     const Values chosen = apply_all(op::elementwise, operands, {{"code", code}, {"shape", type.shape}});
-    if (type.shape.size() > 0) label_new_nodes(chosen, "update of " + first.name.substr(0, first.name.rfind('/')));
+    if (type.shape.size() > 0) label_new_nodes(chosen, update_label(first));
     for (size_t i = 0; i < chosen.size(); ++i) outputs_[graph_.residents[change.residents[i]].output] = chosen[i];
   }
 
@@ -332,6 +363,7 @@ class StepBuilder final : public Update {
   int applies_ = -1;           // the output that says whether the learner's update is kept
   std::vector<Change> changes_;
   std::map<size_t, size_t> owners_;  // the parameter of each state that has one
+  ValueMap<UsedRows> used_rows_;     // of each table that is looked up
   std::map<size_t, Value> learner_settings_;
   int64_t noise_seed_ = 0;
 };

@@ -29,6 +29,10 @@ class Update {
   /// Numbers in (0, 1), new for each step and for each call.
   virtual Value random_uniform(const Shape& shape) = 0;
 
+  /// For a rule that changes nothing where the gradient is zero. If the parameter is a table that is looked up, the
+  /// result has just the rows that the minibatch uses, and some more with a gradient of zero. Otherwise it is the same.
+  virtual Learnable used_rows(const Learnable& parameter) = 0;
+
   /// State with an element for each of a parameter's. It is saved as "<uid>/<name>".
   virtual Value add_state(const Learnable& parameter, const std::string& name, double initial = 0) = 0;
   /// State that is one number. It is saved under `name`.
