@@ -11,6 +11,7 @@
 #include "converter/native_writer.h"
 #include "converter/network_edits.h"
 #include "converter/plan_writer.h"
+#include "converter/quantize.h"
 #include "converter/trial.h"
 #include "formats/cntk/translation.h"
 #include "formats/onnx/tensors.h"
@@ -72,6 +73,19 @@ onnx::Model to_standard(const Source& source, const Settings& settings, Notes& n
   return write_standard(padded, settings.opset, half, notes);
 }
 
+/// An ONNX source as it is, with all its tensors inside.
+onnx::Model self_contained(const Source& source) {
+  onnx::Model model = *source.onnx;
+  for (onnx::TensorData& tensor : *model.mutable_graph()->mutable_initializers()) {
+    if (tensor.location() != 1) continue;
+    set_tensor(tensor, std::string(tensor.name()),
+               onnx::read_tensor(tensor, source.side_files).converted(onnx::dtype_of(tensor.element_type())));
+    tensor.clear_location();
+    tensor.clear_external();
+  }
+  return model;
+}
+
 onnx::Model native_of(const Source& source, const Settings& settings, Notes& notes) {
   if (source.network) {
     Network network =
@@ -85,21 +99,27 @@ onnx::Model native_of(const Source& source, const Settings& settings, Notes& not
       notes.push_back(format("opset {} became {}; inner values have new names", source.version, settings.opset));
     return to_standard(source, settings, notes);
   }
-  onnx::Model model = *source.onnx;
-  for (onnx::TensorData& tensor : *model.mutable_graph()->mutable_initializers()) {
-    if (tensor.location() != 1) continue;
-    set_tensor(tensor, std::string(tensor.name()),
-               onnx::read_tensor(tensor, source.side_files).converted(onnx::dtype_of(tensor.element_type())));
-    tensor.clear_location();
-    tensor.clear_external();
-  }
+  return self_contained(source);
+}
+
+onnx::Model quantized(const Source& source, Settings settings, Notes& notes) {
+  settings.precision = DType::f32;
+  const ModelGraph given = lower(source, {settings.nodes});
+  const auto is_float = [](const Port& port) { return !port.is_half && port.type.dtype != DType::f64; };
+  const bool stays = source.onnx && source.version >= kOldestQuantizedOpset && settings.nodes.empty() &&
+                     std::ranges::all_of(given.outputs, is_float);
+  if (source.network && settings.format != Settings::Format::onnx)
+    notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
+  onnx::Model model = stays ? self_contained(source) : to_standard(source, settings, notes);
+  quantize_layers(model, given, settings.calibration, notes);
   return model;
 }
 
 /// Kernels pack their weights for the sizes that they meet, so the model is run on a few.
 std::string plan_of(const Artifact& native, const Settings& settings) {
   if (!native.data.empty()) refuse("a plan can't hold a model of over 2 GB");
-  const std::shared_ptr<const Model> model = load_model(native.bytes(), open_device(settings.device), {settings.nodes});
+  const std::shared_ptr<const Model> model =
+      load_model(native.bytes(), open_device(settings.device), {settings.result_outputs()});
   Session session(model, 0, false);
   for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
   return to_plan(native.model, model->compiled(), model->device().name());
@@ -110,8 +130,9 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
 Artifact convert(const Source& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
-  onnx::Model model =
-      (settings.format == Settings::Format::onnx ? to_standard : native_of)(source, settings, artifact.notes);
+  onnx::Model model = settings.precision == DType::i8             ? quantized(source, settings, artifact.notes)
+                      : settings.format == Settings::Format::onnx ? to_standard(source, settings, artifact.notes)
+                                                                  : native_of(source, settings, artifact.notes);
   store(model, artifact, settings.size_limit);
   if (settings.format == Settings::Format::plan) artifact.model = plan_of(artifact, settings);
   return artifact;

@@ -13,10 +13,16 @@ struct Settings {
   enum class Format : uint8_t { native, onnx, plan } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
+  std::string calibration;  ///< for int8: the path of typical inputs
   int64_t opset = kOldestOpset;
   std::string device = "cpu";  ///< that a plan is compiled for
   /// A larger ONNX file keeps its weights in a second one.
   size_t size_limit = INT_MAX;
+
+  /// The outputs to ask the result for. Standard ONNX has just those that are wanted, and perhaps their lengths.
+  std::vector<std::string> result_outputs() const {
+    return format == Format::onnx || precision == DType::i8 ? std::vector<std::string>{} : nodes;
+  }
 };
 
 /// `data_name` is what that second file will be called.

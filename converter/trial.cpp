@@ -15,8 +15,15 @@ namespace cntk::converter {
 namespace {
 
 constexpr std::string_view kLengths = "_lengths";
+constexpr int64_t kSequencesAtATime = 16;
 
 int64_t row_size(const Tensor& tensor) { return element_count(std::span(tensor.extents()).subspan(1)); }
+
+Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count) {
+  Extents extents = tensor.extents();
+  extents[0] = count;
+  return Tensor::copy_of(tensor.data<double>() + first * row_size(tensor), DType::f64, extents, DType::f64);
+}
 
 Sample sample_of(const data::Stream& stream, const Port& port) {
   Extents extents = stream.sample;
@@ -52,7 +59,29 @@ Tensor padded(const Sample& sample) {
   return result;
 }
 
-/// Inputs are read in place, so the result must be kept until the outputs have been.
+/// Arrays may hold more samples than fit in memory at once, or than a model with a fixed batch takes.
+void use_in_batches(const Samples& all, const ModelGraph& model, const std::function<void(const Samples&)>& use) {
+  const Port& first = model.inputs.at(0);
+  const Extents& given = all.at(first.name).values.extents();
+  if (given.size() < 2 || given.size() != first.type.shape.size() || first.type.shape[0] == 0) return use(all);
+  const Dim& batch = first.type.shape[0];
+  const int64_t step = batch.is_constant() ? batch.constant() : kSequencesAtATime;
+  if (given[0] == 0) fail("there are no samples");
+  for (int64_t row = 0; row < given[0]; row += step) {
+    Samples part = all;
+    for (const Port& port : model.inputs) {
+      Tensor& values = part.at(port.name).values;
+      if (!port.type.shape.empty() && !values.extents().empty() && values.extents()[0] == given[0] &&
+          (port.type.shape[0] == batch || !port.type.shape[0].is_constant())) {
+        values = rows_of(values, row, std::min(step, given[0] - row));
+      }
+    }
+    use(part);
+  }
+}
+
+}  // namespace
+
 std::vector<Tensor> feed(Session& session, const Samples& samples) {
   std::vector<Tensor> fed;
   for (const Port& port : session.model().description().inputs) {
@@ -70,8 +99,6 @@ std::vector<Tensor> feed(Session& session, const Samples& samples) {
   }
   return fed;
 }
-
-}  // namespace
 
 Samples seeded_samples(const ModelGraph& model, const Ints& lengths, bool as_counts) {
   constexpr int64_t kFreeSize = 33;
@@ -116,14 +143,13 @@ void read_samples(const std::string& path, const ModelGraph& model, const std::f
     if (std::ranges::all_of(model.inputs, [](const Port& port) { return port.layout == Layout::tensor; })) {
       for (const data::StreamRequest& request : requests)
         samples[request.names[0]] = {data::array_for(arrays, request).converted(DType::f64)};
-      return use(samples);
+      return with_context(path, [&] { use_in_batches(samples, model, use); });
     }
     reader = data::open_arrays(arrays, requests, {});
   } else {
     reader = path.ends_with(".csv") ? data::open_csv(data::Lines(path), requests, {}, {})
                                     : data::open_ctf(data::Lines(path), requests, {});
   }
-  constexpr int64_t kSequencesAtATime = 16;
   const bool varies =
       std::ranges::any_of(requests, [](const data::StreamRequest& request) { return request.size() < 0; }) ||
       std::ranges::count(model.inputs, Layout::tensor, &Port::layout) != 0;
@@ -133,17 +159,21 @@ void read_samples(const std::string& path, const ModelGraph& model, const std::f
       samples[model.inputs[i].name] = sample_of(batch.streams[i], model.inputs[i]);
     use(samples);
   }
+  if (samples.empty()) fail("{}: there are no samples", path);
+}
+
+size_t sequence_count(const Samples& samples) {
+  size_t count = 1;
+  for (const auto& [name, sample] : samples) count = std::max(count + 1, sample.starts.size()) - 1;
+  return count;
 }
 
 Samples one_sequence(const Samples& samples, size_t index) {
   Samples one = samples;
   for (auto& [name, sample] : one) {
     if (sample.starts.empty()) continue;
-    Extents extents = sample.values.extents();
-    extents[0] = sample.starts[index + 1] - sample.starts[index];
-    sample = {Tensor::copy_of(sample.values.data<double>() + sample.starts[index] * row_size(sample.values), DType::f64,
-                              extents, DType::f64),
-              {0, extents[0]}};
+    const int64_t length = sample.starts[index + 1] - sample.starts[index];
+    sample = {rows_of(sample.values, sample.starts[index], length), {0, length}};
   }
   return one;
 }

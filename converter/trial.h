@@ -23,10 +23,16 @@ Samples seeded_samples(const ModelGraph& model, const Ints& lengths, bool as_cou
 /// Calls `use` with a few sequences at a time, from a CTF, CSV or NumPy file.
 void read_samples(const std::string& path, const ModelGraph& model, const std::function<void(const Samples&)>& use);
 
+/// Plain tensors count as one.
+size_t sequence_count(const Samples& samples);
 /// Sequence `index` alone.
 Samples one_sequence(const Samples& samples, size_t index);
 
-/// The numbers of each named output, without any padding. An exported model is fed in its own, padded, form.
+/// Sets the inputs; those of an exported model, in its own, padded, form. They are read in place, so the result must be
+/// kept until the outputs have been.
+std::vector<Tensor> feed(Session& session, const Samples& samples);
+
+/// The numbers of each named output, without any padding.
 std::vector<std::vector<double>> results_of(Session& session, const Samples& samples,
                                             const std::vector<std::string>& outputs);
 

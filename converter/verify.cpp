@@ -12,25 +12,52 @@
 namespace cntk::converter {
 namespace {
 
+/// How far an output of the result is from the source's.
+struct Deviation {
+  /// The rows have `width` numbers, or none if that is not known.
+  void add(const std::vector<double>& found, const std::vector<double>& expected, size_t width) {
+    if (found.size() != expected.size()) {
+      gap = errors = HUGE_VAL;
+      return;
+    }
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (std::isfinite(expected[i])) {
+        scale = std::max(scale, std::abs(expected[i]));
+        squares += expected[i] * expected[i];
+      }
+      if (found[i] == expected[i] || (std::isnan(found[i]) && std::isnan(expected[i]))) continue;
+      const double error = std::isnan(found[i] - expected[i]) ? HUGE_VAL : std::abs(found[i] - expected[i]);
+      gap = std::max(gap, error);
+      errors += error * error;
+    }
+    for (size_t start = 0; width > 1 && start < found.size(); start += width, ++rows) {
+      const auto best = [&](const double* row) { return std::max_element(row, row + width) - row; };
+      changed_rows += best(&found[start]) != best(&expected[start]) ? 1 : 0;
+    }
+  }
+
+  double largest() const { return gap == 0 ? 0 : gap / scale; }
+  double typical() const { return errors == 0 ? 0 : std::sqrt(errors / squares); }
+
+  double gap = 0, scale = 0, errors = 0, squares = 0;
+  int64_t rows = 0, changed_rows = 0;  ///< in which another number is the largest
+};
+
 /// A source and its conversion, side by side on the CPU.
 class Comparison {
  public:
   Comparison(const Source& source, const Artifact& result, const Settings& settings)
       : before_(compile(source, settings.nodes), 0, false),
-        after_(load_model(result.bytes(), open_device("cpu"),
-                          {settings.format == Settings::Format::onnx ? std::vector<std::string>{} : settings.nodes}),
-               0, false) {
+        after_(load_model(result.bytes(), open_device("cpu"), {settings.result_outputs()}), 0, false) {
     for (const Port& port : model().outputs) names.push_back(port.name);
-    gaps_.resize(names.size());
-    scales_.resize(names.size());
+    deviations.resize(names.size());
   }
 
   const ModelGraph& model() const { return before_.model().description(); }
 
   /// The result gets the sequences as one batch, unless the model mixes or pads them.
   void add(const Samples& samples) {
-    size_t count = 1;
-    for (const auto& [name, sample] : samples) count = std::max(count + 1, sample.starts.size()) - 1;
+    const size_t count = sequence_count(samples);
     if (count == 1 || model().batching == Batching::any) return add_call(samples);
     for (size_t i = 0; i < count; ++i) add_call(one_sequence(samples, i));
   }
@@ -44,9 +71,8 @@ class Comparison {
     }
   }
 
-  double difference(size_t output) const { return gaps_[output] == 0 ? 0 : gaps_[output] / scales_[output]; }
-
   std::vector<std::string> names;
+  std::vector<Deviation> deviations;
 
  private:
   static std::shared_ptr<const Model> compile(const Source& source, const std::vector<std::string>& nodes) {
@@ -59,19 +85,13 @@ class Comparison {
     const auto expected = results_of(before_, samples, names);
     const auto found = with_context("the result", [&] { return results_of(after_, samples, names); });
     for (size_t output = 0; output < names.size(); ++output) {
-      if (found[output].size() != expected[output].size()) gaps_[output] = HUGE_VAL;
-      for (size_t i = 0; i < std::min(found[output].size(), expected[output].size()); ++i) {
-        const double wanted = expected[output][i];
-        const double got = found[output][i];
-        if (std::isfinite(wanted)) scales_[output] = std::max(scales_[output], std::abs(wanted));
-        if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
-        gaps_[output] = std::isnan(got - wanted) ? HUGE_VAL : std::max(gaps_[output], std::abs(got - wanted));
-      }
+      const Shape& shape = model().outputs[output].type.shape;
+      const bool has_rows = shape.size() > 1 && shape.back().is_constant();
+      deviations[output].add(found[output], expected[output], has_rows ? shape.back().constant() : 0);
     }
   }
 
   Session before_, after_;
-  std::vector<double> gaps_, scales_;
 };
 
 /// Goes back from an output for as long as an operand differs too.
@@ -87,7 +107,7 @@ std::string first_to_differ(const Source& source, Settings settings, const std::
     const Artifact part = convert(source, settings, "");
     Comparison comparison(source, part, settings);
     comparison.add(samples);
-    return comparison.difference(0) > tolerance;
+    return comparison.deviations[0].largest() > tolerance;
   };
   for (;;) {
     const auto earlier = std::ranges::find_if(network.nodes[node].inputs, differs);
@@ -106,7 +126,7 @@ double verify(const Source& source, const Artifact& result, const Settings& sett
     comparison.add(samples);
     largest = 0;
     for (size_t output = 0; output < comparison.names.size(); ++output) {
-      largest = std::max(largest, comparison.difference(output));
+      largest = std::max(largest, comparison.deviations[output].largest());
       if (largest <= tolerance) continue;
       fail(
           "the result differs from the source: {} is off by {:.2g} of its largest value, and the first node to differ "
@@ -127,6 +147,22 @@ double verify(const Source& source, const Artifact& result, const Settings& sett
     check(samples);
   }
   return largest;
+}
+
+std::vector<std::string> measure_loss(const Source& source, const Artifact& result, const Settings& settings,
+                                      const std::string& data_path) {
+  Comparison comparison(source, result, settings);
+  read_samples(data_path, comparison.model(), [&](const Samples& samples) { comparison.add(samples); });
+  std::vector<std::string> lines;
+  for (size_t output = 0; output < comparison.names.size(); ++output) {
+    const Deviation& deviation = comparison.deviations[output];
+    std::string& line = lines.emplace_back(format("{} on {}: ", quote(comparison.names[output]), data_path));
+    line += std::isfinite(deviation.errors) ? format("the error is {:.2f}% (RMS)", deviation.typical() * 100)
+                                            : "its size, or which numbers are finite, changes";
+    if (deviation.rows > 0)
+      line += format("; the top class changes in {} of {} rows", deviation.changed_rows, deviation.rows);
+  }
+  return lines;
 }
 
 }  // namespace cntk::converter

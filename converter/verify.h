@@ -9,4 +9,8 @@ namespace cntk::converter {
 /// first node that differs.
 double verify(const Source& source, const Artifact& result, const Settings& settings, const std::string& data_path);
 
+/// Scores both on a file, and says for each output what a lower precision has cost.
+std::vector<std::string> measure_loss(const Source& source, const Artifact& result, const Settings& settings,
+                                      const std::string& data_path);
+
 }  // namespace cntk::converter

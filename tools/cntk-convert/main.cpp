@@ -103,6 +103,20 @@ class Run {
     file.commit();
   }
 
+  /// What ends the line about a conversion.
+  std::string verdict_on(const Source& source, const Artifact& result) const {
+    const Settings& settings = options_.settings;
+    const std::string data = options_.verify.value_or("");
+    if (settings.precision != DType::i8)
+      return options_.verify
+                 ? cntk::format("; the largest difference is {:.2g}", verify(source, result, settings, data))
+                 : "";
+    std::string lines;
+    for (const std::string& line : measure_loss(source, result, settings, data.empty() ? settings.calibration : data))
+      lines += "\n  " + line;
+    return lines;
+  }
+
   void convert_one(const Job& job, const Source& source) {
     claim(job.result, job, options_.overwrite);
     // Data under a name that an earlier result may still refer to could not be replaced together with that result.
@@ -110,10 +124,7 @@ class Run {
     for (int copy = 2; fs::exists(job.result) && fs::exists(data); ++copy)
       data = cntk::format("{}.data{}", job.result.string(), copy);
     const Artifact result = convert(source, options_.settings, data.filename());
-    const std::string verdict = options_.verify
-                                    ? cntk::format("; the largest difference is {:.2g}",
-                                                   verify(source, result, options_.settings, *options_.verify))
-                                    : "";
+    const std::string verdict = verdict_on(source, result);
 
     if (job.result != options_.output) fs::create_directories(job.result.parent_path());
     AtomicFile file(job.result);

@@ -12,6 +12,7 @@ constexpr const char* kExamples = R"(Examples:
   cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
   cntk-convert old-models/ -o upgraded/
   cntk-convert resnet.model -o features.plan --to plan --node pool5
+  cntk-convert resnet.model -o small.onnx --precision int8 --calibrate samples.npy
   cntk-convert resnet.model --info
 
 Exit status: 0 done, 1 bad file or failed run, 2 bad usage.)";
@@ -26,7 +27,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
     settings.format = name == "onnx" ? Format::onnx : name == "plan" ? Format::plan : Format::native;
   };
   const auto set_precision = [&](const std::string& name) {
-    settings.precision = name == "fp16" ? DType::f16 : DType::f32;
+    settings.precision = name == "fp16" ? DType::f16 : name == "int8" ? DType::i8 : DType::f32;
   };
   const auto set_verify = [&](const std::string& path) { options.verify = path; };
   for (CLI::Option* option :
@@ -34,9 +35,11 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->check(CLI::IsMember({"native", "onnx", "plan"}))
             ->type_name(""),
         app.add_option_function<std::string>("--precision", set_precision,
-                                             "Halve the weights, or make everything float32")
-            ->check(CLI::IsMember({"fp16", "fp32"}))
+                                             "Quantise the layers, halve the weights, or make everything float32")
+            ->check(CLI::IsMember({"int8", "fp16", "fp32"}))
             ->type_name(""),
+        app.add_option("--calibrate", settings.calibration, "For int8: typical inputs, as CTF, CSV or NumPy")
+            ->type_name("FILE"),
         app.add_option("--opset", settings.opset, "For --to onnx; default 17")
             ->check(CLI::Range(kOldestOpset, kNewestOpset))
             ->type_name(""),
@@ -73,6 +76,8 @@ void check_combination(const CLI::App& app, const Options& options) {
   if (inspects && options.models.size() > 1) throw CLI::ValidationError("--weights and --dot take one model");
   if (app.count("--opset") > 0 && options.settings.format != Settings::Format::onnx)
     throw CLI::ValidationError("--opset needs --to onnx");
+  if ((options.settings.precision == DType::i8) == options.settings.calibration.empty())
+    throw CLI::ValidationError("--precision int8 and --calibrate FILE need each other");
   if (app.count("--device") > 0 && options.settings.format != Settings::Format::plan)
     throw CLI::ValidationError("--device needs --to plan");
 }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "converter/artifact.h"
+
+namespace cntk::converter {
+
+/// How uint8 best stands for a value.
+struct Calibration {
+  float scale = 1;
+  uint8_t zero = 0;
+  /// The root mean square of what rounding changes, as a share of the value's own.
+  double noise = 0;
+};
+
+/// Runs the model on a CTF, CSV or NumPy file, and fits each of the named float32 values. The file is read as for
+/// `source`, from which the model was made.
+std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<std::string>& values,
+                                   const ModelGraph& source, const std::string& data_path);
+
+}  // namespace cntk::converter

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "converter/onnx_file.h"
+
+namespace cntk::converter {
+
+/// The first with a scale for each channel.
+constexpr int64_t kOldestQuantizedOpset = 13;
+
+/// Gives the products and convolutions of a standard ONNX model int8 weights and uint8 operands, in the form that
+/// any runtime reads: QuantizeLinear and DequantizeLinear around the original nodes. See calibrate() for the data.
+void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::string& data_path,
+                     std::vector<std::string>& notes);
+
+}  // namespace cntk::converter
