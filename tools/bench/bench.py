@@ -1,94 +1,158 @@
-"""Times cntk-eval beside its peers, on the same weights and inputs, and prints the ratios.
+"""Times cntk-eval beside its peers, on the same weights and inputs, and prints a table of how many times as fast it is.
 
-Each time is the median of the best of several rounds, in which the runtimes take turns.
+Each runs in a process of its own. A time is the median of the best of several rounds, in which the runtimes take turns.
+Memory, and the time from loading to the first result, are shares of the first peer's; we then start from a plan.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import chart
 import numpy as np
-import onnx_peer
+from cpu_peer import LOADERS
+from onnx_model import write_model
 from workloads import WORKLOADS
 
-# A runtime's name, its results and its milliseconds.
-Timing = tuple[str, Any, float]
+HERE = Path(__file__).resolve().parent
+# What `cntk-eval --bench` prints, and "result".
+Report = dict[str, Any]
 
 
-def run_ours(options: argparse.Namespace, model: Path, inputs: Any) -> Timing:
-    source, output = model.with_name("inputs.npy"), model.with_name("outputs.npz")
-    np.save(source, inputs)
-    if model.suffix == ".cntk" and inputs.dtype == np.int64:
-        source = source.with_suffix(".ctf")
-        source.write_text("".join(f"{i} |x {word}:1\n" for i, sentence in enumerate(inputs) for word in sentence))
-    settings = ["--device", "gpu", "--precision", "fp16"] if options.gpu else ["--threads", str(options.threads)]
-    command = [options.build / "bin/cntk-eval", model, "--input", source, "--output", output, "--bench", *settings]
-    report = json.loads(subprocess.check_output([*command, "--bench-seconds", str(options.seconds)]))
-    return report["device"], next(iter(np.load(output).values())), report["median_ms"]
-
-
-def run_cntk(options: argparse.Namespace, name: str, batch: int, folder: Path) -> Timing:
-    arguments = [Path(__file__).with_name("cntk_peer.py"), name, batch, options.threads, options.seconds, folder]
-    finished = subprocess.run([options.cntk, *map(str, arguments)], capture_output=True, text=True, check=False)
+def output_of(*command: object) -> str:
+    finished = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if finished.returncode != 0:
-        sys.exit(f"CNTK failed:\n{finished.stderr}")
-    saved = np.load(folder / "cntk.npz")
-    return "CNTK 2.7", saved["result"], float(saved["milliseconds"])
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr}")
+    return finished.stdout
 
 
-def compare(options: argparse.Namespace, name: str, batch: int, folder: Path) -> None:
-    workload = WORKLOADS[name]
-    inputs, exported = workload.inputs(batch), folder / "model.onnx"
-    onnx_peer.write_model(workload, exported)
-    model = folder / "model.cntk" if options.cntk else exported
+class Trial:
+    """One workload at one batch size."""
 
-    runs: list[Callable[[], Timing]] = []
-    if options.cntk:
-        runs.append(lambda: run_cntk(options, name, batch, folder))
-    if options.gpu:
-        import torch_peer
+    def __init__(self, options: argparse.Namespace, name: str, batch: int, folder: Path) -> None:
+        self.options, self.name, self.batch, self.folder = options, name, batch, folder
+        self.inputs, self.outputs, self.model = folder / "inputs.npz", folder / "outputs.npz", folder / "model.onnx"
+        self.x = WORKLOADS[name].inputs(batch)
+        np.savez(self.inputs, x=self.x)
+        if options.int8:
+            self.model = folder / "int8.onnx"
+            self.convert(folder / "model.onnx", "-o", self.model, "--precision", "int8", "--calibrate", self.inputs)
 
-        runs.append(lambda: torch_peer.run(workload, inputs, options.seconds))
-    else:
-        runs.append(lambda: onnx_peer.run(exported, inputs, options.threads, options.seconds))
-    runs.append(lambda: run_ours(options, model, inputs))
-    rounds = [[run() for run in runs] for _ in range(options.rounds)]
-    *peers, (device, ours, our_time) = (min(turns, key=lambda timing: timing[2]) for turns in zip(*rounds, strict=True))
+    def convert(self, *arguments: object) -> str:
+        return output_of(self.options.build / "bin/cntk-convert", *arguments)
 
-    for peer, result, milliseconds in peers:
-        difference = np.abs(ours - result).max() / np.abs(result).max()
-        if not difference < (2e-2 if options.gpu else 2e-4):
-            sys.exit(f"{name}: {peer} gives other results, off by {difference:.2g}")
-        cells = [name, batch, device, f"{our_time:.3f}", peer, f"{milliseconds:.3f}", f"{milliseconds / our_time:.2f}"]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    def report(self, *command: object) -> Report:
+        figures = json.loads(output_of(*command))
+        with np.load(self.outputs) as arrays:
+            return {**figures, "result": next(iter(arrays.values()))}
+
+    def ours(self, model: Path, source: Path, seconds: float) -> Report:
+        options = self.options
+        settings = ["--device", "gpu", "--precision", "fp16"] if options.gpu else ["--threads", options.threads]
+        files = [model, "--input", source, "--output", self.outputs]
+        return self.report(options.build / "bin/cntk-eval", *files, *settings, "--bench", "--bench-seconds", seconds)
+
+    def ours_on_cntk_file(self) -> Report:
+        source = self.inputs
+        if self.x.dtype == np.int64:
+            source = self.folder / "inputs.ctf"
+            source.write_text("".join(f"{i} |x {word}:1\n" for i, sentence in enumerate(self.x) for word in sentence))
+        return self.ours(self.folder / "model.cntk", source, self.options.seconds)
+
+    def peer(self, peer: str) -> Report:
+        options = self.options
+        limits = [options.threads, options.seconds]
+        if options.cntk:
+            return self.report(options.cntk, HERE / "cntk_peer.py", self.name, self.batch, *limits, self.outputs)
+        if options.gpu:
+            return self.report(
+                sys.executable, HERE / "torch_peer.py", peer, self.name, self.batch, options.seconds, self.outputs
+            )
+        return self.report(sys.executable, HERE / "cpu_peer.py", peer, self.model, self.inputs, self.outputs, *limits)
+
+    def run(self) -> tuple[float, dict[str, str]]:
+        """The ratio to the fastest peer, and a row of the table."""
+        options = self.options
+        runs: list[Callable[[], Report]] = [partial(self.peer, peer) for peer in options.peers]
+        runs.append(
+            self.ours_on_cntk_file if options.cntk else partial(self.ours, self.model, self.inputs, options.seconds)
+        )
+        rounds = [[run() for run in runs] for _ in range(options.rounds)]
+        *peers, ours = (min(turns, key=lambda report: report["median_ms"]) for turns in zip(*rounds, strict=True))
+
+        row = {"model": self.name, "batch": str(self.batch), f"ms on {ours['device']}": f"{ours['median_ms']:.3g}"}
+        for peer in peers:
+            difference = np.abs(ours["result"] - peer["result"]).max() / np.abs(peer["result"]).max()
+            # In a quantised model, a last bit can move a value by a whole step.
+            if not difference < (1e-1 if options.int8 else 2e-2 if options.gpu else 2e-4):
+                sys.exit(f"{self.name}: {peer['device']} gives other results, off by {difference:.2g}")
+            row[peer["device"]] = f"{peer['median_ms'] / ours['median_ms']:.2f}"
+        if not (options.gpu or options.cntk):
+            row.update(self.costs(ours, peers[0]))
+        return min(peer["median_ms"] for peer in peers) / ours["median_ms"], row
+
+    def costs(self, ours: Report, peer: Report) -> dict[str, str]:
+        work = json.loads(self.convert(self.folder / "model.onnx", "--info", "--json"))["multiply_adds"]
+        self.convert(self.model, "-o", self.folder / "model.plan", "--to", "plan")
+        planned = self.ours(self.folder / "model.plan", self.inputs, 0)
+        return {
+            "GFLOP/s": f"{2 * work * self.batch / ours['median_ms'] / 1e6:.0f}",
+            "memory": f"{ours['peak_mb'] / peer['peak_mb']:.2f}",
+            "cold start": f"{(planned['load_ms'] + planned['first_ms']) / (peer['load_ms'] + peer['first_ms']):.2f}",
+        }
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=" ".join(WORKLOADS))
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--int8", action="store_true", help="quantise each model with cntk-convert first")
+    kind.add_argument("--gpu", action="store_true", help="FP16 against PyTorch, replayed as a CUDA graph")
+    kind.add_argument("--cntk", metavar="PYTHON", help="against an interpreter's CNTK 2.7, on CNTK's own file")
+    parser.add_argument("--peers", nargs="+", choices=[*LOADERS, "eager", "compiled"], help="default: all that apply")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=float, default=0.5)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the ratios to the fastest peer")
+    options = parser.parse_args()
+    options.peers = (
+        ["cntk"] if options.cntk else options.peers or (["eager", "compiled"] if options.gpu else list(LOADERS))
+    )
+    options.workloads = options.workloads or [
+        name
+        for name, workload in WORKLOADS.items()
+        if (workload.in_cntk or not options.cntk) and (workload.in_int8 or not options.int8)
+    ]
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="|".join(WORKLOADS))
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--gpu", action="store_true", help="FP16 against PyTorch, in place of FP32 on the CPU")
-    parser.add_argument(
-        "--cntk", metavar="PYTHON", help="an interpreter that has CNTK 2.7; we then run CNTK's own file"
-    )
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if options.gpu and options.cntk:
-        parser.error("CNTK 2.7 does not run on current GPUs")
-
-    print("| model | batch | device | our ms | peer | peer's ms | times faster |\n|---|--:|---|--:|---|--:|--:|")
+    options = parse_options()
+    ratios: dict[str, float] = {}
     for name in options.workloads:
-        for batch in WORKLOADS[name].gpu_batches if options.gpu else WORKLOADS[name].cpu_batches:
-            with tempfile.TemporaryDirectory() as folder:
-                compare(options, name, batch, Path(folder))
+        with tempfile.TemporaryDirectory() as folder:
+            batches = WORKLOADS[name].gpu_batches if options.gpu else WORKLOADS[name].cpu_batches
+            if batches and not options.cntk:
+                write_model(WORKLOADS[name], Path(folder, "model.onnx"))
+            for batch in batches:
+                ratio, row = Trial(options, name, batch, Path(folder)).run()
+                if not ratios:
+                    print("|", " | ".join(row), "|\n|---|" + "--:|" * (len(row) - 1))
+                print("|", " | ".join(row.values()), "|", flush=True)
+                ratios[f"{name}, batch {batch}"] = ratio
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"\nAgainst the fastest peer, the geometric mean is {mean:.2f}, and the least {min(ratios.values()):.2f}.")
+    if options.chart:
+        options.chart.write_text(chart.draw(f"Times as fast as the fastest of {' and '.join(options.peers)}", ratios))
 
 
 if __name__ == "__main__":
