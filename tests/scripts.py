@@ -1,7 +1,6 @@
 """Builds networks from BrainScript, for the tests of its library."""
 
 import numpy as np
-
 from conftest import convert, run, score, write_ctf
 
 
@@ -33,7 +32,7 @@ class Built:
         """For each node, or for z alone, its value for each sequence. All sequences share one batch."""
         flags = [flag for node in nodes or ["z"] for flag in ("--node", node)]
         lines = score(self.path, write_ctf(self.path.with_suffix(".ctf"), **streams), *flags)
-        values = {node: [np.array(line["outputs"][node]) for line in lines] for node in nodes or ["z"]}
+        values = {node: [np.array(line["outputs"][node], float) for line in lines] for node in nodes or ["z"]}
         return values if nodes else values["z"]
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from conftest import assert_close
 from scripts import Built, log_softmax, lstm, sigmoid
 
@@ -48,8 +47,8 @@ def test_operators_and_primitives(tmp_path, draw):
         "ClassificationError (BS.Constants.Range (4) == 1, x, axis=1)": lambda x: (x.argmax(2) != 1).mean(1),
         "LayerNormalizationLayer {initScale=2, initBias=1} (x)": lambda x: 2 * standardized(x) + 1,
         "StabilizerLayer {} (x) + BS.Parameters.StabilizeElements (x)": lambda x: 2 * x,
-        "MergeBinary (Exp : Tanh, Splice) (x, -x)": lambda x: np.concatenate([np.exp(x), np.tanh(-x)], 2),
-        "new ComputationNode { operation = 'Slice' ; inputs = x ; beginIndex = 0 ; endIndex = 1 ; axis = 2 }": lambda x: x[:, 0],
+        "MergeBinary (Exp : Tanh, Minus) (x, -x)": lambda x: np.exp(x) + np.tanh(x),
+        "new ComputationNode { operation='Slice' ; inputs=x ; beginIndex=0 ; endIndex=1 ; axis=2 }": lambda x: x[:, 0],
     }
     check_all(tmp_path, cases, "4:3", [draw(2, 3, 4), draw(3, 3, 4)])
 
@@ -63,7 +62,9 @@ def test_sequences_and_loops(tmp_path, draw):
         "DelayLayer {T=-2} (x)": lambda x: shifted(x, -2),
         "BS.Loop.NextOrDefault (x, defaultValue=7)": lambda x: shifted(x, -1, 7),
         "BS.Loop.PreviousOrDefault (x, defaultValue=BS.Sequences.Last (x))": lambda x: np.roll(x, 1, 0),
-        "BS.Loop.IsFirstN (2, x) + 2 * BS.Loop.IsLast (x)": lambda x: [(t < 2) + 2 * (t == len(x) - 1) for t in range(len(x))],
+        "BS.Loop.IsFirstN (2, x) + 2 * BS.Loop.IsLast (x)": lambda x: [
+            (t < 2) + 2 * (t == len(x) - 1) for t in range(len(x))
+        ],
         "BS.Loop.Iteration (x)": lambda x: np.arange(len(x)) + 1,
         "BS.Loop.Count (x)": len,
         "BS.Boolean.Toggle (RowSlice (0, 1, x) > 0)": lambda x: np.cumsum(x[:, 0] > 0) % 2,
@@ -129,7 +130,12 @@ def test_a_plain_one_dimensional_convolution(tmp_path, draw, shape):
 
 @pytest.mark.parametrize(
     ("options", "before", "after", "stride", "dilation"),
-    [("causal=true", 2, 0, 1, 1), ("pad=true", 1, 1, 1, 1), ("causal=true, stride=2, dilation=2", 4, 0, 2, 2), ("stride=3", 0, 0, 3, 1)],
+    [
+        ("causal=true", 2, 0, 1, 1),
+        ("pad=true", 1, 1, 1, 1),
+        ("causal=true, stride=2, dilation=2", 4, 0, 2, 2),
+        ("stride=3", 0, 0, 3, 1),
+    ],
 )
 def test_a_convolution_along_time_stays_inside_its_sequence(tmp_path, draw, options, before, after, stride, dilation):
     model = Built(tmp_path, f"x = Input {{2}} ; f = SequentialConvolutionLayer {{5, 3, {options}}} ; z = f (x)")
@@ -168,7 +174,9 @@ def test_stacks_of_lstms(tmp_path, draw):
 
     def expected(x):
         for layer in "s.layers[0]", "s.layers[1]":
-            x = np.hstack([lstm(weights, f"{layer}.fwd.lstmState", x), lstm(weights, f"{layer}.bwd.lstmState", x, True)])
+            x = np.hstack(
+                [lstm(weights, f"{layer}.fwd.lstmState", x), lstm(weights, f"{layer}.bwd.lstmState", x, True)]
+            )
         return lstm(weights, "f.arrayOfFunctions[1].lstm", lstm(weights, "f.arrayOfFunctions[0].lstm", x))
 
     sequences = [draw(length, 3) for length in LENGTHS]

@@ -6,9 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-
 from conftest import FIXTURES, ROOT, assert_close, convert, results, run, write_ctf
+from onnx import TensorProto, helper, numpy_helper
 from scripts import Built, edit, log_softmax, lstm_step
 
 
@@ -23,7 +22,9 @@ def forward(weights, x, between=np.tanh):
     return between(x @ weights["first.W"].T) @ weights["second.W"].T
 
 
-@pytest.mark.parametrize(("parameters", "copies", "learnable"), [("learnable", 2, 2), ("constant", 2, 0), ("shared", 1, 1)])
+@pytest.mark.parametrize(
+    ("parameters", "copies", "learnable"), [("learnable", 2, 2), ("constant", 2, 0), ("shared", 1, 1)]
+)
 def test_a_cloned_function(tmp_path, draw, base, parameters, copies, learnable):
     model = Built(
         tmp_path,
@@ -47,7 +48,9 @@ def test_a_cloned_function(tmp_path, draw, base, parameters, copies, learnable):
     ],
 )
 def test_an_edit_keeps_names_and_tags(tmp_path, draw, base, change, between):
-    script = f"({{ m = BS.Network.Load ('base.model') ; e = BS.Network.Edit (m, BS.Network.Editing.{change}, None) }}.e)"
+    script = (
+        f"({{ m = BS.Network.Load ('base.model') ; e = BS.Network.Edit (m, BS.Network.Editing.{change}, None) }}.e)"
+    )
     model = Built(tmp_path, script)
     x = draw(5, 3)
     assert_close(results(model.path, write_ctf(tmp_path / "x.ctf", x=[x])), [forward(base.weights(), x, between)])
@@ -58,7 +61,10 @@ def test_an_edit_keeps_names_and_tags(tmp_path, draw, base, change, between):
     ("members", "message"),
     [
         ("z = m.inner_hiden", "z: there is no node 'inner_hiden'; the nearest names are 'inner.hidden'"),
-        ("z = BS.Network.CloneFunction (m.z, m.inner_hidden) (m.x)", "no output of the function depends on its input 'z'"),
+        (
+            "z = BS.Network.CloneFunction (m.z, m.inner_hidden) (m.x)",
+            "no output of the function depends on its input 'z'",
+        ),
         ("z = BS.Network.CloneFunction (m.x, m.z) (Input {5})", "the operands' dimensions are [4 x 3], [5]"),
         ("z = BS.Network.Load ('build.cntk').z", "build.cntk: this is not a CNTK or ONNX model"),
     ],
@@ -74,7 +80,11 @@ def test_loads_each_of_cntks_formats_and_a_plan(tmp_path):
     source, sentences = ROOT / "samples/tagger/tagger.model", ROOT / "samples/tagger/sentences.ctf"
     convert(source, "-o", tmp_path / "tagger.plan", "--to", "plan")
     old = FIXTURES / "cases/v1-tagger"
-    for model, data in (source, sentences), (tmp_path / "tagger.plan", sentences), (old / "model.cntk", old / "input.ctf"):
+    for model, data in (
+        (source, sentences),
+        (tmp_path / "tagger.plan", sentences),
+        (old / "model.cntk", old / "input.ctf"),
+    ):
         assert_close(results(Built(tmp_path, f"(BS.Network.Load ('{model}'))").path, data), results(model, data))
 
 
@@ -97,7 +107,7 @@ def test_a_new_head_on_an_onnx_model(tmp_path, draw):
         node("BatchNormalization", ["c", "b", "b", "b", "variance"], ["n"], epsilon=0.01),
         node("LeakyRelu", ["n"], ["l"], alpha=0.2),
         node("Conv", ["l", "grouped"], ["g"], group=2, auto_pad="SAME_LOWER"),
-        node("HardSwish", ["g"], ["s"]),
+        node("Mul", ["g", "l"], ["s"]),
         node("Concat", ["s", "l"], ["both"], axis=1),
         node("MaxPool", ["both"], ["p"], kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1),
         node("AveragePool", ["p"], ["a"], kernel_shape=[3, 3], pads=[1, 1, 1, 1]),
@@ -109,7 +119,13 @@ def test_a_new_head_on_an_onnx_model(tmp_path, draw):
         node("Flatten", ["r"], ["/body/flat"]),
         node("Gemm", ["/body/flat", "head", "b"], ["y"], transB=1, alpha=0.5),
     ]
-    weights = {"w": draw(4, 2, 3, 2), "b": draw(4), "variance": draw(4) ** 2, "grouped": draw(4, 2, 2, 2), "head": draw(4, 32)}
+    weights = {
+        "w": draw(4, 2, 3, 2),
+        "b": draw(4),
+        "variance": draw(4) ** 2,
+        "grouped": draw(4, 2, 2, 2),
+        "head": draw(4, 32),
+    }
     session = save_onnx(tmp_path / "body.onnx", nodes, weights, [2, 9, 8])
     model = Built(
         tmp_path,
@@ -124,7 +140,9 @@ def test_a_new_head_on_an_onnx_model(tmp_path, draw):
 
 
 def test_an_onnx_operation_with_no_equivalent_matters_only_if_needed(tmp_path):
-    save_onnx(tmp_path / "m.onnx", [helper.make_node("Relu", ["x"], ["r"]), helper.make_node("Erf", ["r"], ["y"])], {}, [2])
+    save_onnx(
+        tmp_path / "m.onnx", [helper.make_node("Relu", ["x"], ["r"]), helper.make_node("Erf", ["r"], ["y"])], {}, [2]
+    )
     assert edit(tmp_path, "{ z = LinearLayer {3} (BS.Network.Load ('m.onnx').r) }").returncode == 0
     assert "ONNX's Erf" in edit(tmp_path, "{ z = LinearLayer {3} (BS.Network.Load ('m.onnx').y) }").stderr
 
@@ -179,7 +197,11 @@ def test_attention_and_decoding(tmp_path, draw):
     assert_close(model(**streams), [np.array(list(taught(*pair))) for pair in zip(sources, labels, strict=True)])
 
     decoded = {}
-    for depth, decoder in (1, "GreedySequenceDecoderFrom (m)"), (1, "BeamSearchSequenceDecoderFrom (m, 1)"), (3, "BeamSearchSequenceDecoderFrom (m, 3)"):
+    for depth, decoder in (
+        (1, "GreedySequenceDecoderFrom (m)"),
+        (1, "BeamSearchSequenceDecoderFrom (m, 1)"),
+        (3, "BeamSearchSequenceDecoderFrom (m, 3)"),
+    ):
         built = Built(tmp_path, f"(BS.Seq2Seq.{decoder.replace('(m', f'(BS.Network.Load ({str(model.path)!r})')})")
         found = built("network.decodeOut", **streams)["network.decodeOut"]
         decoded[depth] = [frames.reshape(-1, WORDS).argmax(1).tolist() for frames in found]

@@ -21,12 +21,6 @@ struct BuiltNetwork {
   std::vector<std::string> untrained;
 };
 
-/// A model that a script loads does not exist; an earlier command may have yet to write it.
-struct MissingModel : Error {
-  MissingModel(std::string message, std::string model) : Error(Kind::invalid, std::move(message)), path(std::move(model)) {}
-  std::string path;
-};
-
 /// Whether the command, or a section around it, has a network builder of any kind.
 bool has_network_builder(const Config& command);
 

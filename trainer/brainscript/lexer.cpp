@@ -48,7 +48,7 @@ class Lexer {
 
  private:
   [[noreturn]] static void reject(const SourcePlace& place, const std::string& message) {
-    throw LocatedError(Error::Kind::invalid, place.describe(message));
+    fail_located(place.describe(message));
   }
 
   SourcePlace here() const { return text_.place_at(text_.chars().size() - std::max<size_t>(rest_.size(), 1)); }

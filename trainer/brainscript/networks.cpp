@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "brainscript/build.h"
 #include "brainscript/nodes.h"
 #include "builder/editing.h"
 #include "builder/load.h"
@@ -106,9 +105,8 @@ Object load_model(const Call& call) {
   Interpreter& interpreter = call.interpreter;
   const std::string given = portable_path(call.text("pathName"));
   const std::string path = locate_file(interpreter, given);
-  if (path.empty()) throw MissingModel(format("there is no model '{}'", given), given);
-  return make_model(interpreter,
-                    interpreter.builder.add_network(read_network(path), interpreter.origin(nullptr).place));
+  return make_model(interpreter, interpreter.builder.add_network(read_network(path.empty() ? given : path),
+                                                                 interpreter.origin(nullptr).place));
 }
 
 Object clone_function(const Call& call) {

@@ -50,7 +50,7 @@ class Parser {
 
  private:
   [[noreturn]] void reject_at(const Token& token, const std::string& message) const {
-    throw LocatedError(Error::Kind::invalid, token.place.describe(format("{}: {}", key_, message)));
+    fail_located(token.place.describe(format("{}: {}", key_, message)));
   }
 
   [[noreturn]] void reject(std::string_view expected) const {

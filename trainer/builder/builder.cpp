@@ -42,7 +42,7 @@ int NetworkBuilder::add(const Origin& origin, NetworkNode node) {
   node.uid = node.name = origin.name.empty() ? "unnamed" : origin.name;
   pool_.nodes.push_back(std::move(node));
   details_.push_back({.place = origin.place});
-  return static_cast<int>(details_.size()) - 1;
+  return size() - 1;
 }
 
 std::string NetworkBuilder::add_axis(std::string wanted) {
@@ -102,14 +102,14 @@ int NetworkBuilder::add_delay(const Origin& origin, std::string operation, int64
 }
 
 std::vector<int> NetworkBuilder::add_network(const Network& network, const SourcePlace& place) {
-  const auto first = static_cast<int>(details_.size());
+  const auto first = size();
   for (NetworkNode node : network.nodes) {
     if (node.attributes.has("dtype")) node.attributes.set("dtype", dtype_);
     if (node.operation == "Parameter") node.attributes.set("value", node.attributes.tensor("value").converted(dtype_));
     if (node.operation == "Input" && node.attributes.has("axis")) axes_.insert(node.attributes.text("axis"));
     pool_.nodes.push_back(std::move(node));
     details_.push_back({.place = place, .loaded = true});
-    relink(static_cast<int>(details_.size()) - 1, [&](int link) { return first + link; });
+    relink(size() - 1, [&](int link) { return first + link; });
   }
   std::vector<int> roots;
   for (const char* group : kTags) {
@@ -129,7 +129,7 @@ int NetworkBuilder::add_copy(int node, const Origin& origin) {
   details.tags.clear();
   pool_.nodes.push_back(std::move(copy));
   details_.push_back(std::move(details));
-  return static_cast<int>(details_.size()) - 1;
+  return size() - 1;
 }
 
 void NetworkBuilder::rename(int node, const std::string& name) {
@@ -149,9 +149,37 @@ void NetworkBuilder::relink(int node, const std::function<int(int)>& target) {
   for (int& link : pool_.nodes[node].judged) link = target(link);
 }
 
+void NetworkBuilder::set_inputs(int node, std::vector<int> inputs) {
+  if (is_criterion(pool_.nodes[node].operation)) pool_.nodes[node].judged = inputs;
+  pool_.nodes[node].inputs = std::move(inputs);
+  details_[node].late_inputs = nullptr;
+}
+
+void NetworkBuilder::assign(int node, int source) {
+  const int copy = add_copy(source, {{}, place(node)});
+  pool_.nodes[copy].uid = pool_.nodes[node].uid;
+  pool_.nodes[copy].name = pool_.nodes[node].name;
+  details_[copy].tags = details_[node].tags;
+  pool_.nodes[node] = pool_.nodes[copy];
+  details_[node] = details_[copy];
+}
+
+void NetworkBuilder::set_rate(int node, double rate) {
+  if (rate < 0) fail("learningRateMultiplier can't be negative");
+  Attributes& attributes = pool_.nodes[node].attributes;
+  if (pool_.nodes[node].operation == "Parameter")
+    attributes = attributes.with("learnable", rate != 0).with("rate", rate);
+}
+
+void NetworkBuilder::set_value(int parameter, const Tensor& value) {
+  initialize(parameter);
+  pool_.nodes[parameter].attributes.set("value", value.converted(dtype_));
+  details_[parameter].initializer.reset();
+}
+
 void NetworkBuilder::freeze(int node) {
+  set_rate(node, 0);
   NetworkNode& frozen = pool_.nodes[node];
-  if (frozen.operation == "Parameter") frozen.attributes = frozen.attributes.with("learnable", 0).with("rate", 0.0);
   if (frozen.operation != "BatchNormalization") return;
   for (const char* name : {"normalizationTimeConstant", "blendTimeConstant"})
     frozen.attributes.set(name, std::numeric_limits<double>::infinity());
@@ -161,9 +189,7 @@ void NetworkBuilder::connect(int node) {
   if (!details_[node].late_inputs) return;
   // The call adds nodes, and so moves both vectors.
   const std::function<std::vector<int>()> late_inputs = details_[node].late_inputs;
-  std::vector<int> inputs = late_inputs();
-  pool_.nodes[node].inputs = std::move(inputs);
-  details_[node].late_inputs = nullptr;
+  set_inputs(node, late_inputs());
 }
 
 std::vector<int> NetworkBuilder::behind(const std::vector<int>& roots, const std::set<int>& boundary) {

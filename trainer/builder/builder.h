@@ -35,6 +35,7 @@ class NetworkBuilder {
   /// In the terms of NetworkNode.
   int add_operation(const Origin& origin, std::string operation, std::vector<int> inputs, Attributes attributes = {});
   /// A PastValue or FutureValue. `inputs` is called only when they are needed, so they may be computed from the delay.
+  /// If it is empty, use set_inputs().
   int add_delay(const Origin& origin, std::string operation, int64_t steps, const Ints& shape,
                 std::function<std::vector<int>()> inputs);
   /// Adds a whole model with its tags, and gives its roots.
@@ -42,16 +43,24 @@ class NetworkBuilder {
   /// Another node like this one, without its tags. A parameter's copy begins with the same value.
   int add_copy(int node, const Origin& origin);
 
+  int size() const { return static_cast<int>(details_.size()); }
   const NetworkNode& node(int index) const { return pool_.nodes[index]; }
   const SourcePlace& place(int node) const { return details_[node].place; }
   void rename(int node, const std::string& name);
   /// With one of kTags.
   void tag(int node, const std::string& group);
+  void untag(int node, const std::string& group) { details_[node].tags.erase(group); }
   const std::set<std::string>& tags(int node) const { return details_[node].tags; }
   /// Gives a delay its inputs now.
   void connect(int node);
   /// Passes each of the node's links through `target`.
   void relink(int node, const std::function<int(int)>& target);
+  void set_inputs(int node, std::vector<int> inputs);
+  /// Makes a node like another, except for its name and tags.
+  void assign(int node, int source);
+  /// Of a parameter; any other node is left alone. The rate multiplies the learning rate.
+  void set_rate(int node, double rate);
+  void set_value(int parameter, const Tensor& value);
   /// Stops a parameter from learning, and a batch normalisation from gathering statistics.
   void freeze(int node);
 

@@ -3,10 +3,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "builder/onnx_network.h"
+#include "config/source.h"
 
 namespace cntk {
 
 Network read_network(const std::string& path) {
+  if (find_file(path, {"."}).empty()) throw MissingModel(format("there is no model '{}'", path), path);
   const MappedFile file(path);
   return with_context(path, [&] {
     Source source = read_source(file.bytes(), side_files_of(path));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "builder/inference.h"
 #include "formats/cntk/translation.h"
 #include "formats/cntk_v1/payloads.h"
 #include "formats/cntk_v1/reader.h"
@@ -30,12 +31,7 @@ struct Draft {
   /// V1 counts static axes from 1.
   int64_t static_axis(std::string_view name) const { return given.has(name) ? positive(name) - 1 : 0; }
 
-  bool channels_last() const {
-    const std::string layout = text("imageLayout");
-    if (layout == "HWC" || layout == "legacy") return true;
-    if (layout.empty() || layout == "CHW" || layout == "cudnn") return false;
-    fail("imageLayout is {}; expected 'cudnn', 'CHW', 'legacy' or 'HWC'", quote(layout));
-  }
+  bool channels_last() const { return is_channels_last(given); }
 
   void set(std::string_view name, Attribute value) { attributes.set(name, std::move(value)); }
 
@@ -115,7 +111,8 @@ void draft_reshape(Draft& d) {
 }
 
 void draft_legacy_reshape(Draft& d) {
-  const Ints image{d.integer("imageChannels", 0), d.integer("imageWidth", 0), d.integer("imageHeight", 0)};
+  Ints image{d.integer("imageChannels", 0), d.integer("imageWidth", 0), d.integer("imageHeight", 0)};
+  if (d.given.has("imageLayout") && !d.channels_last()) std::ranges::rotate(image, image.begin() + 1);
   d.attributes = {{"rows", d.positive("numRows")}, {"newShape", image == Ints{0, 0, 0} ? Ints{} : image}};
 }
 
@@ -142,7 +139,17 @@ void draft_window(Draft& d, std::string_view kernel_name) {
                   {"upperPad", d.given.integers("dimPadUpper")}};
 }
 
+/// The older form, which covers all channels and may be in either layout.
+void draft_planar_convolution(Draft& d) {
+  d.attributes = {{"channelsLast", d.channels_last()},
+                  {"kernelShape", Ints{d.positive("kernelWidth"), d.positive("kernelHeight")}},
+                  {"strides", Ints{d.positive("horizontalSubsample"), d.positive("verticalSubsample")}},
+                  {"mapCount", Ints{d.positive("outputChannels")}},
+                  {"autoPadding", Ints(2, d.flag("zeroPadding") ? 1 : 0)}};
+}
+
 void draft_convolution(Draft& d) {
+  if (!d.given.has("kernelShape")) return draft_planar_convolution(d);
   draft_window(d, "kernelShape");
   d.set("mapCount", d.given.integers("mapCount"));
   d.set("transpose", d.flag("transpose"));
@@ -290,6 +297,29 @@ int add_v1_node(NetworkBuilder& builder, const Origin& origin, const std::string
   if (operation == "BatchNormalization" && operands.size() == kOperandsWithoutCount)
     operands.push_back(builder.add_constant({origin.name + ".run_sample_count", origin.place}, 0));
   return builder.add_operation(origin, operation, std::move(operands), std::move(draft.attributes));
+}
+
+bool is_channels_last(const NodeSettings& settings) {
+  const std::string layout = settings.has("imageLayout") ? settings.text("imageLayout") : "CHW";
+  const std::string lowered = lower_case(layout);
+  if (lowered == "hwc" || lowered == "legacy") return true;
+  if (lowered == "chw" || lowered == "cudnn") return false;
+  fail("imageLayout is {}; expected 'cudnn', 'CHW', 'legacy' or 'HWC'", quote(layout));
+}
+
+std::vector<std::string> v1_types() {
+  std::vector<std::string> types;
+  for (const std::string_view operation : translated_operations()) types.emplace_back(operation);
+  for (const auto& [operation, drafter] : drafters()) types.emplace_back(operation);
+  for (const auto& [type, operation] : v1::renamed_operations()) types.emplace_back(type);
+  return types;
+}
+
+void set_v1_operands(NetworkBuilder& builder, int node, std::vector<int> operands) {
+  const NetworkNode& old = builder.node(node);
+  if (is_delay(old) && operands.size() == 1) operands.push_back(old.inputs.at(1));
+  v1::reorder_operands(old.operation, operands);
+  builder.set_inputs(node, std::move(operands));
 }
 
 std::string v1_type(const NetworkNode& node) {

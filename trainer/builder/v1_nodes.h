@@ -32,5 +32,12 @@ int add_v1_node(NetworkBuilder& builder, const Origin& origin, const std::string
 /// What V1 calls the node's operation; and its operands, in V1's order.
 std::string v1_type(const NetworkNode& node);
 std::vector<int> v1_operands(const NetworkNode& node);
+void set_v1_operands(NetworkBuilder& builder, int node, std::vector<int> operands);
+
+/// The types of operation that add_v1_node() takes.
+std::vector<std::string> v1_types();
+
+/// Whether the setting imageLayout names the legacy layout.
+bool is_channels_last(const NodeSettings& settings);
 
 }  // namespace cntk

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/section.h"
 #include "config/syntax.h"
+#include "config/words.h"
 
 namespace cntk {
 namespace {
@@ -33,15 +34,6 @@ std::optional<std::string> value_after(const std::string& argument, std::string_
   return argument.substr(lower_prefix.size());
 }
 
-std::string nearest_key(const std::string& key, const Section& section) {
-  std::vector<std::string> known;
-  for (const std::string& asked : section.asked) {
-    if (lower_case(asked) != lower_case(key)) known.push_back(asked);
-  }
-  const std::string nearest = nearest_names(key, known);
-  return nearest.substr(0, nearest.find(", '"));
-}
-
 void gather_unread(Section& section, std::vector<std::string>& warnings) {
   for (Entry& entry : section.entries) {
     if (entry.section) gather_unread(*entry.section, warnings);
@@ -50,9 +42,8 @@ void gather_unread(Section& section, std::vector<std::string>& warnings) {
     }
     if (std::exchange(entry.read, true) || section.top().variables.contains(lower_case(entry.key))) continue;
     if (section.container == nullptr && config::is_opening(entry.definitions.back().chars()[0])) continue;
-    const std::string nearest = nearest_key(entry.key, section);
-    warnings.push_back(config::describe(
-        entry, "this key has no effect here" + (nearest.empty() ? "" : "; the nearest known key is " + nearest)));
+    const std::string hint = suggestion(entry.key, {section.asked.begin(), section.asked.end()});
+    warnings.push_back(config::describe(entry, "this key has no effect here" + hint));
   }
 }
 
@@ -68,7 +59,7 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) {
     const SourceText line = SourceText::of(argument, {.name = "command line", .is_file = false});
     if (const auto paths = value_after(argument, "configfile=")) {
-      if (paths->empty()) fail("{}", line.place_at(0).describe("configFile has no value"));
+      if (paths->empty()) fail_located(line.place_at(0).describe("configFile has no value"));
       for (const std::string& path : config::split_paths(*paths)) {
         text.append(config::read_once(path, files));
         folders.push_back(std::filesystem::absolute(path).parent_path().string());
@@ -77,7 +68,7 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
     }
     const auto folder = value_after(argument, "currentdirectory=");
     if (folder && chdir(portable_path(*folder).c_str()) != 0)
-      fail("{}", line.place_at(0).describe("can't change to this directory: " + last_system_error()));
+      fail_located(line.place_at(0).describe("can't change to this directory: " + last_system_error()));
     text.append(config::preprocessed(line, files));
   }
   const Config top(top_section(text, std::move(folders), {}), nullptr);
@@ -124,8 +115,8 @@ Setting Config::at(std::string_view key) const {
   for (const Entry& entry : section_->entries) {
     if (!entry.read) unread.push_back(entry.key);
   }
-  fail("{}", place().describe(format("{} has no key {}{}", name().empty() ? "the config" : name(), quote(key),
-                                     unread.empty() ? "" : "; the nearest are " + nearest_names(key, unread))));
+  fail_located(place().describe(format("{} has no key {}{}", name().empty() ? "the config" : name(), quote(key),
+                                       unread.empty() ? "" : "; the nearest are " + nearest_names(key, unread))));
 }
 
 bool Config::has(std::string_view key) const { return look_up(key, false) != nullptr; }
@@ -155,6 +146,26 @@ Config Config::section_or_empty(std::string_view key) const {
   if (!section_->empty)
     section_->empty = std::make_unique<Section>(Section{.name = name(), .place = place(), .container = section_.get()});
   return {{section_, section_->empty.get()}, std::make_shared<const Config>(*this)};
+}
+
+SourceText Config::with_variables(const SourceText& text) const {
+  SourceText result;
+  size_t done = 0;
+  const std::string_view chars = text.chars();
+  for (std::string_view variable; !(variable = config::next_variable(chars, done)).empty();) {
+    const size_t begin = variable.data() - chars.data();
+    const std::string_view name = variable.substr(1, variable.size() - 2);
+    const std::optional<Setting> value = find(name);
+    if (!value) {
+      fail_located(
+          text.place_at(begin).describe(format("{} is not defined; add {}=... to the command line", variable, name)));
+    }
+    result.append(text.slice(done, begin));
+    result.append(value->text(), text.place_at(begin));
+    done = begin + variable.size();
+  }
+  result.append(text.slice(done, chars.size()));
+  return result;
 }
 
 std::vector<std::string> Config::keys() const {

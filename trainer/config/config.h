@@ -38,6 +38,9 @@ class Config {
   /// An absent section is an empty one, which still sees the keys around it.
   Config section_or_empty(std::string_view key) const;
 
+  /// The text of another file, with each $variable$ replaced by what find() gives.
+  SourceText with_variables(const SourceText& text) const;
+
   /// This section's own keys, as first written and in that order.
   std::vector<std::string> keys() const;
   /// Its key, or nothing at the top level.

@@ -27,8 +27,8 @@ Entry* find_variable(std::string_view name, const Section* section, const Entry&
   std::vector<std::string> names;
   for (const Entry& entry : user.owner->top().entries) names.push_back(entry.key);
   const bool itself = lower_case(name) == lower_case(user.key);
-  fail("{}", place.describe(format("{} is not defined; add {}=... to the command line{}", variable, name,
-                                   itself ? "" : ". The nearest keys are " + nearest_names(name, names))));
+  fail_located(place.describe(format("{} is not defined; add {}=... to the command line{}", variable, name,
+                                     itself ? "" : ". The nearest keys are " + nearest_names(name, names))));
 }
 
 const SourceText& value_at_depth(Entry& entry, int depth);
@@ -42,8 +42,8 @@ SourceText expanded_at_depth(const SourceText& text, Entry& entry, int depth) {
     const SourcePlace place = text.place_at(begin);
     Entry* definition = find_variable(name_in(variable), entry.owner, entry);
     if (definition == nullptr) fail_undefined(variable, entry, place);
-    if (definition->expanding) fail("{}", place.describe(format("{} is defined in terms of itself", variable)));
-    if (depth > kDeepestVariable) fail("{}", place.describe(format("{} is nested too deeply", variable)));
+    if (definition->expanding) fail_located(place.describe(format("{} is defined in terms of itself", variable)));
+    if (depth > kDeepestVariable) fail_located(place.describe(format("{} is nested too deeply", variable)));
     definition->read = true;
     result.append(text.slice(done, begin));
     const SourceText& value = value_at_depth(*definition, depth + 1);
@@ -55,7 +55,7 @@ SourceText expanded_at_depth(const SourceText& text, Entry& entry, int depth) {
       result.append(value.chars(), place);
     }
     if (result.chars().size() > kLongestValue)
-      fail("{}", place.describe(format("{} expands to too much text", variable)));
+      fail_located(place.describe(format("{} expands to too much text", variable)));
     done = begin + variable.size();
   }
   result.append(text.slice(done, chars.size()));
@@ -123,7 +123,7 @@ Section& section_of(Entry& entry) {
   if (entry.section) return *entry.section;
   if (!holds_section(entry)) {
     value_of(entry);
-    fail("{}", describe(entry, "expected a section in { } or [ ]"));
+    fail_located(describe(entry, "expected a section in { } or [ ]"));
   }
   auto section = std::make_unique<Section>(Section{.name = entry.key, .place = entry.place, .container = entry.owner});
   for (const SourceText& definition : entry.definitions) {

@@ -8,6 +8,7 @@
 #include "config/config.h"
 #include "config/section.h"
 #include "config/syntax.h"
+#include "config/words.h"
 #include "data/lines.h"
 
 namespace cntk {
@@ -47,10 +48,9 @@ const std::string& Setting::text() const { return config::value_of(*entry_).char
 std::string Setting::path() const { return portable_path(text()); }
 
 bool Setting::flag() const {
-  const std::string word = lower_case(text());
-  if (word == "true" || word == "t" || word == "1") return true;
-  if (word == "false" || word == "f" || word == "0" || word.empty()) return false;
-  reject("expected true or false");
+  const std::optional<bool> value = parse_flag(text());
+  if (!value) reject("expected true or false");
+  return *value;
 }
 
 int64_t Setting::integer() const {
@@ -133,6 +133,6 @@ std::vector<SourceText> Setting::sources() const {
 
 std::string Setting::describe(std::string_view message) const { return config::describe(*entry_, message); }
 
-void Setting::reject(std::string_view reason) const { fail("{}", describe(reason)); }
+void Setting::reject(std::string_view reason) const { fail_located(describe(reason)); }
 
 }  // namespace cntk

@@ -34,6 +34,16 @@ struct LocatedError : Error {
   using Error::Error;
 };
 
+/// `message` comes from describe().
+[[noreturn]] inline void fail_located(const std::string& message) { throw LocatedError(Error::Kind::invalid, message); }
+
+/// A model that a script loads does not exist; an earlier command may have yet to write it.
+struct MissingModel : Error {
+  MissingModel(std::string message, std::string model)
+      : Error(Kind::invalid, std::move(message)), path(std::move(model)) {}
+  std::string path;
+};
+
 /// Runs `work`, and gives `place` to any error that has none yet.
 template <class Work>
 decltype(auto) located(const SourcePlace& place, const Work& work) {
@@ -41,6 +51,8 @@ decltype(auto) located(const SourcePlace& place, const Work& work) {
     return work();
   } catch (const LocatedError&) {
     throw;
+  } catch (const MissingModel& missing) {
+    throw MissingModel(place.describe(missing.what()), missing.path);
   } catch (const Error& error) {
     throw LocatedError(error.kind(), place.describe(error.what()));
   }

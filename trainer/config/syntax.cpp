@@ -116,7 +116,7 @@ class Scanner {
   }
 
   [[noreturn]] void fail_at(size_t offset, const std::string& message) const {
-    fail("{}", text_.place_at(offset).describe(message));
+    fail_located(text_.place_at(offset).describe(message));
   }
 
  private:
@@ -204,10 +204,11 @@ SourceText preprocessed(const SourceText& text, std::vector<std::string>& files)
     begin = end + 1;
     const std::string_view paths = included_paths(line);
     if (paths.empty()) result.append(std::string(line) + '\n', place);
-    if (!next_variable(paths, 0).empty()) fail("{}", place.describe("the path of an include can't hold a $variable$"));
+    if (!next_variable(paths, 0).empty())
+      fail_located(place.describe("the path of an include can't hold a $variable$"));
     for (const std::string& path : split_paths(paths)) {
       const std::string found = find_file(path, {".", folder_of(place)});
-      if (found.empty()) fail("{}", place.describe(format("there is no file {} to include", quote(path))));
+      if (found.empty()) fail_located(place.describe(format("there is no file {} to include", quote(path))));
       result.append(read_once(found, files));
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <functional>
 
 #include "base/error.h"
@@ -114,7 +115,13 @@ bool is_criterion(std::string_view operation) {
 }
 
 int find_node(const Network& network, std::string_view name) {
-  const std::vector<int> found = nodes_called(network, name);
+  std::vector<int> found = nodes_called(network, name);
+  // V1 ignored case, and configs rely on that.
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const auto alike = std::ranges::find_if(network.nodes, [&](const NetworkNode& node) {
+    return !name.empty() && std::ranges::equal(node.name, name, {}, lower, lower);
+  });
+  if (found.empty() && alike != network.nodes.end()) found = nodes_called(network, alike->name);
   if (found.size() == 1) return found[0];
   std::vector<std::string> names;
   if (found.empty()) {
