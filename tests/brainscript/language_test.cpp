@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "brainscript/build.h"
@@ -13,7 +14,8 @@ using Cases = std::vector<std::pair<std::string, std::string>>;
 
 /// The members begin on line 2.
 BuiltNetwork build(const std::string& members, const BuildOptions& options = {}, const std::string& after = "") {
-  return build_network(Config::from_text("BrainScriptNetworkBuilder = {\n" + members + "\n}\n" + after, "my.cntk"), options);
+  return build_network(Config::from_text("BrainScriptNetworkBuilder = {\n" + members + "\n}\n" + after, "my.cntk"),
+                       options);
 }
 
 std::string printed(const std::string& expression) {
@@ -76,7 +78,8 @@ TEST(BrainScript, NamesEachMistake) {
       {"z = DenseLayer {2, activaton=ReLU} (x)", "has no optional parameter 'activaton'; the nearest are 'activation'"},
       {"z = Plus (x)", "z: Plus (_, y) takes 2 arguments without a name, not 1"},
       {"z = DenseLayer {2, bias='no'} (x)", "z: expected true or false, found the text 'no' (bias)"},
-      {"z = DenseLayer {2, init='heNormall'} (x)", "z: there is no initialization 'heNormall'; the nearest are 'heNormal'"},
+      {"z = DenseLayer {2, init='heNormall'} (x)",
+       "z: there is no initialization 'heNormall'; the nearest are 'heNormal'"},
       {"z = Sequential (DenseLayer : ReLU) (x) + 1", "found the function Sequential (x)"},
       {"z = Sequential (x : ReLU) (x)", "z: expected a function, found the node 'x' (x, at my.cntk:2)"},
       {"z = Parameter {2, 4} * x", "the operands' dimensions are [2 x 4], [3]"},
@@ -149,7 +152,8 @@ TEST(BrainScript, TagsNodesAndWarnsOfAMisspeltList) {
 }
 
 TEST(BrainScript, ALaterDefinitionOverridesMembers) {
-  const BuiltNetwork built = build("rows = 2\nW = ParameterTensor {rows}", {}, "BrainScriptNetworkBuilder = [rows=5; row=1]");
+  const BuiltNetwork built =
+      build("rows = 2\nW = ParameterTensor {rows}", {}, "BrainScriptNetworkBuilder = [rows=5; row=1]");
   EXPECT_EQ(value_of(built, "W").extents(), Ints{5});
   EXPECT_NE(built.messages.at(0).find("row: this overrides no member; the nearest are 'rows'"), std::string::npos);
 }
@@ -160,7 +164,7 @@ TEST(BrainScript, InfersTheShapesOfParameters) {
     whole = LinearLayer {7:2} ; mapped = LinearLayer {7, mapRank=1} ; lstm = RecurrentLSTMLayer {8, trainInitialState=true}
     y = norm (conv (x)) ; a = whole (y) ; b = mapped (y) ; c = lstm (NewReshape (y, 0)))");
   const std::vector<std::pair<std::string, Ints>> row_major{
-      {"conv.W", {4, 3, 3, 3}}, {"norm.scale", {1, 4}},  {"whole.W", {4, 3, 4, 2, 7}},
+      {"conv.W", {4, 3, 3, 3}}, {"norm.scale", {1, 4}},    {"whole.W", {4, 3, 4, 2, 7}},
       {"mapped.W", {3, 4, 7}},  {"lstm.lstm.W", {48, 32}}, {"lstm.previousHook.initialH", {8}}};
   for (const auto& [name, extents] : row_major) EXPECT_EQ(value_of(built, name).extents(), extents) << name;
 }
@@ -168,23 +172,30 @@ TEST(BrainScript, InfersTheShapesOfParameters) {
 TEST(BrainScript, InitialisersHaveCntksSpread) {
   const double in = 3 * 3 * 50;
   const double out = 3 * 3 * 200;
-  const std::vector<std::pair<std::string, double>> deviations{
-      {"uniform", 0.05 / std::sqrt(3)},           {"gaussian", 0.2 / std::sqrt(in)},
-      {"xavier", std::sqrt(1 / in)},              {"glorotUniform", std::sqrt(2 / (in + out))},
-      {"glorotNormal", std::sqrt(2 / (in + out))}, {"heUniform", std::sqrt(2 / in)},
-      {"heNormal", std::sqrt(2 / in)}};
+  const std::vector<std::pair<std::string, double>> deviations{{"uniform", 0.05 / std::numbers::sqrt3},
+                                                               {"gaussian", 0.2 / std::sqrt(in)},
+                                                               {"xavier", std::sqrt(1 / in)},
+                                                               {"glorotUniform", std::sqrt(2 / (in + out))},
+                                                               {"glorotNormal", std::sqrt(2 / (in + out))},
+                                                               {"heUniform", std::sqrt(2 / in)},
+                                                               {"heNormal", std::sqrt(2 / in)}};
   for (const auto& [kind, deviation] : deviations) {
-    const std::vector<double> weights =
-        value_of(build("f = ConvolutionalLayer {200, (3:3), initValueScale=2, init='" + kind + "'} ; z = f (Input {4:4:50})"), "f.W")
-            .to_doubles();
+    const std::vector<double> weights = value_of(build("f = ConvolutionalLayer {200, (3:3), initValueScale=2, init='" +
+                                                       kind + "'} ; z = f (Input {4:4:50})"),
+                                                 "f.W")
+                                            .to_doubles();
     const double squares = std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
     EXPECT_NEAR(std::sqrt(squares / static_cast<double>(weights.size())) / deviation, 2, 0.02) << kind;
   }
 }
 
 TEST(BrainScript, SeedsDecideTheWeights) {
-  const std::string members = "a = Parameter {4, 4} ; b = Parameter {4, 4}\nc = Parameter {4, 4, randomSeed=1} ; d = Parameter {4, 4, randomSeed=1}";
-  const auto weights = [&](const char* name, uint64_t seed) { return value_of(build(members, {.seed = seed}), name).to_doubles(); };
+  const std::string members =
+      "a = Parameter {4, 4} ; b = Parameter {4, 4}\nc = Parameter {4, 4, randomSeed=1} ; d = Parameter {4, 4, "
+      "randomSeed=1}";
+  const auto weights = [&](const char* name, uint64_t seed) {
+    return value_of(build(members, {.seed = seed}), name).to_doubles();
+  };
   EXPECT_EQ(weights("a", 0), weights("a", 0));
   EXPECT_NE(weights("a", 0), weights("a", 1));
   EXPECT_NE(weights("a", 0), weights("b", 0));

@@ -80,7 +80,8 @@ TEST(Config, ReadsSchedulesAndLists) {
 }
 
 TEST(Config, AnErrorLeadsWithFileLineKeyAndValue) {
-  const Config config = Config::from_text("\ns = {\n  shuffle = maybe\n  size = \"many\"\n  rate = $r$\n}\nr = 1:x", "my.cntk");
+  const Config config =
+      Config::from_text("\ns = {\n  shuffle = maybe\n  size = \"many\"\n  rate = $r$\n}\nr = 1:x", "my.cntk");
   const Config section = config.at("s").section();
   EXPECT_EQ(error_of([&] { section.flag("shuffle", true); }),
             "my.cntk:3: shuffle = 'maybe': expected true or false\n    shuffle = maybe");
@@ -102,9 +103,9 @@ TEST(Config, NamesEachMistakeOfSyntax) {
       {"a = 1*99999999999", "config:1: a = '1*99999999999': a list can have at most"},
       {"b = 1", "the config has no key 'a'"},
       {"include = absent.cntk", "config:1: there is no file 'absent.cntk' to include"}};
-  for (const auto& [text, beginning] : cases) {
-    const std::string message = error_of([&] { Config::from_text(text).at("a").numbers(); });
-    EXPECT_TRUE(message.starts_with(beginning)) << message;
+  for (const auto& mistake : cases) {
+    const std::string message = error_of([&] { Config::from_text(mistake.first).at("a").numbers(); });
+    EXPECT_TRUE(message.starts_with(mistake.second)) << message;
   }
 }
 
@@ -115,8 +116,9 @@ TEST(Config, ACommandThatDoesNotRunCannotFail) {
 TEST(Config, WarnsOnceOfEachKeyThatNothingRead) {
   const Config config = Config::from_text("size = 3\ntrain = {\n  maxEpoch = 1$size$\n}\nidle = { x = 1 }");
   config.at("train").section().integer("maxEpochs", 0);
-  EXPECT_EQ(config.unread_keys(), Texts{"config:3: maxEpoch = '1$size$': this key has no effect here; the nearest known "
-                                        "key is 'maxEpochs'\n    maxEpoch = 1$size$"});
+  EXPECT_EQ(config.unread_keys(),
+            Texts{"config:3: maxEpoch = '1$size$': this key has no effect here; the nearest known "
+                  "key is 'maxEpochs'\n    maxEpoch = 1$size$"});
   EXPECT_TRUE(config.unread_keys().empty());
 }
 
@@ -127,13 +129,15 @@ TEST_F(ConfigFiles, LaterFilesAndArgumentsOverride) {
   EXPECT_EQ(config.integer("x", 0), 1);
   EXPECT_EQ(config.integer("y", 0), 2);
   const Config inner = config.at("s").section().at("t").section();
-  EXPECT_EQ((std::vector{inner.integer("p", 0), inner.integer("q", 0), inner.integer("r", 0)}), (std::vector<int64_t>{1, 5, 1}));
+  EXPECT_EQ((std::vector{inner.integer("p", 0), inner.integer("q", 0), inner.integer("r", 0)}),
+            (std::vector<int64_t>{1, 5, 1}));
   EXPECT_EQ(config.at("u").section().keys(), Texts{"w"});
 }
 
 TEST_F(ConfigFiles, AnIncludedFileIsReadOnceAndKeepsItsLines) {
   const std::string inner = save("inner/b.cntk", "include = ../a.cntk\nx = 2\nbad = no");
-  const Config config = Config::from_arguments({"configFile=" + save("a.cntk", "x = 1\ninclude = inner/b.cntk\ny = 3")});
+  const Config config =
+      Config::from_arguments({"configFile=" + save("a.cntk", "x = 1\ninclude = inner/b.cntk\ny = 3")});
   EXPECT_EQ(config.integer("x", 0), 2);
   EXPECT_TRUE(error_of([&] { config.integer("bad", 0); }).starts_with(inner + ":3: bad"));
 }

@@ -24,6 +24,6 @@ struct Context {
 
 using MakeAction = std::unique_ptr<Action>(const Config& command, Context& context);
 MakeAction make_train, make_test, make_cross_validation, make_write, make_dump, make_plot, make_batch_statistics,
-    make_edit;
+    make_edit, make_adapt, make_svd, make_vocabulary;
 
 }  // namespace cntk::loop

@@ -14,19 +14,32 @@
 namespace cntk::loop {
 namespace {
 
-constexpr auto kActions = std::to_array<std::pair<std::string_view, MakeAction*>>({{"train", make_train},
-                                                                                   {"trainRNN", make_train},
-                                                                                   {"test", make_test},
-                                                                                   {"eval", make_test},
-                                                                                   {"cv", make_cross_validation},
-                                                                                   {"write", make_write},
-                                                                                   {"dumpNode", make_dump},
-                                                                                   {"dumpNodes", make_dump},
-                                                                                   {"plot", make_plot},
-                                                                                   {"edit", make_edit},
-                                                                                   {"bnstat", make_batch_statistics}});
-constexpr auto kMissingActions = std::to_array<std::string_view>(
-    {"adapt", "convertdbn", "createlabelmap", "devtest", "exportdbn", "svd", "writewordandclass"});
+/// CNTK's developers ran tests of their own with this. Old configs still have it.
+std::unique_ptr<Action> make_developer_test(const Config& command, Context& context) {
+  struct Nothing final : Action {
+    void check() override {}
+    void run() override {}
+  };
+  context.log.warn(command.at("action").describe("has no effect: it ran tests of CNTK's own code"));
+  return std::make_unique<Nothing>();
+}
+
+const std::vector<std::pair<std::string_view, MakeAction*>> kActions{{"train", make_train},
+                                                                     {"trainRNN", make_train},
+                                                                     {"test", make_test},
+                                                                     {"eval", make_test},
+                                                                     {"cv", make_cross_validation},
+                                                                     {"write", make_write},
+                                                                     {"dumpNode", make_dump},
+                                                                     {"dumpNodes", make_dump},
+                                                                     {"plot", make_plot},
+                                                                     {"edit", make_edit},
+                                                                     {"bnstat", make_batch_statistics},
+                                                                     {"SVD", make_svd},
+                                                                     {"writeWordAndClass", make_vocabulary},
+                                                                     {"devtest", make_developer_test}};
+constexpr auto kMissingActions =
+    std::to_array<std::string_view>({"adapt", "convertdbn", "createlabelmap", "exportdbn"});
 
 struct Planned {
   std::string command;
@@ -36,13 +49,16 @@ struct Planned {
 
 MakeAction* maker_of(const Setting& action) {
   const std::string name = lower_case(action.text());
+  std::vector<std::string> names;
   for (const auto& [known, make] : kActions) {
     if (lower_case(known) == name) return make;
+    names.emplace_back(known);
   }
-  action.reject(format("{}; the actions are train, test, eval, cv, write, dumpNode, plot, bnstat and edit",
+  action.reject(format("{}; the actions are {}",
                        std::ranges::count(kMissingActions, name) != 0
                            ? "this release does not have CNTK's " + action.text() + " action"
-                           : "there is no such action"));
+                           : "there is no such action",
+                       join(names)));
 }
 
 Config section_of_command(const Config& config, const std::string& name) {

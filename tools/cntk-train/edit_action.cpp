@@ -1,11 +1,18 @@
 #include "action.h"
+#include "brainscript/build.h"
 #include "loop/files.h"
 #include "loop/machine.h"
 #include "loop/models.h"
 #include "loop/statistics.h"
+#include "ndl/mel.h"
 
 namespace cntk::loop {
 namespace {
+
+void save(const Network& network, const std::string& path, Log& log) {
+  SavedModel(network, path).write();
+  log.line(format("Model with {} nodes saved as '{}'.", network.nodes.size(), path));
+}
 
 /// Saves what a network builder makes, as it is.
 class Edit final : public Action {
@@ -26,9 +33,7 @@ class Edit final : public Action {
   void run() override {
     if (keeps_result_ && file_exists(result_))
       return log_.line(format("'{}' exists, skipping. Give makeMode=false to write it again.", result_));
-    const Network network = builder_.build(log_, false);
-    SavedModel(network, result_).write();
-    log_.line(format("Model with {} nodes saved as '{}'.", network.nodes.size(), result_));
+    save(builder_.build(log_, false), result_, log_);
   }
 
  private:
@@ -38,11 +43,47 @@ class Edit final : public Action {
   bool keeps_result_;
 };
 
+/// Runs a script in the model editing language.
+class RunScript final : public Action {
+ public:
+  RunScript(const Config& command, Log& log)
+      : log_(log),
+        script_(command),
+        type_(computed_as(Machine(command).precision())),
+        seed_(command.integer("randomSeedOffset", 0)) {}
+
+  void check() override {
+    try {
+      script_.run(
+          type_, seed_,
+          {[&](const Network& network, const std::string& path) {
+             log_.line(format("'{}' will have {} nodes.", path, network.nodes.size()));
+           },
+           [](const std::string&, const std::string&) {}, [&](const std::string& warning) { log_.line(warning); }});
+    } catch (const MissingModel& missing) {
+      log_skipped(missing.path, log_);
+    }
+  }
+
+  void run() override {
+    script_.run(type_, seed_,
+                {[&](const Network& network, const std::string& path) { save(network, path, log_); },
+                 [](const std::string& text, const std::string& path) { write_file(path, text); },
+                 [&](const std::string& warning) { log_.line(warning); }});
+  }
+
+ private:
+  Log& log_;
+  ndl::EditScript script_;
+  DType type_;
+  uint64_t seed_;
+};
+
 }  // namespace
 
 std::unique_ptr<Action> make_edit(const Config& command, Context& context) {
-  if (const auto script = command.find("editPath"))
-    script->reject("this release does not run MEL; edit with a BrainScriptNetworkBuilder and outputModelPath");
+  const bool has_script = command.find_here("editPath") || !has_network_builder(command);
+  if (has_script) return std::make_unique<RunScript>(command, context.log);
   return std::make_unique<Edit>(command, context.log);
 }
 

@@ -10,5 +10,5 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${library})
 file(CONFIGURE OUTPUT library.cpp @ONLY CONTENT
   "#include \"brainscript/library.h\"\nstd::string_view cntk::bs::library_text(std::string_view name) {\n@embedded@  return {};\n}\n")
 
-cntk_layer(brainscript . USES builder)
+cntk_layer(brainscript . USES ndl)
 target_sources(cntk_brainscript PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/library.cpp)

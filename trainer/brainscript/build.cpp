@@ -8,12 +8,23 @@
 
 #include "base/text.h"
 #include "brainscript/networks.h"
+#include "ndl/description.h"
+#include "ndl/simple.h"
 
 namespace cntk {
 namespace {
 
-constexpr std::array kOlderBuilders{"SimpleNetworkBuilder", "NDLNetworkBuilder"};
-constexpr std::array kScriptBuilders{"BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder"};
+constexpr std::array kBuilders{"SimpleNetworkBuilder", "NDLNetworkBuilder", "BrainScriptNetworkBuilder",
+                               "ExperimentalNetworkBuilder"};
+enum class Language { simple, ndl, brainscript };
+
+/// Fails if the command has none.
+std::pair<Language, Setting> builder_of(const Config& command) {
+  if (const auto simple = command.find(kBuilders[0])) return {Language::simple, *simple};
+  if (const auto description = command.find(kBuilders[1])) return {Language::ndl, *description};
+  return {Language::brainscript,
+          command.at(!command.has(kBuilders[2]) && command.has(kBuilders[3]) ? kBuilders[3] : kBuilders[2])};
+}
 
 /// Lazy evaluation recurses as deeply as the network is long, and a standard thread can't choose its stack.
 void run_on_deep_stack(const std::function<void()>& work) {
@@ -61,7 +72,7 @@ const bs::Expr& read_script(bs::Interpreter& interpreter, const Setting& setting
       continue;
     }
     if (script->kind != bs::Expr::Kind::record)
-      fail("{}", part.describe("only a network in { } can be overridden in part"));
+      fail_located(part.describe("only a network in { } can be overridden in part"));
     for (const bs::Expr::Named& member : part.named) {
       const auto old = std::ranges::find(script->named, member.name, &bs::Expr::Named::name);
       if (old != script->named.end()) {
@@ -88,43 +99,57 @@ NetworkBuilder::Result run_script(bs::Interpreter& interpreter, const bs::Expr& 
   });
 }
 
-}  // namespace
-
-bool has_network_builder(const Config& command) {
-  const auto is_present = [&](const char* key) { return command.has(key); };
-  return std::ranges::any_of(kOlderBuilders, is_present) || std::ranges::any_of(kScriptBuilders, is_present);
-}
-
-BuiltNetwork build_network(const Config& command, const BuildOptions& options) {
-  for (const char* key : kOlderBuilders) {
-    if (const std::optional<Setting> older = command.find(key))
-      refuse("{}",
-             older->describe("this builder is not supported; describe the network in a BrainScriptNetworkBuilder"));
-  }
-  const Setting setting =
-      command.at(kScriptBuilders[!command.has(kScriptBuilders[0]) && command.has(kScriptBuilders[1]) ? 1 : 0]);
+BuiltNetwork build_from_script(const Config& command, const Setting& setting, NetworkBuilder& builder, DType dtype) {
   if (!setting.is_section()) setting.reject("expected a record in { }, or an expression in ( )");
-
-  NetworkBuilder builder(options.dtype, options.seed);
   bs::Interpreter interpreter(builder, command.folders());
   const auto with_place = [&](const Error& error) {
     return interpreter.blame() != nullptr ? interpreter.blame()->describe(error.what())
                                           : setting.describe(error.what());
   };
-  NetworkBuilder::Result result;
-  run_on_deep_stack([&] {
-    const bs::Expr& script = read_script(interpreter, setting);
-    try {
-      result = run_script(interpreter, script, standard_library(interpreter, command, options.dtype));
-    } catch (const LocatedError&) {
-      throw;
-    } catch (const MissingModel& missing) {
-      throw MissingModel(with_place(missing), missing.path);
-    } catch (const Error& error) {
-      throw LocatedError(error.kind(), with_place(error));
-    }
+  const bs::Expr& script = read_script(interpreter, setting);
+  try {
+    NetworkBuilder::Result result = run_script(interpreter, script, standard_library(interpreter, command, dtype));
+    return {std::move(result.network), std::move(interpreter.messages), std::move(result.random_parameters)};
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const MissingModel& missing) {
+    throw MissingModel(with_place(missing), missing.path);
+  } catch (const Error& error) {
+    throw LocatedError(error.kind(), with_place(error));
+  }
+}
+
+BuiltNetwork build_from_section(Language language, const Config& section, NetworkBuilder& builder) {
+  std::vector<std::string> warnings;
+  NetworkBuilder::Result result = located(section.place(), [&] {
+    return builder.finish(language == Language::simple ? ndl::SimpleNetwork(section).build(builder)
+                                                       : ndl::Description(section).build(builder, warnings));
   });
-  return {std::move(result.network), std::move(interpreter.messages), std::move(result.random_parameters)};
+  return {std::move(result.network), std::move(warnings), std::move(result.random_parameters)};
+}
+
+}  // namespace
+
+bool has_network_builder(const Config& command) {
+  return std::ranges::any_of(kBuilders, [&](const char* key) { return command.has(key); });
+}
+
+void read_builder_keys(const Config& command) {
+  if (!has_network_builder(command)) return;
+  const auto [language, setting] = builder_of(command);
+  if (language == Language::simple) ndl::SimpleNetwork{setting.section()};
+  if (language == Language::ndl) ndl::Description{setting.section()};
+}
+
+BuiltNetwork build_network(const Config& command, const BuildOptions& options) {
+  NetworkBuilder builder(options.dtype, options.seed);
+  BuiltNetwork built;
+  run_on_deep_stack([&] {
+    const auto [language, setting] = builder_of(command);
+    built = language == Language::brainscript ? build_from_script(command, setting, builder, options.dtype)
+                                              : build_from_section(language, setting.section(), builder);
+  });
+  return built;
 }
 
 }  // namespace cntk

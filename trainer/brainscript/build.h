@@ -24,7 +24,10 @@ struct BuiltNetwork {
 /// Whether the command, or a section around it, has a network builder of any kind.
 bool has_network_builder(const Config& command);
 
-/// Runs the command's BrainScriptNetworkBuilder or ExperimentalNetworkBuilder; other builders are refused by name.
+/// Reads the keys of the command's builder, and the scripts that may mention others, so that none is taken for unused.
+void read_builder_keys(const Config& command);
+
+/// Runs the command's SimpleNetworkBuilder, NDLNetworkBuilder or BrainScriptNetworkBuilder: the first that it has.
 /// Every parameter has its shape and initial value. Errors lead with the user's file and line.
 BuiltNetwork build_network(const Config& command, const BuildOptions& options);
 

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = Expr::Kind;
 
-constexpr int kDeepest = 50'000;
+constexpr int kDeepest = 100'000;
 constexpr size_t kMostValues = 1'000'000;
 
 std::vector<std::string> names_in(const Members& members) {
@@ -84,10 +84,11 @@ Origin Interpreter::origin(const Path* path) const {
   }
   std::vector<const Path*> steps;
   for (; path != nullptr; path = path->parent) steps.push_back(path);
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    if (!result.name.empty() && !(*step)->name.empty()) result.name += '.';
-    result.name += (*step)->name;
-    if (const std::optional<int64_t> index = (*step)->index) result.name += format("[{}]", *index);
+  std::ranges::reverse(steps);
+  for (const Path* step : steps) {
+    if (!result.name.empty() && !step->name.empty()) result.name += '.';
+    result.name += step->name;
+    if (const std::optional<int64_t> index = step->index) result.name += format("[{}]", *index);
   }
   return result;
 }

@@ -62,7 +62,7 @@ class Interpreter {
   }
 
   /// What the deepest recursion that is allowed may need.
-  static constexpr size_t kStackBytes = size_t{256} << 20;
+  static constexpr size_t kStackBytes = size_t{512} << 20;
 
   NetworkBuilder& builder;
   /// Where to look for a file that is not in the current folder.

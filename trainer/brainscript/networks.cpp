@@ -59,7 +59,9 @@ CloneParameters clone_parameters(const Call& call) {
 Object network_of(Interpreter& interpreter, const Scope& record) {
   const std::vector<std::string> lists = list_names();
   std::vector<int> roots;
-  for (const auto& [name, thunk] : record.members) {
+  for (const auto& member : record.members) {
+    const std::string_view name = member.first;
+    Thunk* thunk = member.second;
     if (std::ranges::count(lists, name) == 0) continue;
     interpreter.on_behalf_of(thunk->definition, [&] {
       for (const Object& node : interpreter.flattened(interpreter.force(thunk, name))) {
@@ -82,8 +84,8 @@ Object network_of(Interpreter& interpreter, const Scope& record) {
 
 Object member_of_model(const Interpreter& interpreter, const Model& model, const std::string& name) {
   std::string wanted = name;
-  for (size_t i = 0; i < model.nodes.size(); ++i) {
-    const NetworkNode& node = interpreter.builder.node(model.nodes[i]);
+  for (const int index : model.nodes) {
+    const NetworkNode& node = interpreter.builder.node(index);
     if (node.operation == "Input" && node.attributes.text_or("axis", "") == name) return {name};
   }
   if (std::ranges::count(model.names.nodes, name, &NetworkNode::shown_name) == 0) {

@@ -11,7 +11,7 @@ namespace {
 /// Their common beginning and end make up half of the longer one.
 bool are_alike(const std::string& a, const std::string& b) {
   const auto front = std::ranges::mismatch(a, b).in1 - a.begin();
-  const auto back = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
+  const auto back = std::ranges::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).in1 - a.rbegin();
   return a != b && 2 * (front + back) >= std::max(std::ssize(a), std::ssize(b));
 }
 

@@ -1,0 +1,1 @@
+cntk_layer(ndl . USES builder)
