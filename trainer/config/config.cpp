@@ -121,6 +121,11 @@ Setting Config::at(std::string_view key) const {
 
 bool Config::has(std::string_view key) const { return look_up(key, false) != nullptr; }
 
+bool Config::has_section(std::string_view key) const {
+  Entry* entry = section_->find(key);
+  return entry != nullptr && config::holds_section(*entry);
+}
+
 bool Config::flag(std::string_view key, bool absent) const {
   const std::optional<Setting> setting = find(key);
   return setting ? setting->flag() : absent;

@@ -30,6 +30,8 @@ class Config {
   Setting at(std::string_view key) const;
   /// Does not count as reading the key.
   bool has(std::string_view key) const;
+  /// Whether this section's own `key` is a section. Does not count as reading it.
+  bool has_section(std::string_view key) const;
 
   bool flag(std::string_view key, bool absent) const;
   int64_t integer(std::string_view key, int64_t absent) const;
