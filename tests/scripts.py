@@ -22,6 +22,13 @@ class Built:
         assert finished.returncode == 0, finished.stderr
         self.path = folder / name
 
+    @classmethod
+    def at(cls, path):
+        """A model that exists already."""
+        model = cls.__new__(cls)
+        model.path = path
+        return model
+
     def weights(self):
         """By name, with the axes in CNTK's order."""
         convert(self.path, "--weights", self.path.with_suffix(".npz"))
