@@ -10,11 +10,12 @@
 #include "converter/export/writer.h"
 #include "converter/native_writer.h"
 #include "converter/network_edits.h"
+#include "converter/onnx_copy.h"
 #include "converter/plan_writer.h"
 #include "converter/quantize.h"
 #include "converter/trial.h"
 #include "formats/cntk/translation.h"
-#include "formats/onnx/tensors.h"
+#include "ops/control.h"
 
 namespace cntk::converter {
 namespace {
@@ -70,47 +71,42 @@ onnx::Model to_standard(const Source& source, const Settings& settings, Notes& n
   simplify_for_export(model.graph);
   ModelGraph padded = pad_sequences(model);
   spell_out(padded.graph);
-  return write_standard(padded, settings.opset, half, notes);
+  return write_standard(padded, settings.opset.value_or(kOldestOpset), half, notes);
 }
 
-/// An ONNX source as it is, with all its tensors inside.
-onnx::Model self_contained(const Source& source) {
-  onnx::Model model = *source.onnx;
-  for (onnx::TensorData& tensor : *model.mutable_graph()->mutable_initializers()) {
-    if (tensor.location() != 1) continue;
-    set_tensor(tensor, std::string(tensor.name()),
-               onnx::read_tensor(tensor, source.side_files).converted(onnx::dtype_of(tensor.element_type())));
-    tensor.clear_location();
-    tensor.clear_external();
+/// An ONNX source is native and standard as it is. It is written afresh only for what a copy can't give.
+onnx::Model from_onnx(const Source& source, const Settings& settings, Notes& notes) {
+  const bool must_change = settings.precision || settings.opset.value_or(source.version) != source.version;
+  if (must_change || (settings.format == Settings::Format::onnx && is_outdated(*source.onnx))) {
+    try {
+      onnx::Model model = to_standard(source, settings, notes);
+      notes.push_back(
+          format("it was written afresh in opset {}; inner values have new names", model.opsets(0).version()));
+      return model;
+    } catch (const Error& error) {
+      if (must_change || error.kind() != Error::Kind::unsupported) throw;
+      notes.push_back(format("it stays in opset {}: {}", source.version, error.what()));
+    }
   }
-  return model;
+  return copy_of(source, settings.nodes);
 }
 
 onnx::Model native_of(const Source& source, const Settings& settings, Notes& notes) {
-  if (source.network) {
-    Network network =
-        settings.nodes.empty() ? *source.network : cut(*source.network, outputs_of(*source.network, settings));
-    if (settings.precision) set_precision(network, *settings.precision, notes);
-    return to_native(network);
-  }
-  // Standard ONNX of a current opset is native as it is.
-  if (source.version < kOldestOpset || !settings.nodes.empty() || settings.precision) {
-    if (source.version < kOldestOpset)
-      notes.push_back(format("opset {} became {}; inner values have new names", source.version, settings.opset));
-    return to_standard(source, settings, notes);
-  }
-  return self_contained(source);
+  Network network =
+      settings.nodes.empty() ? *source.network : cut(*source.network, outputs_of(*source.network, settings));
+  if (settings.precision) set_precision(network, *settings.precision, notes);
+  return to_native(network);
 }
 
 onnx::Model quantized(const Source& source, Settings settings, Notes& notes) {
   settings.precision = DType::f32;
   const ModelGraph given = lower(source, {settings.nodes});
   const auto is_float = [](const Port& port) { return !port.is_half && port.type.dtype != DType::f64; };
-  const bool stays = source.onnx && source.version >= kOldestQuantizedOpset && settings.nodes.empty() &&
-                     std::ranges::all_of(given.outputs, is_float);
+  const bool stays =
+      source.onnx && source.version >= kOldestQuantizedOpset && std::ranges::all_of(given.outputs, is_float);
   if (source.network && settings.format != Settings::Format::onnx)
     notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
-  onnx::Model model = stays ? self_contained(source) : to_standard(source, settings, notes);
+  onnx::Model model = stays ? copy_of(source, settings.nodes) : to_standard(source, settings, notes);
   quantize_layers(model, given, settings.calibration, notes);
   return model;
 }
@@ -121,7 +117,11 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   const std::shared_ptr<const Model> model =
       load_model(native.bytes(), open_device(settings.device), {settings.result_outputs()});
   Session session(model, 0, false);
-  for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
+  // On made-up inputs, a loop might never end.
+  const auto is_loop = [](const NodePtr& node) { return is_control(*node); };
+  if (std::ranges::none_of(sorted_nodes(model->description().graph.outputs), is_loop)) {
+    for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
+  }
   return to_plan(native.model, model->compiled(), model->device().name());
 }
 
@@ -131,6 +131,7 @@ Artifact convert(const Source& source, const Settings& settings, const std::stri
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
   onnx::Model model = settings.precision == DType::i8             ? quantized(source, settings, artifact.notes)
+                      : source.onnx                               ? from_onnx(source, settings, artifact.notes)
                       : settings.format == Settings::Format::onnx ? to_standard(source, settings, artifact.notes)
                                                                   : native_of(source, settings, artifact.notes);
   store(model, artifact, settings.size_limit);

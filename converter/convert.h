@@ -13,9 +13,9 @@ struct Settings {
   enum class Format : uint8_t { native, onnx, plan } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
-  std::string calibration;  ///< for int8: the path of typical inputs
-  int64_t opset = kOldestOpset;
-  std::string device = "cpu";  ///< that a plan is compiled for
+  std::string calibration;       ///< for int8: the path of typical inputs
+  std::optional<int64_t> opset;  ///< without one, an ONNX source keeps its own, and any other gets the oldest
+  std::string device = "cpu";    ///< that a plan is compiled for
   /// A larger ONNX file keeps its weights in a second one.
   size_t size_limit = INT_MAX;
 

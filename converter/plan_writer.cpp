@@ -117,7 +117,7 @@ class PlanWriter {
       return fb::CreatePort(builder_, builder_.CreateString(port.name), builder_.CreateString(port.uid),
                             static_cast<uint8_t>(port.layout), static_cast<uint8_t>(port.type.dtype),
                             add_shape(port.type.shape), port.position, port.offsets, port.sparse, port.sparse_starts,
-                            port.sparse_indices);
+                            port.sparse_indices, port.is_half);
     };
     const auto add_packed = [&](const std::vector<Tensor>& tensors) {
       return fb::CreatePacked(builder_, each(tensors, [&](const Tensor& tensor) { return add_tensor(tensor); }));

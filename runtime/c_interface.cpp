@@ -96,7 +96,8 @@ std::vector<cntk_port> publish(const std::vector<Port>& ports, std::vector<Ints>
     Ints& shape = shapes.emplace_back();
     for (const Dim& dim : port.type.shape) shape.push_back(dim.is_constant() ? dim.constant() : -1);
     published.push_back({port.name.c_str(), port.uid.c_str(), shape.data(), shape.size(), public_type(port.type.dtype),
-                         static_cast<cntk_layout>(port.layout), port.sparse ? 1 : 0});
+                         static_cast<cntk_layout>(port.layout), port.sparse ? 1 : 0,
+                         public_type(port.is_half ? DType::f16 : port.type.dtype)});
   }
   return published;
 }

@@ -10,7 +10,9 @@
 #include "converter/export/verbatim.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/leaves.h"
+#include "ops/measuring.h"
 #include "ops/movement.h"
 #include "ops/reductions.h"
 
@@ -51,6 +53,9 @@ class Padder {
       const Values padded = with_context("node " + node->label(), [&] { return padded_node(node); });
       label_new_nodes(padded, node->label());
       for (int i = 0; i < std::ssize(padded); ++i) values_[{node, i}] = padded[i];
+    }
+    for (const Value& output : source_.graph.outputs) {
+      if (output.is(op::measure) || output.is(op::non_zero)) result_.add_output(values_.at(output));
     }
     for (const Port& port : source_.outputs) add_output(port, looks_along);
     return std::move(result_);

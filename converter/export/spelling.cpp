@@ -1,13 +1,21 @@
 #include "converter/export/spelling.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <unordered_set>
 
 #include "converter/export/verbatim.h"
 #include "converter/export/windows.h"
+#include "ops/determinant.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/products.h"
+#include "ops/quantized.h"
+#include "ops/reductions.h"
 #include "ops/scan.h"
 #include "ops/sequences.h"
 #include "passes/passes.h"
@@ -39,12 +47,70 @@ void keep_pads(Graph& graph) {
   });
 }
 
+Values fold_unless_dequantized(const NodePtr& node, const Uses& uses) {
+  return node->is(op::dequantize) ? Values{} : rules::fold_constants(node, uses);
+}
+
 Values lower_shift(const NodePtr& node, const Uses& /*uses*/) {
   return node->is(op::shift) ? node->operation().decompose(*node) : Values{};
 }
 
-Values lower_one_hot(const NodePtr& node, const Uses& /*uses*/) {
-  return node->is(op::one_hot) ? node->operation().decompose(*node) : Values{};
+/// ONNX has a scale for the whole tensor, or for each position of one axis.
+Values spell_quantization(const Node& node) {
+  const Value& x = node.input(0);
+  const Shape shape = broadcast_shapes(node.input(1).shape(), node.input(2).shape());
+  const auto varying = std::ranges::find_if(shape, [](const Dim& dim) { return dim != 1; });
+  const DType integer = node.input(2).dtype();
+  if (node.input(1).dtype() != DType::f32 || (integer != DType::i8 && integer != DType::u8) ||
+      (varying != shape.end() && *varying != product(shape)))
+    return {};
+  const Shape flat = varying == shape.end() ? Shape{} : Shape{*varying};
+  const auto setting = [&](size_t position) { return reshape(expand(node.input(position), shape), flat); };
+  return {verbatim(node.is(op::quantize) ? "QuantizeLinear" : "DequantizeLinear", {x, setting(1), setting(2)},
+                   node.types()[0], flat.empty() ? Attributes{} : Attributes{{"axis", varying - shape.end()}})};
+}
+
+Value spell_accumulation(const Node& node) {
+  const Attributes& given = node.attributes();
+  return verbatim("CumSum", {node.input(0), size_value(given.integer("axis"))}, node.types()[0],
+                  {{"exclusive", given.integer("exclusive")}, {"reverse", given.integer("reverse")}});
+}
+
+Values spell_operation(const NodePtr& node, const Uses& /*uses*/) {
+  const Attributes& given = node->attributes();
+  const Type& type = node->types()[0];
+  if (node->is(op::normalize) && given.flag("centered") && type.dtype == DType::f32)
+    return {verbatim("LayerNormalization", node->inputs(), type, {{"epsilon", given.real("epsilon")}})};
+  if (node->is(op::accumulate) && given.text("kind") == "sum") return {spell_accumulation(*node)};
+  if (node->is(op::determinant)) return {verbatim("Det", node->inputs(), type)};
+  if (node->is(op::scatter)) {
+    const std::string& kind = given.text("kind");
+    const char* reduction = kind == "replace" ? "none" : kind == "sum" ? "add" : kind == "product" ? "mul" : nullptr;
+    if (reduction == nullptr) return {};
+    return {verbatim("ScatterND", {node->input(0), unsqueeze(node->input(1), 1), node->input(2)}, type,
+                     {{"reduction", reduction}})};
+  }
+  if (node->is(op::quantize) || node->is(op::dequantize)) {
+    // The decomposition of Quantize needs a cast that saturates, which ONNX's does not.
+    if (Values standard = spell_quantization(*node); !standard.empty() || node->is(op::quantize)) return standard;
+  }
+  const bool is_composite =
+      node->is(op::one_hot) || node->is(op::normalize) || node->is(op::dequantize) || node->is(op::quantization_range);
+  return is_composite ? node->operation().decompose(*node) : Values{};
+}
+
+/// Few of ONNX's operations take booleans, and few runtimes compute on short or unsigned integers.
+Values widen_integers(const NodePtr& node, const Uses& /*uses*/) {
+  const DType type = node->types()[0].dtype;
+  const std::optional<Fn> fn = function_of(*node);
+  if (is_real(type) || size_of(type) == sizeof(int64_t) || type == DType::i32 ||
+      (!fn && !node->is(op::reduce) && !node->is(op::top_k) && !node->is(op::matmul)))
+    return {};
+  Values operands;
+  for (const Value& operand : node->inputs()) operands.push_back(cast(operand, DType::i64));
+  Values results = fn ? Values{call(*fn, operands)} : with_inputs(node, operands);
+  results[0] = cast(results[0], type);
+  return results;
 }
 
 Value where(Fn test, const Value& a, const Value& b, const Value& then, const Value& otherwise) {
@@ -70,6 +136,20 @@ Values spell_function(const NodePtr& node, const Uses& /*uses*/) {
       return {1 - call(Fn::equal, {a, b})};
     case Fn::clip:
       return {where(Fn::less, a, node->input(1), node->input(1), call(Fn::min, {a, b}))};
+    case Fn::relu:
+      return is_real(a.dtype()) ? Values{} : Values{call(Fn::max, {a, zero})};
+    case Fn::relu6:
+      return {verbatim("Clip", {a, zero, number(a, 6)}, a.type())};
+    case Fn::hard_swish:
+      return {a * call(Fn::relu6, {a + 3}) * (1.0 / 6)};
+    case Fn::silu:
+      return {a * call(Fn::sigmoid, {a})};
+    case Fn::gelu:
+      return {a * (call(Fn::erf, {a / number(a, std::numbers::sqrt2)}) + 1) * 0.5};
+    case Fn::gelu_tanh:
+      return {a * 0.5 * (call(Fn::tanh, {(a + a * a * a * 0.044715) * std::sqrt(2 / std::numbers::pi)}) + 1)};
+    case Fn::fmod:
+      return {verbatim("Mod", {a, b}, node->types()[0], {{"fmod", 1}})};
     case Fn::log_add_exp: {
       const Value gap = where(Fn::equal, a, b, zero, -call(Fn::abs, {a - b}));
       return {call(Fn::max, {a, b}) + verbatim("Softplus", {gap}, gap.type())};
@@ -107,18 +187,18 @@ void simplify_for_export(Graph& graph) {
   keep_pads(graph);
   simplify_with(
       graph,
-      {fold_constants, drop_identity, lower_shift, merge_transposes, make_dense, make_lookup, fold_affine_after_layer,
-       fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
+      {fold_unless_dequantized, drop_identity, lower_shift, merge_transposes, make_dense, make_lookup,
+       fold_affine_after_layer, fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
       {split_dense_of_concat, slice_before_elementwise});
 }
 
 void spell_out(Graph& graph) {
   const Rule fold = [](const NodePtr& node, const Uses& uses) {
-    return node->is(kVerbatim) ? Values{} : rules::fold_constants(node, uses);
+    return node->is(kVerbatim) ? Values{} : fold_unless_dequantized(node, uses);
   };
   simplify_with(graph,
-                {fold, rules::drop_identity, rules::merge_transposes, rules::transpose_to_reshape, lower_one_hot,
-                 spell_function, spell_windows, guard_gather},
+                {fold, rules::drop_identity, rules::merge_transposes, rules::transpose_to_reshape, widen_integers,
+                 spell_operation, spell_function, spell_windows, guard_gather},
                 {});
 }
 

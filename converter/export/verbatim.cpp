@@ -9,7 +9,7 @@ const Operation kVerbatim{
     .summary = "One of ONNX's operations",
     .attributes =
         "operation dtype shape activations direction hidden_size linear_before_reset mode pooled_shape reduction "
-        "spatial_scale",
+        "spatial_scale axis epsilon exclusive reverse fmod",
     .infer = [](const Attributes& a, const Types&) { return Types{{a.dtype("dtype"), a.shape("shape")}}; }};
 
 Value verbatim(const std::string& operation, Values inputs, const Type& result, const Attributes& attributes) {

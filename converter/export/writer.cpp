@@ -11,7 +11,9 @@
 #include "converter/export/verbatim.h"
 #include "converter/export/windows.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/leaves.h"
+#include "ops/measuring.h"
 #include "ops/movement.h"
 #include "ops/products.h"
 #include "ops/reductions.h"
@@ -30,6 +32,11 @@ std::string onnx_name(Fn fn) {
   std::string name = others.contains(fn) ? others.at(fn) : std::string(info_of(fn).name);
   name[0] = static_cast<char>(std::toupper(name[0]));
   return name;
+}
+
+bool has_standard_function(const Node& elementwise) {
+  const Fn fn = elementwise.attributes().expression("code").code.back().fn;
+  return fn != Fn::binade && (fn < Fn::bit_and || fn > Fn::shift_right);
 }
 
 bool is_product(std::string_view operation) {
@@ -60,7 +67,7 @@ class StandardWriter {
     auto name = declared.begin();
     for (const Port& port : model.inputs) add_input(port, *name++, model.graph.inputs[port.position]);
     for (const NodePtr& node : sorted_nodes(model.graph.outputs)) {
-      if (node->is(op::range_to)) measured_[node->attributes().text("measured")] = {node, 0};
+      if (node->attributes().has("measured")) measured_[node->attributes().text("measured")] = {node, 0};
     }
     write_nodes(model.graph.outputs);
     if (!refused_.empty())
@@ -152,8 +159,11 @@ class StandardWriter {
     const std::string label = out_.label;
     Names stack;
     if (dim.is_symbol()) {
-      write_nodes({measured_.at(dim.to_string())});
-      stack = {out_.add("Shape", {names_.at(measured_.at(dim.to_string()))})};
+      // If what measures the size is refused, any name will do.
+      const auto found = measured_.find(measurement_of(dim.to_string()));
+      const Value source = found != measured_.end() ? found->second : constant(Tensor());
+      write_nodes({source});
+      stack = {source.is(op::measure) ? names_.at(source) : out_.add("Shape", {name_of_value(source)})};
     }
     for (const DimStep& step : dim.is_symbol() ? std::vector<DimStep>{} : dim.steps()) {
       if (step.kind == DimStep::Kind::number || step.kind == DimStep::Kind::symbol) {
@@ -161,6 +171,9 @@ class StandardWriter {
         continue;
       }
       constexpr std::array kNames{"", "", "Add", "Mul", "Div", "Min"};
+      // ONNX divides towards zero, but its remainder is that of dividing downwards.
+      if (step.kind == DimStep::Kind::floor_div)
+        stack.end()[-2] = out_.add("Sub", {stack.end()[-2], out_.add("Mod", {stack.end() - 2, stack.end()})});
       stack.end()[-2] = out_.add(kNames[static_cast<size_t>(step.kind)], {stack.end() - 2, stack.end()});
       stack.pop_back();
     }
@@ -180,7 +193,8 @@ class StandardWriter {
   std::string reshaped(const std::string& name, Shape shape) {
     const auto varies = [](const Dim& dim) { return !dim.is_constant(); };
     if (std::ranges::count_if(shape, varies) == 1 && product(shape) != 0) *std::ranges::find_if(shape, varies) = -1;
-    return out_.add("Reshape", {name, sizes(shape)});
+    const bool may_be_empty = !is_static(shape) || product(shape) == 0;
+    return out_.add("Reshape", {name, sizes(shape)}, may_be_empty ? Attributes{{"allowzero", 1}} : Attributes{});
   }
 
   std::string scalar_size(const Dim& dim) { return reshaped(size(dim), {}); }
@@ -208,7 +222,8 @@ class StandardWriter {
   std::string sliced(const Node& node) {
     const int64_t step = node.attributes().integer("step");
     const Dim& start = node.attributes().shape("range")[0];
-    const Dim end = start + (node.attributes().shape("range")[1] - 1) * step + (step > 0 ? 1 : -1);
+    const Dim& count = node.attributes().shape("range")[1];
+    const Dim end = step > 0 ? start + count * step : start + (count - 1) * step - 1;
     return out_.add("Slice", {name_of_value(node.input(0)), size(start), size(end == -1 ? Dim(-INT_MAX) : end),
                               size(node.attributes().integer("axis")), size(step)});
   }
@@ -316,7 +331,7 @@ class StandardWriter {
     const Values& inputs = node.inputs();
     const Type& type = node.types()[0];
     if (node.is(kVerbatim)) return {as_it_stands(node)};
-    if (node.is(op::elementwise)) return {elementwise(node)};
+    if (node.is(op::elementwise)) return has_standard_function(node) ? Names{elementwise(node)} : Names{};
     if (node.is(op::reshape)) return {reshaped(name_of_value(inputs[0]), type.shape)};
     if (node.is(op::transpose)) return {compute("Transpose", inputs, type.dtype, given)};
     if (node.is(op::slice)) return {sliced(node)};
@@ -338,6 +353,8 @@ class StandardWriter {
       return {results.begin(), results.end()};
     }
     if (node.is(op::size_of)) return {scalar_size(given.shape("size")[0])};
+    if (node.is(op::measure)) return {reshaped(name_of_value(inputs[0]), {1})};
+    if (node.is(op::non_zero)) return {reshaped(out_.add("NonZero", {name_of_value(inputs[0])}), type.shape)};
     if (node.is(op::range_to)) return {range(name_of_value(inputs[0]))};
     if (node.is(op::pad_index) && given.ints("amounts") == Ints{0, 0}) return {range(scalar_size(type.shape[0]))};
     return node.is(op::scan) ? scanned(node) : Names{};
@@ -348,7 +365,7 @@ class StandardWriter {
   ValueMap<std::string> names_;
   ValueMap<std::map<DType, std::string>> converted_;
   std::map<std::string, std::string> sizes_;
-  std::map<std::string, Value> measured_;
+  std::map<std::string, Value, std::less<>> measured_;
   std::set<std::string> refused_, narrowed_, too_large_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ops/control.h"
 #include "passes/passes.h"
 #include "passes/sparse_inputs.h"
 
@@ -38,8 +39,14 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device)
 }
 
 std::unique_ptr<Model::Variant> Model::compile(ModelGraph model) const {
-  optimize(model.graph, {[this](const Node& node) { return device_->accepts(node); }, precision_});
-  return std::make_unique<Variant>(plan::Variant{std::move(model)}, *device_);
+  const Target target{[this](const Node& node) { return device_->accepts(node); }, precision_};
+  for_each_control_body(model.graph, [&](Graph& body) { optimize(body, target); });
+  optimize(model.graph, target);
+  ValueMap<Tensor> weights =
+      detach_weights(model.graph, [this](const Node& node) { return device_->packs_weights(node); });
+  auto variant = std::make_unique<Variant>(plan::Variant{std::move(model)}, *device_);
+  variant->program.pack(std::move(weights));
+  return variant;
 }
 
 size_t Model::find_input(std::string_view name) const {

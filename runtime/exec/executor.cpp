@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "exec/control_runner.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
 #include "ops/strided_map.h"
@@ -46,6 +47,7 @@ struct Executor::SegmentState {
   LruCache<Ints, Binding> bindings;
   std::array<Arena, 2> arenas;
   std::map<const Program*, std::unique_ptr<Executor>> bodies;
+  std::map<const Program::Step*, ControlRunner> controls;
   std::vector<StepTime> times;
 };
 
@@ -73,6 +75,8 @@ Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const
     step.node->operation().maps(call);  // Checks that the sizes agree.
     return {};
   }
+  if (step.kind == Kind::control)
+    return {[&runner = state.controls.at(&step)](const Buffers& buffers) { runner.deliver(buffers); }};
   if (step.kind == Kind::host) return plain_launch(call, nullptr);
   if (std::ranges::all_of(call.out, [](const Extents& extents) { return element_count(extents) == 0; })) return {};
   if (step.kind == Kind::kernel) return step.kernel->bind(call, stream_);
@@ -111,6 +115,19 @@ Buffers Executor::buffers_of(const Program::Step& step) {
   return {pointers_.data(), step.input_count};
 }
 
+template <class Work>
+void Executor::timed(size_t segment, size_t position, int64_t calls, const Work& work) {
+  const std::vector<Program::Step>& steps = program_.segments[segment].steps;
+  if (!profiling_ || checked_sizes_ != nullptr) return naming_node(steps[position], work);
+  const auto start = std::chrono::steady_clock::now();
+  naming_node(steps[position], work);
+  stream_.synchronize();
+  std::vector<StepTime>& times = segments_[segment].times;
+  times.resize(steps.size());
+  times[position].seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  times[position].calls += calls;
+}
+
 void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, size_t end) {
   SegmentState& state = segments_[segment];
   for (size_t i = begin; i < end; ++i) {
@@ -118,31 +135,26 @@ void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, s
     const Program::Step& step = program_.segments[segment].steps[i];
     Buffers buffers = buffers_of(step);
     buffers.scratch = state.arenas[static_cast<size_t>(Place::device)].data() + binding.scratch_offsets[i];
-    if (!profiling_ || checked_sizes_ != nullptr) {
-      naming_node(step, [&] { binding.launches[i].run(buffers); });
-      if (checked_sizes_ != nullptr) check_finite(step);
-      continue;
-    }
-    const auto start = std::chrono::steady_clock::now();
-    naming_node(step, [&] { binding.launches[i].run(buffers); });
-    stream_.synchronize();
-    state.times.resize(binding.launches.size());
-    state.times[i].seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    ++state.times[i].calls;
+    timed(segment, i, 1, [&] { binding.launches[i].run(buffers); });
+    if (checked_sizes_ != nullptr) check_finite(step);
+  }
+}
+
+void Executor::measure(size_t segment, size_t position, Sizes& sizes) {
+  const Program::Step& step = program_.segments[segment].steps[position];
+  const Node& node = *step.node;
+  if (step.kind == Kind::control) {
+    segments_[segment].controls.try_emplace(&step, step, stream_).first->second.run(buffers_of(step), sizes);
+  } else {
+    sizes.set(node.attributes().text("measured"), node.operation().measure(node, sizes, buffers_of(step)));
   }
 }
 
 void Executor::run_segment(size_t segment, Sizes& sizes) {
   const Program::Segment& plan = program_.segments[segment];
   SegmentState& state = segments_[segment];
-  if (plan.host_steps > 0) stream_.synchronize();
-  for (const Program::Step& step : std::span(plan.steps).first(plan.host_steps)) {
-    const Node& node = *step.node;
-    if (!node.attributes().has("measured")) continue;
-    naming_node(step, [&] {
-      sizes.set(node.attributes().text("measured"), node.operation().measure(node, sizes, buffers_of(step)));
-    });
-  }
+  if (plan.host_steps > 0 || !plan.measuring.empty()) stream_.synchronize();
+  for (const size_t position : plan.measuring) timed(segment, position, 0, [&] { measure(segment, position, sizes); });
 
   key_.clear();
   for (const std::string& symbol : plan.symbols) key_.push_back(sizes.get(symbol));
@@ -223,6 +235,7 @@ size_t Executor::arena_bytes() const {
   for (const SegmentState& state : segments_) {
     for (const Arena& arena : state.arenas) bytes += arena.capacity();
     for (const auto& [program, body] : state.bodies) bytes += body->arena_bytes();
+    for (const auto& [step, control] : state.controls) bytes += control.arena_bytes();
   }
   return bytes;
 }

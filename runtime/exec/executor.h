@@ -47,6 +47,10 @@ class Executor {
   Binding bind(size_t segment, const Sizes& sizes);
   Launch bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes);
   Buffers buffers_of(const Program::Step& step);
+  /// Does a step's work, naming its node in any error, and adds it to the profile if there is one.
+  template <class Work>
+  void timed(size_t segment, size_t position, int64_t calls, const Work& work);
+  void measure(size_t segment, size_t position, Sizes& sizes);
   void run_segment(size_t segment, Sizes& sizes);
   void check_finite(const Program::Step& step);
   void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <stdexcept>
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ops/control.h"
 #include "ops/leaves.h"
+#include "ops/measuring.h"
 #include "ops/movement.h"
 #include "ops/scan.h"
 
@@ -16,17 +19,6 @@ using Kind = Program::Step::Kind;
 using NodeSet = std::unordered_set<const Node*>;
 
 bool is_leaf(const Node& node) { return node.is(op::input) || node.is(op::constant); }
-
-void collect_symbols(const Node& node, std::vector<std::string>& symbols) {
-  const auto collect = [&](const Shape& shape) {
-    for (const Dim& dim : shape) dim.collect_symbols(symbols);
-  };
-  for (const Value& input : node.inputs()) collect(input.shape());
-  for (const Type& type : node.types()) collect(type.shape);
-  for (const auto& [name, attribute] : node.attributes().entries()) {
-    if (const Shape* shape = std::get_if<Shape>(&attribute)) collect(*shape);
-  }
-}
 
 /// Host operations, and the arithmetic that lies between them and nothing else: it is not worth a trip to the device.
 NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs) {
@@ -61,7 +53,7 @@ NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs
 /// The earliest segment in which each node can run.
 std::unordered_map<const Node*, int> assign_segments(const std::vector<NodePtr>& nodes, const NodeSet& on_host) {
   std::unordered_map<const Node*, int> segments;
-  std::map<std::string, int> measured_in;
+  std::map<std::string, int, std::less<>> measured_in;
   // A node may mention a measured size without reading the node that measures it, so the order alone is not enough.
   for (bool changed = true; changed;) {
     changed = false;
@@ -70,13 +62,17 @@ std::unordered_map<const Node*, int> assign_segments(const std::vector<NodePtr>&
       int segment = 0;
       for (const Value& input : node->inputs()) {
         const bool from_host = on_host.contains(input.node.get());
-        if (input.is(op::constant) || (from_host && input.is(op::input))) continue;
+        if (input.is(op::constant) || (from_host && input.is(op::input) && !is_control(*node))) continue;
         const bool waits = measures || (on_host.contains(node.get()) && !from_host);
         segment = std::max(segment, segments[input.node.get()] + (waits ? 1 : 0));
       }
       std::vector<std::string> symbols;
       collect_symbols(*node, symbols);
-      for (const std::string& symbol : symbols) segment = std::max(segment, measured_in[symbol]);
+      for (const std::string& symbol : symbols) {
+        const auto measured = measured_in.find(measurement_of(symbol));
+        if (measured != measured_in.end()) segment = std::max(segment, measured->second);
+      }
+      if (segment > std::ssize(nodes)) throw std::logic_error("a size is needed to measure itself");
       if (measures) measured_in[node->attributes().text("measured")] = segment;
       changed |= std::exchange(segments[node.get()], segment) != segment;
     }
@@ -93,8 +89,8 @@ class Scheduler {
     return slots_[index_of(place)][value] = static_cast<int>(program_.slots.size()) - 1;
   }
 
-  /// The slot that holds a value in `place` when `segment` needs it.
-  int slot_for(Value value, Place place, int segment) {
+  /// The slot that holds a value in `place` when `segment` needs it, or with `early`, before that segment begins.
+  int slot_for(Value value, Place place, int segment, bool early = false) {
     while (value.is(op::reshape)) value = Value(value.operand(0));
     ValueMap<int>& here = slots_[index_of(place)];
     if (const auto found = here.find(value); found != here.end()) return found->second;
@@ -104,7 +100,7 @@ class Scheduler {
     } else {
       const bool download = place == Place::host;
       const int source = slots_[index_of(download ? Place::device : Place::host)].at(value);
-      program_.segments.at(download ? segment - 1 : segment)
+      program_.segments.at(download || early ? segment - 1 : segment)
           .steps.push_back({Kind::transfer, value.node, {source, slot}, 1});
     }
     return slot;
@@ -128,17 +124,27 @@ class Scheduler {
         step.kind = Kind::loop;
         step.body = std::make_unique<Program>(node->attributes().graph("body"), device_);
         segment.replayable = false;
+      } else if (is_control(*node)) {
+        step.kind = Kind::control;
+        step.body = std::make_unique<Program>(node->attributes().graph("body"), device_);
+        if (node->is(op::branch))
+          step.otherwise = std::make_unique<Program>(node->attributes().graph("otherwise"), device_);
+        segment.replayable = false;
       } else if (!on_host) {
         step.kernel = device_.compile(*node);
       }
       const Place place = on_host ? Place::host : Place::device;
+      const size_t read_by_host = step.kind == Kind::loop      ? Scan::kScheduleInputs
+                                  : step.kind == Kind::control ? steering_inputs(*node)
+                                                               : 0;
       for (const Value& input : node->inputs()) {
-        const bool is_schedule = step.kind == Kind::loop && step.slots.size() < Scan::kScheduleInputs;
-        step.slots.push_back(slot_for(input, is_schedule ? Place::host : place, segment_index));
+        step.slots.push_back(slot_for(input, step.slots.size() < read_by_host ? Place::host : place, segment_index,
+                                      step.kind == Kind::control));
       }
       step.input_count = step.slots.size();
       for (const Value& value : outputs_of(node)) step.slots.push_back(add_slot(value, place));
     }
+    if (node->attributes().has("measured")) segment.measuring.push_back(segment.steps.size());
     segment.steps.push_back(std::move(step));
     if (on_host) segment.host_steps = segment.steps.size();
   }
@@ -175,7 +181,7 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
   const NodeSet on_host = find_host_nodes(nodes, graph.outputs);
   const auto segment_of = assign_segments(nodes, on_host);
   const auto turn = [&](const NodePtr& node) {
-    return std::pair(segment_of.at(node.get()), !on_host.contains(node.get()));
+    return std::pair(segment_of.at(node.get()), on_host.contains(node.get()) ? 0 : is_control(*node) ? 1 : 2);
   };
   std::ranges::stable_sort(nodes, {}, turn);
   segments.resize(nodes.empty() ? 1 : turn(nodes.back()).first + 1);
@@ -196,6 +202,15 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
   for (const Segment& segment : segments) {
     for (const Step& step : segment.steps) {
       if (step.kernel) step.kernel->prepare(next == saved.end() ? std::span<const Tensor>{} : *next++);
+    }
+  }
+}
+
+void Program::pack(ValueMap<Tensor> detached) const {
+  for (const Segment& segment : segments) {
+    for (const Step& step : segment.steps) {
+      if (!step.kernel) continue;
+      if (const auto entry = detached.extract({step.node, 0})) step.kernel->pack(entry.mapped());
     }
   }
 }

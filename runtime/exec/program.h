@@ -15,13 +15,13 @@ struct Program {
   };
 
   struct Step {
-    enum class Kind { host, kernel, loop, view, transfer };
+    enum class Kind { host, kernel, loop, control, view, transfer };
     Kind kind;
     NodePtr node;
     std::vector<int> slots;  ///< inputs, then outputs
     size_t input_count;
     std::unique_ptr<Kernel> kernel;
-    std::unique_ptr<Program> body;
+    std::unique_ptr<Program> body, otherwise;
     std::vector<int> released;  ///< slots of this segment that nothing reads after this step
   };
 
@@ -30,12 +30,15 @@ struct Program {
   struct Segment {
     std::vector<Step> steps;
     size_t host_steps = 0;
+    std::vector<size_t> measuring;     ///< the steps that find sizes, before any of the steps is prepared
     std::vector<std::string> symbols;  ///< all that its steps depend on
     bool replayable = true;            ///< the work that it queues depends on sizes alone
   };
 
   Program(const Graph& graph, const Device& device, const PackedWeights& saved = {});
 
+  /// Gives each layer's kernel the weights that were detached from its node, and frees them one by one.
+  void pack(ValueMap<Tensor> detached) const;
   /// What the kernels have packed so far, those in the bodies of loops aside.
   PackedWeights packed() const;
 

@@ -1,7 +1,9 @@
 #include "ops/evaluate.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "ops/control.h"
 #include "ops/leaves.h"
 #include "ops/offsets.h"
 #include "ops/portable.h"
@@ -52,6 +54,37 @@ void run_scan(const Call& call, const Tensors& inputs, const Tensors& outputs) {
   }
 }
 
+Tensors evaluate_branch(const Node& node, const Tensors& inputs, Sizes& sizes) {
+  const Graph& body = node.attributes().graph(inputs[0].at(0) != 0 ? "body" : "otherwise");
+  Tensors results = evaluate(body, {inputs.begin() + 1, inputs.end()}, sizes);
+  results.erase(results.begin(), results.end() - std::ssize(node.types()));
+  for (size_t i = 0; i < results.size(); ++i) take_sizes(node, node.types()[i].shape, results[i].extents(), sizes);
+  return results;
+}
+
+Tensors evaluate_loop(const Node& node, const Tensors& inputs, Sizes& sizes) {
+  const size_t carried = node.attributes().integer("carried");
+  const Types& types = node.types();
+  Tensors operands(inputs.begin() + 2, inputs.end());
+  std::vector<Tensors> steps;
+  for (size_t i = carried; i < types.size(); ++i) take_stack_sizes(node, i, 0, {}, sizes);
+  for (bool is_running = inputs[1].at(0) != 0;; is_running = steps.back()[0].at(0) != 0) {
+    for (size_t i = 0; i < carried; ++i) take_sizes(node, types[i].shape, operands[i].extents(), sizes);
+    if (!is_running || std::ssize(steps) >= inputs[0].to_ints()[0]) break;
+    const Tensors outputs = evaluate(node.attributes().graph("body"), operands, sizes);
+    const Tensors& step = steps.emplace_back(outputs.end() - 1 - std::ssize(types), outputs.end());
+    std::copy_n(step.begin() + 1, carried, operands.begin());
+    for (size_t i = carried; i < types.size(); ++i)
+      take_stack_sizes(node, i, std::ssize(steps), step[1 + i].extents(), sizes);
+  }
+  operands.resize(carried);
+  for (size_t i = carried; i < types.size(); ++i) {
+    const Tensor& stack = operands.emplace_back(types[i].dtype, evaluate(types[i].shape, sizes));
+    for (int64_t step = 0; step < std::ssize(steps); ++step) set_row(stack, step, steps[step][1 + i]);
+  }
+  return operands;
+}
+
 Tensors evaluate_decomposition(const Node& node, const Tensors& inputs, const Sizes& sizes) {
   Graph graph;
   for (const Value& operand : node.inputs()) graph.inputs.push_back(input(operand.type()));
@@ -62,6 +95,8 @@ Tensors evaluate_decomposition(const Node& node, const Tensors& inputs, const Si
 Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
   const Operation& operation = node.operation();
   if (node.is(op::constant)) return {node.attributes().tensor("value")};
+  if (node.is(op::branch)) return evaluate_branch(node, inputs, sizes);
+  if (node.is(op::loop)) return evaluate_loop(node, inputs, sizes);
   if (operation.decompose != nullptr && !node.is(op::scan)) {
     if (Tensors results = evaluate_decomposition(node, inputs, sizes); !results.empty()) return results;
   }

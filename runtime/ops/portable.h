@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -21,13 +22,20 @@ using std::ceil, std::exp, std::floor, std::log, std::round;
 auto widen(auto value) { return value; }
 
 template <class T>
-std::conditional_t<std::is_floating_point_v<T>, double, int64_t> accumulator(const T* /*elements*/) {
-  return 0;
+auto accumulator(const T* /*elements*/) {
+  return std::conditional_t<std::is_floating_point_v<T>, double, decltype(T{} + int64_t{})>{};
 }
 
 template <class T>
 void store(T* place, auto value) {
-  *place = static_cast<T>(value);
+  if constexpr (std::is_integral_v<T> && std::is_floating_point_v<decltype(value)>) {
+    using Limits = std::numeric_limits<T>;
+    *place = value >= static_cast<double>(Limits::max())     ? Limits::max()
+             : value > static_cast<double>(Limits::lowest()) ? static_cast<T>(value)
+                                                             : Limits::lowest();
+  } else {
+    *place = static_cast<T>(value);
+  }
 }
 
 }  // namespace cntk::portable

@@ -20,10 +20,12 @@ Values lstm_step(const RecurrentLayer& layer, const Value& sums, const Value& c)
   const Dim& hidden = c.dim(1);
   const auto gate = [&](int64_t position, int64_t peephole, const Value& seen) {
     const Value sum = gate_of(sums, position, hidden);
-    return call(layer.gate, {layer.peepholes ? sum + slice(layer.peepholes, 0, peephole, 1) * seen : sum});
+    return layer.gate(layer.peepholes ? sum + slice(layer.peepholes, 0, peephole, 1) * seen : sum);
   };
-  const Value next = gate(1, 1, c) * c + gate(0, 0, c) * call(layer.candidate, {gate_of(sums, 2, hidden)});
-  return {gate(3, 2, next) * call(layer.output, {next}), next};
+  const Value taken = gate(0, 0, c);
+  const Value next =
+      (layer.couples_gates ? 1 - taken : gate(1, 1, c)) * c + taken * layer.candidate(gate_of(sums, 2, hidden));
+  return {gate(3, 2, next) * layer.output(next), next};
 }
 
 Value gru_step(const RecurrentLayer& layer, const Value& x, const Value& h) {
@@ -31,14 +33,18 @@ Value gru_step(const RecurrentLayer& layer, const Value& x, const Value& h) {
   const auto recurrent = [&](const Value& state, int64_t gate) {
     return matmul(state, gate_of(layer.state_weights, gate, hidden)) + gate_of(layer.state_bias, gate, hidden);
   };
-  const Value reset = call(layer.gate, {gate_of(x, 0, hidden) + recurrent(h, 0)});
-  const Value update = call(layer.gate, {gate_of(x, 1, hidden) + recurrent(h, 1)});
+  const Value reset = layer.gate(gate_of(x, 0, hidden) + recurrent(h, 0));
+  const Value update = layer.gate(gate_of(x, 1, hidden) + recurrent(h, 1));
   const Value memory = layer.reset_after_product ? reset * recurrent(h, 2) : recurrent(reset * h, 2);
-  const Value candidate = call(layer.candidate, {gate_of(x, 2, hidden) + memory});
+  const Value candidate = layer.candidate(gate_of(x, 2, hidden) + memory);
   return candidate + update * (h - candidate);
 }
 
 }  // namespace
+
+RecurrentLayer::Activation RecurrentLayer::activation(Fn fn) {
+  return [fn](const Value& x) { return call(fn, {x}); };
+}
 
 Values recur(const Sequences& x, const RecurrentLayer& layer) {
   const Dim& hidden = layer.state_weights.dim(0);
@@ -61,7 +67,7 @@ Values recur(const Sequences& x, const RecurrentLayer& layer) {
     next = {gru_step(inner, projected, states[0])};
   } else {
     const Value sums = projected + matmul(states[0], inner.state_weights);
-    next = layer.cell == Cell::lstm ? lstm_step(inner, sums, states[1]) : Values{call(layer.candidate, {sums})};
+    next = layer.cell == Cell::lstm ? lstm_step(inner, sums, states[1]) : Values{layer.candidate(sums)};
   }
   next.push_back(next[0]);
   scan.set_results(next);
@@ -77,7 +83,7 @@ Value cudnn_stack(const Sequences& x, const Value& block, const std::string& cel
   if (cell == "lstm" || cell == "gru") {
     layer.cell = cell == "lstm" ? Cell::lstm : Cell::gru;
   } else if (cell == "rnnReLU") {
-    layer.candidate = Fn::relu;
+    layer.candidate = RecurrentLayer::activation(Fn::relu);
   } else if (cell != "rnnTanh") {
     fail("{} is not a kind of recurrent cell", quote(cell));
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ops/sequences.h"
 
 namespace cntk {
@@ -8,6 +10,8 @@ namespace cntk {
 /// reset, update, candidate for a GRU.
 struct RecurrentLayer {
   enum class Cell { plain, gru, lstm };
+  using Activation = std::function<Value(const Value&)>;
+  static Activation activation(Fn fn);
 
   int64_t gates() const { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
 
@@ -19,9 +23,10 @@ struct RecurrentLayer {
   Value state_bias;
   Value peepholes;  ///< optional, [3, hidden]: input, forget, output
   Values initial;   ///< [batch, hidden] for h, and for an LSTM's c; zeros where missing
-  Fn gate = Fn::sigmoid;
-  Fn candidate = Fn::tanh;
-  Fn output = Fn::tanh;
+  Activation gate = activation(Fn::sigmoid);
+  Activation candidate = activation(Fn::tanh);
+  Activation output = activation(Fn::tanh);
+  bool couples_gates = false;       ///< an LSTM forgets as much as it takes in
   bool reset_after_product = true;  ///< as cuDNN's and PyTorch's GRU does
 };
 

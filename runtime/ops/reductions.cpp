@@ -27,7 +27,9 @@ Types infer_reduce(const Attributes& attributes, const Types& inputs) {
 
 PortableKernel portable_reduce(const Call& call) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
-  const portable::Reduce kernel{x.extent, x.inner, reduction_of(call.attributes())};
+  const portable::Reduction kind = reduction_of(call.attributes());
+  const bool is_boolean = call.input_type(0) == DType::boolean;
+  const portable::Reduce kernel{is_boolean ? 0 : -HUGE_VAL, is_boolean ? 1 : HUGE_VAL, x.extent, x.inner, kind};
   return for_any_type(call.input_type(0), [&]<class T>(T) {
     return make_portable<T, T>("Reduce", kernel, x.outer * x.inner, x.extent * 8);
   });
@@ -38,14 +40,30 @@ Types infer_segment_reduce(const Attributes& attributes, const Types& inputs) {
   expect_rank_at_least(inputs[0], 1, "the operand");
   expect_rank(inputs[1], 1, "the offsets");
   reduction_of(attributes);
-  return {{common_real_type({inputs[0]}), Shape{inputs[1].shape[0] - 1} + axes_of(inputs[0].shape, 1)}};
+  return {{computed_as(inputs[0].dtype), Shape{inputs[1].shape[0] - 1} + axes_of(inputs[0].shape, 1)}};
 }
 
 PortableKernel portable_segment_reduce(const Call& call) {
   const portable::SegmentReduce kernel{AxisSplit(call.in[0], 0).inner, reduction_of(call.attributes())};
   const int64_t work = 8 * (call.in[0][0] / call.in[1][0] + 1);
-  return for_real_type(call.input_type(0), [&]<class T>(T) {
+  return for_any_type(call.input_type(0), [&]<class T>(T) {
     return make_portable<T, int64_t, T>("SegmentReduce", kernel, element_count(call.out[0]), work);
+  });
+}
+
+Types infer_accumulate(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 1);
+  normalized_axis(attributes.integer("axis"), inputs[0].shape.size());
+  return {{common_type(inputs), inputs[0].shape}};
+}
+
+PortableKernel portable_accumulate(const Call& call) {
+  const Attributes& attributes = call.attributes();
+  const AxisSplit x(call.in[0], attributes.integer("axis"));
+  const portable::Accumulate kernel{x.extent, x.inner, attributes.integer("exclusive"), attributes.integer("reverse"),
+                                    reduction_of(attributes)};
+  return for_any_type(call.input_type(0), [&]<class T>(T) {
+    return make_portable<T, T>("Accumulate", kernel, x.outer * x.inner, x.extent * 8);
   });
 }
 
@@ -95,6 +113,12 @@ const Operation op::segment_reduce{.name = "SegmentReduce",
                                    .infer = infer_segment_reduce,
                                    .portable = portable_segment_reduce};
 
+const Operation op::accumulate{.name = "Accumulate",
+                               .summary = "Running sums or products along an axis",
+                               .attributes = "axis kind exclusive reverse",
+                               .infer = infer_accumulate,
+                               .portable = portable_accumulate};
+
 const Operation op::top_k{.name = "TopK",
                           .summary = "The best k along an axis, and their positions",
                           .attributes = "axis k largest",
@@ -119,6 +143,12 @@ Value reduce(const Value& x, const std::string& kind, Ints axes) {
 
 Value segment_reduce(const Value& x, const Value& offsets, const std::string& kind) {
   return apply(op::segment_reduce, {x, offsets}, {{"kind", kind}});
+}
+
+Value accumulate(const Value& x, const std::string& kind, int axis, bool exclusive, bool reverse) {
+  return apply(
+      op::accumulate, {x},
+      {{"axis", normalized_axis(axis, x.rank())}, {"kind", kind}, {"exclusive", exclusive}, {"reverse", reverse}});
 }
 
 Values top_k(const Value& x, int axis, int64_t k, bool largest) {

@@ -5,15 +5,18 @@
 namespace cntk {
 
 namespace op {
-extern const Operation reduce, segment_reduce, top_k, softmax;
+extern const Operation reduce, segment_reduce, accumulate, top_k, softmax;
 }  // namespace op
 
 // `kind` is "sum", "mean", "max", "min", "product" or "log_sum_exp".
 
-/// The reduced axes stay, with size 1.
+/// The reduced axes stay, with size 1. The maximum of nothing is the lowest number, and its minimum the highest.
 Value reduce(const Value& x, const std::string& kind, Ints axes);
 /// Reduces the rows of x that lie between neighbouring offsets. An empty segment gives 0, or 1 for a product.
 Value segment_reduce(const Value& x, const Value& offsets, const std::string& kind);
+
+/// Running sums or products along an axis. If `exclusive`, each leaves out the element at its own position.
+Value accumulate(const Value& x, const std::string& kind, int axis, bool exclusive, bool reverse);
 
 /// The k largest or smallest along an axis, best first, and their int64 positions.
 Values top_k(const Value& x, int axis, int64_t k, bool largest = true);

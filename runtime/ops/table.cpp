@@ -3,9 +3,13 @@
 #include <array>
 
 #include "ops/attention.h"
+#include "ops/control.h"
 #include "ops/detection.h"
+#include "ops/determinant.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/leaves.h"
+#include "ops/measuring.h"
 #include "ops/metrics.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
@@ -13,6 +17,7 @@
 #include "ops/quantized.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
+#include "ops/regions.h"
 #include "ops/scan.h"
 #include "ops/sequences.h"
 #include "ops/training.h"
@@ -21,8 +26,10 @@
 namespace cntk {
 
 std::span<const Operation* const> all_operations() {
-  static constexpr std::array kAll{&op::align_index,
+  static constexpr std::array kAll{&op::accumulate,
+                                   &op::align_index,
                                    &op::attention,
+                                   &op::branch,
                                    &op::check_index,
                                    &op::column_sums,
                                    &op::concat,
@@ -34,6 +41,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::dense,
                                    &op::densify,
                                    &op::dequantize,
+                                   &op::determinant,
                                    &op::edge_index,
                                    &op::edit_counts,
                                    &op::elementwise,
@@ -44,9 +52,12 @@ std::span<const Operation* const> all_operations() {
                                    &op::length_offsets,
                                    &op::length_order,
                                    &op::lookup,
+                                   &op::loop,
                                    &op::matmul,
                                    &op::mean_ndcg,
+                                   &op::measure,
                                    &op::moments,
+                                   &op::non_zero,
                                    &op::normalize,
                                    &op::one_hot,
                                    &op::owner_index,
@@ -62,9 +73,12 @@ std::span<const Operation* const> all_operations() {
                                    &op::random_uniform,
                                    &op::range_to,
                                    &op::reduce,
+                                   &op::reinterpret,
                                    &op::reshape,
+                                   &op::roi_align,
                                    &op::roi_pool,
                                    &op::scan,
+                                   &op::scatter,
                                    &op::scatter_index,
                                    &op::segment_reduce,
                                    &op::shift,
@@ -72,8 +86,10 @@ std::span<const Operation* const> all_operations() {
                                    &op::size_of,
                                    &op::slice,
                                    &op::softmax,
+                                   &op::sort_order,
                                    &op::step_index,
                                    &op::step_loop,
+                                   &op::suppress_overlaps,
                                    &op::top_k,
                                    &op::transpose,
                                    &op::uniform_offsets,

@@ -11,6 +11,7 @@ namespace {
 void add_scalar_functions(std::vector<Case>& cases) {
   for (auto number = static_cast<int>(Fn::neg); number <= static_cast<int>(Fn::clip); ++number) {
     const auto fn = static_cast<Fn>(number);
+    if (fn >= Fn::bit_and && fn <= Fn::shift_right) continue;  // They are only for integers.
     cases.push_back({"function_" + std::string(info_of(fn).name), [fn](Builder& b) {
                        // The inputs hold zeros and negative numbers, so the edges of each domain are crossed.
                        Values operands;

@@ -1,7 +1,95 @@
+#include "ops/control.h"
+#include "ops/determinant.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/measuring.h"
+#include "ops/movement.h"
+#include "ops/reductions.h"
+#include "ops/regions.h"
 #include "support/cases.h"
 
 namespace cntk::test {
+namespace {
 
-void add_indexing_cases(std::vector<Case>& /*cases*/) {}
+/// Integers from 0 to count - 1, the same in any precision.
+Value positions(const Dim& length, int64_t count) {
+  const Value spread = iota(length) * 7;
+  return spread - spread / size_value(count) * size_value(count);
+}
+
+Value total(const Value& x) { return reshape(reduce(flatten_from(x, 0), "sum", {0}), {}); }
+
+Values integer_functions(Builder& b, DType type) {
+  const Value x = b.batch({9});
+  const Value a = cast(reshape(iota(product(x.shape())) * 37 + -50, x.shape()), type);
+  const Value shifts = cast(positions(9, 6), type);
+  Values results{x};
+  for (const Fn fn : {Fn::bit_and, Fn::bit_or, Fn::bit_xor, Fn::shift_left, Fn::shift_right, Fn::div, Fn::max})
+    results.push_back(call(fn, {a, shifts}));
+  results.push_back(reduce(a, "min", {1}));
+  results.push_back(accumulate(shifts, "sum", 0, false, false));
+  return results;
+}
+
+Values measured_sizes(Builder& b) {
+  const Value x = flatten_from(b.batch({5}), 0);
+  const Value places = non_zero(call(Fn::relu, {x}), "found");
+  const Value half = measure(size_value(places.dim(0)) / size_value(2), "half");
+  return {places, reshape(total(half), {1}), slice(gather(x, places), 0, 0, Dim::symbol("half"))};
+}
+
+Values branches(Builder& b) {
+  const Value x = b.batch({4});
+  const Value inner = input(x.type());
+  const Graph twice{{inner}, {concat({inner, inner * 2}, 0)}};
+  const Graph once{{inner}, {call(Fn::tanh, {inner})}};
+  const Value is_large = cast(call(Fn::less, {size_value(2), size_value(x.dim(0))}), DType::boolean);
+  return branch(is_large, {x}, twice, once, 1, "chosen");
+}
+
+Values growing_loop(Builder& b) {
+  const Value x = b.batch({3});
+  const Value rows = input({b.dtype, {varying_size("grown", 0, 0), 3}});
+  const Value fixed = input(x.type());
+  const Value goes_on = cast(call(Fn::less, {size_value(rows.dim(0)), size_value(20)}), DType::boolean);
+  const Graph body{{rows, fixed}, {goes_on, concat({rows * 0.5, fixed}, 0), reduce(rows, "max", {0})}};
+  return loop(size_value(6), scalar(DType::boolean, 1), {x, x}, body, 1, 1, "grown");
+}
+
+Values regions(Builder& b) {
+  const Value x = b.batch({6, 7, 3});
+  const Value boxes = b.positive({5, 4}) * 3;
+  const Value images = zeros(DType::i64, {5});
+  return {roi_align(x, boxes, images, {2, 3, 2, false}), roi_align(x, boxes, images, {3, 2, 0, true})};
+}
+
+}  // namespace
+
+void add_indexing_cases(std::vector<Case>& cases) {
+  for (const DType type :
+       {DType::i8, DType::u8, DType::i16, DType::u16, DType::i32, DType::u32, DType::i64, DType::u64})
+    cases.push_back(
+        {"functions_of_" + std::string(name_of(type)), [type](Builder& b) { return integer_functions(b, type); }});
+  cases.push_back({"accumulate", [](Builder& b) {
+                     const Value x = b.batch({6, 5});
+                     return Values{accumulate(x, "sum", 0, false, false), accumulate(x, "sum", 2, true, true),
+                                   accumulate(x, "product", 1, true, false)};
+                   }});
+  for (const std::string kind : {"replace", "sum", "product", "max"}) {
+    cases.push_back({"scatter_" + kind, [kind](Builder& b) {
+                       const Value updates = b.batch({3});
+                       return Values{scatter(b.weights({4, 3}), positions(updates.dim(0), 3), updates, kind)};
+                     }});
+  }
+  cases.push_back({"sort_order", [](Builder& b) {
+                     const Value x = b.batch({30, 2});
+                     return Values{sort_order(x, 30, false), sort_order(x, 7, true)};
+                   }});
+  cases.push_back({"determinant", [](Builder& b) { return apply_all(op::determinant, {b.batch({2, 4, 4})}); }});
+  cases.push_back({"measured_sizes", measured_sizes});
+  cases.push_back({"branches", branches});
+  cases.push_back({"growing_loop", growing_loop});
+  cases.push_back({"roi_align", regions});
+}
 
 }  // namespace cntk::test

@@ -40,7 +40,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->type_name(""),
         app.add_option("--calibrate", settings.calibration, "For int8: typical inputs, as CTF, CSV or NumPy")
             ->type_name("FILE"),
-        app.add_option("--opset", settings.opset, "For --to onnx; default 17")
+        app.add_option("--opset", settings.opset, "For --to onnx; default 17, or that of an ONNX source")
             ->check(CLI::Range(kOldestOpset, kNewestOpset))
             ->type_name(""),
         app.add_option("--device", settings.device, "What --to plan compiles for; default cpu")

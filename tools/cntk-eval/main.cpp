@@ -18,7 +18,10 @@ std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& m
     }
   }
   OutputNames names{.classes = options.csv.class_names};
-  for (const cntk_port& port : model.outputs()) names.nodes.emplace_back(port.name);
+  for (const cntk_port& port : model.outputs()) {
+    names.nodes.emplace_back(port.name);
+    names.are_half.push_back(port.declared_type == CNTK_TYPE_FLOAT16 && options.load.precision != CNTK_TYPE_FLOAT32);
+  }
   const std::string extension = extension_of(options.output);
   return (extension == ".npz"   ? open_npz
           : extension == ".csv" ? open_csv

@@ -93,8 +93,14 @@ class NpzWriter final : public Writer {
         const Slice slice = scores.slice(i, output);
         const auto& [values, starts, has_frames, classes] = *slice.output;
         const int64_t frames = slice.frames();
-        spool(output, "", values.dtype(), slice.sample(), has_frames)
-            .add(values.data<std::byte>() + slice.first * size_of(values.dtype()), slice.sample(), frames);
+        const void* elements = values.data<std::byte>() + slice.first * size_of(values.dtype());
+        Tensor halves;
+        if (names_.are_half[output]) {
+          halves = Tensor::copy_of(elements, values.dtype(), {frames * element_count(slice.sample())}, DType::f16);
+          elements = halves.data();
+        }
+        spool(output, "", names_.are_half[output] ? DType::f16 : values.dtype(), slice.sample(), has_frames)
+            .add(elements, slice.sample(), frames);
         if (!classes.empty())
           spool(output, "_classes", DType::i64, slice.sample(), has_frames)
               .add(classes.data() + slice.first, slice.sample(), frames);

@@ -151,7 +151,9 @@ Scores Scorer::score(const std::vector<Tensor>& whole) {
   } catch (const eval::Error& error) {
     fail("{}: {}", input_name_, error.what());
   }
-  const bool has_rows = std::ranges::count(outputs_, CNTK_LAYOUT_TENSOR, &cntk_port::layout) == 0;
+  // Without a sample, only the whole tensors can tell their shapes.
+  const bool has_rows =
+      std::ranges::count(outputs_, CNTK_LAYOUT_TENSOR, &cntk_port::layout) == 0 && session_.output(0).shape[0] > 0;
   Scores scores{.calls = {collect(has_rows)}, .is_whole = !has_rows};
   const size_t count = has_rows ? scores.calls[0][0].starts.size() - 1 : 1;
   for (size_t i = 0; i < count; ++i) {

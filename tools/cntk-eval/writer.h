@@ -18,6 +18,8 @@ class Writer {
 struct OutputNames {
   std::vector<std::string> nodes;
   std::vector<std::string> classes;
+  /// For each node, whether the model declares float16, which is then what an array holds.
+  std::vector<bool> are_half;
 
   /// Fails if the list of names is too short.
   const std::string& of_class(int64_t number) const;

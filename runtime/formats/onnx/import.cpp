@@ -1,49 +1,148 @@
 #include "formats/onnx/import.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "base/error.h"
 #include "base/text.h"
-#include "formats/onnx/symbolic_elements.h"
-#include "ops/evaluate.h"
-#include "ops/leaves.h"
+#include "formats/onnx/scope.h"
+#include "formats/onnx/tensors.h"
+#include "ops/checks.h"
+#include "ops/measuring.h"
+#include "ops/random.h"
 
 namespace cntk::onnx {
+namespace {
+
+auto all_imports() {
+  return std::array{arithmetic_imports(), attention_imports(),     control_imports(),   indexing_imports(),
+                    product_imports(),    normalization_imports(), quantized_imports(), random_imports(),
+                    recurrent_imports(),  reduction_imports(),     sampling_imports(),  sequence_imports(),
+                    shape_imports(),      signal_imports(),        window_imports()};
+}
+
+}  // namespace
+
+Site::Site(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings)
+    : operation(node.operation()),
+      opset(scope.opset()),
+      operands(std::move(given)),
+      attributes(std::move(settings)),
+      scope_(&scope),
+      node_(&node) {
+  for (const Operand& operand : operands) inputs.push_back(operand.value);
+}
 
 const Value& Site::operator[](size_t position) const {
   if (!given(position)) fail("input {} is missing", position + 1);
   return inputs[position];
 }
 
-Tensor Site::fixed(size_t position) const {
-  const Value& value = (*this)[position];
-  if (std::ranges::any_of(sorted_nodes({value}),
-                          [](const NodePtr& node) { return node->is(op::input) || node->is(op::size_of); })) {
-    refuse("input {} must be a constant", position + 1);
+Value Site::operand_or(size_t position, DType type, double absent) const {
+  return given(position) ? inputs[position] : scalar(type, absent);
+}
+
+Value Site::operand_or(size_t position, std::string_view attribute) const {
+  if (given(position)) return inputs[position];
+  const auto found = std::ranges::find(attributes.entries(), attribute, &Attributes::Entry::first);
+  if (found == attributes.entries().end()) return {};
+  if (const auto* integers = std::get_if<Ints>(&found->second)) return constant(Tensor::of(*integers));
+  if (const auto* single = std::get_if<int64_t>(&found->second)) return size_value(*single);
+  if (const auto* single = std::get_if<double>(&found->second)) return scalar(DType::f32, *single);
+  return constant(attributes.tensor(attribute));
+}
+
+int32_t Site::element_type(size_t position) const {
+  const DType held = (*this)[position].dtype();
+  return operands[position].narrow_type != 0 ? operands[position].narrow_type : element_type_of(held);
+}
+
+size_t Site::output_count() const { return node_->outputs_size(); }
+
+bool Site::wants(size_t output) const {
+  return output < output_count() && !node_->outputs(static_cast<int>(output)).empty();
+}
+
+double Site::real(std::string_view name, double absent) const {
+  const auto found = std::ranges::find(attributes.entries(), name, &Attributes::Entry::first);
+  const bool is_integer = found != attributes.entries().end() && std::holds_alternative<int64_t>(found->second);
+  return is_integer ? static_cast<double>(integer(name, 0)) : attributes.real_or(name, absent);
+}
+
+std::vector<double> Site::reals(std::string_view name) const {
+  return has(name) ? attributes.tensor(name).to_doubles() : std::vector<double>{};
+}
+
+std::string Site::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+  const std::string chosen = attributes.text_or(name, std::string(*options.begin()));
+  if (std::ranges::count(options, chosen) == 0)
+    refuse("the attribute {} is {}, which is not supported", quote(name), quote(chosen));
+  return chosen;
+}
+
+int Site::axis(int64_t absent) const { return normalized_axis(integer("axis", absent), (*this)[0].rank()); }
+
+DType Site::result_type(std::string_view name, int32_t absent) const {
+  result_element_type = static_cast<int32_t>(integer(name, 0));
+  if (result_element_type == 0) result_element_type = absent;
+  try {
+    return scope_->reading().working_type(result_element_type);
+  } catch (const Error& error) {
+    refuse("the attribute {} is {}: {}", quote(name), result_element_type, error.what());
   }
-  return evaluate(Graph{{}, {value}}, {}, {})[0];
 }
 
-std::optional<Shape> Site::known_sizes(size_t position) const { return symbolic_elements((*this)[position]); }
+KnownValues& Site::known() const { return scope_->reading().known; }
 
-Shape Site::sizes(size_t position) const {
-  const std::optional<Shape> known = known_sizes(position);
-  return known ? *known : to_shape(fixed(position).to_ints());
+const Tensor* Site::fixed(const Value& value) const { return known().constant(value); }
+
+Dim Site::size(const Value& number) const {
+  const Value single = reshape(as_index(number), {});
+  if (const std::optional<Dim> found = known().integer(single)) return *found;
+  const std::string symbol = new_symbol();
+  keep(measure(single, symbol));
+  return Dim::symbol(symbol);
 }
 
-const Attributes& Site::reading(std::string_view name) const {
-  read_.emplace_back(name);
-  return attributes_;
+Shape Site::sizes(const Value& numbers) const {
+  if (!is_static(numbers.shape())) refuse("a shape whose rank depends on the inputs is not supported");
+  const Value integers = as_index(numbers);
+  Shape shape;
+  for (const std::optional<KnownValues::Ratio>& found : known().elements(integers))
+    shape.push_back(found ? found->count : size(element(integers, std::ssize(shape))));
+  return shape;
 }
 
-void Site::refuse_unread_attributes() const {
-  for (const auto& [name, value] : attributes_.entries()) {
-    if (std::ranges::count(read_, name) == 0) refuse("the attribute {} is not supported", quote(name));
-  }
+std::string Site::new_symbol() const { return format("measured.{}", scope_->reading().symbols++); }
+
+Value Site::keep(const Value& measuring) const {
+  label_new_nodes({measuring}, scope_->label_of(*node_));
+  scope_->keep(measuring);
+  return measuring;
+}
+
+Value Site::random(const Type& type, int draw) const {
+  const int64_t seed = has("seed") ? std::bit_cast<int64_t>(real("seed", 0)) + draw : ++scope_->reading().draws;
+  return random_uniform(scope_->call_counter(), type, seed);
+}
+
+Values Site::apply(std::string_view other, const Values& arguments, Attributes settings) const {
+  std::vector<Operand> plain;
+  for (const Value& argument : arguments) plain.push_back({argument});
+  Site site(*scope_, *node_, std::move(plain), std::move(settings));
+  site.operation = other;
+  return find_import(other)->import(site);
+}
+
+Values Site::inline_body(std::string_view name, const Values& arguments) const {
+  return scope_->read_body(*node_, name, arguments, nullptr, {}).results;
+}
+
+Body Site::read_body(std::string_view name, const Values& arguments, Captures& captures, const Value& step) const {
+  return scope_->read_body(*node_, name, arguments, &captures, step);
 }
 
 const Import* find_import(std::string_view operation) {
-  for (const auto group : {arithmetic_imports(), shape_imports(), layer_imports()}) {
+  for (const auto group : all_imports()) {
     if (const auto found = std::ranges::find(group, operation, &Import::operation); found != group.end())
       return &*found;
   }
@@ -52,7 +151,7 @@ const Import* find_import(std::string_view operation) {
 
 std::vector<std::string_view> imported_operations() {
   std::vector<std::string_view> names;
-  for (const auto group : {arithmetic_imports(), shape_imports(), layer_imports()}) {
+  for (const auto group : all_imports()) {
     for (const Import& entry : group) names.push_back(entry.operation);
   }
   std::ranges::sort(names);

@@ -1,55 +1,68 @@
-// Elementwise functions and reductions.
+// Elementwise functions.
 #include <algorithm>
 #include <array>
-#include <numeric>
-
 #include <cmath>
-#include "base/error.h"
+
+#include "formats/onnx/element_types.h"
 #include "formats/onnx/import.h"
-#include "formats/onnx/tensors.h"
-#include "ops/checks.h"
-#include "ops/elementwise.h"
-#include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/reductions.h"
+#include "ops/indexing.h"
 
 namespace cntk::onnx {
 namespace {
 
 /// Before opset 7, the second operand may be lined up with any axis of the first.
 Values operands_of(const Site& site) {
-  Values operands = site.inputs;
-  if (site.integer("broadcast", 0) != 0 && site.has("axis")) {
-    const int trailing = site[0].rank() - normalized_axis(site.integer("axis", 0), site[0].rank()) - site[1].rank();
-    operands[1] = reshape(site[1], site[1].shape() + Shape(std::max(trailing, 0), 1));
-  }
+  Values operands;
+  for (size_t i = 0; i < site.inputs.size(); ++i) operands.push_back(site[i]);
+  if (site.flag("broadcast") && site.has("axis"))
+    operands.at(1) =
+        reshape(site[1], site[1].shape() + Shape(std::max(site[0].rank() - site.axis(0) - site[1].rank(), 0), 1));
   return operands;
+}
+
+Value computed(Fn fn, Values operands) {
+  if (operands.empty()) fail("input 1 is missing");
+  const DType type = operands[0].dtype();
+  if (info_of(fn).takes_integers) return broadcasting(fn, std::move(operands));
+  const DType real = as_real(operands[0]).dtype();
+  for (Value& operand : operands) operand = cast(operand, real);
+  return cast(broadcasting(fn, std::move(operands)), type);
 }
 
 template <Fn F>
 Values function(const Site& site) {
-  return {call(F, operands_of(site))};
+  return {computed(F, operands_of(site))};
 }
 
 template <Fn F>
 Values comparison(const Site& site) {
-  return {cast(call(F, operands_of(site)), DType::boolean)};
+  return {cast(computed(F, operands_of(site)), DType::boolean)};
 }
 
-template <Fn F>
-Values fold(const Site& site) {
+Value folded(const Site& site, Fn fn) {
   Value result = site[0];
-  for (size_t i = 1; i < site.inputs.size(); ++i) result = call(F, {result, site[i]});
-  return {result};
+  for (size_t i = 1; i < site.inputs.size(); ++i) result = broadcasting(fn, {result, site[i]});
+  return result;
 }
 
-Value where_negative(const Value& x, const Value& negative) {
-  return call(Fn::select, {call(Fn::less, {x, number(x, 0)}), negative, x});
-}
+Value where_negative(const Value& x, const Value& negative) { return select(less(x, 0), negative, x); }
+Value softplus(const Value& x) { return call(Fn::log_add_exp, {x, number(x, 0)}); }
 
 Values selu(const Site& site) {
   const Value negative = call(Fn::elu, {site[0]}) * site.real("alpha", 1.67326319217681884765625);
   return {where_negative(site[0], negative) * site.real("gamma", 1.05070102214813232421875)};
+}
+
+Values celu(const Site& site) {
+  const double alpha = site.real("alpha", 1);
+  return {where_negative(site[0], (call(Fn::exp, {site[0] / alpha}) - 1) * alpha)};
+}
+
+/// Before opset 7, a vector of slopes is along the channels.
+Values parametric_relu(const Site& site) {
+  const Value& x = site[0];
+  const bool per_channel = site.opset < 7 && site[1].rank() == 1 && x.rank() > 2 && site[1].dim(0) == x.dim(1);
+  return {where_negative(x, x * (per_channel ? along(site[1], 1, x.rank()) : site[1]))};
 }
 
 Values hard_sigmoid(const Site& site) {
@@ -57,144 +70,184 @@ Values hard_sigmoid(const Site& site) {
   return {call(Fn::clip, {x * site.real("alpha", 0.2) + site.real("beta", 0.5), number(x, 0), number(x, 1)})};
 }
 
+Values swish(const Site& site) {
+  const double alpha = site.real("alpha", 1);
+  return {alpha == 1 ? call(Fn::silu, {site[0]}) : site[0] * call(Fn::sigmoid, {site[0] * alpha})};
+}
+
+Values shrink(const Site& site) {
+  const Value x = as_real(site[0]);
+  const Value is_large = less(number(x, site.real("lambd", 0.5)), call(Fn::abs, {x}));
+  return {cast(select(is_large, x - call(Fn::sign, {x}) * site.real("bias", 0), 0), site[0].dtype())};
+}
+
 Values clip(const Site& site) {
   Value x = site[0];
-  if (site.given(1) || site.has("min"))
-    x = call(Fn::max, {x, site.given(1) ? site[1] : number(x, site.real("min", 0))});
-  if (site.given(2) || site.has("max"))
-    x = call(Fn::min, {x, site.given(2) ? site[2] : number(x, site.real("max", 0))});
+  if (const Value lowest = site.operand_or(1, "min")) x = maximum(x, reshape(cast(lowest, x.dtype()), {}));
+  if (const Value highest = site.operand_or(2, "max")) x = minimum(x, reshape(cast(highest, x.dtype()), {}));
   return {x};
 }
 
-Values cast_to(const Site& site) {
-  site.integer("saturate", 1);
-  const DType type = computed_as(dtype_of(site.integer("to", 0)));
-  return {cast(site[0], type == DType::f64 && site.narrows_doubles ? DType::f32 : type)};
+Values modulo(const Site& site) {
+  const Value& b = site[1];
+  const Value a = expand(site[0], joint_shape(site[0].shape(), b.shape()));
+  if (!site.flag("fmod")) return {floor_mod(a, b)};
+  return {is_real(a.dtype()) ? call(Fn::fmod, {a, b}) : a - a / b * b};
 }
 
-Values dropout(const Site& site) {
-  if (site.given(2) && site.fixed(2).at(0) != 0) refuse("training mode is not supported");
-  for (const char* only_for_training : {"ratio", "seed", "is_test"}) site.reading(only_for_training);
-  return {site[0], expand(scalar(DType::boolean, 1), site[0].shape())};
-}
-
-/// Before opset 13, these work on everything from the axis on.
-template <Value (*Work)(const Value&)>
-Values along_axis(const Site& site) {
+Values is_infinite(const Site& site) {
   const Value& x = site[0];
-  const int axis = normalized_axis(site.integer("axis", site.opset >= 13 ? -1 : 1), x.rank());
-  return {site.opset >= 13 ? move_axis(Work(move_axis(x, axis, -1)), -1, axis)
-                           : reshape(Work(flatten_from(x, axis)), x.shape())};
+  const auto detected = [&](std::string_view name, double value) {
+    return equal(x, site.flag(name, true) ? value : NAN);
+  };
+  return {cast(detected("detect_negative", -HUGE_VAL) + detected("detect_positive", HUGE_VAL), DType::boolean)};
 }
 
-Value drop_unless_kept(const Site& site, const Value& reduced, const Ints& axes) {
-  if (site.integer("keepdims", 1) != 0) return reduced;
-  Shape shape;
-  for (int axis = 0; axis < reduced.rank(); ++axis) {
-    if (std::ranges::count(axes, axis) + std::ranges::count(axes, axis - reduced.rank()) == 0)
-      shape.push_back(reduced.dim(axis));
+Values bit_shift(const Site& site) {
+  return {broadcasting(site.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right,
+                       {site[0], site[1]})};
+}
+
+/// The first opset named types by text.
+int32_t type_named(const Site& site) {
+  constexpr std::array<std::string_view, 14> kNames{"",        "FLOAT",  "UINT8",  "INT8",   "UINT16",
+                                                    "INT16",   "INT32",  "INT64",  "STRING", "BOOL",
+                                                    "FLOAT16", "DOUBLE", "UINT32", "UINT64"};
+  return static_cast<int32_t>(std::ranges::find(kNames, site.attributes.text("to")) - kNames.begin());
+}
+
+Value power_of_two(const Site& site, const Value& x, const NarrowType& type) {
+  const std::string mode = site.choice("round_mode", {"up", "down", "nearest"});
+  const Value held = clamp(x, type.lowest, type.highest);
+  const Value below = call(Fn::binade, {held});
+  const Value stays = mode == "up" ? equal(held, below) : less(held, below * (mode == "down" ? 2 : 1.5));
+  const Value power = select(stays, below, below * 2);
+  return select(equal(held, site.flag("saturate", true) ? held : x), power, NAN);
+}
+
+/// A cast to half precision does nothing, as the graph computes in float32. It rounds only a constant, or if its result
+/// is cast again or is an output.
+Value cast_to(const Site& site, DType type) {
+  const Operand& operand = site.operands.at(0);
+  const int32_t wanted = site.result_element_type;
+  const bool rounds_first = operand.is_unrounded && wanted != operand.narrow_type;
+  const Value x = rounds_first ? rounded(site[0], *narrow_type(operand.narrow_type), false) : site[0];
+  const NarrowType* narrow = narrow_type(wanted);
+  if (narrow == nullptr) return cast(x, type);
+  if (!is_real(type)) {
+    const Value shifted = as_index(x) - narrow->lowest;
+    return cast(floor_mod(shifted, number(shifted, narrow->highest - narrow->lowest + 1)) + narrow->lowest, type);
   }
-  return reshape(reduced, shape);
+  if (narrow->fraction_bits == 0) return power_of_two(site, cast(x, type), *narrow);
+  if (!is_half_type(wanted)) return rounded(cast(x, type), *narrow, site.flag("saturate", true));
+  if (const Tensor* known = site.fixed(x)) return constant(known->converted(dtype_of(wanted)).converted(type));
+  site.result_is_unrounded = wanted != operand.narrow_type || operand.is_unrounded;
+  return cast(x, type);
 }
 
-Value reduced(const Site& site, const Value& x, const std::string& kind) {
-  Ints axes = site.ints_or_operand("axes", 1);
-  if (site.integer("noop_with_empty_axes", 0) == 0 && axes.empty()) {
-    axes.resize(x.rank());
-    std::iota(axes.begin(), axes.end(), 0);
+Values cast_node(const Site& site) {
+  const auto to = std::ranges::find(site.attributes.entries(), "to", &Attributes::Entry::first);
+  if (to == site.attributes.entries().end()) fail("the attribute 'to' is missing");
+  const bool is_named = std::holds_alternative<std::string>(to->second);
+  return {cast_to(site, is_named ? site.result_type("", type_named(site)) : site.result_type("to", 0))};
+}
+
+Values bit_cast(const Site& site) {
+  site.result_type("to", 0);
+  for (const int32_t type : {site.element_type(0), site.result_element_type}) {
+    if (narrow_type(type) != nullptr && !is_half_type(type)) refuse("the element type {} is not supported here", type);
   }
-  Value result = reduce(x, kind, axes);
-  if (product(x.shape()) == 0 && (kind == "max" || kind == "min" || kind == "log_sum_exp")) {
-    result = expand(number(x, kind == "min" ? HUGE_VAL : -HUGE_VAL), result.shape());
-  }
-  return drop_unless_kept(site, result, axes);
+  return {reinterpret(site[0], dtype_of(site.element_type(0)), dtype_of(site.result_element_type))};
 }
 
-template <bool Largest>
-Values arg_extreme(const Site& site) {
-  if (site.integer("select_last_index", 0) != 0) refuse("the attribute 'select_last_index' is not supported");
-  const int axis = normalized_axis(site.integer("axis", 0), site[0].rank());
-  return {drop_unless_kept(site, arg_best(site[0], axis, Largest), {axis})};
-}
-
-Values best_k(const Site& site) {
-  site.integer("sorted", 1);
-  return top_k(site[0], normalized_axis(site.integer("axis", -1), site[0].rank()),
-               site.given(1) ? site.fixed(1).to_ints().at(0) : site.integer("k", 1), site.integer("largest", 1) != 0);
-}
+constexpr std::string_view kOldBroadcast = "axis broadcast";
 
 constexpr auto kImports = std::to_array<Import>({
     {"Abs", function<Fn::abs>},
     {"Acos", function<Fn::acos>},
     {"Acosh", function<Fn::acosh>},
-    {"Add", function<Fn::add>},
-    {"And", function<Fn::min>},
-    {"ArgMax", arg_extreme<true>},
-    {"ArgMin", arg_extreme<false>},
+    {"Add", function<Fn::add>, kOldBroadcast},
+    {"Affine", [](const Site& s) { return Values{s[0] * s.real("alpha", 1) + s.real("beta", 0)}; }, "alpha beta"},
+    {"And", function<Fn::min>, kOldBroadcast},
     {"Asin", function<Fn::asin>},
     {"Asinh", function<Fn::asinh>},
     {"Atan", function<Fn::atan>},
     {"Atanh", function<Fn::atanh>},
-    {"Cast", cast_to},
+    {"BitCast", bit_cast, "to"},
+    {"BitShift", bit_shift, "direction"},
+    {"BitwiseAnd", function<Fn::bit_and>},
+    {"BitwiseNot", [](const Site& s) { return Values{-s[0] - 1}; }},
+    {"BitwiseOr", function<Fn::bit_or>},
+    {"BitwiseXor", function<Fn::bit_xor>},
+    {"Cast", cast_node, "to saturate round_mode"},
+    {"CastLike", [](const Site& s) { return Values{cast_to(s, s.result_type("", s.element_type(1)))}; },
+     "saturate round_mode"},
     {"Ceil", function<Fn::ceil>},
-    {"Clip", clip},
+    {"Celu", celu, "alpha"},
+    {"Clip", clip, "min max"},
     {"Cos", function<Fn::cos>},
     {"Cosh", function<Fn::cosh>},
-    {"Div", function<Fn::div>},
-    {"Dropout", dropout},
-    {"Elu", [](const Site& s) { return Values{where_negative(s[0], call(Fn::elu, {s[0]}) * s.real("alpha", 1))}; }},
-    {"Equal", comparison<Fn::equal>},
+    {"Div", function<Fn::div>, kOldBroadcast},
+    {"Elu", [](const Site& s) { return Values{where_negative(s[0], call(Fn::elu, {s[0]}) * s.real("alpha", 1))}; },
+     "alpha"},
+    {"Equal", comparison<Fn::equal>, kOldBroadcast},
     {"Erf", function<Fn::erf>},
     {"Exp", function<Fn::exp>},
     {"Floor", function<Fn::floor>},
-    {"Greater", comparison<Fn::greater>},
+    {"Gelu",
+     [](const Site& s) {
+       return Values{call(s.choice("approximate", {"none", "tanh"}) == "none" ? Fn::gelu : Fn::gelu_tanh, {s[0]})};
+     },
+     "approximate"},
+    {"Greater", comparison<Fn::greater>, kOldBroadcast},
     {"GreaterOrEqual", comparison<Fn::greater_equal>},
-    {"HardSigmoid", hard_sigmoid},
-    {"Hardmax", along_axis<hardmax>},
+    {"HardSigmoid", hard_sigmoid, "alpha beta"},
+    {"HardSwish", function<Fn::hard_swish>},
     {"Identity", [](const Site& s) { return Values{s[0]}; }},
-    {"LeakyRelu", [](const Site& s) { return Values{where_negative(s[0], s[0] * s.real("alpha", 0.01))}; }},
-    {"Less", comparison<Fn::less>},
+    {"IsInf", is_infinite, "detect_negative detect_positive"},
+    {"IsNaN", [](const Site& s) { return Values{cast(call(Fn::not_equal, {s[0], s[0]}), DType::boolean)}; }},
+    {"LeakyRelu", [](const Site& s) { return Values{where_negative(s[0], s[0] * s.real("alpha", 0.01))}; }, "alpha"},
+    {"Less", comparison<Fn::less>, kOldBroadcast},
     {"LessOrEqual", comparison<Fn::less_equal>},
     {"Log", function<Fn::log>},
-    {"LogSoftmax", along_axis<log_softmax>},
-    {"Max", fold<Fn::max>},
-    {"Mean", [](const Site& s) { return Values{fold<Fn::add>(s)[0] * (1.0 / static_cast<double>(s.inputs.size()))}; }},
-    {"Min", fold<Fn::min>},
-    {"Mul", function<Fn::mul>},
+    {"Max", [](const Site& s) { return Values{folded(s, Fn::max)}; }},
+    {"Mean", [](const Site& s) { return Values{folded(s, Fn::add) / static_cast<double>(s.inputs.size())}; }},
+    {"Min", [](const Site& s) { return Values{folded(s, Fn::min)}; }},
+    {"Mish", [](const Site& s) { return Values{s[0] * call(Fn::tanh, {softplus(s[0])})}; }},
+    {"Mod", modulo, "fmod"},
+    {"Mul", function<Fn::mul>, kOldBroadcast},
     {"Neg", function<Fn::neg>},
-    {"Not", [](const Site& s) { return Values{call(Fn::equal, {s[0], number(s[0], 0)})}; }},
-    {"Or", function<Fn::max>},
-    {"PRelu", [](const Site& s) { return Values{where_negative(s[0], s[0] * s[1])}; }},
-    {"Pow", [](const Site& s) { return Values{call(Fn::pow, {s[0], cast(s[1], s[0].dtype())})}; }},
+    {"Not", [](const Site& s) { return Values{equal(s[0], 0)}; }},
+    {"Or", function<Fn::max>, kOldBroadcast},
+    {"PRelu", parametric_relu},
+    {"ParametricSoftplus",
+     [](const Site& s) { return Values{softplus(s[0] * s.real("beta", 1)) * s.real("alpha", 1)}; }, "alpha beta"},
+    {"Pow", function<Fn::pow>, kOldBroadcast},
     {"Reciprocal", [](const Site& s) { return Values{number(s[0], 1) / s[0]}; }},
-    {"ReduceL1", [](const Site& s) { return Values{reduced(s, call(Fn::abs, {s[0]}), "sum")}; }},
-    {"ReduceL2", [](const Site& s) { return Values{call(Fn::sqrt, {reduced(s, s[0] * s[0], "sum")})}; }},
-    {"ReduceLogSum", [](const Site& s) { return Values{call(Fn::log, {reduced(s, s[0], "sum")})}; }},
-    {"ReduceLogSumExp", [](const Site& s) { return Values{reduced(s, s[0], "log_sum_exp")}; }},
-    {"ReduceMax", [](const Site& s) { return Values{reduced(s, s[0], "max")}; }},
-    {"ReduceMean", [](const Site& s) { return Values{reduced(s, s[0], "mean")}; }},
-    {"ReduceMin", [](const Site& s) { return Values{reduced(s, s[0], "min")}; }},
-    {"ReduceProd", [](const Site& s) { return Values{reduced(s, s[0], "product")}; }},
-    {"ReduceSum", [](const Site& s) { return Values{reduced(s, s[0], "sum")}; }},
-    {"ReduceSumSquare", [](const Site& s) { return Values{reduced(s, s[0] * s[0], "sum")}; }},
     {"Relu", function<Fn::relu>},
     {"Round", function<Fn::round>},
-    {"Selu", selu},
+    {"Scale", [](const Site& s) { return Values{s[0] * s.real("scale", 1)}; }, "scale"},
+    {"ScaledTanh",
+     [](const Site& s) { return Values{call(Fn::tanh, {s[0] * s.real("beta", 1)}) * s.real("alpha", 1)}; },
+     "alpha beta"},
+    {"Selu", selu, "alpha gamma"},
+    {"Shrink", shrink, "bias lambd"},
     {"Sigmoid", function<Fn::sigmoid>},
     {"Sign", function<Fn::sign>},
     {"Sin", function<Fn::sin>},
     {"Sinh", function<Fn::sinh>},
-    {"Softmax", along_axis<softmax>},
-    {"Softplus", [](const Site& s) { return Values{call(Fn::log_add_exp, {s[0], number(s[0], 0)})}; }},
+    {"Softplus", [](const Site& s) { return Values{softplus(s[0])}; }},
     {"Softsign", [](const Site& s) { return Values{s[0] / (call(Fn::abs, {s[0]}) + 1)}; }},
     {"Sqrt", function<Fn::sqrt>},
-    {"Sub", function<Fn::sub>},
-    {"Sum", fold<Fn::add>},
+    {"Sub", function<Fn::sub>, kOldBroadcast},
+    {"Sum", [](const Site& s) { return Values{folded(s, Fn::add)}; }},
+    {"Swish", swish, "alpha"},
     {"Tan", function<Fn::tan>},
     {"Tanh", function<Fn::tanh>},
-    {"TopK", best_k},
-    {"Where", [](const Site& s) { return Values{call(Fn::select, {cast(s[0], s[1].dtype()), s[1], s[2]})}; }},
-    {"Xor", function<Fn::not_equal>},
+    {"ThresholdedRelu",
+     [](const Site& s) { return Values{select(less(number(s[0], s.real("alpha", 1)), s[0]), s[0], 0)}; }, "alpha"},
+    {"Where", [](const Site& s) { return Values{select(s[0], s[1], s[2])}; }},
+    {"Xor", function<Fn::not_equal>, kOldBroadcast},
 });
 
 }  // namespace

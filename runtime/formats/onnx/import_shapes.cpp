@@ -1,133 +1,303 @@
-// Operations that move elements.
+// Operations that make, reshape, cut and join tensors.
 #include <algorithm>
 #include <array>
 #include <climits>
 
-#include "base/error.h"
-#include "formats/onnx/import.h"
+#include "formats/onnx/axes.h"
+#include "formats/onnx/element_types.h"
+#include "formats/onnx/known_values.h"
 #include "ops/checks.h"
-#include "ops/elementwise.h"
-#include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/sequences.h"
 
 namespace cntk::onnx {
 namespace {
 
-int axis_of(const Site& site, int64_t absent) { return normalized_axis(site.integer("axis", absent), site[0].rank()); }
-
-Values constant_value(const Site& site) {
-  if (site.has("value_int")) return {constant(Tensor::of({site.integer("value_int", 0)}).reshaped({}))};
-  if (site.has("value_ints")) return {constant(Tensor::of(site.ints("value_ints")))};
-  if (site.has("value_float")) return {scalar(DType::f32, site.real("value_float", 0))};
-  const char* name = site.has("value_floats") ? "value_floats" : "value";
-  const Tensor& value = site.reading(name).tensor(name);
-  return {constant(value.dtype() == DType::f64 && site.narrows_doubles ? value.converted(DType::f32) : value)};
+Value required(const Site& site, size_t position, std::string_view attribute) {
+  const Value value = site.operand_or(position, attribute);
+  return value ? value : site[position];
 }
 
-Values reshape_to(const Site& site) {
-  const Shape sizes = site.given(1) ? site.sizes(1) : to_shape(site.ints("shape"));
-  const bool zero_copies = site.integer("allowzero", 0) == 0;
-  Shape shape;
-  for (const Dim& size : sizes)
-    shape.push_back(size == 0 && zero_copies ? site[0].dim(static_cast<int>(shape.size())) : size == -1 ? 1 : size);
-  if (const auto open = std::ranges::find(sizes, -1); open != sizes.end()) {
-    shape[open - sizes.begin()] = floor_div(product(site[0].shape()), product(shape));
+int64_t count_of(const Value& list) {
+  if (!is_static(list.shape())) refuse("a list whose length depends on the inputs is not supported");
+  return product(list.shape()).constant();
+}
+
+Values constant_value(const Site& site) {
+  for (const char* name : {"value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints"}) {
+    site.result_element_type = static_cast<int32_t>(site.integer(format("{}.type", name), 0));
+    if (const Value value = site.operand_or(0, name)) return {value};
   }
-  return {reshape(site[0], shape)};
+  fail("the attribute 'value' is missing");
+}
+
+Values constant_of_shape(const Site& site) {
+  site.result_element_type = static_cast<int32_t>(site.integer("value.type", element_type_of(DType::f32)));
+  const Value value = site.has("value") ? constant(site.attributes.tensor("value")) : scalar(DType::f32, 0);
+  return {expand(reshape(value, {}), site.sizes(site[0]))};
+}
+
+/// ConstantFill and ConstantLike, which came before ConstantOfShape.
+Values filled(const Site& site) {
+  const bool is_like = site.operation == "ConstantLike" && site.given(0);
+  const DType type = site.result_type("dtype", is_like ? site.element_type(0) : element_type_of(DType::f32));
+  const Shape shape = !site.given(0)                ? to_shape(site.ints("shape"))
+                      : site.flag("input_as_shape") ? site.sizes(site[0])
+                                                    : site[0].shape();
+  return {expand(scalar(type, site.real("value", 0)), shape + to_shape(site.ints("extra_shape")))};
+}
+
+Values eye_like(const Site& site) {
+  expect_rank(site[0].type(), 2, "the input");
+  const Value rows = unsqueeze(iota(site[0].dim(0)), 1) + size_value(site.integer("k", 0));
+  return {cast(equal(rows, iota(site[0].dim(1))), site.result_type("dtype", site.element_type(0)))};
+}
+
+Values range(const Site& site) {
+  const Value start = reshape(site[0], {});
+  const Value step = reshape(site[2], {});
+  const Value steps = cast(reshape(site[1], {}) - start, DType::f64) / cast(step, DType::f64);
+  return {cast(iota(site.size(maximum(call(Fn::ceil, {steps}), 0))), start.dtype()) * step + start};
+}
+
+Values shape_of(const Site& site) {
+  const int64_t rank = site[0].rank();
+  const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const int64_t end = bound(site.integer("end", rank));
+  return {sizes_value(axes_of(site[0].shape(), std::min(bound(site.integer("start", 0)), end), end))};
+}
+
+/// A size of 0 stands for the operand's, and one of -1 for what is left. A size that is computed from others is
+/// neither.
+Values reshape_to(const Site& site) {
+  const Value& x = site[0];
+  const Value wanted = as_index(required(site, 1, "shape"));
+  Values sizes;
+  Value others = size_value(1);
+  for (int axis = 0; axis < count_of(wanted); ++axis) {
+    const std::optional<Dim> known = site.known().integer(wanted, axis);
+    Value size = known ? size_value(*known) : element(wanted, axis);
+    if (!site.flag("allowzero") && (known ? known == 0 : axis < x.rank()))
+      size = select(equal(size, 0), size_value(x.dim(axis)), size);
+    if (known != -1) others = others * (known ? size : call(Fn::abs, {size}));
+    sizes.push_back(size);
+  }
+  const Dim count = product(x.shape());
+  Shape shape;
+  for (const Value& size : sizes) {
+    const std::optional<Dim> known = site.known().integer(size);
+    const std::optional<Dim> divisor = site.known().integer(others);
+    if (known && (known != -1 || divisor)) {
+      shape.push_back(known == -1 ? floor_div(count, divisor.value_or(1)) : *known);
+    } else {
+      shape.push_back(site.size(select(equal(size, -1), size_value(count) / others, size)));
+    }
+  }
+  return {reshape(x, shape)};
 }
 
 Values flatten(const Site& site) {
   const Shape& shape = site[0].shape();
-  const int64_t given = site.integer("axis", 1);
-  const int axis = given == site[0].rank() ? site[0].rank() : normalized_axis(given, shape.size());
+  const int axis = site.integer("axis", 1) == site[0].rank() ? site[0].rank() : site.axis(1);
   return {reshape(site[0], {product(axes_of(shape, 0, axis)), product(axes_of(shape, axis))})};
 }
 
-Ints sorted_axes(const Site& site, size_t added_per_axis) {
-  Ints axes = site.ints_or_operand("axes", 1);
-  for (int64_t& axis : axes) axis = normalized_axis(axis, site[0].rank() + axes.size() * added_per_axis);
-  std::ranges::sort(axes);
-  return axes;
-}
-
+/// Without a list of axes, a size that depends on the inputs is taken not to be 1.
 Values squeeze_axes(const Site& site) {
-  const Ints axes = sorted_axes(site, 0);
-  Value x = site[0];
-  for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    if (axes.empty() ? x.dim(axis) == 1 : std::ranges::binary_search(axes, axis)) x = squeeze(x, axis);
-  }
-  return {x};
+  const Axes axes(site, site.operand_or(1, "axes"), site[0].rank());
+  Shape shape = axes.removed_from(site[0].shape());
+  if (axes.count() == 0) std::erase(shape, 1);
+  return {reshape(site[0], shape)};
 }
 
 Values unsqueeze_axes(const Site& site) {
-  Value x = site[0];
-  for (const int64_t axis : sorted_axes(site, 1)) x = unsqueeze(x, static_cast<int>(axis));
-  return {x};
+  const Value list = required(site, 1, "axes");
+  const Axes axes(site, list, site[0].rank() + static_cast<int>(std::min<int64_t>(count_of(list), INT16_MAX)));
+  return {reshape(site[0], axes.inserted_into(site[0].shape()))};
 }
 
 Values transpose_axes(const Site& site) {
-  Ints reversed;
-  for (int axis = site[0].rank(); axis-- > 0;) reversed.push_back(axis);
+  Ints reversed = axes_from(0, site[0].rank());
+  std::ranges::reverse(reversed);
   return {transpose(site[0], site.ints("perm", reversed))};
 }
 
-Values slice_ranges(const Site& site) {
-  const Shape starts = site.given(1) ? site.sizes(1) : to_shape(site.ints("starts"));
-  const Shape ends = site.given(2) ? site.sizes(2) : to_shape(site.ints("ends"));
-  const Ints axes = site.ints_or_operand("axes", 3);
-  const Ints steps = site.given(4) ? site.fixed(4).to_ints() : Ints(starts.size(), 1);
-  if (ends.size() != starts.size() || steps.size() != starts.size() ||
-      (!axes.empty() && axes.size() != starts.size())) {
-    fail("the starts, ends, axes and steps differ in number");
+Values tile(const Site& site) {
+  const Value& x = site[0];
+  const Shape repeats = site.sizes(site[1]);
+  if (std::ssize(repeats) != x.rank()) fail("expected {} numbers of repeats, found {}", x.rank(), repeats.size());
+  Shape apart, spread, shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] != 1 && x.dim(axis) != 1) {
+      apart.emplace_back(1);
+      spread.push_back(repeats[axis]);
+    }
+    apart.push_back(x.dim(axis));
+    spread.push_back(x.dim(axis) == 1 ? repeats[axis] : x.dim(axis));
+    shape.push_back(x.dim(axis) * repeats[axis]);
   }
+  return {reshape(expand(reshape(x, apart), spread), shape)};
+}
+
+Values join(const Site& site) {
+  Values parts;
+  for (size_t i = 0; i < site.inputs.size(); ++i) {
+    // PyTorch lets an empty vector be joined to anything.
+    if (site[i].shape() != Shape{0}) parts.push_back(site[i]);
+  }
+  return {parts.empty() ? site[0] : concat(parts, static_cast<int>(site.integer("axis", 1)))};
+}
+
+Values split(const Site& site) {
+  const Value& x = site[0];
+  const int axis = site.axis(0);
+  const auto count = static_cast<int64_t>(site.output_count());
+  const Value listed = site.operand_or(1, "split");
+  const Shape sizes = listed ? site.sizes(listed) : Shape{};
+  if (!sizes.empty() && std::ssize(sizes) != count) fail("there are {} sizes for {} outputs", sizes.size(), count);
+  // Only from opset 18 may the last part be smaller.
+  const Dim equal_size = floor_div(x.dim(axis) + (site.has("num_outputs") ? count - 1 : 0), count);
+  Values parts;
+  Dim start = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Dim size = !sizes.empty()                              ? sizes[i]
+                     : i + 1 < count || !site.has("num_outputs") ? equal_size
+                                                                 : x.dim(axis) - start;
+    parts.push_back(slice(x, axis, start, size));
+    start = start + size;
+  }
+  if (!may_equal(start, x.dim(axis)))
+    fail("parts of {} in all do not make up {}", start.to_string(), x.dim(axis).to_string());
+  return parts;
+}
+
+/// Whether an index is negative only when the axis is empty, as its size less 1 is.
+bool is_negative_only_if_empty(const KnownValues& known, const Dim& index, const Dim& extent) {
+  return extent.is_symbol() && known.is_natural(index.substitute(extent.to_string(), extent + 1));
+}
+
+Value slice_in_symbols(const KnownValues& known, const Value& x, int axis, const Dim& first, const Dim& last,
+                       int64_t step) {
+  if (step == 0) fail("a step can't be 0");
+  step = std::clamp<int64_t>(step, -INT_MAX, INT_MAX);
+  const Dim& extent = x.dim(axis);
+  const Dim highest = step > 0 ? extent : extent - 1;
+  const auto place = [&](const Dim& index, const Dim& lowest) {
+    if (index.is_constant() && index.constant() >= INT_MAX) return highest;
+    if (index.is_constant() && index.constant() <= -INT_MAX) return known.smaller(lowest, highest);
+    const Dim from_end = is_negative_only_if_empty(known, index, extent) ? 0 : known.is_less(index, 0);
+    return known.smaller(known.larger(index + extent * from_end, lowest), highest);
+  };
+  const Dim start = place(first, 0);
+  const Dim end = place(last, step > 0 ? 0 : -1);
+  const Dim distance = start == 0 && step > 0 ? end : known.larger(step > 0 ? end - start : start - end, 0);
+  return slice(x, axis, start, floor_div(distance + std::abs(step) - 1, std::abs(step)), step);
+}
+
+Value slice_by_data(const Site& site, const Value& x, int axis, const Value& first, const Value& last,
+                    const Value& given_step) {
+  const Value extent = size_value(x.dim(axis));
+  const Value step = clamp(given_step, -INT_MAX, INT_MAX);
+  const Value backwards = less(step, 0);
+  const auto place = [&](const Value& index, const Value& lowest) {
+    return clamp(index + extent * less(index, 0), lowest, extent - backwards);
+  };
+  const Value start = place(first, size_value(0));
+  const Value distance = (place(last, -backwards) - start) * call(Fn::sign, {step});
+  const Dim count = site.size((maximum(distance, 0) + call(Fn::abs, {step}) - 1) / call(Fn::abs, {step}));
+  if (site.known().integer(step) == 1) return slice(x, axis, site.size(start), count);
+  return gather(x, iota(count) * step + start, axis);
+}
+
+Values slice_ranges(const Site& site) {
+  const Value starts = as_index(required(site, 1, "starts"));
+  const Value ends = as_index(required(site, 2, "ends"));
+  const Value steps = site.given(4) ? as_index(site[4]) : expand(size_value(1), starts.shape());
   Value x = site[0];
-  for (int i = 0; i < std::ssize(starts); ++i) {
-    const int axis = normalized_axis(axes.empty() ? i : axes[i], x.rank());
-    const int64_t step = std::clamp<int64_t>(steps[i], -INT_MAX, INT_MAX);
-    if (step == 0) fail("a step can't be 0");
-    const Dim extent = x.dim(axis);
-    const auto place = [&](const Dim& given, const Dim& lowest, const Dim& highest) {
-      // A computed index counts from the start; if it turns out negative, the run fails.
-      if (!given.is_constant()) return min(given, highest);
-      const int64_t index = given.constant();
-      if (index >= INT_MAX) return highest;
-      return index <= -INT_MAX ? lowest : index < 0 ? max(extent + index, lowest) : min(index, highest);
-    };
-    const Dim highest = step > 0 ? extent : extent - 1;
-    const Dim start = place(starts[i], 0, highest);
-    const Dim end = place(ends[i], step > 0 ? 0 : -1, highest);
-    x = slice(x, axis, start,
-              floor_div(max(step > 0 ? end - start : start - end, 0) + std::abs(step) - 1, std::abs(step)), step);
+  const Axes axes(site, site.operand_or(3, "axes"), x.rank(),
+                  static_cast<int>(std::min<int64_t>(count_of(starts), INT_MAX)));
+  if (count_of(starts) != axes.count() || count_of(ends) != axes.count() || count_of(steps) != axes.count())
+    fail("the starts, ends, axes and steps differ in number");
+  KnownValues& known = site.known();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (known.integer(axes.has(axis)) == 0) continue;
+    const Value first = axes.pick(starts, axis, size_value(0));
+    const Value last = axes.pick(ends, axis, size_value(x.dim(axis)));
+    const Value step = axes.pick(steps, axis, size_value(1));
+    const std::optional<Dim> start = known.integer(first);
+    const std::optional<Dim> end = known.integer(last);
+    const Tensor* fixed_step = site.fixed(step);
+    x = start && end && fixed_step != nullptr ? slice_in_symbols(known, x, axis, *start, *end, fixed_step->to_ints()[0])
+                                              : slice_by_data(site, x, axis, first, last, step);
   }
   return {x};
+}
+
+/// Negative amounts crop.
+Value padded(const Site& site, const Value& x, int axis, const Value& before, const Value& after,
+             const std::string& mode, const Value& fill) {
+  const Dim count = site.size(size_value(x.dim(axis)) + before + after);
+  const std::optional<Dim> front = site.known().integer(before);
+  const std::optional<Dim> back = site.known().integer(after);
+  if (front == 0 && back == 0) return x;
+  if (front && back && is_static(Shape{*front, *back})) {
+    const int64_t cut_front = std::max<int64_t>(-front->constant(), 0);
+    const int64_t cut_back = std::max<int64_t>(-back->constant(), 0);
+    const int64_t added_front = front->constant() + cut_front;
+    const int64_t added_back = back->constant() + cut_back;
+    const Value kept = slice(x, axis, cut_front, x.dim(axis) - cut_front - cut_back);
+    const Tensor* number = site.fixed(fill);
+    if (mode != "wrap" && number != nullptr && (is_real(x.dtype()) || std::abs(number->at(0)) < INT_MAX))
+      return pad(kept, axis, added_front, added_back, mode, number->at(0));
+  }
+  const Value sources = iota(count) - before;
+  if (mode != "constant") return gather(x, folded_index(sources, x.dim(axis), mode), axis);
+  if (const Tensor* number = site.fixed(fill); number != nullptr && is_real(x.dtype()))
+    return gather(x, sources, axis, number->at(0));
+  const Value is_inside = equal(sources, folded_index(sources, x.dim(axis), "edge"));
+  return select(along(is_inside, axis, x.rank()), gather(x, sources, axis), fill);
 }
 
 Values pad_axes(const Site& site) {
-  const Ints amounts = site.ints_or_operand("pads", 1);
-  const Ints axes = site.ints_or_operand("axes", 3);
-  const double fill = site.given(2) ? site.fixed(2).to_doubles().at(0) : site.real("value", 0);
-  const size_t count = axes.empty() ? site[0].rank() : axes.size();
-  if (amounts.size() != 2 * count) fail("expected {} amounts of padding, found {}", 2 * count, amounts.size());
   Value x = site[0];
-  for (size_t i = 0; i < count; ++i) {
-    x = pad(x, static_cast<int>(axes.empty() ? i : axes[i]), amounts[i], amounts[count + i],
-            site.text("mode", "constant"), fill);
+  const Value amounts = as_index(required(site, 1, site.has("paddings") ? "paddings" : "pads"));
+  const Axes axes(site, site.given(3) ? site[3] : Value{}, x.rank(), x.rank());
+  if (count_of(amounts) != 2 * int64_t{axes.count()})
+    fail("expected {} amounts of padding, found {}", 2 * axes.count(), count_of(amounts));
+  const std::string mode = site.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const bool has_fill = site.given(2) && product(site[2].shape()) != 0;
+  const Value fill = has_fill ? reshape(site[2], {}) : number(x, site.real("value", 0));
+  const Value none = size_value(0);
+  for (int axis = 0; axis < x.rank(); ++axis)
+    x = padded(site, x, axis, axes.pick(amounts, axis, none), axes.pick(amounts, axis, none, axes.count()), mode, fill);
+  return {x};
+}
+
+Values center_crop_pad(const Site& site) {
+  Value x = site[0];
+  const Axes axes(site, site.operand_or(2, "axes"), x.rank(), x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Value extent = size_value(x.dim(axis));
+    const Value growth = axes.pick(as_index(site[1]), axis, extent) - extent;
+    x = padded(site, x, axis, growth / 2, growth - growth / 2, "constant", number(x, 0));
   }
   return {x};
 }
 
-Values gather_axis(const Site& site) {
-  const int axis = axis_of(site, 0);
-  return {gather(site[0], checked_index(site[1], site[0].dim(axis), true), axis)};
+/// The border is left, top, right and bottom. With a "scale", that gives the height and width instead.
+Values crop(const Site& site) {
+  const Value& x = site[0];
+  const Ints border = site.ints("border");
+  const Ints size = site.ints("scale");
+  if (border.size() != 4 || (!size.empty() && size.size() != 2)) fail("expected 4 borders, and perhaps 2 sizes");
+  const Value rows = slice(x, 2, border[1], size.empty() ? x.dim(2) - border[1] - border[3] : size[0]);
+  return {slice(rows, 3, border[0], size.empty() ? x.dim(3) - border[0] - border[2] : size[1])};
 }
 
 Values depth_to_space(const Site& site) {
   const Value& x = site[0];
-  const Dim block = site.integer("blocksize", 1);
+  const Dim block = site.attributes.integer("blocksize");
   const Dim channels = floor_div(x.dim(1), block * block);
   const Value blocks =
-      site.text("mode", "DCR") == "DCR"
+      site.choice("mode", {"DCR", "CRD"}) == "DCR"
           ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
   return {reshape(blocks, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block})};
@@ -135,56 +305,38 @@ Values depth_to_space(const Site& site) {
 
 Values space_to_depth(const Site& site) {
   const Value& x = site[0];
-  const Dim block = site.integer("blocksize", 1);
+  const Dim block = site.attributes.integer("blocksize");
   const Dim height = floor_div(x.dim(2), block);
   const Dim width = floor_div(x.dim(3), block);
   const Value blocks = transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
   return {reshape(blocks, {x.dim(0), x.dim(1) * block * block, height, width})};
 }
 
-Values shape_of(const Site& site) {
-  const int64_t rank = site[0].rank();
-  const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  const int64_t end = bound(site.integer("end", rank));
-  Values sizes{constant(Tensor::of({}))};
-  for (const Dim& dim : axes_of(site[0].shape(), std::min(bound(site.integer("start", 0)), end), end))
-    sizes.push_back(unsqueeze(size_value(dim), 0));
-  return {concat(sizes, 0)};
-}
-
-Values range(const Site& site) {
-  const std::optional<Shape> limit = site.known_sizes(1);
-  const bool counts_from_zero = site.known_sizes(0) == Shape{0} && site.known_sizes(2) == Shape{1};
-  if (counts_from_zero && limit) return {cast(iota(limit->at(0)), site[0].dtype())};
-  const Value steps = cast(site[1] - site[0], DType::f64) / cast(site[2], DType::f64);
-  return {cast(range_to(counts_from_zero ? site[1] : call(Fn::ceil, {steps}), site.unique_name), site[0].dtype()) *
-              site[2] +
-          site[0]};
-}
-
-Values scatter_add(const Site& site) {
-  if (site.text("reduction", "none") != "add" || site[1].rank() != 2 || site[1].dim(1) != 1)
-    refuse("scattering other than by adding rows is not supported");
-  return {site[0] + scatter_rows(site[2], checked_index(squeeze(site[1], 1), site[0].dim(0), true), site[0].dim(0))};
-}
-
 constexpr auto kImports = std::to_array<Import>({
-    {"Concat", [](const Site& s) { return Values{concat(s.inputs, axis_of(s, 1))}; }},
-    {"Constant", constant_value},
-    {"DepthToSpace", depth_to_space},
-    {"Expand", [](const Site& s) { return Values{expand(s[0], s.sizes(1))}; }},
-    {"Flatten", flatten},
-    {"Gather", gather_axis},
-    {"Pad", pad_axes},
-    {"Range", range},
-    {"Reshape", reshape_to},
-    {"ScatterND", scatter_add},
-    {"Shape", shape_of},
-    {"Slice", slice_ranges},
-    {"SpaceToDepth", space_to_depth},
-    {"Squeeze", squeeze_axes},
-    {"Transpose", transpose_axes},
-    {"Unsqueeze", unsqueeze_axes},
+    {"CenterCropPad", center_crop_pad, "axes"},
+    {"Concat", join, "axis"},
+    {"Constant", constant_value, "value sparse_value value_float value_floats value_int value_ints"},
+    {"ConstantFill", filled, "dtype extra_shape input_as_shape shape value"},
+    {"ConstantLike", filled, "dtype shape value"},
+    {"ConstantOfShape", constant_of_shape, "value"},
+    {"Crop", crop, "border scale"},
+    {"DepthToSpace", depth_to_space, "blocksize mode"},
+    {"DynamicSlice", slice_ranges},
+    {"Expand", [](const Site& s) { return Values{expand(s[0], joint_shape(s.sizes(s[1]), s[0].shape()))}; }},
+    {"EyeLike", eye_like, "dtype k"},
+    {"Flatten", flatten, "axis"},
+    {"Pad", pad_axes, "mode paddings pads value"},
+    {"Range", range, "stash_type"},
+    {"Reshape", reshape_to, "allowzero shape"},
+    {"Shape", shape_of, "start end"},
+    {"Size", [](const Site& s) { return Values{size_value(product(s[0].shape()))}; }},
+    {"Slice", slice_ranges, "starts ends axes"},
+    {"SpaceToDepth", space_to_depth, "blocksize"},
+    {"Split", split, "axis num_outputs split"},
+    {"Squeeze", squeeze_axes, "axes"},
+    {"Tile", tile},
+    {"Transpose", transpose_axes, "perm"},
+    {"Unsqueeze", unsqueeze_axes, "axes"},
 });
 
 }  // namespace

@@ -75,7 +75,8 @@ std::vector<Port> ports_of(const flatbuffers::Vector<flatbuffers::Offset<fb::Por
                      port->offsets(),
                      port->sparse(),
                      port->sparse_starts(),
-                     port->sparse_indices()});
+                     port->sparse_indices(),
+                     port->is_half()});
   }
   return ports;
 }
@@ -86,6 +87,8 @@ struct Decoder {
     const std::string_view bytes = segment_of(segments, *given.elements());
     const DType dtype = checked(given.dtype(), kLastDType);
     const Extents extents(given.extents()->begin(), given.extents()->end());
+    // A layer's weights are stored only in their packed form.
+    if (bytes.empty() && element_count(extents) > 0) return Tensor::over(nullptr, dtype, extents);
     check(bytes.size() == element_count(extents) * size_of(dtype));
     if (!owner) return Tensor::copy_of(bytes.data(), dtype, extents, dtype);
     return Tensor::over({owner, reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()))}, dtype, extents);

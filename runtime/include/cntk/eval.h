@@ -88,6 +88,8 @@ typedef struct cntk_port {
   cntk_type type;
   cntk_layout layout;
   int sparse; /* the model declares it sparse; either form feeds any input */
+  /* `type`, or FLOAT16 where the model has that, and we take and give float32 in its place. */
+  cntk_type declared_type;
 } cntk_port;
 
 /* `options` may be null. The format is recognised by its bytes, which are not needed after the call; but a plan that

@@ -34,10 +34,13 @@ CNTK_FN auto reduce(Reduction kind, const auto* first, Long count, Long step) {
 
 /// x [outer, extent, inner] over its middle axis.
 struct Reduce {
+  double lowest, highest;
   Long extent, inner;
   Reduction kind;
 
   CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
+    if (extent == 0 && (kind == Reduction::max || kind == Reduction::min || kind == Reduction::log_sum_exp))
+      return store(out + i, kind == Reduction::min ? highest : lowest);
     store(out + i, reduce(kind, x + i / Index(inner) * extent * inner + i % Index(inner), extent, inner));
   }
 };
@@ -51,6 +54,22 @@ struct SegmentReduce {
     const Index segment = i / Index(inner);
     const Long count = offsets[segment + 1] - offsets[segment];
     store(out + i, reduce(kind, x + offsets[segment] * inner + i % Index(inner), count, inner));
+  }
+};
+
+/// Running sums or products along the middle axis of x [outer, extent, inner].
+struct Accumulate {
+  Long extent, inner, exclusive, reverse;
+  Reduction kind;
+
+  CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
+    decltype(accumulator(x)) total = kind == Reduction::product ? 1 : 0;
+    for (Long j = 0; j < extent; ++j) {
+      const Long place = (i / Index(inner) * extent + (reverse != 0 ? extent - 1 - j : j)) * inner + i % Index(inner);
+      const auto before = total;
+      total = kind == Reduction::product ? total * widen(x[place]) : total + widen(x[place]);
+      store(out + place, exclusive != 0 ? before : total);
+    }
   }
 };
 

@@ -1,0 +1,282 @@
+#include "formats/onnx/scope.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "formats/onnx/needed_nodes.h"
+#include "formats/onnx/reader.h"
+#include "formats/onnx/tensor_lists.h"
+#include "formats/onnx/tensors.h"
+
+namespace cntk::onnx {
+namespace {
+
+constexpr int kDeepest = 64;
+
+const FunctionData* function_for(const Model& file, const NodeData& node) {
+  const auto found = std::ranges::find_if(file.functions(), [&](const FunctionData& function) {
+    return function.name() == node.operation() && function.domain() == node.domain() &&
+           function.overload() == node.overload();
+  });
+  return found == file.functions().end() ? nullptr : &*found;
+}
+
+int32_t if_narrow(int32_t element_type) { return narrow_type(element_type) != nullptr ? element_type : 0; }
+
+bool is_product(std::string_view operation) {
+  return format(" Attention Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN ").find(format(" {} ", operation)) !=
+         std::string::npos;
+}
+
+}  // namespace
+
+DType Reading::working_type(int32_t element_type) {
+  const DType stored = dtype_of(element_type);
+  if (stored == DType::f64 && precision == DType::f32) precision = stored;
+  return stored == DType::f64 && narrows_doubles ? DType::f32 : computed_as(stored);
+}
+
+Scope::Scope(Reading& reading) : reading_(reading), opset_(std::max<int64_t>(opset_of(reading.file, ""), 1)) {}
+
+Scope::Scope(Scope& parent, Captures* captures)
+    : reading_(parent.reading_),
+      parent_(&parent),
+      captures_(captures),
+      depth_(parent.depth_ + 1),
+      opset_(parent.opset_),
+      prefix_(parent.prefix_),
+      settings_(parent.settings_) {
+  if (depth_ > kDeepest) fail("functions and bodies are nested more than {} deep", kDeepest);
+}
+
+std::string Scope::label_of(const NodeData& node) const {
+  return prefix_ + (node.name().empty() && node.outputs_size() > 0 ? node.outputs(0) : node.name());
+}
+
+void Scope::keep(const Value& measuring) {
+  parent_ != nullptr&& captures_ == nullptr ? parent_->keep(measuring) : measuring_.push_back(measuring);
+}
+
+Value Scope::call_counter() {
+  if (parent_ == nullptr) {
+    if (!reading_.call_counter) reading_.call_counter = input({DType::i64, {}});
+    return reading_.call_counter;
+  }
+  constexpr double kStepsApart = 1000000007;
+  const Value outer = captured(parent_->call_counter());
+  return step_ ? outer * kStepsApart + step_ : outer;
+}
+
+Value Scope::captured(const Value& outer) {
+  if (captures_ == nullptr || !outer) return outer;
+  if (is_list(outer)) return map_items(outer, [&](const Value& part) { return captured(part); });
+  if (const std::optional<Value> known = reading_.known.rebuilt(outer)) return *known;
+  const size_t position = std::ranges::find(captures_->outer, outer) - captures_->outer.begin();
+  if (position == captures_->outer.size()) {
+    captures_->outer.push_back(outer);
+    captures_->inner.push_back(input(outer.type()));
+  }
+  return captures_->inner[position];
+}
+
+const Operand* Scope::find(const std::string& name) {
+  if (const auto found = values_.find(name); found != values_.end()) return &found->second;
+  if (const auto found = initializers_.find(name); found != initializers_.end())
+    return &(values_[name] = found->second());
+  const Operand* outer = parent_ == nullptr || is_function_ ? nullptr : parent_->find(name);
+  if (outer == nullptr) return nullptr;
+  Operand inner = *outer;
+  inner.value = captured(outer->value);
+  return &(values_[name] = inner);
+}
+
+Operand Scope::operand_called(const std::string& name) {
+  if (name.empty()) return {};
+  if (const Operand* found = find(name)) return *found;
+  std::vector<std::string> names;
+  for (const NodeData& node : (graph_ != nullptr ? *graph_ : GraphData::default_instance()).nodes())
+    names.insert(names.end(), node.outputs().begin(), node.outputs().end());
+  if (std::ranges::count(names, name) != 0) fail("the value {} is read before the node that makes it", quote(name));
+  fail("there is no value {}; the nearest names are {}", quote(name), nearest_names(name, names));
+}
+
+std::vector<Operand> Scope::read(const GraphData& graph, const std::vector<std::string>& outputs) {
+  graph_ = &graph;
+  const auto add = [&](const auto& tensor, const TensorData& values) {
+    initializers_[values.name()] = [this, &tensor, type = values.element_type()] {
+      return Operand{constant(read_tensor(tensor, reading_.side_files).converted(reading_.working_type(type))),
+                     if_narrow(type)};
+    };
+  };
+  for (const TensorData& tensor : graph.initializers()) add(tensor, tensor);
+  for (const SparseData& tensor : graph.sparse_initializers()) add(tensor, tensor.values());
+  return read_nodes(NeededNodes(graph.nodes(), outputs).nodes, outputs);
+}
+
+std::vector<Operand> Scope::read_nodes(const std::vector<const NodeData*>& nodes,
+                                       const std::vector<std::string>& outputs) {
+  for (const NodeData* node : nodes) read_node(*node);
+  std::vector<Operand> results;
+  for (const std::string& name : outputs) {
+    results.push_back(operand_called(name));
+    if (!results.back().value) fail("the output {} has no value", quote(name));
+  }
+  return results;
+}
+
+Body Scope::read_body(const NodeData& node, std::string_view name, const Values& arguments, Captures* captures,
+                      const Value& step) {
+  const auto attribute = std::ranges::find(node.attributes(), name, &AttributeData::name);
+  if (attribute == node.attributes().end() || resolved(*attribute) == nullptr)
+    fail("the attribute {} is missing", quote(name));
+  const GraphData& graph = resolved(*attribute)->graph();
+  if (graph.inputs_size() < std::ssize(arguments))
+    fail("{} takes {} inputs, not {}", quote(name), graph.inputs_size(), arguments.size());
+  Scope scope(*this, captures);
+  scope.step_ = step;
+  for (int i = 0; i < std::ssize(arguments); ++i)
+    scope.define(graph.inputs(i).name(), {arguments[i], if_narrow(graph.inputs(i).type().tensor().element_type())});
+  std::vector<std::string> outputs;
+  for (const Declaration& output : graph.outputs()) outputs.emplace_back(output.name());
+  Body body;
+  for (const Operand& result : scope.read(graph, outputs)) body.results.push_back(result.value);
+  body.measuring = scope.measuring_;
+  return body;
+}
+
+std::vector<Operand> Scope::call(const FunctionData& function, const NodeData& node,
+                                 const std::vector<Operand>& operands) {
+  if (std::ssize(operands) > function.inputs_size())
+    fail("the function takes {} inputs, not {}", function.inputs_size(), operands.size());
+  Scope scope(*this, nullptr);
+  scope.is_function_ = true;
+  scope.prefix_ = label_of(node) + "/";
+  for (const Model::Opset& opset : function.opsets()) {
+    if (is_standard(opset.domain())) scope.opset_ = opset.version();
+  }
+  scope.settings_.clear();
+  for (const AttributeData& attribute : function.defaults()) scope.settings_[attribute.name()] = &attribute;
+  for (const AttributeData& attribute : node.attributes()) {
+    if (resolved(attribute) != nullptr) scope.settings_[attribute.name()] = resolved(attribute);
+  }
+  for (int i = 0; i < function.inputs_size(); ++i)
+    scope.define(function.inputs(i), i < std::ssize(operands) ? operands[i] : Operand{});
+  const std::vector<std::string> outputs(
+      function.outputs().begin(), function.outputs().begin() + std::min(function.outputs_size(), node.outputs_size()));
+  return scope.read_nodes(NeededNodes(function.nodes(), outputs).nodes, outputs);
+}
+
+const AttributeData* Scope::resolved(const AttributeData& attribute) const {
+  if (attribute.reference().empty()) return &attribute;
+  const auto found = settings_.find(attribute.reference());
+  return found == settings_.end() ? nullptr : found->second;
+}
+
+/// Lists of reals become tensors, and lists of texts are joined by spaces. A tensor's type is under its name and
+/// ".type".
+Attributes Scope::attributes_of(const NodeData& node) {
+  enum Kind : uint8_t { kReal = 1, kInteger = 2, kText = 3, kReals = 6 };
+  Attributes attributes;
+  for (const AttributeData& written : node.attributes()) {
+    if (resolved(written) == nullptr) continue;
+    const AttributeData& given = *resolved(written);
+    Attribute value = Ints(given.integers().begin(), given.integers().end());
+    if (given.has_real() || given.kind() == kReal) value = given.real();
+    if (given.has_integer() || given.kind() == kInteger) value = given.integer();
+    if (given.has_text() || given.kind() == kText) value = given.text();
+    if (given.reals_size() > 0 || given.kind() == kReals)
+      value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
+    if (given.texts_size() > 0) value = join({given.texts().begin(), given.texts().end()}, " ");
+    if (given.has_tensor() || given.has_sparse()) {
+      const int32_t type = (given.has_tensor() ? given.tensor() : given.sparse().values()).element_type();
+      const SideFiles& side_files = reading_.side_files;
+      value = (given.has_tensor() ? read_tensor(given.tensor(), side_files) : read_tensor(given.sparse(), side_files))
+                  .converted(reading_.working_type(type));
+      attributes.set(written.name() + ".type", type);
+    }
+    attributes.set(written.name(), std::move(value));
+  }
+  return attributes;
+}
+
+bool Scope::vet(const NodeData& node, const std::string& kind) {
+  const Import* import = is_standard(node.domain()) ? find_import(node.operation()) : nullptr;
+  const size_t before = reading_.refusals.count();
+  if (import == nullptr) {
+    reading_.refusals.add(label_of(node), kind, "the operation is not supported");
+    return false;
+  }
+  const std::string known = format(" {} consumed_inputs ", import->attributes);
+  for (const AttributeData& attribute : node.attributes()) {
+    if (known.find(format(" {} ", attribute.name())) == std::string::npos && !attribute.name().starts_with("__"))
+      reading_.refusals.add(label_of(node), kind, format("the attribute {} is not supported", quote(attribute.name())));
+  }
+  return reading_.refusals.count() == before;
+}
+
+std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Operand>& operands) {
+  const Import& entry = *find_import(node.operation());
+  if (std::ranges::any_of(operands, is_list, &Operand::value) && !takes_lists(node.operation()))
+    fail("an operand is a sequence, but should be a tensor");
+  const Site site(*this, node, operands, attributes_of(node));
+  if (is_product(node.operation()) && is_half_type(site.element_type(0)))
+    reading_.precision = dtype_of(site.element_type(0));
+
+  std::vector<Operand> results;
+  for (const Value& value : entry.import(site)) {
+    Operand& result = results.emplace_back(is_list(value) ? value : reading_.known.rebuilt(value).value_or(value));
+    reading_.known.learn(value.shape());
+    label_new_nodes({result.value}, label_of(node));
+    const auto alike = std::ranges::find_if(
+        operands, [&](const Operand& operand) { return operand.value && operand.value.dtype() == value.dtype(); });
+    if (results.size() == 1 && site.result_element_type != 0) {
+      result.narrow_type = if_narrow(site.result_element_type);
+      result.is_unrounded = site.result_is_unrounded;
+    } else if (alike != operands.end()) {
+      result.narrow_type = alike->narrow_type;
+    }
+  }
+  return results;
+}
+
+/// After a refusal, reading goes on with a guess at the node's results, to find the other nodes that are refused.
+void Scope::read_node(const NodeData& node) {
+  const bool is_own = is_standard(node.domain());
+  const std::string kind =
+      is_own ? format("{}, opset {}", node.operation(), opset_)
+             : format("{}.{}, opset {}", node.domain(), node.operation(), opset_of(reading_.file, node.domain()));
+  const size_t refused_before = reading_.refusals.count();
+  std::vector<Operand> operands;
+  std::vector<Operand> results;
+  try {
+    const FunctionData* function = function_for(reading_.file, node);
+    const bool is_sound = function != nullptr || vet(node, kind);
+    for (const std::string& name : node.inputs()) operands.push_back(operand_called(name));
+    if (is_sound) results = function != nullptr ? call(*function, node, operands) : import(node, operands);
+  } catch (Error& error) {
+    const bool is_unsupported = error.kind() == Error::Kind::unsupported;
+    if (!is_unsupported && reading_.refusals.count() == 0) {
+      error.add_context(format("node {} ({})", quote(label_of(node)), kind));
+      throw;
+    }
+    const bool follows_a_guess =
+        std::ranges::any_of(operands, &Operand::is_guess) || reading_.refusals.count() > refused_before;
+    if (is_unsupported && (!follows_a_guess || std::string_view(error.what()).starts_with("the attribute")))
+      reading_.refusals.add(label_of(node), kind, error.what());
+  }
+  const bool is_guess = results.empty() || reading_.refusals.count() > refused_before ||
+                        std::ranges::any_of(operands, &Operand::is_guess);
+  const Value guess = !operands.empty() && operands[0].value ? operands[0].value : scalar(DType::f32, 0);
+  for (int i = 0; i < node.outputs_size(); ++i) {
+    if (node.outputs(i).empty()) continue;
+    if (i < std::ssize(results)) {
+      results[i].is_guess = is_guess;
+      define(node.outputs(i), results[i]);
+      continue;
+    }
+    if (!results.empty()) reading_.refusals.add(label_of(node), kind, format("output {} is not supported", i + 1));
+    define(node.outputs(i), {.value = guess, .is_guess = true});
+  }
+}
+
+}  // namespace cntk::onnx

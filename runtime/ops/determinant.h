@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace cntk {
+
+namespace op {
+/// Of each square matrix in the last two axes.
+extern const Operation determinant;
+}  // namespace op
+
+}  // namespace cntk

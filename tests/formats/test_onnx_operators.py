@@ -1,0 +1,113 @@
+"""ONNX's own tests of its operators: as they are, as real models have them, and in older opsets."""
+
+import numpy as np
+import onnx
+import onnx_suite
+import onnxruntime
+import pytest
+from onnx import defs, helper, numpy_helper
+
+NO_CODECS = "the library holds no image codecs; cntk-eval reads images itself"
+WHOLE_PIXELS = "corners are aligned by the whole pixels of the result, as ONNX's text, PyTorch and ONNX Runtime do"
+ROUNDING = "a sum of float32 products is 2e-7 where it should be 0"
+KNOWN_FAILURES = {
+    "affine_grid_3d_align_corners_expanded": "its If gives a scalar in one branch and a vector in the other",
+    "dft_inverse": ROUNDING,
+    "dft_inverse_opset19": ROUNDING,
+    "image_decoder_decode_bmp_rgb": NO_CODECS,
+    "image_decoder_decode_jpeg2k_rgb": NO_CODECS,
+    "image_decoder_decode_jpeg_bgr": NO_CODECS,
+    "image_decoder_decode_jpeg_grayscale": NO_CODECS,
+    "image_decoder_decode_jpeg_rgb": NO_CODECS,
+    "image_decoder_decode_png_rgb": NO_CODECS,
+    "image_decoder_decode_pnm_rgb": NO_CODECS,
+    "image_decoder_decode_tiff_rgb": NO_CODECS,
+    "image_decoder_decode_webp_rgb": NO_CODECS,
+    "resize_downsample_scales_cubic_align_corners": WHOLE_PIXELS,
+    "resize_downsample_scales_linear_align_corners": WHOLE_PIXELS,
+}
+
+NODE_CASES = onnx_suite.cases("node")
+# Small whole models, most of them from opset 6.
+MODEL_CASES = [
+    case for group in ("simple", "pytorch-converted", "pytorch-operator") for case in onnx_suite.cases(group)
+]
+SINGLE_NODES = [case for case in NODE_CASES if len(case.graph.node) == 1 and case.name not in KNOWN_FAILURES]
+
+
+def marked(case):
+    reason = KNOWN_FAILURES.get(case.name)
+    return pytest.param(case, id=case.name, marks=[pytest.mark.xfail(reason=reason, strict=True)] if reason else [])
+
+
+@pytest.mark.parametrize("case", [marked(case) for case in NODE_CASES + MODEL_CASES])
+def test_as_it_is(case, tmp_path):
+    case.check(tmp_path)
+
+
+@pytest.mark.parametrize("case", [marked(case) for case in SINGLE_NODES if len(case.graph.input) > 1 and case.is_plain])
+def test_with_constant_settings_and_a_free_size(case, tmp_path):
+    """The suite feeds shapes, axes and weights at run time. Real models hold them, and leave sizes open instead."""
+    onnx.save(case.with_constants(), tmp_path / "model")
+    case.check(tmp_path, tmp_path / "model")
+
+
+def in_opset(case, schema):
+    """The case with its operator as an older opset has it, or None if that can't say the same."""
+    model = case.with_constants()
+    node, newest = model.graph.node[0], defs.get_schema(schema.name, model.opset_import[0].version)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    older_names = {formal.name for formal in schema.inputs}
+    kept = []
+    for position, name in enumerate(node.input):
+        formal = newest.inputs[min(position, len(newest.inputs) - 1)].name
+        setting = {"constant_value": "value", "K": "k"}.get(formal, formal)
+        if name and setting in schema.attributes:
+            value = constants[name]
+            is_list = schema.attributes[setting].type.name.endswith("S")
+            if value.size == 0:
+                return None
+            node.attribute.append(helper.make_attribute(setting, value.ravel().tolist() if is_list else value.item()))
+        elif name or formal in older_names:
+            kept.append(name)
+    node.input[:] = kept
+    model.opset_import[0].version = max(schema.since_version, 7)
+    model.ir_version = 10
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return model
+
+
+def older_forms():
+    """For each earlier version of an operator, a few of the cases that ONNX Runtime runs in it."""
+    schemas = [schema for schema in defs.get_all_schemas_with_history() if schema.domain == ""]
+    for schema in sorted(schemas, key=lambda schema: (schema.name, schema.since_version)):
+        opset = max(schema.since_version, 7)
+        is_in_use = defs.get_schema(schema.name, opset).since_version == schema.since_version
+        if is_in_use and schema.since_version < defs.get_schema(schema.name).since_version:
+            yield pytest.param(schema, id=f"{schema.name}-{opset}")
+
+
+@pytest.mark.parametrize("schema", older_forms())
+def test_older_opsets_agree_with_onnx_runtime(schema, tmp_path):
+    most_cases = 4
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    cases = [case for case in SINGLE_NODES if case.graph.node[0].op_type == schema.name and case.is_plain]
+    compared = 0
+    for position in np.random.default_rng(schema.since_version).permutation(len(cases)):
+        case = cases[position]
+        if compared == most_cases or not case.graph.input or (model := in_opset(case, schema)) is None:
+            continue
+        feeds = {port.name: case.inputs[port.name] for port in model.graph.input}
+        try:
+            expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        except Exception:  # noqa: BLE001, S112: its errors have no common type. This opset lacks what the case uses.
+            continue
+        onnx.save(model, tmp_path / "model")
+        found = onnx_suite.scored(tmp_path / "model", feeds, tmp_path)
+        for port, wanted in zip(model.graph.output, expected, strict=True):
+            np.testing.assert_allclose(found[port.name], wanted, rtol=1e-3, atol=1e-5, strict=True, err_msg=case.name)
+        compared += 1
+    if compared == 0:
+        pytest.skip("ONNX Runtime runs none of the cases in this opset")
