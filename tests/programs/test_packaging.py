@@ -4,8 +4,11 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from conftest import BUILD, ROOT, run
+from onnx import helper
+from onnx_models import save
 
 LIBRARY = BUILD / "lib/libcntkeval.so"
 TAGGER = ROOT / "samples/tagger/tagger.model"
@@ -39,16 +42,15 @@ def test_it_needs_no_heavy_library():
     assert [name for name in needed if re.search("cud|cublas|nvrtc|mpi|onnx|png|jpeg|zip|opencv|omp", name)] == []
 
 
-def test_it_loads_into_a_python_that_has_numpy_and_the_systems_libstdcxx():
-    script = f"""
-import ctypes, glob
-for path in glob.glob("/usr/lib*/**/libstdc++.so.6") + glob.glob("/usr/lib64/libstdc++.so.6"):
-    ctypes.CDLL(path)
-import numpy
-library, model = ctypes.CDLL({str(LIBRARY)!r}), ctypes.c_void_p()
-print(*(library.cntk_model_load(path, None, ctypes.byref(model)) for path in [{bytes(TAGGER)!r}, b"/"]))
-"""
-    assert output_of(sys.executable, "-c", script) == "0 1\n"
+@pytest.mark.parametrize("scope", ["local", "global", "none"])
+def test_it_runs_in_a_python_that_has_numpy_and_another_libstdcxx(scope, tmp_path):
+    # oneDNN, which writes to C++ streams, runs both of these.
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"], group=2),
+        helper.make_node("MaxPool", ["c"], ["y"], kernel_shape=[2, 2]),
+    ]
+    model = save(tmp_path / "model", nodes, {"x": [1, 4, 8, 8]}, constants={"w": np.ones((4, 2, 3, 3), np.float32)})
+    assert output_of(sys.executable, ROOT / "tests/programs/host.py", LIBRARY, model, scope) == "18.0\n"
 
 
 @pytest.mark.parametrize("sample", ["sample-score", "sample-stream"])

@@ -1,8 +1,20 @@
 # cntk_ship(<target>) prepares a program or shared library to run on its own.
 #
 # With CNTK_BUNDLE_FROM, each library that the target needs from that prefix is copied to lib/cntk under a name of our
-# own. A host program, such as Python, may already have loaded an older libstdc++ or another build of oneDNN under the
-# usual name, and the loader would hand us that one.
+# own, and so is each of its symbols. A host program, such as Python, may already have loaded an older libstdc++ or
+# another build of oneDNN. The loader would hand us that one, or worse, some symbols from each.
+
+# Adds a line "old new" to ${RENAMES} for each symbol that the library defines.
+function(cntk_rename_symbols_of library)
+  execute_process(COMMAND ${NM} --dynamic --defined-only ${library} OUTPUT_VARIABLE table COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL " [^A] [^@\n]+" lines "${table}")  # Those of type A are versions.
+  list(TRANSFORM lines REPLACE "^ . (.+)$" "\\1 \\1.cntk")
+  file(STRINGS ${RENAMES} known)
+  list(APPEND lines ${known})
+  list(REMOVE_DUPLICATES lines)
+  list(JOIN lines "\n" text)
+  file(WRITE ${RENAMES} "${text}\n")
+endfunction()
 
 function(cntk_use_private_copies binary)
   execute_process(COMMAND ${PATCHELF} --print-needed ${binary} OUTPUT_VARIABLE needed COMMAND_ERROR_IS_FATAL ANY)
@@ -20,6 +32,7 @@ function(cntk_use_private_copies binary)
       execute_process(COMMAND ${STRIP} --strip-unneeded ${copy} COMMAND_ERROR_IS_FATAL ANY)
       execute_process(COMMAND ${PATCHELF} --set-soname ${private} ${copy} COMMAND_ERROR_IS_FATAL ANY)
       execute_process(COMMAND ${PATCHELF} --set-rpath $ORIGIN ${copy} COMMAND_ERROR_IS_FATAL ANY)
+      cntk_rename_symbols_of(${copy})
       cntk_use_private_copies(${copy})
       file(RENAME ${copy} ${BUNDLE}/${private})
     endif()
@@ -27,11 +40,15 @@ function(cntk_use_private_copies binary)
   if(edits)
     execute_process(COMMAND ${PATCHELF} ${edits} ${binary} COMMAND_ERROR_IS_FATAL ANY)
   endif()
+  execute_process(COMMAND ${PATCHELF} --rename-dynamic-symbols ${RENAMES} ${binary} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
 if(CMAKE_SCRIPT_MODE_FILE)
+  cmake_policy(VERSION 3.25)
+  set(RENAMES ${BUNDLE}/../bundle.symbols)
   file(MAKE_DIRECTORY ${BUNDLE})
   file(LOCK ${BUNDLE}/../bundle.lock)
+  file(TOUCH ${RENAMES})
   cntk_use_private_copies(${BINARY})
   return()
 endif()
@@ -49,6 +66,7 @@ function(cntk_ship target)
     set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
     add_custom_command(TARGET ${target} POST_BUILD VERBATIM
       COMMAND ${CMAKE_COMMAND} -DBINARY=$<TARGET_FILE:${target}> -DPREFIX=${CNTK_BUNDLE_FROM} -DPATCHELF=${PATCHELF}
-              -DSTRIP=${CMAKE_STRIP} -DBUNDLE=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
+              -DNM=${CMAKE_NM} -DSTRIP=${CMAKE_STRIP} -DBUNDLE=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk
+              -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   endif()
 endfunction()
