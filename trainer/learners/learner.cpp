@@ -66,7 +66,8 @@ class Rule {
     }
   }
 
-  void apply(const Learnable& parameter) {
+  void apply(const Learnable& whole) {
+    const Learnable parameter = passes_over_unused(whole) ? update_.used_rows(whole) : whole;
     const bool is_regularized = learner_.regularizes_batch_normalization || !parameter.is_batch_normalization;
     const Value rate = rate_ * parameter.rate_multiplier;
     Value gradient = clipped(learner_.mean_gradient ? parameter.gradient * per_sample_ : parameter.gradient);
@@ -85,6 +86,12 @@ class Rule {
   /// L2 gives every element a gradient.
   bool is_looked_up(const Learnable& parameter) const {
     return learner_.l2 == 0 && learner_.looked_up.contains(parameter.uid);
+  }
+
+  /// Whether elements without a gradient, and their state, stay as they are.
+  bool passes_over_unused(const Learnable& parameter) const {
+    const bool is_lazy = (learner_.kind == Kind::momentum || learner_.kind == Kind::adagrad) && is_looked_up(parameter);
+    return (learner_.kind == Kind::sgd || is_lazy) && learner_.l1 == 0 && learner_.l2 == 0 && !learner_.adds_noise;
   }
 
   /// The number of this step, from 1.
