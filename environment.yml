@@ -26,3 +26,5 @@ dependencies:
   - nlohmann_json=3
   - flatbuffers=25
   - gtest=1
+  # Parallel training
+  - openmpi=4.1

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "api/devices.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "commands.h"
+#include "distributed/world.h"
 #include "loop/interrupt.h"
 
 namespace cntk::loop {
@@ -37,6 +39,7 @@ Examples:
   cntk-train configFile=tagger.cntk command=test deviceId=cpu
   cntk-train configFile=tagger.cntk 'train=[SGD=[maxEpochs=20]]'
   cntk-train configFile=tagger.cntk --check
+  mpirun -n 4 cntk-train configFile=tagger.cntk parallelTrain=true
 
 Exit status: 0 done, 1 bad file or failed run, 2 bad usage.
 )";
@@ -60,7 +63,17 @@ int run(std::vector<std::string> arguments, Log& log) {
     return kBadUsage;
   }
   run_commands(Config::from_arguments(arguments), only_checks, log);
+  distributed::world().leave();
   return 0;
+}
+
+/// Stops the other ranks too. The leader gets a head start, so that a fault that all have is told once.
+void report_failure(std::string_view message, Log& log) {
+  constexpr std::chrono::seconds kHeadStart{2};
+  distributed::World& world = distributed::world();
+  if (!world.leads()) std::this_thread::sleep_for(kHeadStart);
+  log.error(world.leads() ? std::string(message) : format("rank {}: {}", world.rank(), message));
+  world.abort(kFailed);
 }
 
 }  // namespace
@@ -74,9 +87,9 @@ int main(int argc, char** argv) {
     // Ending by the signal tells a shell to stop its script too.
     std::raise(interrupted.signal);
   } catch (const std::bad_alloc&) {
-    log.error("out of memory; try a smaller minibatchSize or randomizationWindow");
+    cntk::loop::report_failure("out of memory; try a smaller minibatchSize or randomizationWindow", log);
   } catch (const std::exception& error) {
-    log.error(error.what());
+    cntk::loop::report_failure(error.what(), log);
   }
   return cntk::loop::kFailed;
 }

@@ -27,7 +27,8 @@ class Train final : public Action {
         job_(command, log_),
         resumes_(command.flag("makeMode", true)),
         precomputes_on_all_(job_.keys.section.flag("UseAllDataForPreComputedNode", true)) {
-    if (command.flag("progressTracing", false)) job_.report.listener = progress_tracing(context, context.total_epochs);
+    if (command.flag("progressTracing", false) && distributed::world().leads())
+      job_.report.listener = progress_tracing(context, context.total_epochs);
     context.total_epochs += job_.sgd.epochs;
   }
 

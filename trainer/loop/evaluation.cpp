@@ -1,5 +1,6 @@
 #include "loop/evaluation.h"
 
+#include "distributed/team.h"
 #include "loop/interrupt.h"
 
 namespace cntk::loop {
@@ -10,17 +11,18 @@ Totals evaluate(FedStep& step, const Criteria& criteria, int64_t minibatch_size,
   int64_t logged = 0;
   Totals at_last_line;
   const auto log_line = [&] {
-    const Totals totals = step.step().totals();
+    const Totals totals = distributed::add_up(step.step().totals());
     log.line(format("Minibatch[{}-{}]: {}", std::exchange(logged, count) + 1, count,
                     criteria.text(since(totals, at_last_line))));
     at_last_line = totals;
   };
 
   step.step().reset_totals();
-  const auto stretch = feeding::Stretch::first(samples, minibatch_size);
+  auto stretch = feeding::Stretch::first(samples, minibatch_size);
+  stretch.shard = {distributed::world().rank(), distributed::world().size()};
   feeding::Prefetcher minibatches = step.feeder().read({}, stretch);
   while (const auto minibatch = minibatches.next()) {
-    step.run(*minibatch);
+    if (minibatch->batch.size() > 0) step.run(*minibatch);
     if (profiler != nullptr) profiler->count(step.step(), log);
     if (interval.is_due(++count) && interval.is_on) log_line();
     log.show_progress("Evaluating", fraction_done(*minibatch, stretch));
@@ -28,7 +30,7 @@ Totals evaluate(FedStep& step, const Criteria& criteria, int64_t minibatch_size,
   }
   if (interval.is_on && logged < count) log_line();
   if (profiler != nullptr) profiler->finish(step.step(), log);
-  Totals totals = step.step().totals();
+  Totals totals = distributed::add_up(step.step().totals());
   log.line(format("Final Results: Minibatch[1-{}]: {}", count, criteria.text(totals, true)));
   return totals;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "distributed/world.h"
+
 namespace cntk::loop {
 namespace {
 
@@ -48,6 +50,7 @@ StepOptions FedStep::options_for(const Network& network, const Criteria& criteri
     learner.looked_up = looked_up(network, options.sparse_inputs);
     options.rule = update_rule(std::move(learner));
     options.seed = learning->seed;
+    options.rank = distributed::world().rank();
   }
   return options;
 }

@@ -23,6 +23,7 @@ class FedStep {
   void run(const feeding::Minibatch& minibatch, const StepSettings& settings = {});
 
   Feeder& feeder() { return feeder_; }
+  const Device& device() const { return *device_; }
   Step& step() { return step_; }
 
  private:

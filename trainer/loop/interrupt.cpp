@@ -29,6 +29,8 @@ DeferredInterrupts::DeferredInterrupts() { handle_with(note); }
 
 DeferredInterrupts::~DeferredInterrupts() { handle_with(SIG_DFL); }
 
+int noted_interrupt() { return noted_signal; }
+
 void stop_if_interrupted() {
   if (const int signal = noted_signal; signal != 0) throw Interrupted{signal};
 }

@@ -16,6 +16,8 @@ class DeferredInterrupts {
   ~DeferredInterrupts();
 };
 
+/// 0 if there is none.
+int noted_interrupt();
 /// Throws Interrupted if a signal has been noted.
 void stop_if_interrupted();
 

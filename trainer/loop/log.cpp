@@ -50,6 +50,7 @@ Log::~Log() {
 }
 
 void Log::redirect(const std::string& path, bool appends) {
+  if (is_silent_) return;
   if (path == "-") {
     file_ = stdout;
     return;
@@ -66,6 +67,7 @@ void Log::line(std::string_view text) {
 }
 
 void Log::write(std::string_view text) {
+  if (is_silent_) return;
   const std::scoped_lock lock(mutex_);
   erase_bar();
   put(file_, text);
@@ -78,7 +80,7 @@ std::function<void(const std::string&)> Log::warner() {
 void Log::error(std::string_view message) {
   const std::string text = cntk::format("cntk-train: {}\n", message);
   write(text);
-  if (file_ != stderr) put(stderr, text);
+  if (file_ != stderr || is_silent_) put(stderr, text);
 }
 
 void Log::erase_bar() {
@@ -88,7 +90,7 @@ void Log::erase_bar() {
 void Log::show_progress(std::string_view label, double fraction) {
   constexpr double kSecondsBetweenBars = 0.1;
   constexpr int kCells = 30;
-  if (!is_terminal_) return;
+  if (!is_terminal_ || is_silent_) return;
   const std::scoped_lock lock(mutex_);
   fraction = std::clamp(fraction, 0.0, 1.0);
   if (label != bar_label_ || fraction < first_fraction_) {

@@ -26,6 +26,8 @@ class Log {
 
   /// The path "-" is standard output.
   void redirect(const std::string& path, bool appends);
+  /// From now on, only errors are written.
+  void silence() { is_silent_ = true; }
   /// From now on, each line begins with the time.
   void add_timestamps() { has_timestamps_ = true; }
 
@@ -46,6 +48,7 @@ class Log {
   std::mutex mutex_;
   FILE* file_ = stderr;
   bool is_terminal_;
+  bool is_silent_ = false;
   bool has_timestamps_ = false;
   bool shows_bar_ = false;
   Stopwatch since_bar_;

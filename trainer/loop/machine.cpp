@@ -6,8 +6,22 @@
 #include "api/devices.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
+#include "distributed/world.h"
 
 namespace cntk::loop {
+namespace {
+
+using distributed::world;
+
+/// The ranks on a machine take its GPUs in turn.
+std::unique_ptr<Device> open_gpu_of_rank() {
+  const std::string system = describe_system();
+  int count = 0;
+  while (system.find(format("\ngpu:{}:", count)) != std::string::npos) ++count;
+  return open_device(format("gpu:{}", world().local_rank() % std::max(count, 1)));
+}
+
+}  // namespace
 
 Machine::Machine(const Config& command)
     : device_id_(command.find("deviceId")), precision_key_(command.find("precision")), threads_(available_cores()) {
@@ -16,7 +30,7 @@ Machine::Machine(const Config& command)
     device_ = "cpu";
   } else if (!word.empty() && word.find_first_not_of("0123456789") == std::string::npos) {
     device_ = "gpu:" + word;
-  } else if (word != "auto") {
+  } else if (device_id_ && word != "auto") {
     device_id_->reject("expected auto, cpu, -1 or the number of a GPU");
   }
   if (precision_key_) {
@@ -26,11 +40,14 @@ Machine::Machine(const Config& command)
   // A negative number leaves so many cores free.
   if (const int64_t asked = command.integer("numCPUThreads", 0); asked != 0)
     threads_ = static_cast<int>(std::clamp<int64_t>(asked > 0 ? asked : threads_ + asked, 1, threads_));
+  else
+    threads_ = std::max(threads_ / world().sharing_cores(), 1);
 }
 
 std::unique_ptr<Device> Machine::choose(Log& log) const {
   try {
-    return device_.empty() ? open_freest_gpu() : open_device(device_);
+    if (!device_.empty()) return open_device(device_);
+    return world().is_joined() ? open_gpu_of_rank() : open_freest_gpu();
   } catch (const Error& error) {
     if (!device_.empty()) throw Error(error.kind(), device_id_->describe(error.what()));
     log.line(cntk::format("deviceId = auto takes the CPU: {}.", error.what()));

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "distributed/world.h"
 #include "loop/files.h"
 
 namespace cntk::loop {
@@ -48,7 +49,8 @@ std::string chrome_trace(const std::vector<TimedKernel>& kernels) {
 
 }  // namespace
 
-Profiler::Profiler(const Config& command) : is_on_(command.flag("profilerEnabled", false)) {
+Profiler::Profiler(const Config& command)
+    : is_on_(command.flag("profilerEnabled", false) && distributed::world().leads()) {
   constexpr int64_t kUsualMinibatches = 100;
   const auto folder = command.find("profilerDirectory");
   const auto count = command.find("numMBsToProfile");

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "distributed/world.h"
+
 namespace cntk::loop {
 
 constexpr int64_t kUsualInterval = 10;
@@ -16,7 +18,8 @@ ReportSettings::ReportSettings(const Keys& sgd)
 Report::Report(const ReportSettings& settings, const Network& network, const Criteria& criteria, int64_t epochs,
                Log& log)
     : settings_(&settings), criteria_(&criteria), epochs_(epochs), log_(&log) {
-  if (!settings.tensorboard_folder.empty()) tensorboard_.emplace(settings.tensorboard_folder, network);
+  if (!settings.tensorboard_folder.empty() && distributed::world().leads())
+    tensorboard_.emplace(settings.tensorboard_folder, network);
 }
 
 void Report::log_change(std::string_view name, std::optional<double> before, std::optional<double> now) {

@@ -1,15 +1,26 @@
 #include "loop/training.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/text.h"
 #include "converter/network_edits.h"
+#include "distributed/team.h"
 #include "loop/evaluation.h"
 #include "loop/interrupt.h"
 #include "loop/models.h"
 
 namespace cntk::loop {
 namespace {
+
+using distributed::world;
+
+/// Only the leader writes. No other rank is still reading when it begins, or goes on before it is done.
+void on_leader(const std::function<void()>& write) {
+  world().meet();
+  if (world().leads()) write();
+  world().meet();
+}
 
 class Training {
  public:
@@ -21,15 +32,16 @@ class Training {
         is_summed_(graph_of(network_, {criteria_.nodes[0]}).outputs[0].layout == Layout::tensor),
         learning_(network_, criteria_, job.reader, {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
         step_(learning_.step()),
+        team_(job.parallel, step_, learning_.device()),
         report_(job.report, network_, criteria_, job.sgd.epochs, log) {
     if (job.validation_reader)
       validation_.emplace(network_, criteria_, *job.validation_reader, std::nullopt, job.tracer, machine, log);
-    job.files.prepare();
+    on_leader([&] { job.files.prepare(); });
     introduce();
   }
 
   void start() {
-    job_.files.forget();
+    on_leader([&] { job_.files.forget(); });
     save();
   }
 
@@ -68,13 +80,18 @@ class Training {
     job_.sgd.warn_of_idle_keys(network_, converter::in_order(network_, {criteria_.nodes[0]}));
   }
 
+  void enter(int64_t epoch) {
+    if (const std::optional<std::string> change = team_.enter(epoch, network_)) log_.line(*change);
+  }
+
   void restore(const RunFiles::Point& point) {
+    enter(point.epochs);
     if (point.checkpoint) {
       progress_ = point.checkpoint->progress;
       return with_context(point.model + ": its checkpoint does not fit the config",
-                          [&] { step_.restore(point.checkpoint->state); });
+                          [&] { team_.restore(point.checkpoint->state); });
     }
-    step_.restore({});
+    team_.restore({});
     progress_ = read_cntk_checkpoint(point.model + ".ckp").value_or(Progress{});
     progress_.epochs = point.epochs;
     if (job_.sgd.epoch_size == 0) {
@@ -86,24 +103,44 @@ class Training {
   }
 
   void save() {
-    last_good_ = job_.files.save(network_, progress_, step_.state());
+    const Step::State state = team_.state();
+    on_leader([&] { last_good_ = job_.files.save(network_, progress_, state); });
     since_saved_ = {};
   }
 
   void save_partial() {
+    team_.settle();
     step_.store_parameters(network_);
-    last_good_ = job_.files.save_partial(network_, progress_, step_.state());
+    Progress progress = progress_;
+    // The other ranks' recurrent state is not saved, so truncated sequences will go on from their initial state.
+    for (feeding::Cursor::Lane& lane : progress.cursor.lanes) lane.piece = world().size() > 1 ? -1 : lane.piece;
+    const Step::State state = team_.state();
+    on_leader([&] { last_good_ = job_.files.save_partial(network_, progress, state); });
     since_saved_ = {};
+  }
+
+  /// Ranks notice a signal or the time at different points, so they decide together.
+  void save_or_stop_if_due() {
+    const int signal = noted_interrupt();
+    const bool is_due = since_saved_.seconds() >= job_.checkpoint_seconds;
+    const std::vector<double> votes = world().sum({signal != 0 ? 1.0 : 0.0, is_due ? 1.0 : 0.0});
+    if (votes[0] + votes[1] == 0) return;
+    save_partial();
+    is_saved_ = votes[0] > 0;
+    if (is_saved_) throw Interrupted{signal != 0 ? signal : SIGTERM};
+    team_.begin();
   }
 
   void run_epoch() {
     try {
       stop_if_interrupted();
+      enter(progress_.epochs);
       if (progress_.epoch_minibatches == 0 && !plan_epoch()) return;
       learn();
       finish_epoch();
     } catch (const Interrupted&) {
-      if (progress_.epoch_minibatches > 0) save_partial();
+      // The other ranks may be anywhere by now.
+      if (progress_.epoch_minibatches > 0 && !world().is_joined() && !is_saved_) save_partial();
       log_.line(
           format("Interrupted after {} epochs and {} minibatches. With makeMode = true, the same command goes on "
                  "from {}.",
@@ -130,14 +167,18 @@ class Training {
     return false;
   }
 
-  feeding::Stretch stretch(int64_t minibatch_size) const {
-    return {minibatch_size, progress_.end_sweep, progress_.end_sample, job_.reader.truncation()};
+  feeding::Stretch stretch(int64_t minibatch_size, bool is_split) const {
+    return {minibatch_size, progress_.end_sweep, progress_.end_sample, job_.reader.truncation(),
+            is_split ? data::Shard{world().rank(), world().size()} : data::Shard{}};
   }
 
   void learn_from(const feeding::Minibatch& minibatch, double rate) {
+    if (minibatch.batch.size() == 0 && !team_.shares_gradients()) return;
     LearnerSettings learner = job_.sgd.learner_at(progress_.epochs, rate);
     // A criterion that is one number for the minibatch counts the samples of the features, and not of the labels.
     if (is_summed_) learner.samples = learning_.feeder().feature_samples(minibatch);
+    if (is_summed_ && team_.shares_gradients())
+      learner.samples = static_cast<int64_t>(world().sum({static_cast<double>(learner.samples)})[0]);
     StepSettings settings = job_.sgd.nodes_at(progress_.epochs);
     settings.learner = learner.numbers();
     learning_.run(minibatch, settings);
@@ -146,7 +187,7 @@ class Training {
   double trial(double rate, int64_t minibatch_size, int64_t samples) {
     const Step::State before = step_.state();
     step_.reset_totals();
-    feeding::Stretch part = stretch(minibatch_size);
+    feeding::Stretch part = stretch(minibatch_size, team_.shares_gradients());
     part.end_sample = std::min(part.end_sample, progress_.cursor.samples + samples);
     double criterion = Range::kInfinity;
     std::string outcome = "the criterion is not finite";
@@ -164,12 +205,13 @@ class Training {
                      progress_.epochs + 1, outcome, rate, minibatch_size));
     step_.load_parameters(network_);
     step_.restore(before);
-    return criterion;
+    return world().sum({world().leads() ? criterion : 0})[0];
   }
 
   void learn() {
     report_.begin_epoch(progress_, job_.sgd.momentum_at(progress_.epochs), job_.sgd.nodes_at(progress_.epochs), step_);
-    const feeding::Stretch epoch = stretch(progress_.minibatch_size);
+    const feeding::Stretch epoch = stretch(progress_.minibatch_size, team_.splits_minibatches());
+    team_.begin();
     feeding::Prefetcher minibatches = learning_.feeder().read(progress_.cursor, epoch);
     while (const auto minibatch = minibatches.next()) {
       learn_from(*minibatch, progress_.rate);
@@ -178,14 +220,15 @@ class Training {
       job_.profiler.count(step_, log_);
       report_.after_minibatch(progress_, fraction_done(*minibatch, epoch, epoch.end_sample - job_.sgd.epoch_size),
                               step_);
-      stop_if_interrupted();
-      if (since_saved_.seconds() >= job_.checkpoint_seconds) save_partial();
+      int64_t own_samples = 0;
+      for (const data::Stream& stream : minibatch->batch.streams) own_samples = std::max(own_samples, stream.rows());
+      if (team_.after_minibatch(own_samples, minibatch->samples)) save_or_stop_if_due();
     }
   }
 
   void finish_epoch() {
+    Totals totals = team_.settle();
     step_.store_parameters(network_);
-    Totals totals = step_.totals();
     // Until validation is over, an interrupt still finds the run within the epoch.
     Progress finished = progress_;
     ++finished.epochs;
@@ -202,7 +245,10 @@ class Training {
     const Adjustment::Review review = job_.adjustment.review(progress_, mean_of(totals[followed]));
     const int64_t reached = progress_.epochs;
     if (review.epochs_to_undo > 0) roll_back(reached - review.epochs_to_undo);
-    if (progress_.epochs < reached && !review.stops) return job_.files.go_back(progress_, step_.state(), reached);
+    if (progress_.epochs < reached && !review.stops) {
+      const Step::State state = team_.state();
+      return on_leader([&] { job_.files.go_back(progress_, state, reached); });
+    }
     progress_.has_stopped = review.stops;
     save();
     if (job_.report.lines.is_on) log_.line(format("SGD: Saving checkpoint model '{}'", last_good_));
@@ -222,7 +268,7 @@ class Training {
       Progress::Best& best = progress.best.try_emplace(name, Range::kInfinity, 0).first->second;
       if (mean_of(totals[i]) < best.value) {
         best = {mean_of(totals[i]), progress.epochs};
-        SavedModel(network_, best_model(name)).write();
+        if (world().leads()) SavedModel(network_, best_model(name)).write();
       }
       parts.push_back(format("{} = {:f} (Epoch {})", name, best.value, best.epoch));
     }
@@ -252,10 +298,12 @@ class Training {
   bool is_summed_;
   FedStep learning_;
   Step& step_;
+  distributed::Team team_;
   std::optional<FedStep> validation_;
   Report report_;
   Progress progress_;
   std::string last_good_;
+  bool is_saved_ = false;  // for an interrupt that is on its way up
   Stopwatch since_saved_;
   DeferredInterrupts interrupts_;
 };

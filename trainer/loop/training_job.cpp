@@ -20,6 +20,7 @@ TrainingJob::TrainingJob(const Config& command, Log& log)
       report(keys),
       tracer(keys.section),
       profiler(command),
+      parallel(read_parallel_settings(command, keys, log)),
       criterion_name(keys.section.find("trainCriterionNodeName")),
       evaluation_names(keys.section.find("evalCriterionNodeName")) {
   if (const auto given = command.find("cvReader")) validation_reader.emplace(*given, Purpose::scoring, log.warner());
@@ -27,9 +28,6 @@ TrainingJob::TrainingJob(const Config& command, Log& log)
   // The reader decides, and has its own warning; CNTK wanted it said in both places.
   keys.need(!keys.section.flag("truncated", false) || command.at("reader").section().flag("truncated", false),
             {"truncated"}, "unless the reader has it too");
-  // At the top level, the same key is a switch.
-  if (const auto parallel = keys.section.find("ParallelTrain"); parallel && parallel->is_section())
-    log.warn(parallel->describe("has no effect: this release trains in one process"));
 }
 
 Criteria TrainingJob::criteria_of(const Network& network) const {

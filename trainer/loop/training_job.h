@@ -2,6 +2,7 @@
 
 #include "feeding/reader_settings.h"
 #include "loop/adjustment.h"
+#include "loop/parallel_settings.h"
 #include "loop/profiler.h"
 #include "loop/report.h"
 #include "loop/run_files.h"
@@ -31,6 +32,7 @@ struct TrainingJob {
   ReportSettings report;
   Tracer tracer;
   Profiler profiler;
+  distributed::Settings parallel;
   std::optional<Setting> criterion_name, evaluation_names;
 };
 

@@ -44,7 +44,7 @@ std::string first_not_finite(const StepGraph& step, std::span<const void* const>
     }
     return step.probes[origin].description;
   }
-  return "the sum of the criterion";
+  return {};
 }
 
 }  // namespace cntk

@@ -35,6 +35,27 @@ Values prerequisites(const Graph& graph, const StepGraph& step) {
   return first;
 }
 
+/// What starts an exchange comes before all else, so that the backward pass goes on while it is under way.
+Values in_turn(const Graph& graph) {
+  Values starts;
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    if (node->attributes().has("turn")) starts.push_back({node, 0});
+  }
+  std::ranges::sort(starts, {}, [](const Value& start) { return start.attributes().integer("turn"); });
+  return starts;
+}
+
+void attach(const Exchange& exchange, Program& program) {
+  for (Program::Segment& segment : program.segments) {
+    for (Program::Step& step : segment.steps) {
+      std::unique_ptr<Kernel> kernel = step.kernel ? exchange.compile(*step.node) : nullptr;
+      if (!kernel) continue;
+      step.kernel = std::move(kernel);
+      segment.replayable = false;
+    }
+  }
+}
+
 /// Whether a step reads each element of the slot `old` only to compute the same element of its results, and is done
 /// with it once the one in `next` is known.
 bool may_overwrite(const Program::Step& step, int old, int next) {
@@ -73,10 +94,11 @@ void write_back(Program& program, const NodePtr& node, int old, int next) {
 
 }  // namespace
 
-std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device) {
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const Exchange* exchange) {
   Graph graph = step.model.graph;
   optimize(graph, {[&](const Node& node) { return device.accepts(node); }, step.model.precision});
-  const Values first = prerequisites(graph, step);
+  Values first = in_turn(graph);
+  std::ranges::copy(prerequisites(graph, step), std::back_inserter(first));
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
   auto program = std::make_unique<Program>(graph, device);
   program->outputs.erase(program->outputs.begin(), program->outputs.begin() + std::ssize(first));
@@ -85,6 +107,7 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
     write_back(*program, graph.outputs[first.size() + resident.output].node, program->inputs[resident.input],
                program->outputs[resident.output]);
   }
+  if (exchange != nullptr) attach(*exchange, *program);
   return program;
 }
 

@@ -35,8 +35,8 @@ class Step::Runner {
       : graph(build_step_graph(network, options, device.multiplies_in_half())),
         samples(graph.samples.size()),
         device_(device),
-        seed_(options.seed),
-        program_(compile_in_place(graph, device)),
+        options_(options),
+        program_(compile_in_place(graph, device, options.exchange.get())),
         stream_(device.open_stream(options.threads == 0 ? available_cores()
                                                         : std::min(options.threads, available_cores()))),
         executor_(*program_, *stream_, kSizesKept),
@@ -44,7 +44,7 @@ class Step::Runner {
         addresses_(graph.model.graph.inputs.size()),
         memory_(addresses_.size()) {
     for (const Resident& resident : graph.residents) write(resident, resident.initial);
-    verdict_.reserve(sizeof(double), Place::host, *stream_);
+    verdict_.reserve((1 + samples.size()) * sizeof(double), Place::host, *stream_);
   }
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
@@ -58,7 +58,7 @@ class Step::Runner {
   void run(const StepData& data, const StepSettings& settings) {
     constexpr uint64_t kSeedSpacing = 0x9e3779b97f4a7c15ULL;
     stream_->activate();
-    Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(seed_ * kSeedSpacing + steps));
+    Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(options_.seed * kSeedSpacing + steps));
     finish();
     for (const int64_t source : data.continues) {
       if (source < -1 || source >= carried_rows)
@@ -67,13 +67,17 @@ class Step::Runner {
     downloads_.clear();
     sizes_ = std::move(sizes);
     sizes_.set(kCarriedRows, carried_rows);
+    if (options_.exchange) options_.exchange->agree_on(sizes_);
     inputs_.send(addresses_);
     for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
     const WithoutSubnormals mode;
     executor_.run(sizes_);
     stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
+    if (graph.shared_samples >= 0)
+      stream_->copy(shared_samples(), executor_.output(graph.shared_samples), samples.size() * sizeof(double));
     is_pending_ = true;
-    if (device_.shares_host_memory()) finish();
+    // Processes must all learn of a failure at the same point.
+    if (device_.shares_host_memory() || options_.exchange) finish();
   }
 
   /// Waits for the last step, and counts it unless it has failed.
@@ -85,13 +89,18 @@ class Step::Runner {
     double is_finite = 0;
     convert(verdict_.data(), output(graph.is_finite).dtype(), 1, &is_finite, DType::f64, 1, 1);
     if (is_finite == 0) {
+      std::string origin = first_not_finite(graph, addresses_, sizes_, device_, *stream_);
+      if (options_.exchange) origin = options_.exchange->first_of(origin);
       throw NotFinite("the criterion is not finite; the first value that is not is that of " +
-                          first_not_finite(graph, addresses_, sizes_, device_, *stream_),
+                          (origin.empty() ? "the sum of the criterion" : origin),
                       steps);
     }
     ++steps;
-    for (size_t i = 0; i < samples.size(); ++i)
-      samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + graph.samples[i].evaluate(sizes_);
+    for (size_t i = 0; i < samples.size(); ++i) {
+      const int64_t added =
+          graph.shared_samples < 0 ? graph.samples[i].evaluate(sizes_) : static_cast<int64_t>(shared_samples()[i]);
+      samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + added;
+    }
     for (const CarriedState& state : graph.model.carried) {
       const Value& last = output(state.output);
       carried_rows = sizes_.get(kBatch);
@@ -132,6 +141,34 @@ class Step::Runner {
     return found == graph.residents.end() ? 0 : read(*found).at(0);
   }
 
+  /// Calls move(the parameter's memory, its place in the flat tensor, bytes), and returns the count of elements.
+  int64_t for_each_flat(Parameters which, const std::function<void(std::byte*, size_t, size_t)>& move) {
+    finish();
+    const DType type = flat_type();
+    size_t offset = 0;
+    for (const Resident& resident : graph.residents) {
+      const bool is_learned = std::ranges::count(graph.learnables, resident.node) != 0;
+      if (resident.kind != Kind::parameter || resident.output < 0 || is_learned != (which == Parameters::learned))
+        continue;
+      if (resident.initial.dtype() != type) refuse("parallel training needs all parameters in one precision");
+      move(memory_[resident.input].data(), offset, resident.initial.bytes());
+      offset += resident.initial.bytes();
+    }
+    stream_->synchronize();
+    return static_cast<int64_t>(offset / size_of(type));
+  }
+  DType flat_type() const { return computed_as(graph.model.precision); }
+  void copy(void* to, const void* from, size_t bytes) { stream_->copy(to, from, bytes); }
+
+  std::unique_ptr<Runner> with_exchange(const Network& network, std::shared_ptr<Exchange> exchange) const {
+    StepOptions options = options_;
+    options.exchange = std::move(exchange);
+    auto runner = std::make_unique<Runner>(network, device_, options);
+    runner->set_profiling(is_profiling_);
+    runner->times = times;
+    return runner;
+  }
+
   void set_profiling(bool on) { executor_.set_profiling(is_profiling_ = on); }
 
   const StepGraph graph;
@@ -142,6 +179,8 @@ class Step::Runner {
 
  private:
   const Value& output(int position) const { return graph.model.graph.outputs[position]; }
+
+  double* shared_samples() const { return reinterpret_cast<double*>(verdict_.data()) + 1; }
 
   void fill(int position, const void* source, size_t bytes) {
     memory_[position].reserve(bytes, Place::device, *stream_);
@@ -168,7 +207,7 @@ class Step::Runner {
   }
 
   const Device& device_;
-  uint64_t seed_;
+  StepOptions options_;
   std::unique_ptr<Program> program_;
   std::unique_ptr<Stream> stream_;
   Executor executor_;
@@ -211,6 +250,43 @@ void Step::reset_totals() {
   for (const Resident& resident : runner_->graph.residents) {
     if (resident.kind == Kind::total) runner_->write(resident, resident.initial);
   }
+}
+
+void Step::set_totals(const std::vector<Total>& totals) {
+  runner_->finish();
+  for (size_t i = 0; i < totals.size(); ++i) {
+    runner_->samples.at(i) = totals[i].samples;
+    runner_->write(*std::ranges::find(runner_->graph.residents, total_name(i), &Resident::name),
+                   Tensor::filled(DType::f64, {}, totals[i].sum));
+  }
+}
+
+Tensor Step::flat(Parameters which) {
+  Tensor elements(runner_->flat_type(), {runner_->for_each_flat(which, [](std::byte*, size_t, size_t) {})});
+  runner_->for_each_flat(which, [&](std::byte* kept, size_t offset, size_t bytes) {
+    runner_->copy(elements.data<std::byte>() + offset, kept, bytes);
+  });
+  return elements;
+}
+
+void Step::set_flat(Parameters which, const Tensor& elements) {
+  runner_->for_each_flat(which, [&](std::byte* kept, size_t offset, size_t bytes) {
+    runner_->copy(kept, elements.data<std::byte>() + offset, bytes);
+  });
+}
+
+void Step::reset_learner() {
+  runner_->finish();
+  for (const Resident& resident : runner_->graph.residents) {
+    // Each begins with one number throughout, so the order of its elements does not matter.
+    if (resident.kind == Kind::state && !resident.initial.extents().empty())
+      runner_->write_input(resident.input, resident.initial);
+  }
+}
+
+void Step::set_exchange(const Network& network, std::shared_ptr<Exchange> exchange) {
+  runner_->finish();
+  runner_ = runner_->with_exchange(network, std::move(exchange));
 }
 
 void Step::store_parameters(Network& network) {
@@ -275,8 +351,9 @@ void Step::restore(const State& state) {
 
 Step::LossScale Step::loss_scale() {
   runner_->finish();
-  if (runner_->graph.model.precision != DType::f16) return {};
-  return {runner_->read_number(kLossScale), static_cast<int64_t>(runner_->read_number(kSkippedSteps))};
+  const double scale = runner_->read_number(kLossScale);
+  if (scale == 0) return {};
+  return {scale, static_cast<int64_t>(runner_->read_number(kSkippedSteps))};
 }
 
 void Step::set_profiling(bool on) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "exec/executor.h"
 #include "formats/cntk/network.h"
+#include "step/exchange.h"
 #include "step/update.h"
 
 namespace cntk {
@@ -26,9 +27,12 @@ struct StepOptions {
   /// float16 or bfloat16 to multiply in half precision, which only a GPU does. Otherwise the network's own is used.
   DType precision = DType::f32;
   int64_t seed = 0;
+  int rank = 0;     ///< among processes; each drops other units
   int threads = 0;  ///< 0 for every core
   /// Nodes whose values can be read after a step.
   std::vector<int> watched;
+  /// With one, gradients, totals and the verdict on a step are those of all processes.
+  std::shared_ptr<Exchange> exchange;
 };
 
 /// What may change with every minibatch. Where one is missing, each node keeps its own.
@@ -96,10 +100,21 @@ class Step {
   /// One for each criterion. Waits for the device.
   std::vector<Total> totals();
   void reset_totals();
+  void set_totals(const std::vector<Total>& totals);
 
   /// Copies parameters and running statistics into, or out of, the network that the step was made from.
   void store_parameters(Network& network);
   void load_parameters(const Network& network);
+
+  /// The parameters end to end, in an order of the step's own, and in the network's precision.
+  enum class Parameters { learned, assigned };
+  Tensor flat(Parameters which);
+  void set_flat(Parameters which, const Tensor& elements);
+  /// Returns what the learner keeps for each parameter, such as its momentum, to how it began.
+  void reset_learner();
+
+  /// Compiles the step again. It begins anew, from the parameters of `network`.
+  void set_exchange(const Network& network, std::shared_ptr<Exchange> exchange);
 
   /// All else that later steps depend on: the learner's state, totals, count of steps, loss scale and carried state.
   using State = std::map<std::string, Tensor>;

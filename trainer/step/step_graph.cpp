@@ -67,14 +67,14 @@ std::string update_label(const Resident& resident) {
   return "update of " + resident.name.substr(0, resident.name.rfind('/'));
 }
 
-class StepBuilder final : public Update {
+class StepBuilder final : public Update, public Exchange::Memory {
  public:
   StepBuilder(const Network& network, const StepOptions& options, bool multiplies_in_half)
       : network_(network), options_(options), outputs_(graph_.model.graph.outputs) {
     if (options.criteria.empty()) fail("a step needs a criterion");
     std::vector<int> roots = options.criteria;
     roots.insert(roots.end(), options.watched.begin(), options.watched.end());
-    const Variables variables = lower_for_training(network, roots, options.training, graph_);
+    const Variables variables = lower_for_training(network, roots, options, graph_);
     settle_precision(multiplies_in_half);
     for (const int node : options.criteria) add_criterion(node, variables);
     for (const int node : options.watched) add_watched(node, variables[node]);
@@ -92,9 +92,13 @@ class StepBuilder final : public Update {
     simplify_for_gradient(graph_.model.graph);
     arrange_parameters(graph_);
     const size_t unlearned = graph_.residents.size();
-    graph_.is_finite = graph_.model.add_output(options_.rule ? is_finite(outputs_[criteria_[0]]) : scalar(type_, 1));
+    const Values sums = add_up_criteria();
+    graph_.is_finite = graph_.model.add_output(options_.rule ? is_finite(sums[0]) : scalar(type_, 1));
+    for (size_t i = 0; i < sums.size(); ++i) add_total(i, sums[i]);
+    const int has_run =
+        options_.exchange ? graph_.model.add_output(outputs_[graph_.is_finite] * has_samples()) : graph_.is_finite;
     for (size_t i = 0; i < unlearned; ++i) {
-      if (graph_.residents[i].output >= 0) changes_.push_back({graph_.is_finite, {i}});
+      if (graph_.residents[i].output >= 0) changes_.push_back({has_run, {i}});
     }
     if (options_.rule) learn();
     drop_taps();
@@ -110,7 +114,7 @@ class StepBuilder final : public Update {
     return value = graph_.add_setting(type_, [position](const StepSettings& all) { return all.learner.at(position); });
   }
 
-  Value samples() override { return cast(size_value(graph_.samples[0]), type_); }
+  Value samples() override { return samples_; }
 
   Value random_uniform(const Shape& shape) override {
     int& counter = graph_.model.call_counter;
@@ -143,6 +147,12 @@ class StepBuilder final : public Update {
 
   void assign(const Value& state, const Value& next) override { assign_if(applies_, state, next); }
 
+  Value add_own_state(const std::string& name, const Type& type) override {
+    return graph_.add_resident({Kind::state, name, Tensor::filled(type.dtype, evaluate(type.shape, {}), 0)});
+  }
+
+  void assign_own(const Value& state, const Value& next) override { assign_if(graph_.is_finite, state, next); }
+
  private:
   /// Residents of one type that take their next values in one kernel, if the output `condition` is not 0.
   struct Change {
@@ -165,13 +175,35 @@ class StepBuilder final : public Update {
     graph_.samples.push_back(covers_the_epoch ? 0 : samples_of(network_, variables, node));
     const Value& value = variables[node].value;
     const Value sum = sum_of(is_real(value.dtype()) ? value : cast(value, type_));
+    label_new_nodes({sum}, source.shown_name());
     criteria_.push_back(graph_.model.add_output(sum));
+  }
 
-    const Value total =
-        graph_.add_resident({Kind::total, total_name(criteria_.size() - 1), Tensor::filled(DType::f64, {}, 0)});
-    const Value next = covers_the_epoch ? cast(sum, DType::f64) : total + cast(sum, DType::f64);
-    graph_.residents.back().output = graph_.model.add_output(next);
-    label_new_nodes({next}, source.shown_name());
+  /// A process may have had no share of a minibatch.
+  Value has_samples() const { return cast(size_value(min(Dim::symbol(std::string(kBatch)), 1)), type_); }
+
+  /// The sum of each criterion, over all processes.
+  Values add_up_criteria() {
+    Values sums;
+    for (const int criterion : criteria_) sums.push_back(cast(outputs_[criterion], type_));
+    if (!options_.exchange) return sums;
+    Values numbers;
+    for (const Value& sum : sums) numbers.push_back(call(Fn::select, {has_samples(), sum, number(sum, 0)}));
+    for (const Dim& count : graph_.samples) numbers.push_back(size_value(count));
+    for (Value& each : numbers) each = reshape(cast(each, DType::f64), {1});
+    const Value all = options_.exchange->add_up(concat(numbers, 0));
+    const int64_t count = std::ssize(sums);
+    graph_.shared_samples = graph_.model.add_output(slice(all, 0, count, count));
+    for (int64_t i = 0; i < count; ++i) {
+      if (graph_.samples[i] != 0) sums[i] = cast(reshape(slice(all, 0, i, 1), {}), type_);
+    }
+    return sums;
+  }
+
+  void add_total(size_t criterion, const Value& sum) {
+    const Value total = graph_.add_resident({Kind::total, total_name(criterion), Tensor::filled(DType::f64, {}, 0)});
+    const Value term = cast(sum, DType::f64);
+    assign_if(graph_.is_finite, total, graph_.samples[criterion] == 0 ? term : total + term);
   }
 
   void add_watched(int node, const Variable& variable) {
@@ -239,7 +271,8 @@ class StepBuilder final : public Update {
   void learn() {
     constexpr double kFirstScale = 256;
     std::vector<Learnable> parameters = find_learnables();
-    const bool scales = graph_.model.precision == DType::f16;
+    const bool scales =
+        graph_.model.precision == DType::f16 || (options_.exchange && options_.exchange->may_overflow());
     const Value scale = scales ? add_scalar_state(std::string(kLossScale), kFirstScale) : scalar(type_, 1);
     Values variables;
     for (const Learnable& parameter : parameters)
@@ -251,12 +284,19 @@ class StepBuilder final : public Update {
     graph.outputs.insert(graph.outputs.begin(), loss * cast(scale, loss.dtype()));
     const Values all = gradient(graph, variables).outputs;
     const auto first = all.end() - std::ssize(variables);
-    const Values gradients(first, first + std::ssize(parameters));
+    Values gradients(first, first + std::ssize(parameters));
     std::copy_n(all.begin() + 1, outputs_.size(), outputs_.begin());
     auto of_tap = first + std::ssize(parameters);
     for (const auto& [node, tap] : graph_.taps) watch_gradient(node, *of_tap++ / cast(scale, tap.dtype()));
 
-    const Value unscaling = number(scale, 1) / scale;
+    Value unscaling = number(scale, 1) / scale;
+    Value applies = outputs_[graph_.is_finite];
+    samples_ = cast(size_value(graph_.samples[0]), type_);
+    if (options_.exchange) {
+      gradients = exchanged(parameters, gradients, scale);
+      unscaling = number(scale, 1);
+      applies = applies * call(Fn::greater, {samples_, number(samples_, 0)});
+    }
     Values checked = gradients;
     for (size_t i = 0; i < parameters.size(); ++i) {
       parameters[i].gradient = cast(gradients[i], type_) * unscaling;
@@ -265,11 +305,24 @@ class StepBuilder final : public Update {
       checked[i] = used->gradient;
       used_rows_[parameters[i].value] = {used->rows, used->gradient * unscaling};
     }
-    applies_ = graph_.is_finite;
+    applies_ = options_.exchange ? graph_.model.add_output(applies) : graph_.is_finite;
     if (scales) adjust_scale(scale, all_finite(checked));
     // What all the updates share would otherwise be counted as the first one's.
     label_new_nodes({outputs_[applies_]}, "update");
     options_.rule(*this, parameters);
+  }
+
+  Values exchanged(const std::vector<Learnable>& parameters, const Values& gradients, const Value& scale) {
+    const Value counts = outputs_[graph_.shared_samples];
+    Exchange::Share share{
+        .scale = scale, .has_samples = has_samples(), .samples = cast(reshape(slice(counts, 0, 0, 1), {}), type_)};
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      share.uids.push_back(parameters[i].uid);
+      share.gradients.push_back(cast(gradients[i], type_));
+    }
+    const Exchange::Sums sums = options_.exchange->add_up(share, *this);
+    samples_ = sums.samples;
+    return sums.gradients;
   }
 
   void watch_gradient(int node, const Value& gradient) {
@@ -300,7 +353,7 @@ class StepBuilder final : public Update {
     assign(scale, call(Fn::clip, {scale * factor, number(scale, kSmallest), number(scale, kLargest)}));
     assign(streak, (streak + 1) * fits * (1 - doubles));
     assign(skipped, skipped + (1 - fits));
-    applies_ = graph_.model.add_output(outputs_[graph_.is_finite] * fits);
+    applies_ = graph_.model.add_output(outputs_[applies_] * fits);
   }
 
   /// A parameter of another precision than the network's is handed out converted, and a table perhaps in part.
@@ -361,6 +414,7 @@ class StepBuilder final : public Update {
   DType type_ = DType::f32;
   std::vector<int> criteria_;  // the outputs that hold their sums
   int applies_ = -1;           // the output that says whether the learner's update is kept
+  Value samples_;
   std::vector<Change> changes_;
   std::map<size_t, size_t> owners_;  // the parameter of each state that has one
   ValueMap<UsedRows> used_rows_;     // of each table that is looked up

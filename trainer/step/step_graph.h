@@ -52,7 +52,8 @@ struct StepGraph {
   std::vector<int> learnables;
   /// For each criterion, its samples in a minibatch; 0 for one that covers the whole epoch by itself.
   std::vector<Dim> samples;
-  int is_finite = -1;  ///< an output that is 0 if the step has failed
+  int shared_samples = -1;  ///< with an exchange: an output that has them for all processes, as float64
+  int is_finite = -1;       ///< an output that is 0 if the step has failed
   /// In the order of computation. They read the same inputs, but are no part of the graph.
   std::vector<Probe> probes;
   /// For each node whose gradient is to be seen: a term that is added to it, and is made zero once that is known.

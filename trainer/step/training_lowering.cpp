@@ -62,8 +62,8 @@ Variable lambda_rank(const Site& site) {
 
 class TrainingLowering {
  public:
-  TrainingLowering(const Network& network, bool training, StepGraph& graph)
-      : translator_(network, false), training_(training), graph_(graph) {
+  TrainingLowering(const Network& network, const StepOptions& options, StepGraph& graph)
+      : translator_(network, false), training_(options.training), rank_(options.rank), graph_(graph) {
     for (const NetworkNode& node : network.nodes) {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const bool is_assigned =
@@ -175,7 +175,7 @@ class TrainingLowering {
     // An image's numbers are drawn channels last, so that they don't stand in the way of that layout.
     const bool is_image = x.rank() > 3;
     const Value drawn =
-        random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid));
+        random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid) ^ rank_);
     const Value keeps = call(Fn::greater, {is_image ? move_axis(drawn, -1, 1) : drawn, rate});
     return site[0].with(x * (keeps / (1 - rate)));
   }
@@ -262,6 +262,7 @@ class TrainingLowering {
 
   Translator translator_;
   bool training_;
+  int64_t rank_;
   StepGraph& graph_;
   std::set<const NetworkNode*> assigned_;
   std::deque<State> states_;
@@ -275,8 +276,9 @@ bool is_learnable(const NetworkNode& parameter) {
   return parameter.attributes.flag("learnable") && parameter.attributes.real_or("rate", 1) != 0;
 }
 
-Variables lower_for_training(const Network& network, const std::vector<int>& roots, bool training, StepGraph& graph) {
-  return TrainingLowering(network, training, graph).lower(roots);
+Variables lower_for_training(const Network& network, const std::vector<int>& roots, const StepOptions& options,
+                             StepGraph& graph) {
+  return TrainingLowering(network, options, graph).lower(roots);
 }
 
 }  // namespace cntk

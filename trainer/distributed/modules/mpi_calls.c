@@ -1,0 +1,94 @@
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "calls.h"
+
+static void (*add_halves)(const void* from, void* to, int count);
+static MPI_Op sum_of_halves;
+
+static void reduce_halves(void* from, void* to, int* count, MPI_Datatype* type) {
+  (void)type;
+  add_halves(from, to, *count);
+}
+
+static void* allocate(size_t bytes) {
+  void* memory = malloc(bytes);
+  if (memory == NULL) MPI_Abort(MPI_COMM_WORLD, 1);
+  return memory;
+}
+
+static void join(void (*add)(const void*, void*, int), int* rank, int* size) {
+  int provided = 0;
+  MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+  MPI_Comm_rank(MPI_COMM_WORLD, rank);
+  MPI_Comm_size(MPI_COMM_WORLD, size);
+  add_halves = add;
+  MPI_Op_create(reduce_halves, 1, &sum_of_halves);
+}
+
+static void leave(void) { MPI_Finalize(); }
+
+static void abort_all(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
+
+static void* start(enum cntk_collective collective, const void* from, void* to, int count) {
+  MPI_Request* request = allocate(sizeof(MPI_Request));
+  switch (collective) {
+    case CNTK_SUM_FLOATS:
+      MPI_Iallreduce(from, to, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, request);
+      break;
+    case CNTK_SUM_DOUBLES:
+      MPI_Iallreduce(from, to, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, request);
+      break;
+    case CNTK_SUM_HALVES:
+      MPI_Iallreduce(from, to, count, MPI_UINT16_T, sum_of_halves, MPI_COMM_WORLD, request);
+      break;
+    case CNTK_ALL_TO_ALL:
+      MPI_Ialltoall(from, count, MPI_BYTE, to, count, MPI_BYTE, MPI_COMM_WORLD, request);
+      break;
+    case CNTK_ALL_GATHER:
+      MPI_Iallgather(from, count, MPI_BYTE, to, count, MPI_BYTE, MPI_COMM_WORLD, request);
+      break;
+    case CNTK_BROADCAST:
+      MPI_Ibcast(to, count, MPI_BYTE, 0, MPI_COMM_WORLD, request);
+      break;
+  }
+  return request;
+}
+
+static int is_done(void* request) {
+  int done = 0;
+  MPI_Test(request, &done, MPI_STATUS_IGNORE);
+  if (done) free(request);
+  return done;
+}
+
+static void poll(void) {
+  int found = 0;
+  MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
+static void* open_window(size_t bytes) {
+  MPI_Win* window = allocate(sizeof(MPI_Win));
+  void* memory = NULL;
+  MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, window);
+  if (bytes > 0) memset(memory, 0, bytes);
+  MPI_Barrier(MPI_COMM_WORLD);
+  return window;
+}
+
+static void close_window(void* window) {
+  MPI_Win_free(window);
+  free(window);
+}
+
+static void fetch_and_add(void* window, int rank, int is_double, const void* terms, void* before, int count) {
+  MPI_Win handle = *(MPI_Win*)window;
+  MPI_Datatype type = is_double ? MPI_DOUBLE : MPI_FLOAT;
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, handle);
+  MPI_Get_accumulate(terms, count, type, before, count, type, rank, 0, count, type, MPI_SUM, handle);
+  MPI_Win_unlock(rank, handle);
+}
+
+__attribute__((visibility("default"))) const struct cntk_mpi_calls cntk_calls_1 = {
+    join, leave, abort_all, start, is_done, poll, open_window, close_window, fetch_and_add};
