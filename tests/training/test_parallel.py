@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from conftest import BUILD
-from training_runs import Project, ctf_lines, figures, model, points, reader, sgd
+from training_runs import READER, Project, ctf_lines, figures, model, points, reader, sgd
 
 pytestmark = pytest.mark.skipif(not (BUILD / "bin/mpirun").exists(), reason="this build has no MPI")
 
@@ -69,7 +69,7 @@ def pair(tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_exact_gradients_give_what_one_process_gives(pair, ranks):
-    validation = "train=[cvReader=[readerType=CNTKTextFormatReader; file=data.ctf; input=[x=[dim=2; format=dense]; y=[dim=3; format=sparse]]]]"
+    validation = f"train=[cvReader={READER}]"
     arguments = [
         "command=train:test:write",
         validation,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "action.h"
 #include "base/error.h"
@@ -10,6 +9,7 @@
 #include "base/version.h"
 #include "loop/files.h"
 #include "loop/interrupt.h"
+#include "loop/parallel_settings.h"
 
 namespace cntk::loop {
 namespace {
@@ -26,6 +26,7 @@ std::unique_ptr<Action> make_developer_test(const Config& command, Context& cont
 
 const std::vector<std::pair<std::string_view, MakeAction*>> kActions{{"train", make_train},
                                                                      {"trainRNN", make_train},
+                                                                     {"adapt", make_adapt},
                                                                      {"test", make_test},
                                                                      {"eval", make_test},
                                                                      {"cv", make_cross_validation},
@@ -38,8 +39,7 @@ const std::vector<std::pair<std::string_view, MakeAction*>> kActions{{"train", m
                                                                      {"SVD", make_svd},
                                                                      {"writeWordAndClass", make_vocabulary},
                                                                      {"devtest", make_developer_test}};
-constexpr auto kMissingActions =
-    std::to_array<std::string_view>({"adapt", "convertdbn", "createlabelmap", "exportdbn"});
+constexpr auto kMissingActions = std::to_array<std::string_view>({"convertdbn", "createlabelmap", "exportdbn"});
 
 struct Planned {
   std::string command;
@@ -82,15 +82,11 @@ std::vector<Planned> plan(const Config& config, const std::vector<std::string>& 
   return all;
 }
 
-/// Each rank would train alone, and write over the others' files.
-void refuse_several_ranks(const Config& config, Log& log) {
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    const char* ranks = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread so far
-    if (ranks != nullptr && std::string_view(ranks) != "1")
-      refuse("this release trains in one process, but MPI has started {}", ranks);
-  }
-  if (const auto parallel = config.find("parallelTrain"); parallel && !parallel->is_section() && parallel->flag())
-    log.warn(parallel->describe("has no effect: this release trains in one process"));
+/// Ranks share the work of training and testing. The other actions write files, and are left to the leader.
+void run(const Planned& planned) {
+  constexpr auto kShared = std::to_array<std::string_view>({"train", "trainrnn", "adapt", "test", "eval", "cv"});
+  if (distributed::world().leads() || std::ranges::count(kShared, lower_case(planned.name)) != 0) planned.action->run();
+  distributed::world().meet();
 }
 
 void log_banner(const Planned& planned, Log& log) {
@@ -106,6 +102,7 @@ void log_banner(const Planned& planned, Log& log) {
 }  // namespace
 
 void run_commands(const Config& config, bool only_checks, Log& log) {
+  join_ranks(config, log);
   const auto list = config.find("command");
   const std::vector<std::string> commands = list ? list->texts() : std::vector<std::string>{"train"};
   const bool has_timestamps = config.flag("timestamping", false);
@@ -115,7 +112,6 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
     log.redirect(has_timestamps && path != "-" ? format("{}_{}.log", path, join(commands, "_")) : path, appends);
   if (has_timestamps) log.add_timestamps();
   log.line(format("cntk-train {}", version()));
-  refuse_several_ranks(config, log);
   // Most configs set these once for all their commands, whichever of them run.
   for (const char* key : {"modelPath", "makeMode", "deviceId", "precision", "numCPUThreads", "progressTracing"})
     config.find(key);
@@ -125,13 +121,13 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   for (const std::string& warning : config.unread_keys()) log.warn(warning);
   for (const Planned& planned : actions) {
     log_banner(planned, log);
-    only_checks ? planned.action->check() : planned.action->run();
+    only_checks ? planned.action->check() : run(planned);
     stop_if_interrupted();
     log.line();
     if (config.integer("traceLevel", 0) > 0 && !only_checks) log.line(format("Action \"{}\" complete.", planned.name));
   }
   if (only_checks) return log.line("CHECKED.");
-  if (!done_file.empty()) write_file(done_file, "Successfully finished\n");
+  if (!done_file.empty() && distributed::world().leads()) write_file(done_file, "Successfully finished\n");
   log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");
 }
 

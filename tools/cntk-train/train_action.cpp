@@ -1,6 +1,8 @@
 #include "action.h"
 #include "converter/network_edits.h"
+#include "loop/adaptation.h"
 #include "loop/feeder.h"
+#include "loop/files.h"
 #include "loop/models.h"
 #include "loop/statistics.h"
 #include "loop/training.h"
@@ -20,20 +22,25 @@ ProgressListener progress_tracing(const Context& context, int64_t epochs_before)
 
 class Train final : public Action {
  public:
-  Train(const Config& command, Context& context)
+  Train(const Config& command, Context& context, std::optional<Adaptation> adaptation = {})
       : log_(context.log),
         machine_(command),
         builder_(command, machine_.precision()),
+        adaptation_(std::move(adaptation)),
         job_(command, log_),
         resumes_(command.flag("makeMode", true)),
         precomputes_on_all_(job_.keys.section.flag("UseAllDataForPreComputedNode", true)) {
     if (command.flag("progressTracing", false) && distributed::world().leads())
       job_.report.listener = progress_tracing(context, context.total_epochs);
+    if (adaptation_) job_.objective = std::bind_front(&Adaptation::objective, *adaptation_);
     context.total_epochs += job_.sgd.epochs;
   }
 
   void check() override {
-    const std::optional<RunFiles::Point> point = builder_.exists() ? std::nullopt : starting_point();
+    std::optional<RunFiles::Point> point = builder_.exists() ? std::nullopt : starting_point();
+    if (adaptation_ && !file_exists(adaptation_->original_path()))
+      return log_skipped(adaptation_->original_path(), log_);
+    if (adaptation_) point = {adaptation_->original_path()};
     if (!point && !builder_.exists()) return log_skipped(job_.files.model_after(0), log_);
     std::optional<Network> network = point ? load_point(*point) : builder_.build_if_possible(log_, false);
     if (!network) return;
@@ -58,7 +65,9 @@ class Train final : public Action {
     } else if (job_.report.lines.is_on) {
       log_.line("Creating virgin network.");
     }
-    Network network = point ? load_point(*point) : builder_.build(log_, false);
+    Network network = point         ? load_point(*point)
+                      : adaptation_ ? load_network(adaptation_->original_path())
+                                    : builder_.build(log_, false);
     check_readers(network);
     const int64_t samples = precomputes_on_all_ ? 0 : job_.sgd.epoch_size;
     precompute(network, job_.reader, feeding::Stretch::first(samples, job_.sgd.minibatch_sizes.at(0)), machine_, log_);
@@ -83,6 +92,7 @@ class Train final : public Action {
   Log& log_;
   Machine machine_;
   ConfiguredBuilder builder_;
+  std::optional<Adaptation> adaptation_;
   TrainingJob job_;
   bool resumes_;
   bool precomputes_on_all_;
@@ -92,6 +102,10 @@ class Train final : public Action {
 
 std::unique_ptr<Action> make_train(const Config& command, Context& context) {
   return std::make_unique<Train>(command, context);
+}
+
+std::unique_ptr<Action> make_adapt(const Config& command, Context& context) {
+  return std::make_unique<Train>(command, context, Adaptation(command));
 }
 
 }  // namespace cntk::loop

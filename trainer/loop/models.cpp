@@ -68,11 +68,7 @@ uint32_t checksum_of_file(const std::string& path) {
 
 ConfiguredBuilder::ConfiguredBuilder(const Config& command, DType precision)
     : command_(command), type_(computed_as(precision)), seed_(command.integer("randomSeedOffset", 0)) {
-  // They are read later, or not at all if training resumes.
-  for (const char* key :
-       {"BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", "NDLNetworkBuilder", "SimpleNetworkBuilder"}) {
-    command.find(key);
-  }
+  read_builder_keys(command);
 }
 
 bool ConfiguredBuilder::exists() const { return has_network_builder(command_); }

@@ -30,7 +30,8 @@ class Training {
         network_(std::move(network)),
         criteria_(job.criteria_of(network_)),
         is_summed_(graph_of(network_, {criteria_.nodes[0]}).outputs[0].layout == Layout::tensor),
-        learning_(network_, criteria_, job.reader, {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
+        learning_(job.objective ? job.objective(network_) : network_, criteria_, job.reader,
+                  {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
         step_(learning_.step()),
         team_(job.parallel, step_, learning_.device()),
         report_(job.report, network_, criteria_, job.sgd.epochs, log) {

@@ -33,6 +33,8 @@ struct TrainingJob {
   Tracer tracer;
   Profiler profiler;
   distributed::Settings parallel;
+  /// If set, gives the network to take gradients of, by adding nodes that don't learn.
+  std::function<Network(Network)> objective;
   std::optional<Setting> criterion_name, evaluation_names;
 };
 
