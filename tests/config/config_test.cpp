@@ -96,7 +96,7 @@ TEST(Config, NamesEachMistakeOfSyntax) {
       {"a = 1\nb = {\nc = 2", "config:2: this { is never closed"},
       {"a = {\nb = 1 ]", "config:2: found ] where the { at config:1 needs its }"},
       {"a = 1 }", "config:1: this } closes nothing"},
-      {"a =\nb = 1", "config:1: a has no value"},
+      {"a =\nb = 1", "config:1: a = '': expected at least one number"},
       {"a = $bb$\nb = 1", "config:1: $bb$ is not defined"},
       {"a = $b$\nb = $a$", "config:1: $b$ is defined in terms of itself"},
       {"a = 1*x", "config:1: a = '1*x': expected a count after *"},
@@ -107,6 +107,10 @@ TEST(Config, NamesEachMistakeOfSyntax) {
     const std::string message = error_of([&] { Config::from_text(mistake.first).at("a").numbers(); });
     EXPECT_TRUE(message.starts_with(mistake.second)) << message;
   }
+}
+
+TEST(Config, ABracketTooManyGetsAWarning) {
+  EXPECT_TRUE(Config::from_text("s = [\n]\n]").unread_keys().at(0).starts_with("config:3: ]"));
 }
 
 TEST(Config, ACommandThatDoesNotRunCannotFail) {

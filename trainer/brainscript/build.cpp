@@ -138,7 +138,7 @@ void read_builder_keys(const Config& command) {
   if (!has_network_builder(command)) return;
   const auto [language, setting] = builder_of(command);
   if (language == Language::simple) ndl::SimpleNetwork{setting.section()};
-  if (language == Language::ndl) ndl::Description{setting.section()};
+  if (language == Language::ndl) ndl::Description::read_keys(setting.section());
 }
 
 BuiltNetwork build_network(const Config& command, const BuildOptions& options) {

@@ -134,13 +134,12 @@ class Scanner {
   char separator_;
 };
 
-SourceText read_value(Scanner& scanner, const SourceText& key) {
+SourceText read_value(Scanner& scanner) {
   scanner.skip(" \t");
   const size_t after_equals = scanner.at();
   scanner.skip(" \t\n");
   if (!is_opening(scanner.peek())) scanner.move_to(after_equals);
   const size_t begin = scanner.at();
-  if (scanner.done() || scanner.at_separator()) scanner.fail_at(begin, format("{} has no value", key.chars()));
   if (!scanner.at_group()) {
     scanner.skip_to();
     return scanner.taken_from(begin);
@@ -162,13 +161,16 @@ void read_assignments(Scanner scanner, bool inside_brackets, std::vector<Assignm
     }
     if (scanner.at_group() || scanner.peek() == '=')
       scanner.fail_at(begin, format("expected a key before this {}", scanner.peek()));
-    scanner.skip_to("=[{(\"");
-    Assignment assignment{.key = scanner.taken_from(begin), .bare = scanner.done() || scanner.at_separator()};
+    // CNTK took a bracket too many for a key. So do we, and it gets the warning of any that is not read.
+    const bool is_stray = scanner.peek() == ']' || scanner.peek() == '}';
+    is_stray ? scanner.move_to(begin + 1) : scanner.skip_to("=[{(\"");
+    Assignment assignment{.key = scanner.taken_from(begin),
+                          .bare = is_stray || scanner.done() || scanner.at_separator()};
     if (assignment.bare) {
       assignment.value.append("true", assignment.key.place_at(0));
     } else {
       if (scanner.peek() == '=') scanner.move_to(scanner.at() + 1);
-      assignment.value = read_value(scanner, assignment.key);
+      assignment.value = read_value(scanner);
     }
     assignments.push_back(std::move(assignment));
   }

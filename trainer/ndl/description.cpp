@@ -45,6 +45,15 @@ Description::Description(const Config& section) : macros_(read_macros(section)) 
   if (!has_sections) script_ = file;
 }
 
+void Description::read_keys(const Config& section) {
+  const std::optional<Setting> path = section.find("networkDescription");
+  if (!path || !find_file(path->path(), {"."}).empty()) {
+    const Description read(section);
+    return;
+  }
+  for (const char* key : {"ndlMacros", "load", "run"}) section.find(key);
+}
+
 std::vector<int> Description::build(NetworkBuilder& builder, std::vector<std::string>& warnings) const {
   Evaluator evaluator(builder, warnings);
   evaluator.define_macros(macros_);

@@ -15,6 +15,8 @@ Script statements_to_run(const Script& file);
 class Description {
  public:
   explicit Description(const Config& section);
+  /// The same reading, but only if the file is there: a run that goes on from a model needs none.
+  static void read_keys(const Config& section);
   /// Gives the roots.
   std::vector<int> build(NetworkBuilder& builder, std::vector<std::string>& warnings) const;
 

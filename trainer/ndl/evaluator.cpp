@@ -137,12 +137,13 @@ Evaluator::Result Evaluator::plain(Result result) {
 std::optional<Evaluator::Result> Evaluator::look_up(const std::string& name, Frame& frame) {
   const std::string lowered = lower_case(name);
   if (const auto found = frame.symbols.find(lowered); found != frame.symbols.end()) return force(found->second);
-  const size_t dot = lowered.find('.');
-  const auto owner = frame.symbols.find(lowered.substr(0, dot));
-  if (owner == frame.symbols.end()) return std::nullopt;
-  const Result call = force(owner->second);
-  return std::holds_alternative<Frame*>(call.held) ? look_up(name.substr(dot + 1), *std::get<Frame*>(call.held))
-                                                   : std::nullopt;
+  for (size_t dot = lowered.find('.'); dot != std::string::npos; dot = lowered.find('.', dot + 1)) {
+    const auto owner = frame.symbols.find(lowered.substr(0, dot));
+    if (owner == frame.symbols.end()) continue;
+    const Result call = force(owner->second);
+    if (std::holds_alternative<Frame*>(call.held)) return look_up(name.substr(dot + 1), *std::get<Frame*>(call.held));
+  }
+  return std::nullopt;
 }
 
 /// A word that names nothing is a constant, such as the `gaussian` of init=gaussian.

@@ -50,9 +50,16 @@ class Parser {
   /// Passes an opening bracket, and gives the one that will close it; 0 if there is none here.
   char open() { return accept('(') ? ')' : accept('[') ? ']' : accept('{') ? '}' : '\0'; }
 
-  /// In a list, a colon ends a word too. Elsewhere it may be part of a path.
+  /// In a list, a colon ends a word too. Elsewhere it may be part of a path. A word may hold an index, as in a[0].b.
   std::string word(bool in_list = false) {
-    return std::string(data::trimmed(take(rest_.find_first_of(std::string(kMarks) + (in_list ? ":" : "")))));
+    const std::string ends = std::string(kMarks) + (in_list ? ":" : "");
+    size_t end = rest_.find_first_of(ends);
+    while (end < rest_.size() && rest_[end] == '[') {
+      const size_t closing = rest_.find_first_not_of("0123456789", end + 1);
+      if (closing == std::string_view::npos || rest_[closing] != ']') break;
+      end = rest_.find_first_of(ends, closing + 1);
+    }
+    return std::string(data::trimmed(take(end)));
   }
 
   /// Whether the bracket here holds statements rather than a list.
