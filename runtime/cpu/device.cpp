@@ -26,7 +26,7 @@ constexpr std::array kTuned{
     Tuned{accepts_attention, compile_attention},
     Tuned{accepts_maps, compile_maps, true},
     Tuned{accepts_cell, compile_cell},
-    Tuned{accepts_rows, compile_rows},
+    Tuned{accepts_rows, compile_rows, true},
     Tuned{accepts_gemm, compile_gemm},
     Tuned{accepts_columns, compile_columns},
     Tuned{accepts_onednn, compile_onednn},

@@ -13,6 +13,8 @@ namespace cntk::cpu {
 namespace {
 
 constexpr int64_t kRun = VectorProgram::kRun;
+constexpr int64_t kLineFloats = 16;
+constexpr int64_t kFetchedAhead = 1 << 15;
 
 /// A block of the last two axes of a view.
 struct Block {
@@ -133,6 +135,11 @@ class TiledMap {
       const Block block = block_of(i);
       const bool in_place = block.dtype == DType::f32 && block.is_contiguous(rows, columns);
       places[i] = static_cast<float*>(in_place ? block.data : register_of(i).data);
+      if (in_place && map_.size > kFetchedAhead) {
+        // The program passes over one view at a time, which gives the processor's own fetching no stream to follow.
+        const auto* next = static_cast<const float*>(block.data) + rows * columns;
+        for (int64_t k = 0; k < rows * columns; k += kLineFloats) __builtin_prefetch(next + k, 0, 2);
+      }
       const Staged wanted{block.data, rows, columns};
       if (!in_place && i < map_.input_count() && std::exchange(staged[i], wanted) != wanted)
         copy_block(block, register_of(i), rows, columns);

@@ -42,8 +42,9 @@ void Panels::multiply(const Operands& operands, int64_t first, int64_t last) con
   const int64_t used = std::min(depth, operands.depth_limit);
   const std::span<const int64_t> runs = operands.runs.empty() ? kOneRun : operands.runs;
   const int64_t run = used / std::ssize(runs);
-  const int64_t begin = first * ops.panel_width;
-  const int64_t end = std::min(last * ops.panel_width, columns);
+  const int64_t panels = last - first;
+  const int64_t begin = (operands.backwards ? last - 1 : first) * ops.panel_width;
+  const int64_t step = operands.backwards ? -ops.panel_width : ops.panel_width;
   for (int64_t top = 0, bottom = 0; top < used; top = bottom) {
     const int64_t slice_run = std::min(ceil_div(run, ceil_div(run, kMaxSliceDepth)), run - top % run);
     const int64_t slice_runs = std::clamp<int64_t>(kMaxSliceDepth / run, 1, ceil_div(used - top, run));
@@ -58,14 +59,13 @@ void Panels::multiply(const Operands& operands, int64_t first, int64_t last) con
                      .rows = operands.rows,
                      .depth = slice_run,
                      .activation = bottom == used ? operands.activation : Activation{}};
-    for (int64_t column = begin; column < end; column += ops.panel_width) {
-      const int64_t next = column + ops.panel_width;
+    for (int64_t done = 0, column = begin; done < panels; ++done, column += step) {
       tile.b = slice_at(column, top);
       tile.c = operands.result + column;
       tile.columns = std::min(ops.panel_width, columns - column);
       tile.bias = top == 0 && bias != nullptr ? bias + column : nullptr;
       tile.addend = addend != nullptr ? addend + column : nullptr;
-      tile.next_b = next < end ? slice_at(next, top) : slice_at(begin, bottom < used ? bottom : 0);
+      tile.next_b = done + 1 < panels ? slice_at(column + step, top) : slice_at(begin, bottom < used ? bottom : 0);
       ops.multiply(tile);
     }
   }

@@ -22,19 +22,28 @@ Launch for_each_row(ThreadPool& pool, int64_t rows, int64_t work_per_row, const 
   }};
 }
 
+template <class T>
 Launch bind_gather(const Call& call, ThreadPool& pool) {
   const AxisSplit data(call.in[0], call.attributes().integer("axis"));
   const int64_t count = element_count(call.in[1]);
-  const auto fill = static_cast<float>(call.attributes().real("fill"));
-  return for_each_row(pool, data.outer * count, data.inner / 2 + 16, [=](const Buffers& buffers, int64_t row) {
-    const int64_t index = buffers.in<int64_t>(1)[row % count];
-    float* result = buffers.out<float>() + row * data.inner;
-    if (index < 0 || index >= data.extent) {
-      std::fill_n(result, data.inner, fill);
-    } else {
-      std::copy_n(buffers.in<float>(0) + (row / count * data.extent + index) * data.inner, data.inner, result);
-    }
-  });
+  const T fill = *Tensor::filled(call.output_type(), {}, call.attributes().real("fill")).data<T>();
+  return {[=, &pool](const Buffers& buffers) {
+    pool.for_ranges(data.outer * count, data.inner / 2 + 8, [&](int64_t begin, int64_t end) {
+      const T* source = buffers.in<T>(0) + begin / count * data.extent * data.inner;
+      for (int64_t row = begin, i = begin % count; row < end; ++row) {
+        const int64_t index = buffers.in<int64_t>(1)[i];
+        T* result = buffers.out<T>() + row * data.inner;
+        if (index < 0 || index >= data.extent) {
+          std::fill_n(result, data.inner, fill);
+        } else {
+          std::copy_n(source + index * data.inner, data.inner, result);
+        }
+        if (++i < count) continue;
+        i = 0;
+        source += data.extent * data.inner;
+      }
+    });
+  }};
 }
 
 Launch bind_lookup(const Call& call, ThreadPool& pool) {
@@ -106,7 +115,8 @@ class RowKernel final : public Kernel {
  public:
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    if (call.node->is(op::gather)) return bind_gather(call, pool);
+    if (call.node->is(op::gather))
+      return (call.output_type() == DType::f32 ? bind_gather<float> : bind_gather<uint8_t>)(call, pool);
     if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
     if (call.node->is(op::normalize)) return bind_normalize(call, pool);
@@ -117,6 +127,7 @@ class RowKernel final : public Kernel {
 }  // namespace
 
 bool accepts_rows(const Node& node) {
+  if (const DType type = node.types()[0].dtype; type != DType::f32) return node.is(op::gather) && size_of(type) == 1;
   if (!node.is(op::reduce))
     return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
            node.is(op::normalize);

@@ -60,6 +60,15 @@ constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM ? 4 : 2;
 constexpr int kMostRows = kHasDotProduct ? 6 : 4;
 constexpr int64_t kPanelWidth = kMostVectors * kLanes;
 
+HWY_INLINE void add_products(hn::Vec<decltype(kBytes)> a, hn::Vec<decltype(kSignedBytes)> b, Integers& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  // Given the intrinsic, GCC copies every sum to memory in every step.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::SumOfMulQuadAccumulate(kInts, a, b, sum);
+#endif
+}
+
 /// Leaves the sums in rows of kPanelWidth. Fetches from `ahead` on, `step` bytes for each four rows of the panel.
 template <int Rows, int Vectors>
 HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const int8_t* ahead, int64_t step,
@@ -74,7 +83,6 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
   const int64_t* run = tile.runs.data();
   int64_t place = *run;
   int64_t run_end = place + 4 * tile.quads;
-  // As one loop, the compiler keeps each sum in one register.
   for (;;) {
     __builtin_prefetch(ahead, 0, 2);
     CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
@@ -82,8 +90,7 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
       std::memcpy(&four, a[row] + place, sizeof four);
       const auto factors = hn::BitCast(kBytes, hn::Set(kInts, four));
       CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-        sums[row][v] =
-            hn::SumOfMulQuadAccumulate(kInts, factors, hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[row][v]);
+        add_products(factors, hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[row][v]);
       }
     }
     b += Vectors * kByteLanes;

@@ -8,6 +8,7 @@
 #include "ops/quantized.h"
 #include "ops/scan.h"
 #include "ops/windows.h"
+#include "passes/allowance.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -86,6 +87,27 @@ Value merge(const Siblings& group, Values inputs) {
   return with_inputs(group.layers[0].node, std::move(inputs))[0];
 }
 
+/// Returns whether there may be more.
+bool merge_some_siblings(Graph& graph) {
+  std::vector<Siblings> groups = find_siblings(graph);
+  ValueMap<std::pair<Siblings*, Dim>> places;
+  Allowance allowance(graph);
+  for (Siblings& group : groups) {
+    if (allowance.is_spent()) break;
+    for (const Value& layer : group.layers) allowance.spend(constant_of(layer.operand(kWeights))->bytes());
+    Dim column = 0;
+    for (const Value& layer : group.layers) places[layer] = {&group, std::exchange(column, column + layer.dim(-1))};
+  }
+  rebuild(graph, [&](const NodePtr& node, Values inputs) {
+    const auto place = places.find({node, 0});
+    if (place == places.end()) return with_inputs(node, std::move(inputs));
+    const auto& [group, column] = place->second;
+    if (!group->merged) group->merged = merge(*group, std::move(inputs));
+    return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
+  });
+  return allowance.is_spent();
+}
+
 Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {
   if (!rules::is_column_slice({node, 0}) || !rules::is_column_slice(node->input(0))) return {};
   const Shape& range = node->attributes().shape("range");
@@ -100,19 +122,8 @@ void fuse_epilogues(Graph& graph) {
 
 void merge_sibling_layers(Graph& graph) {
   for_each_body(graph, op::scan, merge_sibling_layers);
-  std::vector<Siblings> groups = find_siblings(graph);
-  ValueMap<std::pair<Siblings*, Dim>> places;
-  for (Siblings& group : groups) {
-    Dim column = 0;
-    for (const Value& layer : group.layers) places[layer] = {&group, std::exchange(column, column + layer.dim(-1))};
+  while (merge_some_siblings(graph)) {
   }
-  rebuild(graph, [&](const NodePtr& node, Values inputs) {
-    const auto place = places.find({node, 0});
-    if (place == places.end()) return with_inputs(node, std::move(inputs));
-    const auto& [group, column] = place->second;
-    if (!group->merged) group->merged = merge(*group, std::move(inputs));
-    return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
-  });
   rewrite(graph, std::vector<Rule>{merge_column_slices, rules::read_heads_in_place, rules::tidy_feeds});
   for_each_body(graph, op::scan, [](Graph& body) { rewrite(body, merge_column_slices); });
 }

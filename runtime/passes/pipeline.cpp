@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ops/scan.h"
+#include "passes/allowance.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -10,6 +11,22 @@ namespace {
 
 // Each round leaves a correct graph, so the bound can cost only speed.
 constexpr int kMaxRounds = 100;
+
+/// Offers every node to the rules, in as many sweeps as the allowance needs.
+bool rewrite_frugally(Graph& graph, const std::vector<Rule>& rules) {
+  bool changed = false;
+  for (int sweep = 0; sweep < kMaxRounds; ++sweep) {
+    Allowance allowance(graph);
+    changed |= rewrite(graph, [&](const NodePtr& node, const Uses& uses) {
+      Values patch;
+      for (size_t i = 0; i < rules.size() && patch.empty() && !allowance.is_spent(); ++i) patch = rules[i](node, uses);
+      allowance.spend_on(patch);
+      return patch;
+    });
+    if (!allowance.is_spent()) break;
+  }
+  return changed;
+}
 
 }  // namespace
 
@@ -30,7 +47,7 @@ void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vect
   for (int round = 0; round < kMaxRounds; ++round) {
     for_each_body(graph, op::scan, [&](Graph& body) { simplify_with(body, inside, {}); });
     const bool shared = rewrite(graph, rules::share_subexpressions());
-    if (!rewrite(graph, rules) && !shared) break;
+    if (!rewrite_frugally(graph, rules) && !shared) break;
   }
 }
 
