@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "feeding/prefetcher.h"
 #include "feeding/randomizer.h"
 
 namespace cntk::feeding {
@@ -21,7 +22,8 @@ class CountingChunk final : public Chunk {
   size_t size() const override { return kSequencesInChunk; }
   std::string key(size_t sequence) const override { return std::to_string(first_ + sequence); }
   int64_t length(size_t sequence, size_t /*stream*/) const override { return 1 + (first_ + sequence) % 6; }
-  void copy(size_t sequence, size_t /*stream*/, int64_t begin, int64_t end, data::Stream& to) const override {
+  void copy(const Piece& piece, size_t /*stream*/, data::Stream& to) const override {
+    const auto& [sequence, begin, end, seed] = piece;
     for (int64_t frame = begin; frame < end; ++frame) to.add(static_cast<double>(100 * (first_ + sequence) + frame));
     to.sequence_starts.push_back(to.rows() + end - begin);
   }
@@ -32,22 +34,19 @@ class CountingChunk final : public Chunk {
 
 class Counting final : public Deserializer {
  public:
-  std::string name() const override { return "counting"; }
-  const std::vector<data::StreamRequest>& streams() const override { return streams_; }
+  Counting() : Deserializer("counting", {{.names = {"x"}, .sample = {1}}}) {}
+  bool decodes_late() const override { return true; }
   size_t chunk_count() const override { return kChunks; }
   std::shared_ptr<const Chunk> read(size_t chunk) override { return std::make_shared<CountingChunk>(chunk); }
-
- private:
-  std::vector<data::StreamRequest> streams_{{.names = {"x"}, .sample = {1}}};
 };
 
-Randomizer shuffled() { return {std::make_unique<Counting>(), {.window = 2, .repeats = true}}; }
+Randomizer shuffled() { return {std::make_unique<Counting>(), {.window = 2, .repeats = true, .threads = 3}}; }
 
 std::vector<Minibatch> read_all(const Cursor& from, const Stretch& stretch) {
   Randomizer order = shuffled();
-  Packer packer(order, from, stretch);
+  Prefetcher minibatches({order, from, stretch});
   std::vector<Minibatch> all;
-  while (auto minibatch = packer.next()) all.push_back(std::move(*minibatch));
+  while (auto minibatch = minibatches.next()) all.push_back(std::move(*minibatch));
   return all;
 }
 

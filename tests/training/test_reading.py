@@ -80,7 +80,7 @@ def test_a_bad_line_is_named_or_left_out(tmp_path):
         (reader("input=[x=[dim=3]]"), "the network's input 'x' has 2 values"),
         (reader("input=[x=[alias=features]]"), "data.ctf:1: this sequence has no stream 'features'; it has 'x'"),
         (reader("input={y={dim=3; format=sparse}}"), "nothing feeds the network's input 'x'"),
-        (reader("readerType=HTKMLFReader"), "readerType = 'HTKMLFReader': this release can't read with that"),
+        (reader("readerType=DSSMReader"), "readerType = 'DSSMReader': this release can't read with that"),
     ],
 )
 def test_mistakes(tmp_path, argument, message):

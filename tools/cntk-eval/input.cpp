@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "configured_input.h"
 #include "data/arrays.h"
 #include "data/ctf.h"
 
@@ -109,7 +110,9 @@ Input open_input(const Options& options, const eval::Model& model) {
   const bool is_arrays = format.starts_with("np");
   Input input{.name = options.input, .limit = limit_for(options, model, requests, is_arrays)};
 
-  if (is_arrays) {
+  if (!options.reader.empty()) {
+    input.reader = open_configured(options, requests);
+  } else if (is_arrays) {
     const data::Arrays arrays = read_arrays(options.input, format == "npz", requests);
     with_context(options.input, [&] { open_arrays(input, arrays, options, model, requests); });
   } else if (model.inputs().empty()) {

@@ -10,6 +10,7 @@ constexpr const char* kExamples = R"(Examples:
   cntk-eval tagger.model --input test.ctf --alias query=S0 --labels S2 --output tags.jsonl
   cntk-eval resnet.model --input photos/ --crop 0.875 --mean mean.xml --top 5 --class-names classes.txt
   cntk-eval model.onnx --input batch.npz --output scores.npz --device gpu --precision fp16
+  cntk-eval resnet.model --input resnet.cntk --reader test --labels labels
   cntk-eval churn.model --input customers.csv --id-column customer --output scores.csv
 
 Exit status: 0 done, 1 bad file or failed run, 2 bad usage.)";
@@ -70,6 +71,14 @@ void add_data_options(CLI::App& app, Options& options) {
   app.add_option("--format", options.format, "The input's format, where its name does not tell")
       ->check(CLI::IsMember({"ctf", "csv", "npy", "npz", "images"}))
       ->type_name("");
+  CLI::Option* reader =
+      app.add_option("--reader", options.reader, "The input is a config of cntk-train: read as this command of it does")
+          ->excludes("--format")
+          ->type_name("COMMAND[.cvReader]");
+  app.add_option("--set", options.settings, "Set a key of that config; repeatable")
+      ->needs(reader)
+      ->allow_extra_args(false)
+      ->type_name("NAME=VALUE");
   app.add_option_function<std::vector<std::string>>(
          "--alias", [&](const auto& pairs) { set_alias(options, pairs); }, "The stream that feeds an input; repeatable")
       ->allow_extra_args(false)
@@ -123,13 +132,14 @@ void add_csv_options(CLI::App& app, data::CsvOptions& csv) {
 }
 
 void add_image_options(CLI::App& app, data::ImageOptions& images) {
-  using Resize = data::ImageOptions::Resize;
+  using Resize = data::Fitting::Mode;
   app.add_option("--crop", images.crop, "First keep a central square, whose side is this share of the shorter one")
       ->check(CLI::Range(1e-6, 1.0, ""))
       ->type_name("RATIO");
-  add_choice(app, "--resize", images.resize, {{"fill", Resize::fill}, {"crop", Resize::crop}, {"pad", Resize::pad}},
+  add_choice(app, "--resize", images.fitting.mode,
+             {{"fill", Resize::fill}, {"crop", Resize::crop}, {"pad", Resize::pad}},
              "Stretch to the model's size (the default), cover it, or fit in it");
-  app.add_option("--pad-value", images.pad_value, "For --resize pad; default: repeat the edge")
+  app.add_option("--pad-value", images.fitting.pad_value, "For --resize pad; default: repeat the edge")
       ->check(CLI::Range(0, 255, ""))
       ->type_name("N");
   add_choice(app, "--channel-order", images.rgb, {{"bgr", false}, {"rgb", true}},

@@ -18,6 +18,8 @@ struct Options {
   std::string input;
   std::string output;
   std::string format;  ///< of the input; empty to tell from its name
+  std::string reader;  ///< if the input is a config, where its reader is
+  std::vector<std::string> settings;
   eval::ModelOptions load;
   eval::SessionOptions session;
   std::vector<std::pair<std::string, std::string>> aliases;

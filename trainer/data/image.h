@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,13 +15,38 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
-/// JPEG or PNG, recognised by its bytes, with 1 channel or 3. Transparency is dropped.
-Image read_image(const std::string& path, int64_t channels);
+/// Fails if the size is absurd.
+Image blank_image(int64_t width, int64_t height, int64_t channels);
 
-/// The centre of an image.
-Image crop_centre(const Image& image, int64_t width, int64_t height);
+struct Region {
+  int64_t left = 0;
+  int64_t top = 0;
+  int64_t width = 0;
+  int64_t height = 0;
+  bool is_mirrored = false;
+};
 
-/// Bilinear, in the fixed-point arithmetic of OpenCV, on whose results CNTK's models were trained.
-Image resize(const Image& image, int64_t width, int64_t height);
+/// JPEG, PNG or BMP, recognised by its bytes, with 1 channel or 3. Transparency is dropped. `choose` is given the
+/// image's size, and says which part of it is wanted.
+Image decode_image(std::string_view bytes, int64_t channels,
+                   const std::function<Region(int64_t width, int64_t height)>& choose);
+
+Image crop(const Image& image, const Region& region);
+
+/// Each as OpenCV has it, on whose results CNTK's models were trained. Linear is the same to the bit.
+enum class Interpolation : uint8_t { linear, nearest, cubic, lanczos };
+
+/// How an image reaches a size.
+struct Fitting {
+  /// Stretched, or scaled to cover it or to fit in it.
+  enum class Mode : uint8_t { fill, crop, pad } mode = Mode::fill;
+  int pad_value = -1;  ///< if negative, the edge is repeated
+  Interpolation interpolation = Interpolation::linear;
+};
+
+Image fitted(const Image& image, int64_t width, int64_t height, const Fitting& fitting);
+
+/// The numbers of the matrix `name`, or else of the first, in one of OpenCV's XML files.
+std::vector<double> read_opencv_matrix(const std::string& path, const std::string& name = "");
 
 }  // namespace cntk::data

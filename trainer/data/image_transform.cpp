@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include "base/file.h"
 #include "data/image.h"
@@ -11,54 +10,15 @@ namespace cntk::data {
 namespace {
 
 /// Numbers separated by commas, or else the name of an OpenCV XML file with one matrix.
-std::vector<double> read_mean(std::string text) {
-  const bool is_list = text.find_first_not_of("0123456789.,+-eE ") == std::string::npos;
-  const std::string source = is_list ? "the mean" : text;
-  if (is_list) {
-    std::ranges::replace(text, ',', ' ');
-  } else {
-    constexpr std::string_view kOpen = "<data>";
-    const MappedFile file(text);
-    const size_t begin = file.bytes().find(kOpen);
-    const size_t end = file.bytes().find("</data>", begin);
-    if (end == std::string_view::npos) fail("{}: this is not a mean file: it has no <data>", source);
-    text = file.bytes().substr(begin + kOpen.size(), end - begin - kOpen.size());
-  }
-  std::istringstream words(text);
+std::vector<double> read_mean(const std::string& text) {
+  if (text.find_first_not_of("0123456789.,+-eE ") != std::string::npos) return read_opencv_matrix(text);
   std::vector<double> numbers;
-  for (double number = 0; words >> number;) numbers.push_back(number);
-  if (!words.eof()) fail("{}: value {} is not a number", source, numbers.size() + 1);
-  return numbers;
-}
-
-/// The image in the middle of a larger one.
-Image padded(const Image& image, int64_t width, int64_t height, int value) {
-  Image result{width, height, image.channels};
-  for (int64_t y = (image.height - height) / 2; std::ssize(result.pixels) < width * height * image.channels; ++y) {
-    for (int64_t i = 0, x = (image.width - width) / 2; i < width; ++i, ++x) {
-      const int64_t nearest =
-          std::clamp<int64_t>(y, 0, image.height - 1) * image.width + std::clamp<int64_t>(x, 0, image.width - 1);
-      const bool is_filled = value >= 0 && (y < 0 || y >= image.height || x < 0 || x >= image.width);
-      for (int64_t channel = 0; channel < image.channels; ++channel) {
-        result.pixels.push_back(is_filled ? static_cast<uint8_t>(value)
-                                          : image.pixels[nearest * image.channels + channel]);
-      }
-    }
+  for (const std::string_view word : words_of(text, ", ")) {
+    const std::optional<double> number = parse_number(word);
+    if (!number) fail("the mean: value {} is not a number", numbers.size() + 1);
+    numbers.push_back(*number);
   }
-  return result;
-}
-
-Image fitted(const Image& image, int64_t width, int64_t height, const ImageOptions& options) {
-  using Resize = ImageOptions::Resize;
-  if (options.resize == Resize::fill) return resize(image, width, height);
-  const bool width_decides = (image.width * height < image.height * width) == (options.resize == Resize::crop);
-  const auto scaled = [](int64_t size, int64_t to, int64_t from) {
-    return std::max<int64_t>((2 * size * to + from) / (2 * from), 1);
-  };
-  const Image whole = width_decides ? resize(image, width, scaled(image.height, width, image.width))
-                                    : resize(image, scaled(image.width, height, image.height), height);
-  return options.resize == Resize::crop ? crop_centre(whole, width, height)
-                                        : padded(whole, width, height, options.pad_value);
+  return numbers;
 }
 
 }  // namespace
@@ -88,18 +48,20 @@ ImageTransform::ImageTransform(const Ints& sample, const ImageOptions& options)
 }
 
 Tensor ImageTransform::load(const std::string& path) const {
-  Image image = read_image(path, channels_);
-  if (options_.crop != 0) {
+  const auto centre = [&](int64_t width, int64_t height) -> Region {
+    if (options_.crop == 0) return {0, 0, width, height};
     const int64_t side =
-        std::max<int64_t>(std::llround(static_cast<double>(std::min(image.width, image.height)) * options_.crop), 1);
-    image = crop_centre(image, side, side);
-  }
+        std::max<int64_t>(std::llround(static_cast<double>(std::min(width, height)) * options_.crop), 1);
+    return {(width - side) / 2, (height - side) / 2, side, side};
+  };
+  const MappedFile file(path);
+  Image image = with_context(path, [&] { return decode_image(file.bytes(), channels_, centre); });
   Ints shape = sample_;
   int64_t& height = shape[height_axis_];
   int64_t& width = shape[height_axis_ + 1];
   if (height < 0) height = image.height;
   if (width < 0) width = image.width;
-  image = fitted(image, width, height, options_);
+  image = fitted(image, width, height, options_.fitting);
 
   const bool mean_is_image = std::ssize(mean_) != channels_;
   if (mean_is_image && mean_.size() != image.pixels.size()) {

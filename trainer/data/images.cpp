@@ -135,7 +135,7 @@ Entry parse_entry(std::string_view line, const fs::path& folder) {
 bool has_image_extension(std::string_view path) {
   std::string extension(path.substr(std::min(path.rfind('.'), path.size())));
   std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".png";
+  return extension == ".jpg" || extension == ".jpeg" || extension == ".png" || extension == ".bmp";
 }
 
 std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard,

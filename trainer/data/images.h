@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/image.h"
 #include "data/lines.h"
 #include "data/reader.h"
 
@@ -8,10 +9,8 @@ namespace cntk::data {
 /// What is done to an image, in this order. The defaults are those of CNTK's image reader.
 struct ImageOptions {
   double crop = 0;  ///< if not 0, keep a central square whose side is this share of the shorter one
-  /// How the image reaches the model's size: stretched, or scaled to cover it or to fit in it.
-  enum class Resize : uint8_t { fill, crop, pad } resize = Resize::fill;
-  int pad_value = -1;  ///< if negative, the edge is repeated
-  bool rgb = false;    ///< CNTK's order is blue, green, red
+  Fitting fitting;
+  bool rgb = false;  ///< CNTK's order is blue, green, red
   /// A mean file of CNTK's, or a number for all channels or for each, in the model's order.
   std::string mean;
   std::vector<double> deviation;

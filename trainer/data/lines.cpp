@@ -62,6 +62,15 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
+std::vector<std::string_view> words_of(std::string_view line, std::string_view separators) {
+  std::vector<std::string_view> words;
+  for (size_t end = 0, begin = 0; (begin = line.find_first_not_of(separators, end)) != std::string_view::npos;) {
+    end = std::min(line.find_first_of(separators, begin), line.size());
+    words.push_back(line.substr(begin, end - begin));
+  }
+  return words;
+}
+
 std::optional<double> parse_number(std::string_view text) {
   double value = 0;
   const auto result =

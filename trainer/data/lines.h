@@ -61,6 +61,8 @@ class Lines {
 
 constexpr bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 std::string_view trimmed(std::string_view text);
+/// The runs of characters between separators.
+std::vector<std::string_view> words_of(std::string_view line, std::string_view separators = " \t");
 
 /// Empty unless the whole of the text is a number.
 std::optional<double> parse_number(std::string_view text);

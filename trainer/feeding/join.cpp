@@ -1,21 +1,28 @@
-#include <atomic>
+#include "feeding/join.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "feeding/deserializer.h"
 
 namespace cntk::feeding {
 namespace {
 
 struct Match {
-  std::shared_ptr<const Chunk> chunk;
+  ChunkPtr chunk;
   size_t sequence;
+
+  int64_t length(size_t stream) const { return chunk->length(sequence, stream); }
 };
+using Index = std::unordered_map<std::string, Match>;
 
 struct Origin {
   size_t part;
   size_t stream;
+  bool expands;
 };
 
 class JoinedChunk final : public Chunk {
@@ -31,12 +38,12 @@ class JoinedChunk final : public Chunk {
     return first.chunk->key(first.sequence);
   }
   int64_t length(size_t sequence, size_t stream) const override {
-    const Match& match = sequences_[sequence][origins_[stream].part];
-    return match.chunk->length(match.sequence, origins_[stream].stream);
+    const Origin& origin = origins_[stream];
+    return origin.expands ? sequences_[sequence][0].length(0) : sequences_[sequence][origin.part].length(origin.stream);
   }
-  void copy(size_t sequence, size_t stream, int64_t begin, int64_t end, data::Stream& to) const override {
-    const Match& match = sequences_[sequence][origins_[stream].part];
-    match.chunk->copy(match.sequence, origins_[stream].stream, begin, end, to);
+  void copy(const Piece& piece, size_t stream, data::Stream& to) const override {
+    const Match& match = sequences_[piece.sequence][origins_[stream].part];
+    match.chunk->copy({match.sequence, piece.begin, piece.end, piece.seed}, origins_[stream].stream, to);
   }
 
  private:
@@ -44,35 +51,61 @@ class JoinedChunk final : public Chunk {
   std::vector<std::vector<Match>> sequences_;
 };
 
+Requests streams_of(const std::vector<JoinPart>& parts) {
+  Requests all;
+  for (const JoinPart& part : parts) all.insert(all.end(), part.data->streams().begin(), part.data->streams().end());
+  return all;
+}
+
+void add_to_index(const ChunkPtr& chunk, const std::string& name, Index& index) {
+  for (size_t sequence = 0; sequence < chunk->size(); ++sequence) {
+    if (!index.emplace(chunk->key(sequence), Match{chunk, sequence}).second)
+      fail("{}: two sequences have the key {}", name, quote(chunk->key(sequence)));
+  }
+}
+
 class Join final : public Deserializer {
  public:
-  Join(std::vector<std::unique_ptr<Deserializer>> parts, Warn warn)
-      : parts_(std::move(parts)), by_key_(parts_.size()), has_warned_(parts_.size()), warn_(std::move(warn)) {
+  Join(std::vector<JoinPart> parts, Warn warn)
+      : Deserializer(parts[0].data->name(), streams_of(parts)),
+        parts_(std::move(parts)),
+        held_(parts_.size()),
+        warn_(std::move(warn)) {
     for (size_t part = 0; part < parts_.size(); ++part) {
-      for (size_t stream = 0; stream < parts_[part]->streams().size(); ++stream) {
-        streams_.push_back(parts_[part]->streams()[stream]);
-        origins_.push_back({part, stream});
-      }
-      if (part > 0) index(part);
+      Deserializer& data = *parts_[part].data;
+      for (size_t stream = 0; stream < data.streams().size(); ++stream)
+        origins_.push_back({part, stream, part > 0 && parts_[part].length == JoinPart::Length::expands});
+      if (part == 0 || data.read_keys({})) continue;
+      for (size_t chunk = 0; chunk < data.chunk_count(); ++chunk)
+        add_to_index(data.read(chunk), data.name(), held_[part]);
     }
   }
 
-  std::string name() const override { return parts_[0]->name(); }
-  const std::vector<data::StreamRequest>& streams() const override { return streams_; }
-  size_t chunk_count() const override { return parts_[0]->chunk_count(); }
+  size_t chunk_count() const override { return parts_[0].data->chunk_count(); }
+  bool decodes_late() const override {
+    return std::ranges::any_of(parts_, [](const JoinPart& part) { return part.data->decodes_late(); });
+  }
 
-  std::shared_ptr<const Chunk> read(size_t chunk) override {
-    const std::shared_ptr<const Chunk> first = parts_[0]->read(chunk);
+  ChunkPtr read(size_t chunk) override {
+    const ChunkPtr first = parts_[0].data->read(chunk);
+    std::vector<std::string> keys;
+    for (size_t sequence = 0; sequence < first->size(); ++sequence) keys.push_back(first->key(sequence));
+    std::vector<Index> looked_up(parts_.size());
+    for (size_t part = 1; part < parts_.size(); ++part) {
+      if (const ChunkPtr found = parts_[part].data->read_keys(keys))
+        add_to_index(found, parts_[part].data->name(), looked_up[part]);
+    }
+
     const auto joined = std::make_shared<JoinedChunk>(origins_);
-    for (size_t sequence = 0; sequence < first->size(); ++sequence) {
-      const std::string key = first->key(sequence);
+    for (size_t sequence = 0; sequence < keys.size(); ++sequence) {
       std::vector<Match> matches{{first, sequence}};
-      for (size_t part = 1; part < parts_.size(); ++part) {
-        if (const auto found = by_key_[part].find(key); found != by_key_[part].end()) {
+      for (size_t part = 1; part == matches.size() && part < parts_.size(); ++part) {
+        const Index& index = held_[part].empty() ? looked_up[part] : held_[part];
+        const auto found = index.find(keys[sequence]);
+        if (found == index.end()) {
+          leave_out(part, format("has no sequence with the key {}, which {} has", quote(keys[sequence]), name()));
+        } else if (fits(part, found->second, matches[0])) {
           matches.push_back(found->second);
-        } else if (!has_warned_[part].exchange(true)) {
-          warn_(format("{} has no sequence with the key {}, which {} has; all such sequences are left out",
-                       parts_[part]->name(), quote(key), name()));
         }
       }
       if (matches.size() == parts_.size()) joined->add(std::move(matches));
@@ -81,28 +114,35 @@ class Join final : public Deserializer {
   }
 
  private:
-  void index(size_t part) {
-    for (size_t i = 0; i < parts_[part]->chunk_count(); ++i) {
-      const std::shared_ptr<const Chunk> chunk = parts_[part]->read(i);
-      for (size_t sequence = 0; sequence < chunk->size(); ++sequence) {
-        if (!by_key_[part].emplace(chunk->key(sequence), Match{chunk, sequence}).second)
-          fail("{}: two sequences have the key {}", parts_[part]->name(), quote(chunk->key(sequence)));
-      }
-    }
+  bool fits(size_t part, const Match& match, const Match& first) {
+    const JoinPart::Length rule = parts_[part].length;
+    const int64_t wanted = rule == JoinPart::Length::same ? first.length(0) : 1;
+    if (rule == JoinPart::Length::own || match.length(0) == wanted) return true;
+    leave_out(part, format("has {} frames for {}, where {} are needed", match.length(0),
+                           quote(first.chunk->key(first.sequence)), wanted));
+    return false;
   }
 
-  std::vector<std::unique_ptr<Deserializer>> parts_;
-  std::vector<std::unordered_map<std::string, Match>> by_key_;
-  std::vector<std::atomic<bool>> has_warned_;
+  void leave_out(size_t part, const std::string& reason) {
+    constexpr size_t kMostWarnings = 10;
+    const std::string message = format("{} {}; it is left out", parts_[part].data->name(), reason);
+    const std::scoped_lock lock(mutex_);
+    if (warned_.size() == kMostWarnings || !warned_.insert(message).second) return;
+    warn_(message + (warned_.size() == kMostWarnings ? ", as are any more, without a warning" : ""));
+  }
+
+  std::vector<JoinPart> parts_;
+  std::vector<Index> held_;
   Warn warn_;
-  std::vector<data::StreamRequest> streams_;
   std::vector<Origin> origins_;
+  std::mutex mutex_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace
 
-std::unique_ptr<Deserializer> join_by_key(std::vector<std::unique_ptr<Deserializer>> parts, Warn warn) {
-  return parts.size() == 1 ? std::move(parts[0]) : std::make_unique<Join>(std::move(parts), std::move(warn));
+DeserializerPtr join_by_key(std::vector<JoinPart> parts, Warn warn) {
+  return parts.size() == 1 ? std::move(parts[0].data) : std::make_unique<Join>(std::move(parts), std::move(warn));
 }
 
 }  // namespace cntk::feeding

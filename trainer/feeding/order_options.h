@@ -17,9 +17,11 @@ struct OrderOptions {
   bool splits_frames = false;
   /// The stream whose frames are counted as samples; otherwise, each sequence's longest.
   std::optional<size_t> counted_stream;
+  /// If not 0, a minibatch has so many sequences or lanes, whatever its size: the rule of CNTK's older readers.
+  int64_t sequences = 0;
   /// Another sweep will follow, so it is worth reading ahead into it.
   bool repeats = false;
-  /// How many chunks are read at once.
+  /// How many chunks, or minibatches of images, are read at once.
   int threads = 1;
 };
 

@@ -14,27 +14,68 @@ const Window::Item& item_at(const Window& window, int64_t item, const Randomizer
   return window.items[item];
 }
 
-/// The frames [begin, end) of every stream; or all of them, if `begin` is kWhole.
-void copy(const Window& window, const Window::Item& item, int64_t begin, int64_t end, data::Batch& batch) {
-  const Chunk& chunk = *window.chunks[item.chunk];
-  const bool is_whole = begin == Window::kWhole;
-  for (size_t stream = 0; stream < batch.streams.size(); ++stream) {
-    chunk.copy(item.sequence, stream, is_whole ? 0 : begin, is_whole ? chunk.length(item.sequence, stream) : end,
-               batch.streams[stream]);
+/// By the finaliser of SplitMix64.
+uint64_t mixed(std::initializer_list<int64_t> numbers) {
+  uint64_t hash = 0;
+  for (const int64_t number : numbers) {
+    hash += static_cast<uint64_t>(number) + 0x9e3779b97f4a7c15ULL;
+    hash = (hash ^ hash >> 30U) * 0xbf58476d1ce4e5b9ULL;
+    hash = (hash ^ hash >> 27U) * 0x94d049bb133111ebULL;
+    hash ^= hash >> 31U;
   }
-  batch.ids.push_back(chunk.key(item.sequence));
-  batch.lines.push_back(0);
+  return hash;
 }
 
 }  // namespace
 
+void Plan::add(const std::shared_ptr<const Window>& window, const Position& place, int64_t begin, int64_t end) {
+  if (std::ranges::find(windows_, window) == windows_.end()) windows_.push_back(window);
+  const Window::Item& item = window->items[place.item];
+  picks_.push_back({window->chunks[item.chunk].get(),
+                    {item.sequence, begin, end, mixed({seed_, place.sweep, place.window, place.item})}});
+}
+
+Minibatch Plan::fill() {
+  data::Batch& batch = minibatch_.batch;
+  const auto piece_of = [](const Pick& pick, size_t stream) {
+    const Piece& piece = pick.piece;
+    return piece.begin == Window::kWhole
+               ? Piece{piece.sequence, 0, pick.chunk->length(piece.sequence, stream), piece.seed}
+               : piece;
+  };
+  for (size_t stream = 0; stream < batch.streams.size(); ++stream) {
+    data::Stream& to = batch.streams[stream];
+    int64_t rows = 0;
+    for (const Pick& pick : picks_) rows += piece_of(pick, stream).end - piece_of(pick, stream).begin;
+    std::visit([&](auto& values) { values.reserve(rows * (to.is_sparse() ? 1 : element_count(to.sample))); },
+               to.values);
+  }
+  for (const Pick& pick : picks_) {
+    try {
+      for (size_t stream = 0; stream < batch.streams.size(); ++stream)
+        pick.chunk->copy(piece_of(pick, stream), stream, batch.streams[stream]);
+      batch.ids.push_back(pick.chunk->key(pick.piece.sequence));
+      batch.lines.push_back(0);
+    } catch (const LeftOut&) {
+      for (data::Stream& stream : batch.streams) stream.keep_sequences(batch.size());
+      if (!minibatch_.continues.empty()) fail("a truncated minibatch can't leave out a sequence");
+      // Shards must agree on the count without hearing from each other.
+      if (!is_shared_) minibatch_.samples -= piece_of(pick, 0).end - piece_of(pick, 0).begin;
+    }
+  }
+  return std::move(minibatch_);
+}
+
 Packer::Packer(Randomizer& order, Cursor from, const Stretch& stretch)
     : order_(&order), cursor_(std::move(from)), stretch_(stretch) {
-  if (stretch.truncation > 0 && cursor_.lanes.empty())
-    cursor_.lanes.resize(std::max<int64_t>(stretch.minibatch_size / stretch.truncation, 1));
+  stretch_.truncation = std::min(stretch.truncation, stretch.minibatch_size);
+  if (const int64_t lanes = order.options().sequences; stretch.truncation > 0 && cursor_.lanes.empty())
+    cursor_.lanes.resize(lanes > 0 ? lanes : stretch.minibatch_size / stretch_.truncation);
   for (const Cursor::Lane& lane : cursor_.lanes)
     lane_windows_.push_back(lane.frame > 0 ? order.window(lane.sequence.sweep, lane.sequence.window) : nullptr);
 }
+
+int Packer::useful_threads() const { return order_->data().decodes_late() ? order_->options().threads : 1; }
 
 bool Packer::has_more() {
   Position& next = cursor_.next;
@@ -56,39 +97,42 @@ void Packer::advance() {
   next = ends_sweep ? Position{next.sweep + 1} : Position{next.sweep, window_->end};
 }
 
-void Packer::pack_sequences(Minibatch& minibatch) {
+void Packer::pack_sequences(Plan& plan) {
+  Minibatch& minibatch = plan.minibatch_;
+  const int64_t sequences = order_->options().sequences;
   if (!has_more()) return;
   const int64_t sweep = cursor_.next.sweep;
   for (int64_t count = 0; has_more() && cursor_.next.sweep == sweep; ++count, advance()) {
     const Window::Item& item = item_at(*window_, cursor_.next.item, *order_);
-    if (count > 0 && minibatch.samples + item.samples > stretch_.minibatch_size) break;
-    if (stretch_.shard.holds(count)) copy(*window_, item, item.frame, item.frame + 1, minibatch.batch);
+    if (sequences > 0 ? count == sequences : count > 0 && minibatch.samples + item.samples > stretch_.minibatch_size)
+      break;
+    if (stretch_.shard.holds(count)) plan.add(window_, cursor_.next, item.frame, item.frame + 1);
     minibatch.samples += item.samples;
   }
 }
 
 /// Returns the number of frames in the piece.
-int64_t Packer::cut_piece(size_t lane, int64_t room, Minibatch& minibatch) {
+int64_t Packer::cut_piece(size_t lane, int64_t room, Plan& plan) {
   auto& [sequence, frame, piece] = cursor_.lanes[lane];
   const Window& window = *lane_windows_[lane];
   const Window::Item& item = item_at(window, sequence.item, *order_);
   const Chunk& chunk = *window.chunks[item.chunk];
-  for (size_t stream = 0; stream < minibatch.batch.streams.size(); ++stream) {
+  for (size_t stream = 0; stream < order_->data().streams().size(); ++stream) {
     if (chunk.length(item.sequence, stream) == item.samples && frame < item.samples) continue;
     fail("{}: truncation needs streams of equal length, but the sequence {} has one of {} samples and one of {}",
          order_->data().name(), quote(chunk.key(item.sequence)), chunk.length(item.sequence, stream), item.samples);
   }
   const int64_t count = std::min(room, item.samples - frame);
   if (stretch_.shard.holds(static_cast<int64_t>(lane))) {
-    minibatch.continues.push_back(frame > 0 ? piece : -1);
-    piece = static_cast<int64_t>(minibatch.batch.size());
-    copy(window, item, frame, frame + count, minibatch.batch);
+    plan.minibatch_.continues.push_back(frame > 0 ? piece : -1);
+    piece = std::ssize(plan.picks_);
+    plan.add(lane_windows_[lane], sequence, frame, frame + count);
   }
   frame = (frame + count) % item.samples;
   return count;
 }
 
-void Packer::pack_lanes(Minibatch& minibatch) {
+void Packer::pack_lanes(Plan& plan) {
   for (size_t lane = 0; lane < cursor_.lanes.size(); ++lane) {
     int64_t room = stretch_.truncation;
     while (room > 0) {
@@ -98,15 +142,18 @@ void Packer::pack_lanes(Minibatch& minibatch) {
         lane_windows_[lane] = window_;
         advance();
       }
-      room -= cut_piece(lane, room, minibatch);
+      room -= cut_piece(lane, room, plan);
     }
-    minibatch.samples += stretch_.truncation - room;
+    plan.minibatch_.samples += stretch_.truncation - room;
   }
 }
 
-std::optional<Minibatch> Packer::next() {
-  Minibatch minibatch{data::Batch(order_->data().streams())};
-  stretch_.truncation > 0 ? pack_lanes(minibatch) : pack_sequences(minibatch);
+std::optional<Plan> Packer::next() {
+  Plan plan;
+  plan.seed_ = order_->options().seed;
+  plan.is_shared_ = stretch_.shard.count > 1;
+  Minibatch& minibatch = plan.minibatch_ = {data::Batch(order_->data().streams())};
+  stretch_.truncation > 0 ? pack_lanes(plan) : pack_sequences(plan);
   if (minibatch.samples == 0) return std::nullopt;
   minibatch.after = cursor_;
 
@@ -116,7 +163,7 @@ std::optional<Minibatch> Packer::next() {
     chunks +=
         static_cast<double>(next.item * (window_->end - window_->begin)) / static_cast<double>(window_->items.size());
   minibatch.sweeps = static_cast<double>(next.sweep) + chunks / static_cast<double>(order_->data().chunk_count());
-  return minibatch;
+  return plan;
 }
 
 Cursor Packer::skip() {

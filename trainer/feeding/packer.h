@@ -17,7 +17,8 @@ struct Stretch {
   /// It ends before the first sequence that begins at or after either.
   int64_t end_sweep = INT64_MAX;
   int64_t end_sample = INT64_MAX;
-  /// If not 0, a minibatch holds this many frames from each of minibatch_size / truncation lanes.
+  /// If not 0, a minibatch holds this many frames from each of minibatch_size / truncation lanes, and
+  /// never more than minibatch_size from each.
   int64_t truncation = 0;
   /// Which of each minibatch's sequences, or lanes, to keep. Every shard goes through the same cursors.
   data::Shard shard;
@@ -39,21 +40,45 @@ struct Minibatch {
   double sweeps = 0;
 };
 
+/// A minibatch that has been chosen, but not yet copied.
+class Plan {
+ public:
+  /// Any thread may call it, once. Sequences that turn out to be bad, and are tolerated, are left out.
+  Minibatch fill();
+
+ private:
+  friend class Packer;
+  struct Pick {
+    const Chunk* chunk;
+    Piece piece;  // the whole of each stream, if it begins at Window::kWhole
+  };
+
+  void add(const std::shared_ptr<const Window>& window, const Position& place, int64_t begin, int64_t end);
+
+  Minibatch minibatch_;
+  std::vector<Pick> picks_;
+  std::vector<std::shared_ptr<const Window>> windows_;  // keep the chunks alive
+  int64_t seed_ = 0;
+  bool is_shared_ = false;
+};
+
 class Packer {
  public:
   Packer(Randomizer& order, Cursor from, const Stretch& stretch);
 
   /// Empty at the end of the stretch.
-  std::optional<Minibatch> next();
+  std::optional<Plan> next();
+  /// How many threads are worth giving to Plan::fill.
+  int useful_threads() const;
   /// Moves to the end of the stretch, and copies nothing.
   Cursor skip();
 
  private:
   bool has_more();
   void advance();
-  void pack_sequences(Minibatch& minibatch);
-  void pack_lanes(Minibatch& minibatch);
-  int64_t cut_piece(size_t lane, int64_t room, Minibatch& minibatch);
+  void pack_sequences(Plan& plan);
+  void pack_lanes(Plan& plan);
+  int64_t cut_piece(size_t lane, int64_t room, Plan& plan);
 
   Randomizer* order_;
   Cursor cursor_;

@@ -4,7 +4,7 @@
 
 namespace cntk::feeding {
 
-/// Runs a packer on a thread of its own, a bounded way ahead. Nothing else may use its randomiser meanwhile.
+/// Runs a packer on threads of its own, a bounded way ahead. Nothing else may use its randomiser meanwhile.
 class Prefetcher {
  public:
   explicit Prefetcher(Packer packer);

@@ -31,6 +31,7 @@ class Randomizer {
   Randomizer(std::unique_ptr<Deserializer> data, const OrderOptions& options);
 
   const Deserializer& data() const { return *data_; }
+  const OrderOptions& options() const { return options_; }
   /// For a cursor that points outside the data.
   [[noreturn]] void fail_changed() const;
   /// For one caller at a time.

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "config/config.h"
-#include "feeding/deserializer.h"
 #include "feeding/order_options.h"
+#include "feeding/source.h"
 
 namespace cntk::feeding {
 
@@ -17,7 +16,7 @@ class ReaderSettings {
   /// An input of a network.
   struct Input {
     std::string name;
-    Ints sample;
+    Ints sample;  ///< row-major; -1 where the data decides
     bool wide = false;
   };
 
@@ -28,9 +27,12 @@ class ReaderSettings {
 
   ReaderSettings(const Setting& reader, Purpose purpose, Warn warn);
 
-  bool is_sparse(std::string_view input) const;
+  /// Whether the config names a stream for this input.
+  bool lists(std::string_view input) const { return find(input).has_value(); }
   /// 0 unless sequences are cut for truncated back-propagation.
   int64_t truncation() const { return truncation_; }
+  /// What minibatchSize must be multiplied by to give samples. In CNTK's older readers it is the length of one lane.
+  int64_t minibatch_factor() const { return truncation_ > 0 ? std::max<int64_t>(order_.sequences, 1) : 1; }
 
   /// Fails unless each input has a stream of its size.
   void check(const std::vector<Input>& inputs) const;
@@ -38,28 +40,22 @@ class ReaderSettings {
   Opened open(const std::vector<Input>& inputs, int threads) const;
 
  private:
-  struct Stream {
-    Setting setting;
-    std::string alias;
-    int64_t size;
-    bool is_sparse;
-    bool is_counted;
+  struct Match {
     size_t source;
+    StreamSettings stream;
   };
-  using Opener =
-      std::function<std::unique_ptr<Deserializer>(std::vector<data::StreamRequest> streams, bool needs_keys)>;
 
-  void add_deserializer(const Config& section);
-  void add_text(const Config& section);
-  void read_order(const Config& reader);
-  void read_truncation(const Config& reader);
-  const Stream* find(std::string_view input) const;
+  void check_streams() const;
+  void read_order(const Config& reader, bool splits_frames);
+  void read_packing(const Config& reader, bool counts_sequences);
+  std::optional<Match> find(std::string_view input) const;
+  Match match(const Input& input) const;
+  OrderOptions order_for(const Source& first, int64_t chunks, int threads) const;
 
   Setting reader_;
   Purpose purpose_;
   Warn warn_;
-  std::vector<Opener> sources_;
-  std::vector<Stream> streams_;
+  Sources sources_;
   OrderOptions order_;
   bool has_window_ = false;
   int64_t truncation_ = 0;

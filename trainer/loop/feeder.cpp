@@ -20,7 +20,7 @@ std::vector<feeding::ReaderSettings::Input> described(const Network& network, co
   std::vector<feeding::ReaderSettings::Input> all;
   for (const int input : inputs) {
     const Attributes& attributes = network.nodes[input].attributes;
-    Ints sample = attributes.ints("shape");
+    Ints sample(attributes.ints("shape").rbegin(), attributes.ints("shape").rend());
     for (int64_t& size : sample) size = size > 0 ? size : -1;
     all.push_back({unique_name(network, input), sample, attributes.dtype("dtype") == DType::f64});
   }
@@ -41,7 +41,8 @@ Feeder::Feeder(const feeding::ReaderSettings& reader, const Network& network, co
   for (size_t i = 0; i < inputs.size(); ++i) {
     streams_[network.nodes[inputs[i]].uid] = opened.streams[i];
     if (std::ranges::count(network.tagged("feature"), inputs[i]) != 0) features_.push_back(opened.streams[i]);
-    if (reader.is_sparse(unique_name(network, inputs[i]))) sparse_inputs_.push_back(inputs[i]);
+    if (order_->data().streams()[opened.streams[i]].storage == data::StreamRequest::Storage::sparse)
+      sparse_inputs_.push_back(inputs[i]);
   }
 }
 
@@ -74,7 +75,7 @@ std::vector<TensorView> Feeder::views(const feeding::Minibatch& minibatch, const
     const data::Stream& stream = minibatch.batch.streams[streams_.at(ports[i].uid)];
     const Port& leader = *std::ranges::find(ports, ports[i].offsets, &Port::offsets);
     check_lengths(minibatch.batch, ports[i], leader);
-    shapes_[i] = {stream.rows(), stream.sample[0]};
+    shapes_[i] = {stream.rows(), element_count(stream.sample)};
     all[i] = {.dtype = stream.values.index() == 0 ? DType::f32 : DType::f64,
               .values = std::visit([](const auto& values) -> const void* { return values.data(); }, stream.values),
               .shape = shapes_[i],

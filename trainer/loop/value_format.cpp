@@ -97,7 +97,7 @@ class ValueFormat::Printer {
       return;
     }
     // Among equals, CNTK took the last.
-    const size_t best = sample.rend() - std::max_element(sample.rbegin(), sample.rend()) - 1;
+    const size_t best = std::ranges::minmax_element(sample).max - sample.begin();
     text_ += format_.labels_.empty() ? fmt::sprintf(pattern_, best)
                                      : fmt::sprintf(pattern_, format_.labels_[best % format_.labels_.size()]);
   }

@@ -1,0 +1,83 @@
+#include "configured_input.h"
+
+#include <algorithm>
+
+#include "base/thread_pool.h"
+#include "feeding/prefetcher.h"
+#include "feeding/randomizer.h"
+#include "feeding/reader_settings.h"
+
+namespace cntk::scoring {
+namespace {
+
+using feeding::ReaderSettings;
+
+class ConfiguredReader final : public data::Reader {
+ public:
+  ConfiguredReader(ReaderSettings::Opened opened, data::Shard shard) : opened_(std::move(opened)), shard_(shard) {}
+
+  /// The first call's limit holds for all.
+  data::Batch read(const data::BatchLimit& limit) override {
+    if (!minibatches_) {
+      int64_t size = 1;
+      for (const data::StreamRequest& stream : opened_.order->data().streams()) {
+        if (stream.storage == data::StreamRequest::Storage::dense) size += stream.size();
+      }
+      const int64_t samples = std::min({limit.sequences, limit.rows, limit.values / size + 1});
+      minibatches_.emplace(feeding::Packer(*opened_.order, {}, feeding::Stretch::first(0, samples)));
+    }
+    while (std::optional<feeding::Minibatch> minibatch = minibatches_->next()) {
+      progress_ = minibatch->sweeps;
+      data::Batch& batch = minibatch->batch;
+      std::vector<data::Stream> streams = std::exchange(batch.streams, {});
+      for (const size_t stream : opened_.streams) batch.streams.push_back(std::move(streams[stream]));
+      if (shard_.count == 1) return std::move(batch);
+      std::vector<size_t> own;
+      for (size_t i = 0; i < batch.size(); ++i) {
+        if (shard_.holds(sequences_++)) own.push_back(i);
+      }
+      if (!own.empty()) return batch.select(own);
+    }
+    return {};
+  }
+
+  double progress() const override { return progress_; }
+
+ private:
+  ReaderSettings::Opened opened_;
+  data::Shard shard_;
+  std::optional<feeding::Prefetcher> minibatches_;
+  int64_t sequences_ = 0;
+  double progress_ = 0;
+};
+
+/// `path` names sections, with dots between them. A command stands for its reader.
+Setting reader_at(Config section, const std::string& path) {
+  for (const std::string_view name : data::words_of(path, ".")) {
+    Setting found = section.at(name);
+    section = found.section();
+    if (section.find_here("readerType") || section.find_here("deserializers")) return found;
+  }
+  return section.at("reader");
+}
+
+}  // namespace
+
+std::unique_ptr<data::Reader> open_configured(const Options& options,
+                                              const std::vector<data::StreamRequest>& requests) {
+  std::vector<std::string> arguments{"configFile=" + options.input};
+  arguments.insert(arguments.end(), options.settings.begin(), options.settings.end());
+  const ReaderSettings reader(reader_at(Config::from_arguments(arguments), options.reader),
+                              ReaderSettings::Purpose::writing,
+                              [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); });
+  std::vector<ReaderSettings::Input> inputs;
+  for (const data::StreamRequest& request : requests) {
+    const auto listed =
+        std::ranges::find_if(request.names, [&](const std::string& name) { return reader.lists(name); });
+    inputs.push_back({listed == request.names.end() ? request.names[0] : *listed, request.sample, request.wide});
+  }
+  const int threads = options.session.threads > 0 ? options.session.threads : available_cores();
+  return std::make_unique<ConfiguredReader>(reader.open(inputs, threads), options.shard);
+}
+
+}  // namespace cntk::scoring
