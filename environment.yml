@@ -10,7 +10,7 @@ dependencies:
   - ninja
   - ccache
   - mold
-  - patchelf
+  - patchelf>=0.18
   - pkg-config
   # libcntkeval
   - onednn ==3.13.4 threadpool*

@@ -128,7 +128,7 @@ void finish_block(const ByteTile& given, int64_t first_row, int64_t rows, const 
         exact -= hn::Set(kInts, tile.row_sums[first_row + row]) * hn::LoadU(kInts, tile.b_zeros + i);
       Vec real = hn::MulAdd(hn::ConvertTo(kTag, exact), factor, bias);
       if (tile.addend != nullptr) real += load(tile.addend + place, count);
-      if (tile.activation.relu) real = relu(real);
+      if (tile.activation.clips) real = rectified(real, all(tile.activation.ceiling));
       tile.activation.other != nullptr ? store(real, waiting + row * kPanelWidth + i) : put(real, place, count);
     }
   });

@@ -76,6 +76,15 @@ HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
 }
 HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
 
+/// Between 0 and the ceiling.
+HWY_INLINE Vec rectified(Vec x, Vec ceiling) {
+#if HWY_ARCH_X86
+  return hn::Min(ceiling, hn::Max(all(0), x));  // These give their second operand if either is NaN.
+#else
+  return clip(x, all(0), ceiling);
+#endif
+}
+
 /// 2^x to one part in 10^7, for x within 126 of zero.
 HWY_INLINE Vec power_of_two(Vec x) {
   // Adding this rounds x, and leaves the exponent of the result in the low bits.

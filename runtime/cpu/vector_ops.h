@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "graph/expression.h"
 
 // The vector kernels, compiled for each instruction set. Each table is the best that this processor can run.
@@ -39,9 +41,12 @@ VectorOps::Function scalar_loop(Fn fn);
 struct Activation {
   Activation() = default;
   explicit Activation(std::optional<Fn> fn)
-      : relu(fn == Fn::relu), other(fn && !relu ? vector_ops().function(*fn) : nullptr) {}
+      : clips(fn == Fn::relu || fn == Fn::relu6),
+        ceiling(fn == Fn::relu6 ? 6 : std::numeric_limits<float>::infinity()),
+        other(fn && !clips ? vector_ops().function(*fn) : nullptr) {}
 
-  bool relu = false;  ///< cheap enough to be applied in registers
+  bool clips = false;  ///< between 0 and the ceiling, which is cheap enough to do in registers
+  float ceiling = 0;
   VectorOps::Function other = nullptr;
 };
 

@@ -25,7 +25,8 @@ template <int Rows, int Vectors>
 HWY_INLINE void finish_block(const ProductTile& tile, int64_t first_row, const Vec (&sums)[Rows][Vectors]) {
   const int64_t last_lanes = tile.columns - (Vectors - 1) * kLanes;
   const int64_t stride = tile.c_stride;
-  const bool has_relu = tile.activation.relu;
+  const bool clips = tile.activation.clips;
+  const Vec ceiling = all(tile.activation.ceiling);
   const float* addend = tile.addend;
   float* c = tile.c;
   CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
@@ -34,7 +35,7 @@ HWY_INLINE void finish_block(const ProductTile& tile, int64_t first_row, const V
       const bool whole = v < Vectors - 1 || last_lanes == kLanes;
       Vec sum = sums[row][v];
       if (addend != nullptr) sum += whole ? load(addend + place) : load(addend + place, last_lanes);
-      if (has_relu) sum = relu(sum);
+      if (clips) sum = rectified(sum, ceiling);
       whole ? store(sum, c + place) : store(sum, c + place, last_lanes);
     }
   }
@@ -114,7 +115,7 @@ HWY_INLINE void depthwise_block(const DepthwiseTile& tile, int64_t pixel, int64_
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
       const int64_t place = (pixel + p) * tile.channels + channel + v * kLanes;
       const Vec sum = tile.addend != nullptr ? sums[p][v] + load(tile.addend + place, count) : sums[p][v];
-      store(tile.activation.relu ? relu(sum) : sum, tile.result + place, count);
+      store(tile.activation.clips ? rectified(sum, all(tile.activation.ceiling)) : sum, tile.result + place, count);
     }
   }
 }

@@ -83,7 +83,7 @@ void collect(const WinogradTile& given) {
           if (row >= tile.height || column >= tile.width) return;
           const int64_t place = row * tile.line_stride + column * tile.pixel_stride + i;
           sum += tile.addend != nullptr ? bias + load(tile.addend + place, count) : bias;
-          store(tile.activation.relu ? relu(sum) : sum, tile.result + place, count);
+          store(tile.activation.clips ? rectified(sum, all(tile.activation.ceiling)) : sum, tile.result + place, count);
         });
   });
   for (int64_t row = 0; tile.activation.other != nullptr && row < tile.height; ++row) {

@@ -43,6 +43,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     gpu_.activate();
     if (accepts_product(node)) return compile_product(gpu_, node);
+    if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
     if (accepts_attention(node)) return compile_attention(gpu_, node);
     if (accepts_columns(node)) return compile_columns(gpu_, node);

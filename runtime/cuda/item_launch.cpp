@@ -43,7 +43,8 @@ bool has_row_kernel(const Node& node) {
       (width.is_constant() && width.constant() < kShortest))
     return false;
   if (node.is(op::top_k)) return node.attributes().integer("k") == 1 && node.attributes().flag("largest");
-  return node.attributes().text("kind") == "sum" || node.attributes().text("kind") == "mean";
+  const std::string& kind = node.attributes().text("kind");
+  return kind == "sum" || kind == "mean" || (width.is_constant() && (kind == "max" || kind == "min"));
 }
 
 ItemCode::ItemCode(const Call& call) {
@@ -113,10 +114,11 @@ void ItemCode::set_rows(const Call& call) {
   const int block = std::max(threads, 128);
   settings = bytes_of({x.outer, x.extent});
   grid = {ceil_div(x.outer * threads, block), block};
-  const std::string kernel = node.is(op::softmax) ? format("softmax<{}, {}>", threads, node.attributes().flag("log"))
-                             : node.is(op::reduce)
-                                 ? format("sum<{}, {}>", threads, node.attributes().text("kind") == "mean")
-                                 : format("largest<{}>", threads);
+  const std::string kind = node.attributes().text_or("kind", "");
+  std::string kernel = format("sum<{}, {}>", threads, kind == "mean");
+  if (kind == "max" || kind == "min") kernel = format("extreme<{}, {}>", threads, kind == "max" ? "Larger" : "Smaller");
+  if (node.is(op::softmax)) kernel = format("softmax<{}, {}>", threads, node.attributes().flag("log"));
+  if (node.is(op::top_k)) kernel = format("largest<{}>", threads);
   set_source(call, format("{}\nstruct Settings {{ int64 rows, width; }};", rows_text),
              format("  {}(settings.rows, settings.width, BUFFERS);", kernel));
 }

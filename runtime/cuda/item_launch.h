@@ -22,7 +22,7 @@ struct ItemCode {
   void set_source(const Call& call, std::string_view definitions, std::string_view body);
 };
 
-/// Softmax, Normalize, Attention, and the sum, mean or maximum of long rows, for which threads work together.
+/// Softmax, Normalize, Attention, and the sum, mean or extremes of long rows, for which threads work together.
 bool has_row_kernel(const Node& node);
 
 Launch item_launch(const Gpu& gpu, CudaStream& stream, const Call& call);

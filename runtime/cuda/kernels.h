@@ -14,6 +14,11 @@ std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
 bool accepts_convolution(const Node& node);
 std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
 
+/// The convolutions among those that have a constant filter for each channel. A thread takes `pixels` neighbours.
+bool accepts_depthwise(const Node& node);
+std::string depthwise_source(const Node& node, int pixels);
+std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node);
+
 /// On cuDNN where that pays, and otherwise on a kernel of our own.
 bool accepts_attention(const Node& node);
 std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-
 from conftest import ROOT, run
 
 
@@ -22,6 +21,8 @@ def test_a_sample_learns(tmp_path, name):
 
 def test_the_translator_learns_and_decodes(tmp_path):
     assert train(tmp_path, "sequence_to_sequence") <= 3
-    wanted, decoded = ((tmp_path / f"reversed.network.{node}Out").read_text().splitlines() for node in ("labels", "decode"))
+    wanted, decoded = (
+        (tmp_path / f"reversed.network.{node}Out").read_text().splitlines() for node in ("labels", "decode")
+    )
     assert len(wanted) == 50
     assert sum(a == b for a, b in zip(wanted, decoded, strict=True)) >= 45

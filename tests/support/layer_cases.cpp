@@ -72,6 +72,15 @@ void add_convolutions(std::vector<Case>& cases) {
                          call(Fn::tanh, {convolve(b, b.batch({8, Dim::symbol("height"), Dim::symbol("width")}),
                                                   {"", 8, 8, {}, {3, 3}, 2, 1, 1})})};
                    }});
+  cases.push_back({"inverted_residual", [](Builder& b) {
+                     const Convolution widen{"", 12, 40, {9, 10}, {1, 1}};
+                     const Convolution halve{"", 40, 40, {}, {5, 5}, 2, 2, 2, 1, 40};
+                     const Convolution spread{"", 40, 40, {}, {3, 3}, 1, 2, 2, 2, 40};
+                     const Convolution line{"", 6, 6, {23}, {3}, 1, 1, 1, 1, 6};
+                     const Value wide = call(Fn::relu6, {convolve(b, image_for(b, widen), widen)});
+                     const Value x = call(Fn::hard_swish, {normalized(b, convolve(b, wide, halve))});
+                     return Values{convolve(b, x, spread) + x, convolve(b, image_for(b, line), line)};
+                   }});
   cases.push_back({"residual_network", [](Builder& b) {
                      const Convolution same{"", 16, 16, {8, 8}, {3, 3}, 1, 1, 1};
                      const Value x = relu(convolve(b, image_for(b, same), same));

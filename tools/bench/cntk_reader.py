@@ -1,4 +1,4 @@
-"""Prints the seconds that CNTK takes to read a dense stream `x`: cntk_reader.py FILE WIDTH ROWS. """
+"""Prints the seconds that CNTK takes to read a dense stream `x`: cntk_reader.py FILE WIDTH ROWS."""
 
 import sys
 import time

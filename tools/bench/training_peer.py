@@ -5,7 +5,7 @@ Prints each epoch's time as the cntk program did. The loop is CNTK's own, so no 
 
 import sys
 import time
-from typing import Any, List
+from typing import Any
 
 import cntk
 import numpy as np
@@ -47,7 +47,7 @@ def main() -> None:
         rate = cntk.learning_parameter_schedule(0.1, minibatch_size=minibatch)
         learner = cntk.momentum_sgd(z.parameters, rate, momentum, l2_regularization_weight=0.0001)
 
-    ends: List[float] = [time.perf_counter()]
+    ends: list[float] = [time.perf_counter()]
 
     class Clock(cntk.cntk_py.ProgressWriter):  # type: ignore[misc]
         def __init__(self) -> None:

@@ -58,7 +58,8 @@ bool patch_between(Graph& graph, const Values& variables, size_t count, Values (
 
 Values simpler_form(const Node& node) {
   if (node.is(op::elementwise)) return unfuse(node);
-  const bool is_composite = node.is(op::conv_last) || (find_rule(node) == nullptr && node.operation().decompose != nullptr);
+  const bool is_composite =
+      node.is(op::conv_last) || (find_rule(node) == nullptr && node.operation().decompose != nullptr);
   return is_composite ? node.operation().decompose(node) : Values{};
 }
 

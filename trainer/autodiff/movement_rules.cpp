@@ -40,8 +40,7 @@ Value join_neighbours(std::vector<SliceGradient>& parts) {
 Value spread_out(const SliceGradient& part) {
   const int axis = axis_of(*part.slice);
   const Value step = size_value(part.slice->attributes().integer("step"));
-  const Value distances =
-      iota(part.slice->input(0).dim(axis)) - size_value(part.slice->attributes().shape("range")[0]);
+  const Value distances = iota(part.slice->input(0).dim(axis)) - size_value(part.slice->attributes().shape("range")[0]);
   const Value is_taken = call(Fn::equal, {distances / step * step, distances});
   return gather(part.gradient, call(Fn::select, {is_taken, distances / step, number(step, -1)}), axis);
 }
@@ -106,7 +105,9 @@ constexpr auto kRules = std::to_array<GradientRule>({
     {&op::lookup, looking_up},
     {&op::reshape, [](const Backward& b) { return Values{reshape(b.gradient(), b.input(0).shape())}; }},
     {&op::transpose,
-     [](const Backward& b) { return Values{transpose(b.gradient(), inverse_permutation(b.attributes().ints("perm")))}; }},
+     [](const Backward& b) {
+       return Values{transpose(b.gradient(), inverse_permutation(b.attributes().ints("perm")))};
+     }},
 });
 
 }  // namespace

@@ -109,7 +109,8 @@ class Reversal {
  private:
   /// Brings what the forward Scan has read or emitted into the reversed one.
   Value feed(const Value& value) {
-    if (const auto found = frames_of_.find(value); found != frames_of_.end()) return reversed_.add_scanned(found->second);
+    if (const auto found = frames_of_.find(value); found != frames_of_.end())
+      return reversed_.add_scanned(found->second);
     if (const Value outer = outer_of(forward_.per_sequence, value)) return reversed_.add_per_sequence(outer);
     if (const Value outer = outer_of(forward_.fixed, value)) return reversed_.add_fixed(outer);
     return {};

@@ -29,7 +29,8 @@ CNTK_FN float widen(bfloat16 value) { return __uint_as_float(unsigned(value.bits
 /// As the host converts: reals saturate, and NaN becomes the lowest integer.
 template <class To, class From>
 CNTK_FN To convert(From value) {
-  if constexpr (From(0.5) != From(0) && To(0.5) == To(0)) {
+  constexpr bool kFromReal = From(0.5) != From(0) && From(0.5) != From(1);
+  if constexpr (kFromReal && To(0.5) == To(0)) {
     constexpr bool kSigned = To(-1) < To(0);
     constexpr To kHighest = To(~0ULL >> (64 - 8 * sizeof(To) + kSigned));
     constexpr To kLowest = To(~kHighest);

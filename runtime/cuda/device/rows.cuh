@@ -36,6 +36,9 @@ struct Add {
 struct Larger {
   CNTK_FN auto operator()(auto a, auto b) const { return a > b || a != a ? a : b; }
 };
+struct Smaller {
+  CNTK_FN auto operator()(auto a, auto b) const { return a < b || a != a ? a : b; }
+};
 
 template <int Threads, bool Logarithm>
 CNTK_FN void softmax(int64 rows, int64 width, const auto* x, auto* out) {
@@ -57,6 +60,16 @@ CNTK_FN void sum(int64 rows, int64 width, const auto* x, auto* out) {
   const auto total =
       row.reduce(accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
   if (row.lane == 0) store(out + row.index, Mean && width > 0 ? total / width : total);
+}
+
+/// The rows are not empty.
+template <int Threads, class Choice>
+CNTK_FN void extreme(int64 rows, int64 width, const auto* x, auto* out) {
+  const Row<Threads> row(width);
+  if (row.index >= rows) return;
+  x += row.index * width;
+  const auto best = row.reduce(widen(x[0]), Choice{}, [&](int64 column) { return widen(x[column]); });
+  if (row.lane == 0) store(out + row.index, best);
 }
 
 /// The largest value and its first position. NaN is never the largest, unless there is nothing else.

@@ -38,7 +38,8 @@ struct Window {
     });
   }
 
-  /// The position of the first maximum in the window of `target`. The values at neighbouring positions are `step` apart.
+  /// The position of the first maximum in the window of `target`. The values at neighbouring positions are `step`
+  /// apart.
   CNTK_FN Index best_position(Index target, const auto* x, Index step) const {
     Index best = -1;
     decltype(widen(*x)) largest = 0;

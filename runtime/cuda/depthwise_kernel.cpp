@@ -1,0 +1,115 @@
+// cuDNN takes seconds to choose among its engines for each such layer, and fuses few activations.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/error.h"
+#include "cuda/codegen.h"
+#include "cuda/embedded.h"
+#include "cuda/kernels.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+
+namespace cntk::cuda {
+namespace {
+
+/// A line is an image of one row.
+Ints planar(Ints values, int64_t filler) {
+  values.insert(values.begin(), 2 - values.size(), filler);
+  return values;
+}
+
+/// The channels that move in one access.
+int64_t run_of(const Node& node) {
+  return std::gcd(node.attributes().integer("groups"), 16 / static_cast<int64_t>(size_of(node.types()[0].dtype)));
+}
+
+class DepthwiseKernel final : public Kernel {
+ public:
+  DepthwiseKernel(const Gpu& gpu, const Node& node) : gpu_(gpu) {
+    const Tensor& given = *constant_of(node.input(kWeights));
+    const int64_t channels = given.extents()[0];
+    const int64_t taps = given.size() / channels;
+    const Tensor by_taps(given.dtype(), {taps, channels});
+    const size_t step = size_of(given.dtype());
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      convert(given.data<std::byte>() + tap * step, given.dtype(), taps,
+              by_taps.data<std::byte>() + tap * channels * step, given.dtype(), 1, channels);
+    }
+    weights_ = gpu.upload(by_taps);
+  }
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    const WindowSizes window(call);
+    const Ints wide = planar(window.wide, 1);
+    const Ints narrow = planar(window.narrow, 1);
+    const Ints before = planar(window.before, 0);
+    // Neighbours share most of what they read, but few pixels are better spread over more threads.
+    constexpr int64_t kEnoughThreads = 1 << 18;
+    const int64_t runs = element_count(call.out[0]) / run_of(*call.node);
+    const int pixels = runs >= kEnoughThreads ? 4 : 1;
+    if (element_count(call.out[0]) / call.out[0].back() > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
+    struct Image {
+      int64_t items;
+      std::array<int, 6> sizes;
+    } image{runs / narrow[1] * ceil_div(narrow[1], pixels), {}};
+    std::ranges::transform(std::array{wide[0], wide[1], narrow[0], narrow[1], before[0], before[1]},
+                           image.sizes.begin(), [](int64_t size) { return static_cast<int>(size); });
+    return {[this, &stream, image,
+             function = gpu_.function(depthwise_source(*call.node, pixels))](const Buffers& buffers) mutable {
+      std::array<const void*, 5> addresses{buffers.in(0), weights_.get(), buffers.in(kBias),
+                                           buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr,
+                                           buffers.out()};
+      std::array<void*, 2> arguments{&image, &addresses};
+      stream.launch(function, Grid::covering(image.items), arguments.data());
+    }};
+  }
+
+ private:
+  const Gpu& gpu_;
+  std::shared_ptr<std::byte> weights_;
+};
+
+}  // namespace
+
+bool accepts_depthwise(const Node& node) {
+  if (!node.is(op::conv_last) || !accepts_convolution(node) || node.attributes().flag("transposed")) return false;
+  const Value& weights = node.input(kWeights);
+  return weights.is(op::constant) && weights.rank() <= 4 && weights.dim(-1) == 1 &&
+         weights.dim(0) == node.attributes().integer("groups");
+}
+
+std::string depthwise_source(const Node& node, int pixels) {
+  const DType real = computed_as(node.types()[0].dtype);
+  Expression activation = Expression::copy(real);
+  if (const std::optional<Fn> fn = activation_of(node)) activation.results = {activation.append({*fn, real, {0}})};
+  const Window window = Window::of(node.attributes());
+  const Ints kernel = planar(window.kernel, 1);
+  const Ints strides = planar(window.strides, 1);
+  const Ints dilations = planar(window.dilations, 1);
+  return format(R"({}
+struct Window {{
+  static constexpr int kChannels = {}, kHeight = {}, kWidth = {};
+  static constexpr int kRowStride = {}, kColumnStride = {}, kRowDilation = {}, kColumnDilation = {};
+}};
+using Stored = {};
+struct Addresses {{ const Stored *x, *weights; const {}* bias; const Stored* residual; Stored* out; }};
+extern "C" __global__ void run(const Image image, const Addresses at) {{
+  depthwise<Window, {}, {}>(image, at.x, at.weights, at.bias, at.residual, at.out, [](auto sum) {{
+{}    return t{};
+  }});
+}}
+)",
+                depthwise_text, node.attributes().integer("groups"), kernel[0], kernel[1], strides[0], strides[1],
+                dilations[0], dilations[1], name_of(node.types()[0].dtype), name_of(real), run_of(node), pixels,
+                expression_code(activation, [](int) { return "sum"; }), activation.results[0]);
+}
+
+std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node) {
+  return std::make_unique<DepthwiseKernel>(gpu, node);
+}
+
+}  // namespace cntk::cuda

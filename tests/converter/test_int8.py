@@ -1,0 +1,155 @@
+"""--precision int8, and files that other tools have quantised."""
+
+import re
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from conftest import FIXTURES, assert_close, convert, results, run
+from onnx import helper
+from onnx_models import save
+from onnxruntime import quantization
+
+
+def operations_run(model, source):
+    finished = run("cntk-eval", model, "--input", source, "--profile", "--output", model.with_name("ignored.npz"))
+    assert finished.returncode == 0, finished.stderr
+    return [line.split()[3] for line in finished.stderr.splitlines() if "%" in line]
+
+
+def ours(model, source):
+    finished = run("cntk-eval", model, "--input", source, "--output", model.with_name("y.npz"))
+    assert finished.returncode == 0, finished.stderr
+    return np.load(model.with_name("y.npz"))["y"]
+
+
+def theirs(model, x):
+    # Its optimised kernels saturate on some processors, and round each bias.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options).run(None, {"x": x})[0]
+
+
+def rms_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def reported_error(finished):
+    return float(re.search(r"the error is ([\d.]+)%", finished.stdout)[1]) / 100
+
+
+def convolutional(path, draw, batch="batch"):
+    nodes = [
+        helper.make_node("Conv", ["x", "first", "bias"], ["a"], pads=[1] * 4),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Conv", ["b", "second"], ["c"], strides=[2, 2]),
+        helper.make_node("Flatten", ["c"], ["d"]),
+        helper.make_node("Gemm", ["d", "matrix", "bias"], ["y"], transB=1),
+    ]
+    weights = {"first": draw(10, 3, 3, 3), "second": draw(8, 10, 2, 2), "matrix": draw(10, 72), "bias": draw(10)}
+    return save(path, nodes, {"x": [batch, 3, 6, 6]}, constants=weights)
+
+
+@pytest.fixture
+def images(tmp_path, draw):
+    np.save(tmp_path / "x.npy", draw(50, 3, 6, 6))
+    return tmp_path / "x.npy"
+
+
+def to_int8(source, result, data, *flags):
+    return convert(source, "-o", result, "--precision", "int8", "--calibrate", data, *flags)
+
+
+def test_the_result_is_standard_runs_on_bytes_and_costs_what_is_reported(tmp_path, draw, images):
+    source, result, x = convolutional(tmp_path / "float.onnx", draw), tmp_path / "int8.onnx", np.load(images)
+    finished = to_int8(source, result, images)
+    assert "3 of 3 layers became int8" in finished.stderr
+    assert operations_run(result, images).count("QuantizedLayer") == 3
+    assert rms_error(ours(result, images), theirs(result, x)) < 2e-3
+
+    exact, rounded = theirs(source, x), ours(result, images)
+    assert 1e-3 < rms_error(rounded, exact) < 3e-2
+    assert reported_error(finished) == pytest.approx(rms_error(rounded, exact), abs=1e-4)
+    assert f"the top class changes in {(exact.argmax(1) != rounded.argmax(1)).sum()} of 50 rows" in finished.stdout
+
+
+def test_verify_measures_on_other_data(tmp_path, draw, images):
+    np.save(tmp_path / "bright.npy", draw(7, 3, 6, 6) * 10)
+    source = convolutional(tmp_path / "float.onnx", draw)
+    finished = to_int8(source, tmp_path / "int8.onnx", images, "--verify", tmp_path / "bright.npy")
+    assert "of 7 rows" in finished.stdout
+    assert reported_error(finished) > 0.3
+
+
+def test_a_fixed_batch_is_calibrated_on_many_samples(tmp_path, draw, images):
+    finished = to_int8(convolutional(tmp_path / "float.onnx", draw, batch=1), tmp_path / "int8.onnx", images)
+    assert "of 50 rows" in finished.stdout
+
+
+@pytest.mark.parametrize("form", ["native", "onnx", "plan"])
+def test_a_cntk_model_scores_the_same_file_afterwards(tmp_path, form):
+    model, data = FIXTURES / "cases/image-network/model.cntk", FIXTURES / "cases/image-network/input.ctf"
+    to_int8(model, tmp_path / "int8", data, "--to", form)
+    assert operations_run(tmp_path / "int8", data).count("QuantizedLayer") == 2
+    assert_close(results(tmp_path / "int8", data), results(model, data), 3e-2)
+
+
+def test_a_recurrent_model_has_its_other_layers_quantised(tmp_path):
+    finished = to_int8(FIXTURES / "cases/tagger/model.cntk", tmp_path / "int8", FIXTURES / "cases/tagger/input.ctf")
+    onnx.checker.check_model(tmp_path / "int8", full_check=True)
+    assert 0 < reported_error(finished) < 3e-2
+
+
+def test_a_layer_whose_operand_has_outliers_is_spared(tmp_path, draw):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"], name="lopsided")]
+    source = save(tmp_path / "float.onnx", nodes, {"x": ["batch", 2000]}, constants={"w": draw(2000, 4)})
+    x = draw(20, 2000)
+    x[:, 0] = 100
+    x[:, 1] = -100
+    np.save(tmp_path / "x.npy", x)
+    finished = to_int8(source, tmp_path / "int8.onnx", tmp_path / "x.npy")
+    assert re.search("stay in fp32.*'lopsided'", finished.stderr)
+    assert reported_error(finished) == 0
+
+
+def test_what_cannot_be_calibrated_is_refused_and_nothing_is_written(tmp_path, draw, images):
+    source, result = convolutional(tmp_path / "float.onnx", draw), tmp_path / "int8.onnx"
+    np.save(tmp_path / "nan.npy", np.full((2, 3, 6, 6), np.nan, np.float32))
+    np.save(tmp_path / "empty.npy", draw(0, 3, 6, 6))
+    (tmp_path / "empty.ctf").write_text("")
+    for flags, status, message in [
+        (["--precision", "int8"], 2, "need each other"),
+        (["--calibrate", images], 2, "need each other"),
+        (["--precision", "int8", "--calibrate", tmp_path / "missing.npy"], 1, "missing.npy"),
+        (["--precision", "int8", "--calibrate", tmp_path / "nan.npy"], 1, "'x': it is nan"),
+        (["--precision", "int8", "--calibrate", tmp_path / "empty.npy"], 1, "no samples"),
+        (["--precision", "int8", "--calibrate", tmp_path / "empty.ctf"], 1, "empty.ctf"),
+    ]:
+        finished = run("cntk-convert", source, "-o", result, *flags)
+        assert (finished.returncode, message in finished.stderr) == (status, True), finished.stderr
+        assert not result.exists()
+
+
+class Batches(quantization.CalibrationDataReader):
+    def __init__(self, x):
+        self.batches = iter([{"x": x}])
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+@pytest.mark.parametrize("bytes_as", [quantization.QuantType.QInt8, quantization.QuantType.QUInt8])
+def test_files_from_onnx_runtimes_quantiser_run_on_bytes(tmp_path, draw, images, form, bytes_as):
+    source, result, x = convolutional(tmp_path / "float.onnx", draw), tmp_path / "int8.onnx", np.load(images)
+    # Seven bits keep its kernels from saturating.
+    settings = {"weight_type": bytes_as, "per_channel": form == "QDQ", "reduce_range": True}
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, result, **settings)
+    else:
+        kinds = ["Conv"] if form == "QOperator" else None
+        layout = quantization.QuantFormat[form]
+        quantization.quantize_static(source, result, Batches(x), layout, kinds, activation_type=bytes_as, **settings)
+    assert operations_run(result, images).count("QuantizedLayer") == (2 if form == "QOperator" else 3)
+    assert rms_error(ours(result, images), theirs(result, x)) < 2e-3
