@@ -26,6 +26,8 @@ KNOWN_FAILURES = {
     "resize_downsample_scales_cubic_align_corners": WHOLE_PIXELS,
     "resize_downsample_scales_linear_align_corners": WHOLE_PIXELS,
 }
+# ONNX Runtime fails these itself, in the newest opset too, so it is no judge of their older forms.
+FAILED_BY_ONNX_RUNTIME = ("dft", "maxunpool_export_with_output_shape")
 
 NODE_CASES = onnx_suite.cases("node")
 # Small whole models, most of them from opset 6.
@@ -88,12 +90,13 @@ def older_forms():
             yield pytest.param(schema, id=f"{schema.name}-{opset}")
 
 
-@pytest.mark.parametrize("schema", older_forms())
+@pytest.mark.parametrize("schema", list(older_forms()))
 def test_older_opsets_agree_with_onnx_runtime(schema, tmp_path):
     most_cases = 4
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     cases = [case for case in SINGLE_NODES if case.graph.node[0].op_type == schema.name and case.is_plain]
+    cases = [case for case in cases if not case.name.startswith(FAILED_BY_ONNX_RUNTIME)]
     compared = 0
     for position in np.random.default_rng(schema.since_version).permutation(len(cases)):
         case = cases[position]

@@ -1,4 +1,4 @@
-"""host.py LIBRARY MODEL local|global|none: scores an image of ones in a process that already has other C++ libraries."""
+"""host.py LIBRARY MODEL local|global|none: scores an image of ones in a process that has other C++ libraries."""
 
 import ctypes
 import sys

@@ -144,7 +144,8 @@ def test_language_understanding(tmp_path, chunk):
     (tmp_path / "map").write_text("to to\nrome <unk>\nEOS EOS\n")
     (tmp_path / "tags").write_text("O\ncity\n")
     (tmp_path / "text").write_text("to O\nrome city\nEOS O\n\noslo city\n\n\nto O")
-    reader = f"""readerType = LUSequenceReader; file = text; wordContext = 0:1; wordmap = map; chunkSizeInBytes = {chunk}
+    reader = f"""readerType = LUSequenceReader; file = text; wordContext = 0:1; wordmap = map
+        chunkSizeInBytes = {chunk}
         x = {{ dim = 0 }}; y = {{ labelType = Category; token = tags }}
         wordsIn = {{ labelType = Category; token = words; endSequence = EOS; useWordMap = true }}"""
     found = read(tmp_path, reader, x=8, y=2)

@@ -39,7 +39,7 @@ def test_check_opens_no_data_and_writes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("test=[action=SVD]", "this release does not have CNTK's SVD action"),
+        ("test=[action=convertdbn]", "this release does not have CNTK's convertdbn action"),
         ("test=[action=tset]", "there is no such action"),
         ("command=train:tset", "there is no section 'tset'; the nearest keys are 'test'"),
         ("test=[minibatchSize=many]", "minibatchSize = 'many'"),
@@ -253,7 +253,7 @@ def test_edit_saves_a_model_to_train_from(tmp_path):
     assert "Loading network from 'models/m.0'" in project.log(layers, edit)
     np.testing.assert_equal(project.weights(), project.weights("built"))
     assert "exists, skipping" in project.log(layers, edit)
-    assert "does not run MEL" in project.failure("train=[action=edit; editPath=cut.mel]")
+    assert "cut.mel: can't be opened" in project.failure("train=[action=edit; editPath=cut.mel]")
 
 
 def test_bnstat_measures_each_layer_after_those_before_it(tmp_path):

@@ -1,14 +1,28 @@
 #include "reports.h"
 
 #include <fmt/base.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "json_text.h"
 
 namespace cntk::scoring {
+namespace {
+
+/// getrusage() would count the peak of whatever program started this one.
+double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  double kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes / 1024;
+}
+
+}  // namespace
 
 ProgressBar::ProgressBar(bool results_go_to_standard_output)
     : shows_(isatty(STDERR_FILENO) != 0 && !(results_go_to_standard_output && isatty(STDOUT_FILENO) != 0)) {}
@@ -57,13 +71,11 @@ void print_benchmark(eval::Session& session, const eval::Model& model, double lo
     times.push_back(time_call());
   std::ranges::sort(times);
 
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
   fmt::print(
       R"({{"load_ms": {:.3f}, "first_ms": {:.3f}, "median_ms": {:.5f}, "p99_ms": {:.5f}, "peak_mb": {:.1f}, "device": {}, "calls": {}}})"
       "\n",
-      load_seconds * 1000, first, times[times.size() / 2], times[times.size() * 99 / 100],
-      static_cast<double>(usage.ru_maxrss) / 1024, json_string(model.device()), times.size());
+      load_seconds * 1000, first, times[times.size() / 2], times[times.size() * 99 / 100], peak_megabytes(),
+      json_string(model.device()), times.size());
 }
 
 }  // namespace cntk::scoring

@@ -115,8 +115,8 @@ Setting Config::at(std::string_view key) const {
   for (const Entry& entry : section_->entries) {
     if (!entry.read) unread.push_back(entry.key);
   }
-  fail_located(place().describe(format("{} has no key {}{}", name().empty() ? "the config" : name(), quote(key),
-                                       unread.empty() ? "" : "; the nearest are " + nearest_names(key, unread))));
+  fail_located(place().describe(
+      format("{} has no key {}{}", name().empty() ? "the config" : name(), quote(key), suggestion(key, unread))));
 }
 
 bool Config::has(std::string_view key) const { return look_up(key, false) != nullptr; }
