@@ -31,7 +31,9 @@ class Histogram {
   /// Clipping the rare extremes makes the steps finer for all the rest. The least squared error decides how far.
   Calibration best() const {
     Calibration best = covering(low_, high_);
-    for (double share = 1; share > 0.1; share *= 0.95) {
+    constexpr int kTries = 45;
+    for (int step = 0; step < kTries; ++step) {
+      const double share = std::pow(0.95, step);
       const auto limit = static_cast<float>(std::max(-low_, high_) * share);
       const Calibration clipped = covering(std::max(low_, -limit), std::min(high_, limit));
       // Extremes tend to matter more than their squares say, so a small gain does not justify losing them.

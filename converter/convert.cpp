@@ -91,9 +91,8 @@ onnx::Model from_onnx(const Source& source, const Settings& settings, Notes& not
   return copy_of(source, settings.nodes);
 }
 
-onnx::Model native_of(const Source& source, const Settings& settings, Notes& notes) {
-  Network network =
-      settings.nodes.empty() ? *source.network : cut(*source.network, outputs_of(*source.network, settings));
+onnx::Model native_of(const Network& source, const Settings& settings, Notes& notes) {
+  Network network = settings.nodes.empty() ? source : cut(source, outputs_of(source, settings));
   if (settings.precision) set_precision(network, *settings.precision, notes);
   return to_native(network);
 }
@@ -130,10 +129,11 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
 Artifact convert(const Source& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
-  onnx::Model model = settings.precision == DType::i8             ? quantized(source, settings, artifact.notes)
-                      : source.onnx                               ? from_onnx(source, settings, artifact.notes)
-                      : settings.format == Settings::Format::onnx ? to_standard(source, settings, artifact.notes)
-                                                                  : native_of(source, settings, artifact.notes);
+  onnx::Model model = settings.precision == DType::i8 ? quantized(source, settings, artifact.notes)
+                      : source.onnx                   ? from_onnx(source, settings, artifact.notes)
+                      : settings.format == Settings::Format::onnx
+                          ? to_standard(source, settings, artifact.notes)
+                          : native_of(*source.network, settings, artifact.notes);
   store(model, artifact, settings.size_limit);
   if (settings.format == Settings::Format::plan) artifact.model = plan_of(artifact, settings);
   return artifact;

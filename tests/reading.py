@@ -3,6 +3,8 @@
 import numpy as np
 from conftest import run
 
+NEGLIGIBLE_RATE = "learningRatesPerSample = 1e-8"
+
 
 def attempt(folder, reader, sizes, *arguments):
     """`sizes` has the size of each input. Each gets a sequence axis of its own."""
@@ -45,8 +47,8 @@ def assert_sequences(found, expected, tolerance=1e-6):
         np.testing.assert_allclose(np.atleast_2d(got), np.atleast_2d(wanted), rtol=0, atol=tolerance)
 
 
-def train(folder, reader, x, y, *arguments, layers="LinearLayer {%d}", keys="minibatchSize = 4"):
-    """Trains at a negligible rate, and gives the inputs of each minibatch as [frames, values], and the log."""
+def train(folder, reader, x, y, *arguments, layers="LinearLayer {%d}", keys="minibatchSize = 4", rate=NEGLIGIBLE_RATE):
+    """Trains, and gives the inputs of each minibatch as [frames, values], and the log."""
     (folder / "train.cntk").write_text(
         f"""deviceId = cpu; modelPath = m; makeMode = false
         train = {{
@@ -55,7 +57,7 @@ def train(folder, reader, x, y, *arguments, layers="LinearLayer {%d}", keys="min
                 ce = CrossEntropyWithSoftmax (y, z)
                 featureNodes = (x); criterionNodes = (ce); outputNodes = (z)
             }}
-            SGD = {{ maxEpochs = 1; learningRatesPerSample = 1e-8; traceNodeNamesReal = x; {keys} }}
+            SGD = {{ maxEpochs = 1; {rate}; traceNodeNamesReal = x; {keys} }}
             reader = {{ {reader} }}
         }}"""
     )

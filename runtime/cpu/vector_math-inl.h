@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 
 #define CNTK_UNROLLED _Pragma("GCC unroll 8") for
 
@@ -23,7 +24,7 @@ constexpr Tag kTag;
 constexpr hn::RebindToSigned<Tag> kInts;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kLog2E = 1.44269504F;
+constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 /// Stands in for the count of a load or store that takes a whole vector.
 struct Whole {};
@@ -91,7 +92,7 @@ HWY_INLINE Vec power_of_two(Vec x) {
   const Vec rounder = all(0x1.8p23F + 127);
   const Vec rounded = x + rounder;
   const Vec fraction = polynomial(x - (rounded - rounder), 0.00132647423F, 0.00967151798F, 0.0555073376F, 0.24022242F,
-                                  0.693146978F, 1.0F);
+                                  0.693146978F, 1.0F);  // NOLINT(modernize-use-std-numbers): fitted, not ln 2
   return fraction * hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
 }
 

@@ -51,7 +51,7 @@ HWY_INLINE Vec normal_tail(Vec x) {
 HWY_INLINE Vec error_function(Vec x) {
   const Vec square = x * x;
   const Vec series = polynomial(square, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F) * all(1.12837917F);
-  const Vec tail = normal_tail(clip(hn::Abs(x) * all(1.41421356F), all(0), all(kLongestTail)));
+  const Vec tail = normal_tail(clip(hn::Abs(x) * all(std::numbers::sqrt2_v<float>), all(0), all(kLongestTail)));
   return hn::IfThenElse(square < all(0.16F), series * x, hn::CopySign(all(1) - all(2) * tail, x));
 }
 

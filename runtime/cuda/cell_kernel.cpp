@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "base/error.h"
 #include "cuda/cell_code.h"
@@ -67,8 +68,8 @@ class CellKernel final : public Kernel {
       refuse("the batch is too large for one GPU kernel");
     // As many teams as have a tile of rows each, and then as many members as there is room for.
     const int64_t teams = std::min(ceil_div(batch, CellCode::kTileRows), processors_ / team_sizes_[0].first);
-    const auto [members, shared_bytes] = *std::find_if(
-        team_sizes_.rbegin(), team_sizes_.rend(), [&](const auto& size) { return size.first * teams <= processors_; });
+    const auto [members, shared_bytes] = *std::ranges::find_if(
+        std::views::reverse(team_sizes_), [&](const auto& size) { return size.first * teams <= processors_; });
     const int64_t team_rows = round_up(ceil_div(batch, teams), CellCode::kTileRows);
     const Grid grid{teams * members, CellCode::kWarps * 32, static_cast<size_t>(shared_bytes), members > 1};
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -38,8 +39,8 @@ NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs
   NodeSet on_host;
   NodeSet read_by_device;
   for (const Value& output : outputs) read_by_device.insert(output.node.get());
-  for (auto position = nodes.rbegin(); position != nodes.rend(); ++position) {
-    const Node* node = position->get();
+  for (const NodePtr& held : std::views::reverse(nodes)) {
+    const Node* node = held.get();
     const bool must = node->operation().host != nullptr || node->is(op::input);
     if (possible.contains(node) && (must || !read_by_device.contains(node))) {
       on_host.insert(node);
@@ -160,15 +161,15 @@ class Scheduler {
 /// A slot that a later segment reads is never released: each segment has its own memory.
 void find_lifetimes(Program& program) {
   std::unordered_set<int> read_later(program.outputs.begin(), program.outputs.end());
-  for (auto segment = program.segments.rbegin(); segment != program.segments.rend(); ++segment) {
+  for (Program::Segment& segment : std::views::reverse(program.segments)) {
     std::unordered_set<int> made_here;
-    for (const Program::Step& step : segment->steps) {
+    for (const Program::Step& step : segment.steps) {
       made_here.insert(step.slots.begin() + static_cast<ptrdiff_t>(step.input_count), step.slots.end());
-      collect_symbols(*step.node, segment->symbols);
+      collect_symbols(*step.node, segment.symbols);
     }
-    for (auto step = segment->steps.rbegin(); step != segment->steps.rend(); ++step) {
-      for (const int slot : step->slots) {
-        if (read_later.insert(slot).second && made_here.contains(slot)) step->released.push_back(slot);
+    for (Program::Step& step : std::views::reverse(segment.steps)) {
+      for (const int slot : step.slots) {
+        if (read_later.insert(slot).second && made_here.contains(slot)) step.released.push_back(slot);
       }
     }
   }

@@ -2,11 +2,9 @@
 
 #include "graph/graph.h"
 
-namespace cntk {
+namespace cntk::op {
 
-namespace op {
 /// Of each square matrix in the last two axes.
 extern const Operation determinant;
-}  // namespace op
 
-}  // namespace cntk
+}  // namespace cntk::op

@@ -18,7 +18,7 @@ Ints identity_permutation(size_t rank) {
   return permutation;
 }
 
-std::vector<StridedMap> copy_from(const Call& call, View source) {
+std::vector<StridedMap> copy_from(const Call& call, const View& source) {
   return {StridedMap(Expression::copy(source.dtype), call.out[0], {source}, {output_view(call, 0)})};
 }
 

@@ -1,6 +1,7 @@
 #include "ops/sequences.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -114,11 +115,11 @@ void repeat_positions(const double* counts, int64_t length, const Emit& emit) {
   // Counts such as 1/3, added up in single precision, must not overshoot into an extra frame.
   constexpr double kMargin = 1 - static_cast<double>(std::numeric_limits<float>::epsilon());
   double wanted = 0;
-  double emitted = 0;
+  int64_t emitted = 0;
   for (int64_t t = 0; t < length; ++t) {
     wanted += counts[t];
     if (wanted > kLongestMadeSequence) fail("a condition asks for a sequence of {} frames", wanted);
-    for (; emitted < wanted * kMargin; ++emitted) emit(t);
+    for (; emitted < static_cast<int64_t>(std::ceil(wanted * kMargin)); ++emitted) emit(t);
   }
 }
 
@@ -344,7 +345,7 @@ Value unpack_index(const SequenceAxis& axis, const std::string& symbol) {
 }
 
 Value pack(const Value& x, const SequenceAxis& axis) {
-  const Value rows = reshape(x, Shape{x.dim(0) * x.dim(1)} + axes_of(x.shape(), 2));
+  Value rows = reshape(x, Shape{x.dim(0) * x.dim(1)} + axes_of(x.shape(), 2));
   if (axis.offsets.is(op::uniform_offsets) && rows.dim(0) == axis.frames) return rows;
   return gather(rows, apply(op::pack_index, {axis.offsets}, one_for_each(axis.frames).with("width", Shape{x.dim(1)})));
 }

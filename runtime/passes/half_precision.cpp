@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -43,15 +44,15 @@ bool only_moves(const Node& node) {
 struct Demand {
   explicit Demand(const Graph& graph) : exact(graph.outputs.begin(), graph.outputs.end()) {
     const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      const Value result{*node, 0};
-      if ((*node)->is(op::moments) || (*node)->is(op::column_sums)) continue;  // They widen what they add up.
-      const bool moves = only_moves(**node);
-      for (size_t i = 0; i < (*node)->inputs().size(); ++i) {
-        const Value& input = (*node)->input(i);
-        if ((is_product(**node) && is_factor(**node, i)) || (moves && multiplied.contains(result)))
+    for (const NodePtr& node : std::views::reverse(nodes)) {
+      const Value result{node, 0};
+      if (node->is(op::moments) || node->is(op::column_sums)) continue;  // They widen what they add up.
+      const bool moves = only_moves(*node);
+      for (size_t i = 0; i < node->inputs().size(); ++i) {
+        const Value& input = node->input(i);
+        if ((is_product(*node) && is_factor(*node, i)) || (moves && multiplied.contains(result)))
           multiplied.insert(input);
-        if (moves ? exact.contains(result) : !is_product(**node) && !takes_any_storage(**node)) exact.insert(input);
+        if (moves ? exact.contains(result) : !is_product(*node) && !takes_any_storage(*node)) exact.insert(input);
       }
     }
   }

@@ -5,10 +5,10 @@
 namespace cntk {
 
 /// Whether an input is multiplied by weights, so that taking it as compressed rows would save work.
-bool profits_from_sparse(const ModelGraph& model, size_t input);
+bool profits_from_sparse(const ModelGraph& model, size_t index);
 
 /// Makes the graph take an input as compressed rows, so that its products with weights become look-ups. Run before the
 /// other passes. The input must have rows, and samples of a fixed size.
-void take_as_sparse(ModelGraph& model, size_t input);
+void take_as_sparse(ModelGraph& model, size_t index);
 
 }  // namespace cntk

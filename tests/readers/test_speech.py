@@ -131,6 +131,12 @@ def test_frames_utterances_and_truncation(tmp_path, speech):
     ]
 
 
+def test_a_rate_for_each_minibatch_is_shared_by_all_truncated_utterances(tmp_path, speech):
+    reader = f"{READER}; frameMode = false; truncated = true; nbruttsineachrecurrentiter = 2"
+    _, log = train(tmp_path, reader, 6, 2, rate="learningRatesPerMB = 0.5")
+    assert "learning rate per sample = 0.062500  effective momentum = 0.900000" in log
+
+
 def test_write_gives_htk_files(tmp_path, speech):
     (tmp_path / "out.scp").write_text("out/1.htk\nout\\2.htk\nout/3.htk\n")
     writer = "show=[writer=[writerType=HTKMLFWriter; x=[dim=6; scpFile=out.scp]]]"

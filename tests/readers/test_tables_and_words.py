@@ -1,11 +1,12 @@
 """The binary formats, tables, and text as words."""
 
 import gzip
+import re
 import struct
 
 import numpy as np
 import pytest
-from reading import assert_sequences, attempt, read, refusal
+from reading import assert_sequences, attempt, read, refusal, train
 
 SPARSE = np.float32([[0, 1.5, 0, 2], [0, 0, 0, 0], [3, 0, 0, 0], [0, 0, -1, 0]])
 DENSE = np.float32([[1, 2], [3, 4], [5, 6], [7, 8]])
@@ -136,6 +137,16 @@ def test_language_model(tmp_path):
     assert "text:3: vocabulary has neither the word 'dog' nor '?'" in refusal(
         tmp_path, reader % "class" + "; unk = ?", x=4
     )
+
+
+@pytest.mark.parametrize(("goes_round", "samples"), [("false", "3"), ("true", "30")])
+def test_an_epoch_of_words_ends_with_its_file(tmp_path, goes_round, samples):
+    (tmp_path / "words").write_text("to\nrome\n")
+    (tmp_path / "text").write_text("to to\nrome rome\n\nrome to\n")
+    reader = f"""readerType = LUSequenceReader; file = text; dataMultiPass = {goes_round}; x = {{ dim = 0 }}
+        y = {{ labelType = Category; token = words }}; wordsIn = {{ labelType = Category; token = words }}"""
+    _, log = train(tmp_path, reader, 2, 2, keys="epochSize = 30; maxEpochs = 2")
+    assert re.findall(r"\[Training\] ce = [\d.]+ \* (\d+)", log) == [samples] * 2
 
 
 @pytest.mark.parametrize("chunk", [1000, 7])

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <fstream>
+#include <numbers>
 #include <sstream>
 
 #include "api/devices.h"
@@ -297,7 +298,7 @@ TEST_P(StepOn, LambdaRankPushesAMisrankedPairApart) {
   network.add("LambdaRank", {score, network.input(1), network.input(1)});
   Step step(network, *device, learning(network, 0));
   Minibatch({tensor_of({2, 2}, {1, 0, 0, 1}), tensor_of({2, 1}, {3, 0}), tensor_of({2, 1}, {0, 0})}, {0, 2}).run(step);
-  const double push = (1 - std::log(2) / std::log(3)) / (1 + std::exp(-1));
+  const double push = (1 - std::numbers::ln2 / std::log(3)) / (1 + std::exp(-1));
   EXPECT_TRUE(is_close(gradient_of(step, network, scores), tensor_of({2}, {-push, push}), 1e-6));
 }
 

@@ -11,6 +11,7 @@
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reductions.h"
+#include "step/finite.h"
 #include "step/used_rows.h"
 
 namespace cntk::distributed {
@@ -145,7 +146,7 @@ class Summation {
     const Value unsent = memory_.add_own_state(name, matrix.type());
     const auto [packed, error] = quantizer_.quantize(matrix + unsent, rows);
     // A gradient that overflows is dropped, and must not spoil later ones.
-    memory_.assign_own(unsent, call(Fn::select, {call(Fn::equal, {error - error, number(error, 0)}), error, unsent}));
+    memory_.assign_own(unsent, call(Fn::select, {is_finite(error), error, unsent}));
     return packed;
   }
 

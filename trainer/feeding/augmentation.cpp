@@ -68,8 +68,8 @@ void scale_and_shift(std::span<float> values, double factor, double shift) {
 void saturate(Planes& image, float factor) {
   const std::array planes{image.plane(0), image.plane(1), image.plane(2)};
   for (int64_t i = 0; i < image.pixels; ++i) {
-    const float brightest = std::max(planes[0][i], std::max(planes[1][i], planes[2][i]));
-    const float spread = brightest - std::min(planes[0][i], std::min(planes[1][i], planes[2][i]));
+    const float brightest = std::max({planes[0][i], planes[1][i], planes[2][i]});
+    const float spread = brightest - std::min({planes[0][i], planes[1][i], planes[2][i]});
     const float stretch = std::min(factor, brightest / std::max(spread, std::numeric_limits<float>::epsilon()));
     for (const std::span<float> plane : planes) plane[i] = brightest - (brightest - plane[i]) * stretch;
   }

@@ -68,8 +68,9 @@ Minibatch Plan::fill() {
 
 Packer::Packer(Randomizer& order, Cursor from, const Stretch& stretch)
     : order_(&order), cursor_(std::move(from)), stretch_(stretch) {
-  stretch_.truncation = std::min(stretch.truncation, stretch.minibatch_size);
-  if (const int64_t lanes = order.options().sequences; stretch.truncation > 0 && cursor_.lanes.empty())
+  const int64_t lanes = order.options().sequences;
+  stretch_.truncation = std::min(stretch.truncation, ceil_div(stretch.minibatch_size, std::max<int64_t>(lanes, 1)));
+  if (stretch.truncation > 0 && cursor_.lanes.empty())
     cursor_.lanes.resize(lanes > 0 ? lanes : stretch.minibatch_size / stretch_.truncation);
   for (const Cursor::Lane& lane : cursor_.lanes)
     lane_windows_.push_back(lane.frame > 0 ? order.window(lane.sequence.sweep, lane.sequence.window) : nullptr);

@@ -17,6 +17,7 @@ struct Format {
   /// nbruttsineachrecurrentiter, rather than minibatchSize, says how many sequences a minibatch has.
   bool counts_sequences = false;
   bool splits_frames = false;
+  bool stops_after_sweep = false;
 };
 
 constexpr auto kFormats = std::to_array<Format>({{"CNTKTextFormatReader", "CNTKTextFormatDeserializer", ctf_sources},
@@ -28,8 +29,8 @@ constexpr auto kFormats = std::to_array<Format>({{"CNTKTextFormatReader", "CNTKT
                                                  {"HTKDeserializers", "", htk_reader_sources, false, true},
                                                  {"", "HTKFeatureDeserializer", htk_sources},
                                                  {"", "HTKMLFDeserializer", htk_sources},
-                                                 {"LMSequenceReader", "", lm_sources, true},
-                                                 {"LUSequenceReader", "", lu_sources, true},
+                                                 {"LMSequenceReader", "", lm_sources, true, false, true},
+                                                 {"LUSequenceReader", "", lu_sources, true, false, true},
                                                  {"UCIFastReader", "", uci_sources},
                                                  {"LibSVMBinaryReader", "", libsvm_sources},
                                                  {"SparsePCReader", "", sparse_pc_sources},
@@ -82,6 +83,7 @@ ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn
     format = format_of(section.at("readerType"), &Format::reader_type);
     sources_ = format.read(section);
   }
+  stops_after_sweep_ = format.stops_after_sweep && !section.flag("dataMultiPass", false);
   check_streams();
   accept_common_hints(section);
   read_order(section, format.splits_frames);

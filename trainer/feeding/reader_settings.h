@@ -33,6 +33,8 @@ class ReaderSettings {
   int64_t truncation() const { return truncation_; }
   /// What minibatchSize must be multiplied by to give samples. In CNTK's older readers it is the length of one lane.
   int64_t minibatch_factor() const { return truncation_ > 0 ? std::max<int64_t>(order_.sequences, 1) : 1; }
+  /// Whether an epochSize beyond the data means all of it, rather than going round again.
+  bool stops_after_sweep() const { return stops_after_sweep_; }
 
   /// Fails unless each input has a stream of its size.
   void check(const std::vector<Input>& inputs) const;
@@ -58,6 +60,7 @@ class ReaderSettings {
   Sources sources_;
   OrderOptions order_;
   bool has_window_ = false;
+  bool stops_after_sweep_ = false;
   int64_t truncation_ = 0;
 };
 

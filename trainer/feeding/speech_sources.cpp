@@ -41,9 +41,10 @@ Entry parse_entry(std::string_view line) {
     const char* const close = &line.back();
     const char* const comma = std::from_chars(&line[bracket + 1], close, entry.begin).ptr;
     if (*comma != ',' || std::from_chars(comma + 1, close, entry.end).ptr != close || entry.begin < 0 ||
-        entry.end < entry.begin || entry.end++ >= INT32_MAX) {
+        entry.end < entry.begin || entry.end >= INT32_MAX) {
       fail("expected a range of frames such as [0,99], found {}", quote(line.substr(bracket)));
     }
+    ++entry.end;
     line = line.substr(0, bracket);
   }
   const size_t equals = line.find('=');

@@ -42,26 +42,28 @@ struct Vocabulary {
 
 /// The sections of either reader.
 struct Sections {
-  explicit Sections(const Config& reader)
-      : labels(sections_with(reader, {"labelType", "labelDim", "labelMappingFile"})) {
-    std::ranges::sort(labels, {}, [](const Config& section) { return lower_case(section.name()); });
-    for (const Config& section : sections_with(reader, {"dim", "sectionType", "labelType"})) {
-      accept_hints(section, {"dim", "sectionType", "wrecords", "elementSize", "mapping", "category", "labelType",
-                             "labelDim", "labelMappingFile", "beginSequence", "endSequence"});
-      const bool is_label = std::ranges::count(labels, section.name(), &Config::name) != 0;
-      if (!is_label && (!features || lower_case(section.name()) < lower_case(features->name()))) features = section;
-    }
-    if (!features || labels.size() != 2) {
-      fail("{}",
-           reader.place().describe(
-               "the reader needs a section for the features, and two with a labelType: the input's and the output's"));
-    }
-    accept_hints(reader, {"wfile", "wsize", "wrecords", "windowSize", "cacheBlockSize", "equalLength"});
-  }
-
-  std::vector<Config> labels;
-  std::optional<Config> features;
+  Config features;
+  std::vector<Config> labels;  ///< the input's, and the output's
 };
+
+Sections read_sections(const Config& reader) {
+  const auto lower_name = [](const Config& section) { return lower_case(section.name()); };
+  std::vector<Config> labels = sections_with(reader, {"labelType", "labelDim", "labelMappingFile"});
+  std::ranges::sort(labels, {}, lower_name);
+  std::vector<Config> others;
+  for (const Config& section : sections_with(reader, {"dim", "sectionType", "labelType"})) {
+    accept_hints(section, {"dim", "sectionType", "wrecords", "elementSize", "mapping", "category", "labelType",
+                           "labelDim", "labelMappingFile", "beginSequence", "endSequence"});
+    if (std::ranges::count(labels, section.name(), &Config::name) == 0) others.push_back(section);
+  }
+  if (others.empty() || labels.size() != 2) {
+    fail("{}",
+         reader.place().describe(
+             "the reader needs a section for the features, and two with a labelType: the input's and the output's"));
+  }
+  accept_hints(reader, {"wfile", "wsize", "wrecords", "windowSize", "cacheBlockSize", "equalLength"});
+  return {std::ranges::min(others, {}, lower_name), std::move(labels)};
+}
 
 /// Words, numbered so that each class is a run of them.
 struct WordClasses {
@@ -194,8 +196,8 @@ void apply_word_map(const std::string& path, Vocabulary& words) {
 
 Sources lm_sources(const Config& section) {
   constexpr int64_t kClassLabelSize = 4;
-  const Sections sections(section);
-  const auto mode = sections.features->find("mode");
+  const Sections sections = read_sections(section);
+  const auto mode = sections.features.find("mode");
   const bool has_classes = !mode || mode->choice({"class", "softmax"}) == 0;
   const bool lists_classes = has_classes || section.has("wordclass");
   const std::string path =
@@ -204,7 +206,7 @@ Sources lm_sources(const Config& section) {
 
   const TextFile file(section);
   StreamSettings features = stream_of(sections.labels[0], {"labelDim"});
-  features.name = features.alias = sections.features->name();
+  features.name = features.alias = sections.features.name();
   features.is_sparse = true;
   const StreamSettings labels{.name = sections.labels[1].name(),
                               .size = has_classes ? kClassLabelSize : features.size,
@@ -227,7 +229,7 @@ Sources lm_sources(const Config& section) {
 }
 
 Sources lu_sources(const Config& section) {
-  const Sections sections(section);
+  const Sections sections = read_sections(section);
   const TextFile file(section);
   const Config& input = sections.labels[0];
   const Config& output = sections.labels[1];
@@ -254,7 +256,7 @@ Sources lu_sources(const Config& section) {
                     [format](data::Lines lines) { return format->next_boundary(std::move(lines)); }};
     return file.open(std::move(text), std::move(opening));
   };
-  return {{{{.name = sections.features->name(), .is_sparse = true},
+  return {{{{.name = sections.features.name(), .is_sparse = true},
             {.name = output.name(), .is_sparse = true, .is_label = true}},
            open,
            file.window()}};

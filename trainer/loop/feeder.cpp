@@ -34,7 +34,8 @@ void check_reader(const feeding::ReaderSettings& reader, const Network& network,
 }
 
 Feeder::Feeder(const feeding::ReaderSettings& reader, const Network& network, const std::vector<int>& nodes,
-               int threads) {
+               int threads)
+    : stops_after_sweep_(reader.stops_after_sweep()) {
   const std::vector<int> inputs = inputs_behind(network, nodes);
   feeding::ReaderSettings::Opened opened = reader.open(described(network, inputs), threads);
   order_ = std::move(opened.order);
@@ -48,8 +49,13 @@ Feeder::Feeder(const feeding::ReaderSettings& reader, const Network& network, co
 
 Feeder::~Feeder() = default;
 
-feeding::Prefetcher Feeder::read(const feeding::Cursor& from, const feeding::Stretch& stretch) {
+feeding::Prefetcher Feeder::read(const feeding::Cursor& from, feeding::Stretch stretch) {
+  stretch.end_sweep = std::min(stretch.end_sweep, sweep_limit(from.next));
   return feeding::Prefetcher({*order_, from, stretch});
+}
+
+int64_t Feeder::sweep_limit(const feeding::Position& from) const {
+  return stops_after_sweep_ && from == feeding::Position{.sweep = from.sweep} ? from.sweep + 1 : INT64_MAX;
 }
 
 feeding::Cursor Feeder::end_of(const feeding::Stretch& stretch) { return feeding::Packer(*order_, {}, stretch).skip(); }

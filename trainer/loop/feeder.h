@@ -19,7 +19,9 @@ class Feeder {
   ~Feeder();
 
   /// One at a time.
-  feeding::Prefetcher read(const feeding::Cursor& from, const feeding::Stretch& stretch);
+  feeding::Prefetcher read(const feeding::Cursor& from, feeding::Stretch stretch);
+  /// The sweep before which the reader ends a stretch that begins here, however long that is meant to be.
+  int64_t sweep_limit(const feeding::Position& from) const;
   /// Where a stretch from the beginning ends.
   feeding::Cursor end_of(const feeding::Stretch& stretch);
 
@@ -39,6 +41,7 @@ class Feeder {
   std::vector<size_t> features_;
   std::vector<int> sparse_inputs_;
   std::vector<Extents> shapes_;
+  bool stops_after_sweep_;
 };
 
 /// How much of a stretch is done after a minibatch. The stretch must be one sweep, or begin at the sample `begin`.

@@ -30,7 +30,7 @@ std::optional<double> override_at(const Schedule<double>& schedule, int64_t epoc
 
 }  // namespace
 
-SgdSettings::SgdSettings(const Keys& keys)
+SgdSettings::SgdSettings(const Keys& keys, int64_t size_factor)
     : epochs(keys.section.at("maxEpochs").integer_from(0)),
       epoch_size(keys.integer("epochSize", 0)),
       minibatch_sizes(keys.sizes("minibatchSize", {{kUsualMinibatchSize}})),
@@ -39,6 +39,7 @@ SgdSettings::SgdSettings(const Keys& keys)
       dropout_rates_(keys.numbers("dropoutRate", Range::kFraction)),
       normalization_times_(keys.numbers("batchNormalizationTimeConstant", Range::kAny)),
       blend_times_(keys.numbers("batchNormalizationBlendTimeConstant", Range::kNotNegative)) {
+  for (int64_t& size : minibatch_sizes.values) size = std::min<int64_t>(size, INT64_MAX / size_factor) * size_factor;
   if (!rate_key_.empty()) rates = keys.numbers(rate_key_);
   read_rule();
   read_momentum();

@@ -9,7 +9,8 @@ namespace cntk::loop {
 /// The learner and the schedules of an SGD section. Epochs count from 0.
 class SgdSettings {
  public:
-  explicit SgdSettings(const Keys& keys);
+  /// Each minibatchSize is multiplied by `size_factor` to give samples.
+  SgdSettings(const Keys& keys, int64_t size_factor);
 
   /// For each sample. Only if there are `rates`.
   double rate_at(int64_t epoch) const;

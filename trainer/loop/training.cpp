@@ -156,7 +156,8 @@ class Training {
     // An epoch's last sequence reaches past its end, which shortens the next.
     const int64_t begin = std::min(progress_.end_sample, progress_.cursor.samples);
     progress_.end_sample = size > 0 ? begin + size : INT64_MAX;
-    progress_.end_sweep = size > 0 ? INT64_MAX : progress_.cursor.next.sweep + 1;
+    progress_.end_sweep =
+        size > 0 ? learning_.feeder().sweep_limit(progress_.cursor.next) : progress_.cursor.next.sweep + 1;
     progress_.cursor.lanes.clear();
     if (job_.adjustment.plan(progress_, std::bind_front(&Training::trial, this))) {
       step_.reset_totals();

@@ -10,9 +10,9 @@ constexpr double kUsualCheckpointSeconds = 600;
 
 TrainingJob::TrainingJob(const Config& command, Log& log)
     : keys(command.at(command.has("optimizer") ? "optimizer" : "SGD").section(), log),
-      sgd(keys),
-      adjustment(keys, sgd, log),
       reader(command.at("reader"), Purpose::training, log.warner()),
+      sgd(keys, reader.minibatch_factor()),
+      adjustment(keys, sgd, log),
       files(model_path(keys.section), sgd.epochs, keys.section.flag("keepCheckPointFiles", false)),
       checkpoint_seconds(keys.number("checkpointSeconds", kUsualCheckpointSeconds, Range::kPositive)),
       saves_best_models(keys.section.flag("saveBestModelPerCriterion", false)),

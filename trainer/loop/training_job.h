@@ -21,9 +21,9 @@ struct TrainingJob {
   Criteria criteria_of(const Network& network) const;
 
   Keys keys;  ///< of the SGD section
+  feeding::ReaderSettings reader;
   SgdSettings sgd;
   Adjustment adjustment;
-  feeding::ReaderSettings reader;
   std::optional<feeding::ReaderSettings> validation_reader;
   RunFiles files;
   double checkpoint_seconds;

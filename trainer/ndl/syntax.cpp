@@ -1,6 +1,7 @@
 #include "ndl/syntax.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
 #include "config/syntax.h"
@@ -139,7 +140,7 @@ class Parser {
 
 const Statement* find_statement(const Script& file, std::string_view name) {
   const auto found =
-      std::find_if(file.rbegin(), file.rend(), [&](const Statement& one) { return same_name(one.name, name); });
+      std::ranges::find_if(std::views::reverse(file), [&](const Statement& one) { return same_name(one.name, name); });
   return found == file.rend() ? nullptr : &*found;
 }
 

@@ -6,6 +6,7 @@
 #include "ops/movement.h"
 #include "ops/reductions.h"
 #include "passes/passes.h"
+#include "step/finite.h"
 
 namespace cntk {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 Value count_bad_rows(const Value& x) {
   if (!is_real(x.dtype())) return zeros(DType::f32, {1});
   const Value rows = flatten_from(x.rank() == 0 ? unsqueeze(x, 0) : x, 1);
-  const Value is_bad = call(Fn::not_equal, {reduce(rows - rows, "sum", {1}), number(x, 0)});
+  const Value is_bad = call(Fn::not_equal, {reduce(zero_if_finite(rows), "sum", {1}), number(x, 0)});
   return cast(reduce(squeeze(is_bad, 1), "sum", {0}), DType::f32);
 }
 

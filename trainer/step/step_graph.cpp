@@ -15,6 +15,7 @@
 #include "passes/sparse_inputs.h"
 #include "passes/streaming.h"
 #include "step/arrangement.h"
+#include "step/finite.h"
 #include "step/training_lowering.h"
 #include "step/used_rows.h"
 
@@ -24,7 +25,6 @@ namespace {
 using Kind = Resident::Kind;
 
 Value sum_of(const Value& x) { return reshape(reduce(flatten_from(x, 0), "sum", {0}), {}); }
-Value is_finite(const Value& x) { return call(Fn::equal, {x - x, number(x, 0)}); }
 
 /// A sum is finite only if each term is. Tensors of one shape are added first, which takes one kernel for many.
 Value all_finite(const Values& tensors) {
@@ -403,7 +403,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
           {Fn::select, type.dtype, {condition, read(outputs_[resident.output]), read(graph_.current(resident))}}));
     }
     const Values chosen = apply_all(op::elementwise, operands, {{"code", code}, {"shape", type.shape}});
-    if (type.shape.size() > 0) label_new_nodes(chosen, update_label(first));
+    if (!type.shape.empty()) label_new_nodes(chosen, update_label(first));
     for (size_t i = 0; i < chosen.size(); ++i) outputs_[graph_.residents[change.residents[i]].output] = chosen[i];
   }
 

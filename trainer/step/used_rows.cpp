@@ -58,7 +58,7 @@ std::optional<UsedRows> find_used_rows(const Value& gradient) {
   const Dim capacity = min(operands.back().dim(0), gradient.dim(0));
   const Values filled = apply_all(kFilledRuns, {operands[0]}, {{"shape", Shape{capacity}}});
   operands[0] = filled[1];
-  const UsedRows used{filled[0], apply(op::lookup, operands)};
+  UsedRows used{filled[0], apply(op::lookup, operands)};
   label_new_nodes({used.gradient}, gradient.node->label());
   return used;
 }

@@ -62,7 +62,7 @@ Variable multiply(const Variable& weights, const Variable& x, int64_t output_ran
 
 Variable times(const Site& site) {
   constexpr int64_t kSumsOverSequence = -2;
-  const Variable result = multiply(site[0], site[1], site.attributes().integer_or("outputRank", 1));
+  Variable result = multiply(site[0], site[1], site.attributes().integer_or("outputRank", 1));
   if (site.attributes().integer_or("inferInputRankToMap", 0) != kSumsOverSequence) return result;
   return {segment_reduce(result.value, result.sequences().axis.offsets, "sum"), Axes::batch};
 }

@@ -30,12 +30,12 @@ Variable reshape_sample(const Site& site) {
   const int64_t last = boundary("beginAxis", 0);
   const int64_t first = std::min(last, boundary("endAxis", rank));
 
-  const Ints& sizes = site.attributes().ints("newShape");
+  Ints sizes = site.attributes().ints("newShape");
+  std::ranges::reverse(sizes);
   Shape replacement;
-  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) replacement.emplace_back(std::max<int64_t>(*size, 1));
-  if (const auto open = std::find_if(sizes.rbegin(), sizes.rend(), [](int64_t size) { return size <= 0; });
-      open != sizes.rend()) {
-    replacement[open - sizes.rbegin()] = floor_div(product(axes_of(old, first, last)), product(replacement));
+  for (const int64_t size : sizes) replacement.emplace_back(std::max<int64_t>(size, 1));
+  if (const auto open = std::ranges::find_if(sizes, [](int64_t size) { return size <= 0; }); open != sizes.end()) {
+    replacement[open - sizes.begin()] = floor_div(product(axes_of(old, first, last)), product(replacement));
   }
   return site[0].with_sample(axes_of(old, 0, first) + replacement + axes_of(old, last));
 }

@@ -52,6 +52,19 @@ Values choose(const Site& site) {
 /// and what is stacked.
 using Step = std::function<Body(const Value& number, const Values& carried, Captures& captures)>;
 
+/// Gives a symbol of its own to each size of a carried value that a step changes. Returns whether any is new.
+bool open_changed_sizes(Type& carried, const Type& next, const std::string& loop_name, size_t position) {
+  if (next.dtype != carried.dtype || next.shape.size() != carried.shape.size())
+    refuse("a step turns {} into {}, which is not supported", to_string(carried), to_string(next));
+  bool has_opened = false;
+  for (size_t axis = 0; axis < next.shape.size(); ++axis) {
+    if (next.shape[axis] == carried.shape[axis]) continue;
+    const Dim open = varying_size(loop_name, position, axis);
+    has_opened |= std::exchange(carried.shape[axis], open) != open;
+  }
+  return has_opened;
+}
+
 /// What is carried, and then the stacks. The step is read again until every size that it changes has its own symbol.
 Values repeat(const Site& site, const Value& most_steps, const Value& begins, Values initial, const Step& step) {
   const std::string name = site.new_symbol();
@@ -83,12 +96,7 @@ Values repeat(const Site& site, const Value& most_steps, const Value& begins, Va
         initial[i] = list_of_rows(expand(scalar(next.dtype, 0), with_axis(next.shape, 0, 0)));
         types[i] = as_tensor(initial[i]).type();
       }
-      if (next.dtype != types[i].dtype || next.shape.size() != types[i].shape.size())
-        refuse("a step turns {} into {}, which is not supported", to_string(types[i]), to_string(next));
-      for (size_t axis = 0; axis < next.shape.size(); ++axis) {
-        if (next.shape[axis] == types[i].shape[axis]) continue;
-        has_settled &= std::exchange(types[i].shape[axis], varying_size(name, i, axis)) == varying_size(name, i, axis);
-      }
+      has_settled &= !open_changed_sizes(types[i], next, name, i);
     }
     if (!has_settled) continue;
 

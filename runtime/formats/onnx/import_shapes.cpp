@@ -179,7 +179,7 @@ Value slice_in_symbols(const KnownValues& known, const Value& x, int axis, const
   if (step == 0) fail("a step can't be 0");
   step = std::clamp<int64_t>(step, -INT_MAX, INT_MAX);
   const Dim& extent = x.dim(axis);
-  const Dim highest = step > 0 ? extent : extent - 1;
+  Dim highest = step > 0 ? extent : extent - 1;
   const auto place = [&](const Dim& index, const Dim& lowest) {
     if (index.is_constant() && index.constant() >= INT_MAX) return highest;
     if (index.is_constant() && index.constant() <= -INT_MAX) return known.smaller(lowest, highest);

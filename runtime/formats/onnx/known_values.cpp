@@ -120,7 +120,7 @@ std::optional<Value> KnownValues::rebuilt(const Value& value) {
     const Value count = size_like(value, ratio->count);
     items.push_back(ratio->per == 1 ? count : count / static_cast<double>(ratio->per));
   }
-  const Value made = reshape(stack(items, 0), value.shape());
+  Value made = reshape(stack(items, 0), value.shape());
   known_.try_emplace(made, knowledge);
   return made;
 }

@@ -1,6 +1,7 @@
 #include "formats/onnx/needed_nodes.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace cntk::onnx {
 namespace {
@@ -19,10 +20,10 @@ NeededNodes::NeededNodes(const google::protobuf::RepeatedPtrField<NodeData>& all
                          const std::vector<std::string>& outputs)
     : names(outputs.begin(), outputs.end()) {
   const auto is_needed = [&](const std::string& name) { return !name.empty() && names.contains(name); };
-  for (auto node = all.rbegin(); node != all.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs(), is_needed)) continue;
-    add_inputs(*node, names);
-    nodes.push_back(&*node);
+  for (const NodeData& node : std::views::reverse(all)) {
+    if (std::ranges::none_of(node.outputs(), is_needed)) continue;
+    add_inputs(node, names);
+    nodes.push_back(&node);
   }
   std::ranges::reverse(nodes);
 }

@@ -11,9 +11,9 @@ const Operation kList{.name = "List",
                       .attributes = "stacked nothing",
                       .infer = [](const Attributes&, const Types&) { return Types(1); }};
 
-const Value& expect_list(const Value& value) {
+const Node& expect_list(const Value& value) {
   if (!is_list(value)) fail("an operand is a tensor, but should be a sequence");
-  return value;
+  return *value.node;
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ Dim length_of(const Value& list) { return is_stacked(list) ? list.operand(0).dim
 
 Value map_items(const Value& list, const std::function<Value(const Value&)>& replace) {
   Values items;
-  for (const Value& each : expect_list(list).node->inputs()) items.push_back(replace(each));
+  for (const Value& each : expect_list(list).inputs()) items.push_back(replace(each));
   return apply(kList, std::move(items), list.attributes());
 }
 

@@ -6,18 +6,21 @@ namespace cntk::portable {
 
 enum class Reduction : int { sum, mean, max, min, product, log_sum_exp };
 
+/// For integers too, and without a header that NVRTC lacks.
+CNTK_FN bool is_nan(auto x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
 CNTK_FN auto reduce(Reduction kind, const auto* first, Long count, Long step) {
   using Sum = decltype(accumulator(first));
   Sum result = kind == Reduction::product ? 1 : 0;
   if (count == 0) return result;
-  result = widen(*first);
+  result = Sum(+widen(*first));
   for (Long j = 1; j < count; ++j) {
-    const Sum value = widen(first[j * step]);
+    const auto value = Sum(+widen(first[j * step]));
     if (kind == Reduction::sum || kind == Reduction::mean) {
       result += value;
     } else if (kind == Reduction::product) {
       result *= value;
-    } else if (value != value || (kind == Reduction::min ? value < result : value > result)) {
+    } else if (is_nan(value) || (kind == Reduction::min ? value < result : value > result)) {
       result = value;
     }
   }
@@ -83,7 +86,7 @@ struct TopK {
     const auto precedes = [&](Long a, Long b) {
       const auto first = widen(line[a * inner]);
       const auto second = widen(line[b * inner]);
-      if (first != first || second != second) return second != second && (first == first || a < b);
+      if (is_nan(first) || is_nan(second)) return is_nan(second) && (!is_nan(first) || a < b);
       return first == second ? a < b : (first > second) == (sign > 0);
     };
     Long previous = -1;

@@ -11,7 +11,7 @@ struct PutRows {
   Long width;
 
   CNTK_FN void operator()(Index i, const auto* x, const auto* rows, auto* table) const {
-    const Index runs = Index((width + kRun - 1) / kRun);
+    const auto runs = Index((width + kRun - 1) / kRun);
     const Long from = i / runs;
     if (rows[from] < 0) return;
     const Long first = Long(i % runs) * kRun;

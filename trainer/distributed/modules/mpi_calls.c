@@ -32,7 +32,7 @@ static void leave(void) { MPI_Finalize(); }
 static void abort_all(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
 
 static void* start(enum cntk_collective collective, const void* from, void* to, int count) {
-  MPI_Request* request = allocate(sizeof(MPI_Request));
+  MPI_Request* request = (MPI_Request*)allocate(sizeof(MPI_Request));
   switch (collective) {
     case CNTK_SUM_FLOATS:
       MPI_Iallreduce(from, to, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, request);
@@ -53,12 +53,12 @@ static void* start(enum cntk_collective collective, const void* from, void* to, 
       MPI_Ibcast(to, count, MPI_BYTE, 0, MPI_COMM_WORLD, request);
       break;
   }
-  return request;
+  return (void*)request;
 }
 
 static int is_done(void* request) {
   int done = 0;
-  MPI_Test(request, &done, MPI_STATUS_IGNORE);
+  MPI_Test((MPI_Request*)request, &done, MPI_STATUS_IGNORE);
   if (done) free(request);
   return done;
 }
@@ -69,16 +69,16 @@ static void poll(void) {
 }
 
 static void* open_window(size_t bytes) {
-  MPI_Win* window = allocate(sizeof(MPI_Win));
+  MPI_Win* window = (MPI_Win*)allocate(sizeof(MPI_Win));
   void* memory = NULL;
-  MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, window);
+  MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void*)&memory, window);
   if (bytes > 0) memset(memory, 0, bytes);
   MPI_Barrier(MPI_COMM_WORLD);
-  return window;
+  return (void*)window;
 }
 
 static void close_window(void* window) {
-  MPI_Win_free(window);
+  MPI_Win_free((MPI_Win*)window);
   free(window);
 }
 

@@ -19,7 +19,7 @@ _Static_assert(sizeof(ncclUniqueId) == CNTK_NCCL_ID_BYTES, "NCCL has changed its
     if (status != ncclSuccess) return ncclGetErrorString(status); \
   } while (0)
 
-struct group {
+struct Group {
   ncclComm_t ranks;
   cudaStream_t stream;
   int size;
@@ -40,7 +40,7 @@ static const char* make_id(void* id) {
 }
 
 static const char* join(const void* id, int rank, int size, void** made) {
-  struct group* group = *made = calloc(1, sizeof(struct group));
+  struct Group* group = *made = calloc(1, sizeof(struct Group));
   if (group == NULL) return "out of memory";
   group->size = size;
   TRY_CUDA(cudaStreamCreateWithFlags(&group->stream, cudaStreamNonBlocking));
@@ -49,7 +49,7 @@ static const char* join(const void* id, int rank, int size, void** made) {
 }
 
 static void leave(void* made) {
-  struct group* group = made;
+  struct Group* group = made;
   cudaStreamSynchronize(group->stream);
   // Unlike ncclCommDestroy, it waits for no other rank, which may have failed.
   ncclCommAbort(group->ranks);
@@ -57,7 +57,7 @@ static void leave(void* made) {
   free(group);
 }
 
-static const char* all_to_all(const struct group* group, const char* from, char* to, size_t count) {
+static const char* all_to_all(const struct Group* group, const char* from, char* to, size_t count) {
   TRY_NCCL(ncclGroupStart());
   for (int peer = 0; peer < group->size; ++peer) {
     TRY_NCCL(ncclSend(from + peer * count, count, ncclChar, peer, group->ranks, group->stream));
@@ -67,7 +67,7 @@ static const char* all_to_all(const struct group* group, const char* from, char*
   return NULL;
 }
 
-static const char* queue(const struct group* group, enum cntk_collective collective, const void* from, void* to,
+static const char* queue(const struct Group* group, enum cntk_collective collective, const void* from, void* to,
                          size_t count) {
   if (collective == CNTK_ALL_TO_ALL) return all_to_all(group, from, to, count);
   const ncclDataType_t type = collective == CNTK_SUM_HALVES    ? ncclHalf
@@ -80,7 +80,7 @@ static const char* queue(const struct group* group, enum cntk_collective collect
 
 static const char* start(void* made, enum cntk_collective collective, const void* from, void* to, size_t count,
                          void* stream, void** done) {
-  const struct group* group = made;
+  const struct Group* group = made;
   cudaEvent_t event = NULL;
   TRY_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
   *done = event;
