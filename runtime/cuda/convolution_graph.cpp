@@ -100,9 +100,12 @@ ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t h
 Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_virtual) {
   Extents sizes = std::move(channels_last);
   signature.push_back(id);
-  // Batches of about one size share their trials: those cost as much as hundreds of calls.
-  signature.push_back(std::bit_width(static_cast<uint64_t>(sizes[0] - 1)));
-  signature.insert(signature.end(), sizes.begin() + 1, sizes.end());
+  // Batches and images of about one size share their trials: those cost as much as hundreds of calls.
+  constexpr int64_t kWidestFilter = 16;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const bool is_exact = axis + 1 == sizes.size() || (axis > 0 && sizes[axis] <= kWidestFilter);
+    signature.push_back(is_exact ? sizes[axis] : -std::bit_width(static_cast<uint64_t>(sizes[axis] - 1)));
+  }
   if (!is_virtual) ids.push_back(id);
   if (sizes.size() == 3) sizes.insert(sizes.begin() + 1, 1);
   // In a loop, an operand may begin at any sample.
@@ -187,6 +190,38 @@ std::vector<Descriptor> ConvolutionGraph::engines() const {
         std::back_inserter(all), [&](const Descriptor& engine) { return is_acceptable(engine, type_); });
   }
   return all;
+}
+
+Ints ConvolutionGraph::recipe_of(const Descriptor& configuration) {
+  Ints recipe = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
+                    .at(0)
+                    .get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1);
+  for (const Descriptor& knob : configuration.get(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                                                  CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS)) {
+    recipe.push_back(knob.get<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1).at(0));
+    recipe.push_back(knob.get<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1).at(0));
+  }
+  return recipe;
+}
+
+std::optional<Descriptor> ConvolutionGraph::engine(std::span<const int64_t> recipe) const {
+  Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  if (!is_supported_ || !engine.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph_)
+                             .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, recipe[0])
+                             .try_finalize())
+    return std::nullopt;
+  std::vector<Descriptor> knobs;
+  for (size_t i = 1; i < recipe.size(); i += 2) {
+    knobs.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)
+        .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, static_cast<cudnnBackendKnobType_t>(recipe[i]))
+        .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, recipe[i + 1])
+        .finalize();
+  }
+  Descriptor configuration(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+  configuration.set(CUDNN_ATTR_ENGINECFG_ENGINE, engine);
+  if (!knobs.empty()) configuration.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, knobs);
+  return configuration.try_finalize() && is_acceptable(configuration, type_) ? std::optional(configuration)
+                                                                             : std::nullopt;
 }
 
 }  // namespace cntk::cuda

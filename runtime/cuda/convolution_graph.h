@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <span>
+
 #include "cuda/cudnn_descriptor.h"
 #include "graph/operation.h"
 
@@ -13,6 +16,11 @@ class ConvolutionGraph {
 
   /// The ways to run it that cuDNN expects most of, best first. None lowers the precision, or is compiled at run time.
   std::vector<Descriptor> engines() const;
+
+  /// Numbers from which engine() makes the same configuration for a graph of other sizes.
+  static Ints recipe_of(const Descriptor& configuration);
+  /// Empty if it does not suit this graph. It costs far less than engines().
+  std::optional<Descriptor> engine(std::span<const int64_t> recipe) const;
 
   /// What decides which of the engines is fastest.
   Ints signature;

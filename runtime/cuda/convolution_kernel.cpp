@@ -13,6 +13,9 @@
 namespace cntk::cuda {
 namespace {
 
+/// The position, after the plain one, of the graph that has the epilogue too.
+constexpr size_t kFused = 1;
+
 /// Empty if the engine turns out not to suit, or wants far more memory than the tensors take.
 Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids, void* bias, CudaStream& stream) {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -42,11 +45,30 @@ Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids
           workspace};
 }
 
-/// Makes a launch, or an empty one.
-using Way = std::function<Launch()>;
+/// An engine of one of a call's graphs.
+struct Way {
+  size_t graph;
+  Descriptor engine;
+};
 
-/// Times the first few ways that work, on buffers of their own.
-size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const std::vector<Way>& ways) {
+/// The graphs take turns, as either may be the faster.
+std::vector<Way> ways_of(const std::vector<ConvolutionGraph>& graphs) {
+  std::vector<std::pair<size_t, Way>> ranked;
+  for (size_t graph = graphs.size(); graph-- > 0;) {
+    size_t rank = 0;
+    for (const Descriptor& engine : graphs[graph].engines())
+      ranked.emplace_back(rank += graph == kFused ? 1 : 2, Way{graph, engine});
+  }
+  std::ranges::stable_sort(ranked, {}, &std::pair<size_t, Way>::first);
+  std::vector<Way> ways;
+  for (auto& [rank, way] : ranked) ways.push_back(std::move(way));
+  return ways;
+}
+
+/// Times the first few ways that work, on buffers of their own. Gives the best one's recipe and then its graph, or
+/// nothing.
+Ints find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const std::vector<Way>& ways,
+                  const std::function<Launch(const Way&)>& launch_of) {
   std::vector<std::shared_ptr<std::byte>> memory;
   std::vector<void*> pointers;
   for (size_t i = 0; i <= call.in.size(); ++i) {
@@ -60,12 +82,16 @@ size_t find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const 
   constexpr size_t kMostTimed = 12;
   std::vector<std::pair<float, size_t>> times;
   for (size_t i = 0; i < ways.size() && times.size() < kMostTimed; ++i) {
-    const Launch launch = ways[i]();
+    const Launch launch = launch_of(ways[i]);
     if (!launch.run) continue;
     const std::shared_ptr<std::byte> scratch = gpu.allocate(launch.scratch_bytes);
     times.emplace_back(stream.time([&] { launch.run({pointers.data(), call.in.size(), scratch.get()}); }), i);
   }
-  return times.empty() ? 0 : std::ranges::min(times).second;
+  if (times.empty()) return {};
+  const Way& best = ways[std::ranges::min(times).second];
+  Ints recipe = ConvolutionGraph::recipe_of(best.engine);
+  recipe.push_back(static_cast<int64_t>(best.graph));
+  return recipe;
 }
 
 class ConvolutionKernel final : public Kernel {
@@ -81,29 +107,27 @@ class ConvolutionKernel final : public Kernel {
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
     if (element_count(call.in[0]) == 0) return portable_launch(call, stream);
-    // Fused and plain engines take turns, as either kind may be the faster.
-    std::vector<std::pair<size_t, Way>> ranked;
-    Ints signature;
-    for (const bool fused : {true, false}) {
-      if (fused && !bias_) continue;
-      const ConvolutionGraph graph(call, fused, stream.cudnn());
-      signature.insert(signature.end(), graph.signature.begin(), graph.signature.end());
-      size_t rank = 0;
-      for (const Descriptor& engine : graph.engines()) {
-        ranked.emplace_back(rank += fused ? 1 : 2, [&, fused, engine, ids = graph.ids] {
-          Launch launch = engine_launch(call, engine, ids, bias_.get(), stream);
-          return fused || is_bare_ || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
-        });
-      }
+    std::vector<ConvolutionGraph> graphs{{call, false, stream.cudnn()}};
+    Ints signature = graphs[0].signature;
+    if (bias_) {
+      const Ints& more = graphs.emplace_back(call, true, stream.cudnn()).signature;
+      signature.insert(signature.end(), more.begin(), more.end());
     }
-    std::ranges::stable_sort(ranked, {}, &std::pair<size_t, Way>::first);
-    std::vector<Way> ways;
-    ways.reserve(ranked.size());
-    for (auto& [rank, way] : ranked) ways.push_back(std::move(way));
+    const auto launch_of = [&](const Way& way) {
+      Launch launch = engine_launch(call, way.engine, graphs[way.graph].ids, bias_.get(), stream);
+      return way.graph == kFused || is_bare_ || !launch.run ? launch
+                                                            : with_epilogue(gpu_, stream, call, std::move(launch));
+    };
 
-    for (size_t i = gpu_.fastest_way(signature, [&] { return find_fastest(gpu_, stream, call, ways); });
-         i < ways.size(); ++i) {
-      if (Launch launch = ways[i](); launch.run) return launch;
+    const Ints fastest =
+        gpu_.fastest_way(signature, [&] { return find_fastest(gpu_, stream, call, ways_of(graphs), launch_of); });
+    if (!fastest.empty()) {
+      const auto graph = static_cast<size_t>(fastest.back());
+      const std::optional<Descriptor> engine = graphs[graph].engine(std::span(fastest).first(fastest.size() - 1));
+      if (Launch launch = engine ? launch_of({graph, *engine}) : Launch{}; launch.run) return launch;
+    }
+    for (const Way& way : ways_of(graphs)) {
+      if (Launch launch = launch_of(way); launch.run) return launch;
     }
     return portable_launch(call, stream);
   }

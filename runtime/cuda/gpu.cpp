@@ -58,13 +58,12 @@ Function Gpu::function(const std::string& source) const {
   });
 }
 
-size_t Gpu::fastest_way(const Ints& problem, const std::function<size_t()>& measure) const {
+Ints Gpu::fastest_way(const Ints& problem, const std::function<Ints()>& measure) const {
   constexpr size_t kMostTrials = 256;
   const std::scoped_lock lock(trials_mutex_);
   if (const auto found = fastest_.find(problem); found != fastest_.end()) return found->second;
-  if (fastest_.size() == kMostTrials) return 0;
-  const size_t way = measure();
-  return fastest_[problem] = way;
+  if (fastest_.size() == kMostTrials) return {};
+  return fastest_.emplace(problem, measure()).first->second;
 }
 
 }  // namespace cntk::cuda

@@ -33,9 +33,9 @@ class Gpu {
   /// The kernel called `run` in generated source.
   Function function(const std::string& source) const;
 
-  /// Calls `measure` once for each problem, and remembers which of its ways was fastest. After many problems it
-  /// gives 0 without measuring: sizes that keep changing would spend more time on trials than they save.
-  size_t fastest_way(const Ints& problem, const std::function<size_t()>& measure) const;
+  /// Calls `measure` once for each problem, and remembers the way that it describes. After many problems it gives
+  /// nothing without measuring: sizes that keep changing would spend more time on trials than they save.
+  Ints fastest_way(const Ints& problem, const std::function<Ints()>& measure) const;
 
   int index;
   cudaDeviceProp properties{};
@@ -46,7 +46,7 @@ class Gpu {
   mutable std::mutex functions_mutex_;
   mutable LruCache<std::string, Function> functions_{kFunctionsKept};
   mutable std::mutex trials_mutex_;
-  mutable std::map<Ints, size_t> fastest_;
+  mutable std::map<Ints, Ints> fastest_;
 };
 
 }  // namespace cntk::cuda
