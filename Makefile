@@ -31,7 +31,7 @@ lint: all $(DEPS)/python/.installed $(DEPS)/lint/.installed
 format: $(DEPS)/python/.installed $(DEPS)/lint/.installed
 	tools/lint --fix
 
-bench: all $(DEPS)/python/.peer
+bench: all $(DEPS)/python/.bench
 	$(DEPS)/python/bin/python tools/bench/bench.py --build $(BUILD) $(BENCH_FLAGS)
 
 docs: all
@@ -54,6 +54,10 @@ $(ENV)/.installed: environment.yml
 # ONNX Runtime is a peer in the tests and the benchmark, so it is its makers' own build.
 $(DEPS)/python/.peer: $(DEPS)/python/.installed
 	$(DEPS)/python/bin/python -m pip install --quiet 'onnxruntime==1.32.*'
+	touch $@
+
+$(DEPS)/python/.bench: $(DEPS)/python/.peer
+	$(DEPS)/python/bin/python -m pip install --quiet openvino
 	touch $@
 
 $(DEPS)/%/.installed: tools/environments/%.yml

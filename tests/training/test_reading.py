@@ -106,6 +106,19 @@ def test_deserializers_are_joined_by_key(tmp_path):
     assert (whole / "models/m").read_bytes() == (split / "models/m").read_bytes()
 
 
+def test_the_first_deserializer_decides_the_sequences_even_if_unused(tmp_path):
+    project = Project(tmp_path)
+    (project / "keys.ctf").write_text("2 |k 0\n0 |k 0\n")
+    (project / "x.ctf").write_text("".join(f"{i} |x {i}\n" for i in range(4)))
+    listed = ":".join(
+        f"{{type=CNTKTextFormatDeserializer; file={file}.ctf; input={{{name}={{dim=1; format=dense}}}}}}"
+        for file, name in (("keys", "k"), ("x", "x"))
+    )
+    network = "BrainScriptNetworkBuilder={x=Input{1}; z=x+x; outputNodes=(z)}"
+    project.log("command=w", f"w={{action=write; outputPath=out; {network}; reader={{deserializers=({listed})}}}}")
+    assert [float(line) for line in (project / "out.z").read_text().split()] == [4, 0]
+
+
 def test_a_file_that_goes_away_is_opened_again(tmp_path):
     project = Project(tmp_path, ctf_lines(*points(3000)))
     arguments = [reader("chunkSizeInBytes=4000; randomizationWindow=1"), sgd("maxEpochs=30")]

@@ -236,7 +236,9 @@ ReaderSettings::Opened ReaderSettings::open(const std::vector<Input>& inputs, in
       opening.streams.back().wide = inputs[i].wide;
     }
     for (const StreamSettings& stream : sources_[source].streams) {
-      if (stream.is_counted && !counted && stream.size > 0) add(stream, {stream.size});
+      // The first source decides which sequences there are, even if it feeds no input.
+      const bool gives_keys = source == 0 && opening.streams.empty();
+      if (stream.size > 0 && (gives_keys || (stream.is_counted && !counted))) add(stream, {stream.size});
     }
     if (opening.streams.empty()) continue;
     if (first == nullptr) first = &sources_[source];
