@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -42,6 +43,8 @@ def main() -> None:
     fetch_installer(prefix.parent / "installer")
     asyncio.run(install(file.read_text(), prefix))
     (prefix / ".installed").touch()
+    # The installer's threads may still call into Python, which aborts if it is shutting down.
+    os._exit(0)
 
 
 if __name__ == "__main__":
