@@ -124,11 +124,9 @@ def test_frames_utterances_and_truncation(tmp_path, speech):
     ordered = "randomize = none; frameMode = false; nbruttsineachrecurrentiter = 2"
     assert frames_of(ordered) == [list(range(6)), list(range(6, 15))]
     recurrent = "Sequential (RecurrentLSTMLayer {3} : LinearLayer {%d})"
-    assert frames_of(ordered + "; truncated = true", layers=recurrent) == [
-        [0, 1, 2, 3, 5, 6, 7, 8],
-        [4, 9, 10, 11, 12],
-        [13, 14],
-    ]
+    pieces = [[0, 1, 2, 3, 5, 6, 7, 8], [4, 9, 10, 11, 12], [13, 14]]
+    assert frames_of(ordered + "; truncated = true", layers=recurrent) == pieces
+    assert frames_of(ordered + "; truncated = true") == pieces, "a network without state has nothing to carry"
 
 
 def test_a_rate_for_each_minibatch_is_shared_by_all_truncated_utterances(tmp_path, speech):

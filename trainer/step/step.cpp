@@ -61,7 +61,7 @@ class Step::Runner {
     Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(options_.seed * kSeedSpacing + steps));
     finish();
     for (const int64_t source : data.continues) {
-      if (source < -1 || source >= carried_rows)
+      if (!graph.model.carried.empty() && (source < -1 || source >= carried_rows))
         fail("there was no sequence {} in the last minibatch to continue", source);
     }
     downloads_.clear();
