@@ -100,11 +100,9 @@ class Trial:
         return min(peer["median_ms"] for peer in peers) / ours["median_ms"], row
 
     def costs(self, ours: Report, peer: Report) -> dict[str, str]:
-        work = json.loads(self.convert(self.folder / "model.onnx", "--info", "--json"))["multiply_adds"]
         self.convert(self.model, "-o", self.folder / "model.plan", "--to", "plan")
         planned = self.ours(self.folder / "model.plan", self.inputs, 0)
         return {
-            "GFLOP/s": f"{2 * work * self.batch / ours['median_ms'] / 1e6:.0f}",
             "memory": f"{ours['peak_mb'] / peer['peak_mb']:.2f}",
             "cold start": f"{(planned['load_ms'] + planned['first_ms']) / (peer['load_ms'] + peer['first_ms']):.2f}",
         }

@@ -2,7 +2,7 @@
 
 scaling: ResNet-20 with a fixed minibatch for each rank, beside one rank.
 link: a wide perceptron on two ranks in network namespaces of their own, joined by a rate-limited link, for each way of
-sending gradients. It needs root, and iproute2.
+sending gradients. Bytes are those that one rank sends. It needs root, and iproute2.
 """
 
 import argparse
@@ -86,10 +86,11 @@ def two_hosts(rate: str) -> Iterator[list[str]]:
 
 
 def link(options: argparse.Namespace, folder: Path) -> None:
-    minibatch, minibatches = 256, 3
-    rows = np.random.RandomState(1).randint(10, size=(minibatch * minibatches, 16))
+    minibatch, few, many = 256, 2, 20
+    rows = np.random.RandomState(1).randint(10, size=(minibatch * many, 16))
     (folder / "data.ctf").write_text("".join(f"|x {' '.join(map(str, row))} |y {row[0]}:1\n" for row in rows))
-    print("| gradients | MB a step from each rank | times fewer | s an epoch | times faster |\n|---|--:|--:|--:|--:|")
+    print(f"| gradients | MB a step | times fewer | other MB an epoch | s for {many} steps | times as fast |")
+    print("|---|--:|--:|--:|--:|--:|")
     with two_hosts(options.rate) as hosts:
         # It stands in for ssh. A name of its own keeps each host's files apart.
         agent = folder / "agent"
@@ -98,20 +99,22 @@ def link(options: argparse.Namespace, folder: Path) -> None:
         mpirun = f"ip netns exec {hosts[0]} {options.build.resolve()}/bin/mpirun --host {SUBNET}.1,{SUBNET}.2"
         mpirun += f" --bind-to none --mca plm_rsh_agent {agent} --mca pml ob1 --mca btl self,tcp"
         counter = f"ip netns exec {hosts[1]} cat /sys/class/net/wire/statistics/tx_bytes"
+
+        def megabytes_and_seconds(keys: str, minibatches: int) -> tuple[float, float]:
+            before = int(shell(counter))
+            command = [*mpirun.split(), *trainer(options.build, folder, PERCEPTRON, minibatch, minibatches, keys)]
+            seconds = min(later_epochs(command))
+            return (int(shell(counter)) - before) / EPOCHS / 1e6, seconds
+
         results = []
         for name, keys in FORMATS.items():
-            before = int(shell(counter))
-            seconds = min(
-                later_epochs(
-                    [*mpirun.split(), *trainer(options.build, folder, PERCEPTRON, minibatch, minibatches, keys)]
-                )
-            )
-            results.append(((int(shell(counter)) - before) / (EPOCHS * minibatches) / 1e6, seconds))
-            sent, first = results[-1][0], results[0]
-            print(
-                f"| {name} | {sent:.2f} | {first[0] / sent:.1f} | {seconds:.3f} | {first[1] / seconds:.2f} |",
-                flush=True,
-            )
+            # Two lengths of epoch tell what a step sends from what its checkpoint does.
+            (short, _), (long, seconds) = (megabytes_and_seconds(keys, count) for count in (few, many))
+            step = (long - short) / (many - few)
+            results.append((step, seconds))
+            fewer, faster = results[0][0] / step, results[0][1] / seconds
+            other = long - many * step
+            print(f"| {name} | {step:.2f} | {fewer:.1f} | {other:.0f} | {seconds:.2f} | {faster:.2f} |", flush=True)
 
 
 def main() -> None:

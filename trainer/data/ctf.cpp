@@ -166,6 +166,9 @@ class CtfReader final : public Reader {
 
   Batch read(const BatchLimit& limit) override {
     Batch batch(requests_);
+    // Batches are alike, and growing each from nothing costs copies and fresh pages.
+    for (size_t i = 0; i < last_counts_.size(); ++i)
+      std::visit([&](auto& values) { values.reserve(last_counts_[i]); }, batch.streams[i].values);
     while (!limit.is_reached_by(batch) && advance()) {
       if (sequences_ == 0) has_ids_ = options_.has_ids.value_or(!id_.empty());
       const std::string id = has_ids_ ? std::string(id_) : std::to_string(sequences_);
@@ -174,6 +177,8 @@ class CtfReader final : public Reader {
       }
     }
     if (sequences_ == 0 && !options_.has_ids) fail_empty(lines_);
+    last_counts_.clear();
+    for (const Stream& stream : batch.streams) last_counts_.push_back(stream.value_count());
     return batch;
   }
 
@@ -288,6 +293,7 @@ class CtfReader final : public Reader {
   Shard shard_;
   CtfOptions options_;
   Ints seen_on_line_;
+  Ints last_counts_;  // of values in each stream
   std::set<std::string, std::less<>> other_names_;
   std::string_view line_;
   std::string_view id_;
