@@ -124,16 +124,19 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   return to_plan(native.model, model->compiled(), model->device().name());
 }
 
+onnx::Model converted(const Source& source, const Settings& settings, Notes& notes) {
+  if (settings.precision == DType::i8) return quantized(source, settings, notes);
+  if (source.onnx || !source.network) return from_onnx(source, settings, notes);
+  if (settings.format == Settings::Format::onnx) return to_standard(source, settings, notes);
+  return native_of(*source.network, settings, notes);
+}
+
 }  // namespace
 
 Artifact convert(const Source& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
-  onnx::Model model = settings.precision == DType::i8 ? quantized(source, settings, artifact.notes)
-                      : source.onnx                   ? from_onnx(source, settings, artifact.notes)
-                      : settings.format == Settings::Format::onnx
-                          ? to_standard(source, settings, artifact.notes)
-                          : native_of(*source.network, settings, artifact.notes);
+  onnx::Model model = converted(source, settings, artifact.notes);
   store(model, artifact, settings.size_limit);
   if (settings.format == Settings::Format::plan) artifact.model = plan_of(artifact, settings);
   return artifact;
