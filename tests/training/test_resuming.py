@@ -27,7 +27,8 @@ def sequences():
 
 def stop_after(project, arguments, minibatches, how):
     """Sends a signal once so many minibatches have been logged. Returns the status and the log."""
-    command = [BUILD / "bin/cntk-train", "configFile=run.cntk", *arguments]
+    # A suite that runs in the background ignores SIGINT, and would pass that on.
+    command = ["env", "--default-signal=INT", BUILD / "bin/cntk-train", "configFile=run.cntk", *arguments]
     with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as process:
         log = ""
         while log.count("]-Minibatch[") < minibatches and (line := process.stderr.readline()):
