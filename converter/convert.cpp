@@ -126,7 +126,7 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
 
 onnx::Model converted(const Source& source, const Settings& settings, Notes& notes) {
   if (settings.precision == DType::i8) return quantized(source, settings, notes);
-  if (source.onnx || !source.network) return from_onnx(source, settings, notes);
+  if (!source.network) return from_onnx(source, settings, notes);
   if (settings.format == Settings::Format::onnx) return to_standard(source, settings, notes);
   return native_of(*source.network, settings, notes);
 }

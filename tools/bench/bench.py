@@ -46,8 +46,8 @@ class Trial:
             self.model = folder / "int8.onnx"
             self.convert(folder / "model.onnx", "-o", self.model, "--precision", "int8", "--calibrate", self.inputs)
 
-    def convert(self, *arguments: object) -> str:
-        return output_of(self.options.build / "bin/cntk-convert", *arguments)
+    def convert(self, *arguments: object) -> None:
+        output_of(self.options.build / "bin/cntk-convert", *arguments)
 
     def report(self, *command: object) -> Report:
         figures = json.loads(output_of(*command))
