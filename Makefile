@@ -6,6 +6,7 @@ DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
 export PATH := $(ENV)/bin:$(PATH)
 export CCACHE_DIR ?= $(DEPS)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
 .PHONY: all demo test lint format bench docs install clean
