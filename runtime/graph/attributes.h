@@ -8,9 +8,11 @@
 namespace cntk {
 
 struct Graph;
+class CustomOperation;
+using CustomOperationPtr = std::shared_ptr<const CustomOperation>;
 
-using Attribute =
-    std::variant<int64_t, double, std::string, Ints, Shape, DType, Tensor, Expression, std::shared_ptr<const Graph>>;
+using Attribute = std::variant<int64_t, double, std::string, Ints, Shape, DType, Tensor, Expression,
+                               std::shared_ptr<const Graph>, CustomOperationPtr>;
 
 /// A node's settings, by name. A getter fails if the attribute is missing or of another type.
 class Attributes {
@@ -34,6 +36,7 @@ class Attributes {
   const Tensor& tensor(std::string_view name) const { return get<Tensor>(name); }
   const Expression& expression(std::string_view name) const { return get<Expression>(name); }
   const Graph& graph(std::string_view name) const { return *get<std::shared_ptr<const Graph>>(name); }
+  const CustomOperationPtr& code(std::string_view name) const { return get<CustomOperationPtr>(name); }
 
   int64_t integer_or(std::string_view name, int64_t absent) const { return has(name) ? integer(name) : absent; }
   double real_or(std::string_view name, double absent) const { return has(name) ? real(name) : absent; }
@@ -47,7 +50,7 @@ class Attributes {
   /// Sorted by name.
   const std::vector<Entry>& entries() const { return entries_; }
 
-  /// Tensors are equal when their elements are; graphs, only when they are the same object.
+  /// Tensors are equal when their elements are; graphs and code, only when they are the same object.
   bool operator==(const Attributes& other) const;
 
  private:

@@ -21,6 +21,7 @@ struct AttributePrinter {
   std::string operator()(const std::shared_ptr<const Graph>& value) const {
     return "{\n" + print(*value, indent + "  ") + indent + "}";
   }
+  std::string operator()(const CustomOperationPtr& /*value*/) const { return "..."; }
 };
 
 std::string print(const Graph& graph, const std::string& indent) {
