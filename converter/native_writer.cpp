@@ -102,7 +102,7 @@ class NativeWriter {
     for (const auto& [name, value] : node.attributes.entries()) {
       if (name == "block") {
         add_entry(entries, name, std::get<std::string>(value));
-      } else if (name != "dtype" && (name != "output" || node.attributes.flag(name))) {
+      } else if (name != "dtype" && name != "code" && (name != "output" || node.attributes.flag(name))) {
         add_attribute(added, name, value, true);
       }
     }

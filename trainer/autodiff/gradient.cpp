@@ -8,6 +8,7 @@
 #include "autodiff/rules.h"
 #include "base/error.h"
 #include "graph/operation.h"
+#include "ops/custom.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/scan.h"
@@ -23,7 +24,7 @@ using ValueSet = std::unordered_set<Value, ValueHash>;
 const GradientRule* find_rule(const Node& node) {
   static const GradientRule kScan{&op::scan, scan_gradients};
   for (const auto rules : {elementwise_rules(), movement_rules(), reduction_rules(), layer_rules(), metric_rules(),
-                           std::span(&kScan, 1)}) {
+                           custom_rules(), std::span(&kScan, 1)}) {
     for (const GradientRule& rule : rules) {
       if (node.is(*rule.operation)) return &rule;
     }
@@ -58,6 +59,7 @@ bool patch_between(Graph& graph, const Values& variables, size_t count, Values (
 
 Values simpler_form(const Node& node) {
   if (node.is(op::elementwise)) return unfuse(node);
+  if (node.is(op::custom)) return leave_state(node);
   const bool is_composite =
       node.is(op::conv_last) || (find_rule(node) == nullptr && node.operation().decompose != nullptr);
   return is_composite ? node.operation().decompose(node) : Values{};

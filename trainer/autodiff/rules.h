@@ -32,6 +32,10 @@ std::span<const GradientRule> movement_rules();
 std::span<const GradientRule> reduction_rules();
 std::span<const GradientRule> layer_rules();
 std::span<const GradientRule> metric_rules();
+std::span<const GradientRule> custom_rules();
+
+/// The results of a Custom node, from one that leaves its state for the gradient.
+Values leave_state(const Node& node);
 
 /// Makes a Scan emit all that its gradient may need. What stays unread is for prune_scans() to drop.
 Values emit_intermediates(const Node& node);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/cntk/translate_custom.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
@@ -72,6 +73,13 @@ const std::map<std::string_view, Translation>& translations() {
   return all;
 }
 
+const Translation* translation_of(const NetworkNode& node) {
+  static constexpr Translation kCustom{"Foreign", translate_custom};
+  if (node.operation == kCustom.operation && node.attributes.has("code")) return &kCustom;
+  const auto found = translations().find(node.operation);
+  return found == translations().end() ? nullptr : &found->second;
+}
+
 /// CNTK lets a constant of one precision meet data of another.
 void unify_types(Variables& operands, bool keeps_indices) {
   const Variable* model = nullptr;
@@ -102,15 +110,17 @@ std::vector<std::string_view> translated_operations() {
 
 Variable Translator::translate(const NetworkNode& node, Variables operands) {
   return with_context(format("node {} ({})", quote(node.shown_name()), node.operation), [&] {
-    const auto found = translations().find(node.operation);
-    if (found == translations().end()) {
+    const Translation* translation = translation_of(node);
+    if (translation == nullptr && node.attributes.has("plugin_operation"))
+      refuse("the operation {} is a plug-in's; name that plug-in", quote(node.attributes.text("plugin_operation")));
+    if (translation == nullptr) {
       refuse("{} can't be computed here; ask for the nodes before it instead",
              node.attributes.text_or("what", "this operation"));
     }
-    unify_types(operands, found->second.takes_indices);
+    unify_types(operands, translation->takes_indices);
     const Site site{*this, node, std::move(operands)};
     const std::optional<Variable> intercepted = intercept ? intercept(site) : std::nullopt;
-    Variable result = intercepted ? *intercepted : found->second.translate(site);
+    Variable result = intercepted ? *intercepted : translation->translate(site);
     label_new_nodes({result.value}, node.shown_name());
     return result;
   });
