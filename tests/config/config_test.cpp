@@ -138,6 +138,18 @@ TEST_F(ConfigFiles, LaterFilesAndArgumentsOverride) {
   EXPECT_EQ(config.at("u").section().keys(), Texts{"w"});
 }
 
+TEST(ConfigTree, ItsTextsAreTakenAsTheyAre) {
+  using Kind = ConfigTree::Kind;
+  const std::string odd = "[$a$ # \"b\"; c:d";
+  const ConfigTree list{
+      Kind::list, "list", "", {{.text = odd}, {Kind::section, "", "", {{.key = "x", .text = "1:2"}}}}};
+  const Config config = Config::from_tree({.parts = {{.key = "odd", .text = odd}, list}}, "a program");
+  EXPECT_EQ(config.text("odd", ""), odd);
+  EXPECT_EQ(config.at("list").list().at(0).text(), odd);
+  EXPECT_EQ(config.at("list").list().at(1).section().at("x").integers(), (std::vector<int64_t>{1, 2}));
+  EXPECT_TRUE(error_of([&] { config.integer("odd", 0); }).starts_with("a program: odd"));
+}
+
 TEST_F(ConfigFiles, AnIncludedFileIsReadOnceAndKeepsItsLines) {
   const std::string inner = save("inner/b.cntk", "include = ../a.cntk\nx = 2\nbad = no");
   const Config config =

@@ -113,6 +113,12 @@ TEST(Packer, APieceNamesTheOneThatItContinues) {
   }
 }
 
+TEST(Packer, AMinibatchMaySpanSweeps) {
+  const std::vector<Minibatch> all = read_all({}, {.minibatch_size = 1000, .end_sweep = 3, .spans_sweeps = true});
+  ASSERT_EQ(all.size(), 1);
+  EXPECT_EQ(all[0].samples, 3 * 120);
+}
+
 TEST(Packer, SkippingEndsWhereReadingDoes) {
   for (const int64_t samples : {1, 119, 120, 121, 240, 1000}) {
     Randomizer order = shuffled();

@@ -192,7 +192,7 @@ TEST_P(StepOn, UpdatingTheUsedRowsOfATableIsUpdatingAllOfIt) {
     const Minibatch data(whole, {0, 1, 2 + 6 * i}, i);
     ASSERT_NEAR(data.run(by_rows), data.run(whole), 1e-5);
   }
-  EXPECT_EQ(std::ranges::count(by_rows.profile(), "PutRows", &TimedKernel::operation), 2 * 6);
+  EXPECT_EQ(std::ranges::count(by_rows.take_profile(), "PutRows", &TimedKernel::operation), 2 * 6);
 
   const Minibatch spoilt({Tensor::filled(DType::f32, {1, 40}, NAN)}, {0, 1});
   EXPECT_THROW(spoilt.run(by_rows), NotFinite);
@@ -352,8 +352,9 @@ TEST(Step, EachRecurrenceIsOneKernelInEitherDirection) {
   Step step(network, *cpu, learning(network, 0.01));
   step.set_profiling(true);
   Minibatch(step, {0, 4, 9}).run(step);
-  EXPECT_EQ(std::ranges::count(step.profile(), "Scan", &TimedKernel::operation), 4);
-  EXPECT_EQ(std::ranges::count(step.profile(), "StepLoop", &TimedKernel::operation), 0);
+  const std::vector<TimedKernel> kernels = step.take_profile();
+  EXPECT_EQ(std::ranges::count(kernels, "Scan", &TimedKernel::operation), 4);
+  EXPECT_EQ(std::ranges::count(kernels, "StepLoop", &TimedKernel::operation), 0);
 }
 
 }  // namespace

@@ -34,6 +34,36 @@ std::optional<std::string> value_after(const std::string& argument, std::string_
   return argument.substr(lower_prefix.size());
 }
 
+void fill(Entry& entry, const ConfigTree& tree);
+
+void fill(Section& section, const ConfigTree& tree) {
+  for (const ConfigTree& part : tree.parts) {
+    Entry& entry = section.entries.emplace_back(Entry{.key = part.key, .place = section.place, .owner = &section});
+    if (const auto [other, is_new] = section.by_lower_key.emplace(lower_case(part.key), &entry); !is_new)
+      fail_located(
+          section.place.describe(format("{} and {} differ only in case", quote(other->second->key), quote(part.key))));
+    fill(entry, part);
+  }
+}
+
+/// Leaves nothing to be expanded or parsed.
+void fill(Entry& entry, const ConfigTree& tree) {
+  using Kind = ConfigTree::Kind;
+  entry.definitions.emplace_back().append(tree.kind == Kind::section ? "[]" : " ", entry.place);
+  entry.expansion.emplace().append(tree.kind == Kind::text ? tree.text : "...", entry.place);
+  if (tree.kind == Kind::section) {
+    entry.section =
+        std::make_unique<Section>(Section{.name = entry.key, .place = entry.place, .container = entry.owner});
+    return fill(*entry.section, tree);
+  }
+  for (const ConfigTree& part : tree.parts) {
+    entry.elements.push_back(
+        std::make_unique<Entry>(Entry{.key = entry.key, .place = entry.place, .owner = entry.owner}));
+    entry.repeats.push_back(1);
+    fill(*entry.elements.back(), part);
+  }
+}
+
 void gather_unread(Section& section, std::vector<std::string>& warnings) {
   for (Entry& entry : section.entries) {
     if (entry.section) gather_unread(*entry.section, warnings);
@@ -79,6 +109,13 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
 Config Config::from_text(std::string_view text, const std::string& file_name) {
   std::vector<std::string> files;
   return {top_section(config::preprocessed(SourceText::of(text, {.name = file_name}), files), {}, {}), nullptr};
+}
+
+Config Config::from_tree(const ConfigTree& section, const std::string& origin) {
+  auto top = std::make_shared<Section>(
+      Section{.place = {std::make_shared<const TextSource>(TextSource{.name = origin, .is_file = false})}});
+  fill(*top, section);
+  return {std::move(top), nullptr};
 }
 
 Entry* Config::look_up(std::string_view key, bool here_only) const {

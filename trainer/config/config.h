@@ -13,6 +13,14 @@ struct Entry;
 struct Section;
 }  // namespace config
 
+/// Keys and values that a program has put together. Its texts are taken as they are: no sign in them means anything.
+struct ConfigTree {
+  enum class Kind { text, section, list } kind = Kind::text;
+  std::string key;  ///< if it is in a section
+  std::string text;
+  std::vector<ConfigTree> parts;
+};
+
 /// A section of a CNTK config. Keys ignore case, and one that the section lacks is looked for in those around it.
 /// A key whose value is `default` is absent. Copies share one record of what has been read, so use one thread.
 class Config {
@@ -21,6 +29,8 @@ class Config {
   /// `currentDirectory=DIR` changes the process's directory, once the config files before it have been read.
   static Config from_arguments(const std::vector<std::string>& arguments);
   static Config from_text(std::string_view text, const std::string& file_name = "config");
+  /// `origin` stands for the file and line in messages.
+  static Config from_tree(const ConfigTree& section, const std::string& origin);
 
   /// Finding a key counts as reading it.
   std::optional<Setting> find(std::string_view key) const;

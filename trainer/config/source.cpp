@@ -35,6 +35,7 @@ std::string SourcePlace::name() const {
 std::string SourcePlace::describe(std::string_view message) const {
   constexpr size_t kLongestShown = 200;
   if (!source) return std::string(message);
+  if (source->lines.empty()) return format("{}: {}", name(), message);
   const std::string_view whole = data::trimmed(source->lines[line - 1]);
   std::string shown(whole.substr(0, kLongestShown));
   std::ranges::replace_if(shown, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');

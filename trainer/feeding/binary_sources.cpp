@@ -57,6 +57,7 @@ class BinaryFile : public Deserializer {
  public:
   BinaryFile(const std::string& path, Requests streams) : Deserializer(path, std::move(streams)) {}
 
+  const std::vector<Stored>& stored() const { return stored_; }
   size_t chunk_count() const override { return chunks_.size(); }
 
   ChunkPtr read(size_t chunk) override {
@@ -98,8 +99,6 @@ class BinaryFile : public Deserializer {
       set_sparse(i, found->is_sparse);
     }
   }
-
-  const std::vector<Stored>& stored() const { return stored_; }
 
   /// Calls `add` for each of the batch's streams that `stored` feeds.
   void for_users(const Stored& stored, data::Batch& batch, const std::function<void(data::Stream&)>& add) const {
@@ -270,6 +269,13 @@ bool holds_doubles(const Config& section) { return lower_case(section.text("prec
 
 Sources cbf_sources(const Config& section) {
   Source source = source_of<CbfFile>(section);
+  source.read_streams = [open = source.open] {
+    const DeserializerPtr file = open({});
+    std::vector<StreamSettings> streams;
+    for (const Stored& stored : dynamic_cast<const BinaryFile&>(*file).stored())
+      streams.push_back({.name = stored.name, .size = stored.size, .is_sparse = stored.is_sparse});
+    return streams;
+  };
   for (const Config& input : input_sections(section)) {
     source.streams.push_back(stream_of(input, {"dim"}));
     accept_hints(input, {"format"});

@@ -21,6 +21,8 @@ struct OrderOptions {
   int64_t sequences = 0;
   /// Another sweep will follow, so it is worth reading ahead into it.
   bool repeats = false;
+  /// Otherwise, with one thread, the deserialiser is called only by whoever asks for a window.
+  bool reads_ahead = true;
   /// How many chunks, or minibatches of images, are read at once.
   int threads = 1;
 };

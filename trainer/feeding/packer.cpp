@@ -103,9 +103,11 @@ void Packer::pack_sequences(Plan& plan) {
   const int64_t sequences = order_->options().sequences;
   if (!has_more()) return;
   const int64_t sweep = cursor_.next.sweep;
-  for (int64_t count = 0; has_more() && cursor_.next.sweep == sweep; ++count, advance()) {
+  const int64_t least = stretch_.spans_sweeps ? stretch_.shard.count : 1;
+  for (int64_t count = 0; has_more() && (stretch_.spans_sweeps || cursor_.next.sweep == sweep); ++count, advance()) {
     const Window::Item& item = item_at(*window_, cursor_.next.item, *order_);
-    if (sequences > 0 ? count == sequences : count > 0 && minibatch.samples + item.samples > stretch_.minibatch_size)
+    if (sequences > 0 ? count == sequences
+                      : count >= least && minibatch.samples + item.samples > stretch_.minibatch_size)
       break;
     if (stretch_.shard.holds(count)) plan.add(window_, cursor_.next, item.frame, item.frame + 1);
     minibatch.samples += item.samples;

@@ -22,6 +22,8 @@ struct Stretch {
   int64_t truncation = 0;
   /// Which of each minibatch's sequences, or lanes, to keep. Every shard goes through the same cursors.
   data::Shard shard;
+  /// As in CNTK's V2 library: a minibatch goes on into the next sweep, and has at least a sequence for each shard.
+  bool spans_sweeps = false;
 
   /// The first `samples`, or one sweep if that is 0.
   static Stretch first(int64_t samples, int64_t minibatch_size) {

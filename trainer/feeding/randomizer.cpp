@@ -39,7 +39,7 @@ std::shared_ptr<const Window> Randomizer::window(int64_t sweep, int64_t begin) {
   const bool is_last = current_->end == std::ssize(alive_);
   ahead_of_ = is_last ? std::pair(sweep + 1, int64_t{0}) : std::pair(sweep, current_->end);
   ahead_ = {};
-  if (!is_last || options_.repeats)
+  if (options_.reads_ahead && (!is_last || options_.repeats))
     ahead_ = std::async(std::launch::async, &Randomizer::make_window, this, ahead_of_.first, ahead_of_.second);
   return current_;
 }

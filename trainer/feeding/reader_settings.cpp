@@ -65,8 +65,8 @@ data::StreamRequest request_for(const StreamSettings& stream, const Ints& sample
 
 }  // namespace
 
-ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn)
-    : reader_(reader), purpose_(purpose), warn_(std::move(warn)) {
+ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given)
+    : reader_(reader), purpose_(purpose), warn_(std::move(warn)), sources_(std::move(given)) {
   const Config section = reader.section();
   Format format{};
   if (const auto list = section.find_here("deserializers")) {
@@ -79,7 +79,7 @@ ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn
       accept_common_hints(part);
     }
     if (sources_.empty()) list->reject("the list is empty");
-  } else {
+  } else if (sources_.empty()) {
     format = format_of(section.at("readerType"), &Format::reader_type);
     sources_ = format.read(section);
   }
@@ -88,6 +88,24 @@ ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn
   accept_common_hints(section);
   read_order(section, format.splits_frames);
   read_packing(section, format.counts_sequences);
+}
+
+std::vector<ReaderSettings::Input> ReaderSettings::all_streams() const {
+  std::vector<Input> all;
+  for (const Source& source : sources_) {
+    const size_t first = all.size();
+    for (const StreamSettings& stream : source.streams) all.push_back({stream.name, {stream.size}});
+    if (!source.read_streams) continue;
+    for (const StreamSettings& stored : source.read_streams()) {
+      const auto listed = std::ranges::find(source.streams, stored.name, &StreamSettings::alias);
+      if (listed == source.streams.end()) {
+        all.push_back({stored.name, {stored.size}});
+      } else if (listed->size < 0) {
+        all[first + (listed - source.streams.begin())].sample = {stored.size};
+      }
+    }
+  }
+  return all;
 }
 
 void ReaderSettings::check_streams() const {
@@ -204,7 +222,8 @@ void ReaderSettings::check(const std::vector<Input>& inputs) const {
 
 OrderOptions ReaderSettings::order_for(const Source& first, int64_t chunks, int threads) const {
   OrderOptions options = order_;
-  options.threads = threads;
+  options.reads_ahead = std::ranges::none_of(sources_, &Source::needs_callers_thread);
+  options.threads = options.reads_ahead ? threads : 1;
   if (!has_window_ || !first.takes_window || (!options.shuffles && !options.repeats)) {
     options.window_counts_samples = false;
     // Two windows are held anyway, and data that fits in one is parsed only once.

@@ -25,8 +25,11 @@ class ReaderSettings {
     std::vector<size_t> streams;  ///< the one that feeds each input
   };
 
-  ReaderSettings(const Setting& reader, Purpose purpose, Warn warn);
+  /// `given` come before any that the section names.
+  ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given = {});
 
+  /// An input for each stream. It may read the header of a file.
+  std::vector<Input> all_streams() const;
   /// Whether the config names a stream for this input.
   bool lists(std::string_view input) const { return find(input).has_value(); }
   /// 0 unless sequences are cut for truncated back-propagation.

@@ -34,6 +34,10 @@ struct Source {
   bool has_unlisted_streams = false;
   bool takes_window = true;
   JoinPart::Length length = JoinPart::Length::own;
+  /// If the file says what its streams are like: reads that.
+  std::function<std::vector<StreamSettings>()> read_streams;
+  /// It is the host program's code, so no thread of ours may call it.
+  bool needs_callers_thread = false;
 };
 using Sources = std::vector<Source>;
 

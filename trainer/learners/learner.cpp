@@ -1,5 +1,6 @@
 #include "learners/learner.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -243,6 +244,17 @@ std::vector<double> LearnerSettings::numbers() const {
     value > 0 ? add(std::log(value), size) : add(kLowest, PerSamples::kAnySize);
   all.insert(all.end(), {noise, static_cast<double>(samples)});
   return all;
+}
+
+std::set<std::string> looked_up_in(const Network& network, const std::vector<int>& sparse_inputs) {
+  std::set<std::string> found, used_otherwise;
+  for (const NetworkNode& node : network.nodes) {
+    const bool looks_up =
+        node.operation == "Times" && std::ranges::find_first_of(node.inputs, sparse_inputs) != node.inputs.end();
+    for (const int input : node.inputs) (looks_up ? found : used_otherwise).insert(network.nodes[input].uid);
+  }
+  std::erase_if(found, [&](const std::string& uid) { return used_otherwise.contains(uid); });
+  return found;
 }
 
 UpdateRule update_rule(Learner learner) {

@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 
+#include "formats/cntk/network.h"
 #include "step/update.h"
 
 namespace cntk {
@@ -75,6 +76,9 @@ struct LearnerSettings {
   /// For StepSettings::learner.
   std::vector<double> numbers() const;
 };
+
+/// The uids of the parameters that are used only to multiply sparse inputs.
+std::set<std::string> looked_up_in(const Network& network, const std::vector<int>& sparse_inputs);
 
 UpdateRule update_rule(Learner learner);
 

@@ -1,7 +1,5 @@
 #include "loop/fed_step.h"
 
-#include <algorithm>
-
 #include "distributed/world.h"
 
 namespace cntk::loop {
@@ -10,18 +8,6 @@ namespace {
 std::vector<int> joined(std::vector<int> first, const std::vector<int>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
-}
-
-/// The uids of the parameters that are used only to multiply sparse inputs.
-std::set<std::string> looked_up(const Network& network, const std::vector<int>& sparse_inputs) {
-  std::set<std::string> found, used_otherwise;
-  for (const NetworkNode& node : network.nodes) {
-    const bool looks_up =
-        node.operation == "Times" && std::ranges::find_first_of(node.inputs, sparse_inputs) != node.inputs.end();
-    for (const int input : node.inputs) (looks_up ? found : used_otherwise).insert(network.nodes[input].uid);
-  }
-  std::erase_if(found, [&](const std::string& uid) { return used_otherwise.contains(uid); });
-  return found;
 }
 
 }  // namespace
@@ -47,7 +33,7 @@ StepOptions FedStep::options_for(const Network& network, const Criteria& criteri
                       .watched = traced_};
   if (learning) {
     Learner learner = learning->learner;
-    learner.looked_up = looked_up(network, options.sparse_inputs);
+    learner.looked_up = looked_up_in(network, options.sparse_inputs);
     options.rule = update_rule(std::move(learner));
     options.seed = learning->seed;
     options.rank = distributed::world().rank();

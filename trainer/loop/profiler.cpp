@@ -14,7 +14,9 @@ namespace {
 constexpr int64_t kUntimed = 1;
 constexpr double kMicroseconds = 1e6;
 
-void log_table(const std::vector<TimedKernel>& kernels, int64_t minibatches, Log& log) {
+}  // namespace
+
+std::vector<std::string> profile_table(const std::vector<TimedKernel>& kernels, int64_t minibatches) {
   std::map<std::pair<std::string, std::string>, double> by_node;
   double total = 0;
   for (const TimedKernel& kernel : kernels) {
@@ -25,12 +27,13 @@ void log_table(const std::vector<TimedKernel>& kernels, int64_t minibatches, Log
   std::ranges::stable_sort(rows, std::greater{}, [](const auto& row) { return row.second; });
 
   const double scale = kMicroseconds / static_cast<double>(minibatches);
-  log.line(cntk::format("Time for each node after fusion, over {} minibatches:", minibatches));
-  log.line(cntk::format("{:>14} {:>7}  {:<24} node", "us/minibatch", "share", "operation"));
+  std::vector lines{cntk::format("Time for each node after fusion, over {} minibatches:", minibatches),
+                    cntk::format("{:>14} {:>7}  {:<24} node", "us/minibatch", "share", "operation")};
   for (const auto& [node, seconds] : rows)
-    log.line(
+    lines.push_back(
         cntk::format("{:14.1f} {:6.1f}%  {:<24} {}", seconds * scale, 100 * seconds / total, node.first, node.second));
-  log.line(cntk::format("{:14.1f} {:6.1f}%  total", total * scale, 100.0));
+  lines.push_back(cntk::format("{:14.1f} {:6.1f}%  total", total * scale, 100.0));
+  return lines;
 }
 
 std::string chrome_trace(const std::vector<TimedKernel>& kernels) {
@@ -46,8 +49,6 @@ std::string chrome_trace(const std::vector<TimedKernel>& kernels) {
   }
   return nlohmann::json{{"traceEvents", events}}.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
-
-}  // namespace
 
 Profiler::Profiler(const Config& command)
     : is_on_(command.flag("profilerEnabled", false) && distributed::world().leads()) {
@@ -69,8 +70,9 @@ void Profiler::finish(Step& step, Log& log) {
   step.set_profiling(false);
   if (minibatches_ <= kUntimed)
     return log.warn("the profiler needs two minibatches, because it does not time the first");
-  log_table(step.profile(), minibatches_ - kUntimed, log);
-  write_file(trace_path_, chrome_trace(step.profile()));
+  const std::vector<TimedKernel> kernels = step.take_profile();
+  for (const std::string& line : profile_table(kernels, minibatches_ - kUntimed)) log.line(line);
+  write_file(trace_path_, chrome_trace(kernels));
   log.line("The trace, for chrome://tracing or Perfetto, is in " + trace_path_);
 }
 

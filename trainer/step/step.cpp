@@ -58,7 +58,8 @@ class Step::Runner {
   void run(const StepData& data, const StepSettings& settings) {
     constexpr uint64_t kSeedSpacing = 0x9e3779b97f4a7c15ULL;
     stream_->activate();
-    Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(options_.seed * kSeedSpacing + steps));
+    const uint64_t counter = settings.seed.value_or(options_.seed) * kSeedSpacing + settings.steps.value_or(steps);
+    Sizes sizes = inputs_.prepare(data, settings, static_cast<int64_t>(counter));
     finish();
     for (const int64_t source : data.continues) {
       if (!graph.model.carried.empty() && (source < -1 || source >= carried_rows))
@@ -96,17 +97,24 @@ class Step::Runner {
                       steps);
     }
     ++steps;
-    for (size_t i = 0; i < samples.size(); ++i) {
-      const int64_t added =
-          graph.shared_samples < 0 ? graph.samples[i].evaluate(sizes_) : static_cast<int64_t>(shared_samples()[i]);
-      samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + added;
-    }
+    for (size_t i = 0; i < samples.size(); ++i) samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + latest_samples(i);
     for (const CarriedState& state : graph.model.carried) {
       const Value& last = output(state.output);
       carried_rows = sizes_.get(kBatch);
       fill(state.input, executor_.output(state.output),
            element_count(evaluate(last.shape(), sizes_)) * size_of(last.dtype()));
     }
+  }
+
+  int64_t latest_samples(size_t criterion) const {
+    return graph.shared_samples < 0 ? graph.samples.at(criterion).evaluate(sizes_)
+                                    : static_cast<int64_t>(shared_samples()[criterion]);
+  }
+
+  const Resident& resident_of(int node) const {
+    const auto found = std::ranges::find(graph.residents, node, &Resident::node);
+    if (found == graph.residents.end()) throw std::logic_error("the step does not keep this parameter");
+    return *found;
   }
 
   Tensor read_input(int position) { return download(input_type(position), addresses_[position]); }
@@ -261,6 +269,16 @@ void Step::set_totals(const std::vector<Total>& totals) {
   }
 }
 
+std::vector<Total> Step::latest() {
+  runner_->finish();
+  std::vector<Total> added;
+  for (const int sum : runner_->graph.sums)
+    added.push_back({runner_->read_output(sum).at(0), latest_samples(added.size())});
+  return added;
+}
+
+int64_t Step::latest_samples(size_t criterion) const { return runner_->latest_samples(criterion); }
+
 Tensor Step::flat(Parameters which) {
   Tensor elements(runner_->flat_type(), {runner_->for_each_flat(which, [](std::byte*, size_t, size_t) {})});
   runner_->for_each_flat(which, [&](std::byte* kept, size_t offset, size_t bytes) {
@@ -315,12 +333,47 @@ void Step::load_parameters(const Network& network) {
   }
 }
 
-Step::State Step::state() {
-  runner_->finish();
-  State state{{"steps", Tensor::of({runner_->steps})}, {"total/samples", Tensor::of(runner_->samples)}};
+std::map<int, bool> Step::kept_parameters() const {
+  std::map<int, bool> kept;
   for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind != Kind::parameter) state[resident.name] = runner_->read(resident);
+    if (resident.kind == Kind::parameter) kept[resident.node] = resident.output >= 0;
   }
+  return kept;
+}
+
+Tensor Step::parameter(int node) {
+  runner_->finish();
+  return runner_->read(runner_->resident_of(node));
+}
+
+void Step::set_parameter(int node, const Tensor& value) {
+  runner_->finish();
+  runner_->write(runner_->resident_of(node), value);
+}
+
+Step::State Step::state(std::string_view prefix) {
+  runner_->finish();
+  State part;
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind != Kind::parameter && resident.name.starts_with(prefix))
+      part[resident.name.substr(prefix.size())] = runner_->read(resident);
+  }
+  return part;
+}
+
+void Step::restore(std::string_view prefix, const State& part) {
+  runner_->finish();
+  for (const Resident& resident : runner_->graph.residents) {
+    if (resident.kind == Kind::parameter || !resident.name.starts_with(prefix)) continue;
+    const auto given = part.find(resident.name.substr(prefix.size()));
+    runner_->write(resident, given == part.end() ? resident.initial : given->second);
+  }
+}
+
+Step::State Step::state() {
+  State state = this->state("");
+  state["steps"] = Tensor::of({runner_->steps});
+  state["total/samples"] = Tensor::of(runner_->samples);
   const std::vector<CarriedState>& carried = runner_->graph.model.carried;
   for (size_t i = 0; i < carried.size(); ++i) state[carried_name(i)] = runner_->read_input(carried[i].input);
   return state;
@@ -333,9 +386,7 @@ void Step::restore(const State& state) {
   };
   runner_->steps = take("steps", Tensor::of({0})).to_ints()[0];
   runner_->samples = take("total/samples", Tensor::of(Ints(runner_->samples.size()))).to_ints();
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind != Kind::parameter) runner_->write(resident, take(resident.name, resident.initial));
-  }
+  restore("", state);
 
   const auto first = state.find(carried_name(0));
   runner_->carried_rows = first == state.end() || first->second.extents().empty() ? 0 : first->second.extents()[0];
@@ -361,9 +412,9 @@ void Step::set_profiling(bool on) {
   runner_->set_profiling(on);
 }
 
-const std::vector<TimedKernel>& Step::profile() const {
+std::vector<TimedKernel> Step::take_profile() {
   runner_->finish();
-  return runner_->times;
+  return std::exchange(runner_->times, {});
 }
 
 }  // namespace cntk

@@ -41,6 +41,10 @@ struct StepSettings {
   std::optional<double> dropout_rate;
   std::optional<double> normalization_time_constant;
   std::optional<double> blend_time_constant;
+  /// Decides the random numbers, in place of the step's own seed.
+  std::optional<int64_t> seed;
+  /// Decides them too, in place of the step's own count.
+  std::optional<int64_t> steps;
 };
 
 struct StepData {
@@ -79,7 +83,8 @@ class NotFinite : public Error {
 /// work, so the next call of any member may be the one that throws for it.
 class Step {
  public:
-  /// Starts from the network's parameters. It keeps no reference to the network.
+  /// Starts from the network's parameters. It keeps no reference to the network. A parameter that is neither learned
+  /// nor assigned is folded in, unless it has the flag "variable".
   Step(const Network& network, const Device& device, const StepOptions& options);
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
@@ -101,10 +106,18 @@ class Step {
   std::vector<Total> totals();
   void reset_totals();
   void set_totals(const std::vector<Total>& totals);
+  /// What the last step added to each.
+  std::vector<Total> latest();
+  /// Only the samples of that, which needs no waiting.
+  int64_t latest_samples(size_t criterion) const;
 
   /// Copies parameters and running statistics into, or out of, the network that the step was made from.
   void store_parameters(Network& network);
   void load_parameters(const Network& network);
+  /// The nodes of the parameters that are not folded in, and for each whether steps change it.
+  std::map<int, bool> kept_parameters() const;
+  Tensor parameter(int node);
+  void set_parameter(int node, const Tensor& value);
 
   /// The parameters end to end, in an order of the step's own, and in the network's precision.
   enum class Parameters { learned, assigned };
@@ -119,6 +132,10 @@ class Step {
   /// All else that later steps depend on: the learner's state, totals, count of steps, loss scale and carried state.
   using State = std::map<std::string, Tensor>;
   State state();
+  /// The part of it that a learner or the step keeps under names with this beginning, which is taken off.
+  State state(std::string_view prefix);
+  /// Leaves all else alone. What `part` leaves out goes back to how it began.
+  void restore(std::string_view prefix, const State& part);
   /// Fails unless each tensor fits. What `state` leaves out goes back to how it began.
   void restore(const State& state);
 
@@ -131,8 +148,8 @@ class Step {
 
   /// While it is on, each kernel is waited for and timed.
   void set_profiling(bool on);
-  /// Every kernel that has run while profiling was on, in order.
-  const std::vector<TimedKernel>& profile() const;
+  /// Every kernel that has run while profiling was on, in order, since the last call.
+  std::vector<TimedKernel> take_profile();
 
  private:
   class Runner;

@@ -203,6 +203,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
   void add_total(size_t criterion, const Value& sum) {
     const Value total = graph_.add_resident({Kind::total, total_name(criterion), Tensor::filled(DType::f64, {}, 0)});
     const Value term = cast(sum, DType::f64);
+    graph_.sums.push_back(graph_.model.add_output(sum));
     assign_if(graph_.is_finite, total, graph_.samples[criterion] == 0 ? term : total + term);
   }
 

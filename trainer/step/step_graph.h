@@ -52,6 +52,8 @@ struct StepGraph {
   std::vector<int> learnables;
   /// For each criterion, its samples in a minibatch; 0 for one that covers the whole epoch by itself.
   std::vector<Dim> samples;
+  /// For each criterion, the output that has its sum over a minibatch.
+  std::vector<int> sums;
   int shared_samples = -1;  ///< with an exchange: an output that has them for all processes, as float64
   int is_finite = -1;       ///< an output that is 0 if the step has failed
   /// In the order of computation. They read the same inputs, but are no part of the graph.

@@ -141,7 +141,8 @@ class TrainingLowering {
   }
 
   std::optional<Variable> parameter(const Site& site) {
-    if (!is_learnable(site.node) && !assigned_.contains(&site.node)) return std::nullopt;
+    if (!is_learnable(site.node) && !assigned_.contains(&site.node) && !site.attributes().flag("variable"))
+      return std::nullopt;
     const DType type = translator_.working_type(site.attributes().dtype("dtype"));
     const Tensor value = site.attributes().tensor("value").converted(type);
     return Variable{add_state({Resident::Kind::parameter, site.node.uid, value, index_of(site.node)}).current};
@@ -174,8 +175,8 @@ class TrainingLowering {
     if (translator_.loop != nullptr) rate = translator_.loop->add_fixed(rate);
     // An image's numbers are drawn channels last, so that they don't stand in the way of that layout.
     const bool is_image = x.rank() > 3;
-    const Value drawn =
-        random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x), seed_of(site.node.uid) ^ rank_);
+    const Value drawn = random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x),
+                                    site.attributes().integer_or("fixedSeed", seed_of(site.node.uid)) ^ rank_);
     const Value keeps = call(Fn::greater, {is_image ? move_axis(drawn, -1, 1) : drawn, rate});
     return site[0].with(x * (keeps / (1 - rate)));
   }
