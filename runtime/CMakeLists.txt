@@ -3,7 +3,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 
-cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads)
+cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 cntk_layer(graph graph USES base)
 cntk_layer(ops ops USES graph)
 cntk_layer(formats formats USES ops schema)
@@ -16,15 +16,21 @@ cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
 # AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
 target_compile_definitions(cntk_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
-cntk_layer(api api USES formats passes cpu LIBRARIES ${CMAKE_DL_LIBS})
+cntk_layer(api api USES formats passes cpu)
 cntk_stamp_version(cntk_base)
 
 add_library(cntk_headers INTERFACE)
 target_include_directories(cntk_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
-add_library(cntkeval SHARED c_interface.cpp)
+# For the sources of C functions: "c/boundary.h".
+add_library(cntk_boundary INTERFACE)
+target_include_directories(cntk_boundary INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(cntk_boundary INTERFACE cntk_api cntk_headers)
+
+file(GLOB sources CONFIGURE_DEPENDS c/*.cpp)
+add_library(cntkeval SHARED ${sources})
 add_library(cntk::eval ALIAS cntkeval)
-target_link_libraries(cntkeval PRIVATE cntk_api $<BUILD_LOCAL_INTERFACE:cntk_headers>)
+target_link_libraries(cntkeval PRIVATE $<BUILD_LOCAL_INTERFACE:cntk_boundary>)
 target_include_directories(cntkeval INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(cntkeval PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)

@@ -3,6 +3,6 @@
 #include "cuda/device.h"
 
 extern "C" __attribute__((visibility("default"))) const cntk::DeviceModule* cntk_device_module_1(const char* build) {
-  static constexpr cntk::DeviceModule kModule{cntk::cuda::open_device, cntk::cuda::describe};
+  static constexpr cntk::DeviceModule kModule{cntk::cuda::open_device, cntk::cuda::describe, cntk::cuda::count_devices};
   return std::string_view(build) == cntk::version() ? &kModule : nullptr;
 }

@@ -1,10 +1,9 @@
 #include "api/devices.h"
 
-#include <dlfcn.h>
-
 #include <charconv>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "cpu/device.h"
@@ -12,18 +11,17 @@
 namespace cntk {
 namespace {
 
-/// The module lies beside this library, or in the "lib" beside a program that has the runtime built in. It is never
-/// closed, because CUDA's own threads outlive any model.
+/// The module lies beside this library, or in the "lib" beside a program that has the runtime built in.
 const DeviceModule& cuda_module() {
   if (CNTK_WITH_CUDA == 0)
     fail_device("this build has no GPU support: no CUDA toolkit with cuDNN was found when it was made");
-  void* library = dlopen("libcntkeval_cuda.so", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): the message is kept for each thread
-    fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", dlerror());
+  ModuleEntry entry = nullptr;
+  try {
+    entry = reinterpret_cast<ModuleEntry>(Library("libcntkeval_cuda.so").find(kModuleEntry));
+  } catch (const Error& error) {
+    fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", error.what());
   }
-  const auto entry = reinterpret_cast<ModuleEntry>(dlsym(library, kModuleEntry));
-  const DeviceModule* module = entry == nullptr ? nullptr : entry(version());
+  const DeviceModule* module = entry(version());
   if (module == nullptr) fail_device("libcntkeval_cuda.so does not belong to libcntkeval {}", version());
   return *module;
 }
@@ -43,6 +41,14 @@ std::unique_ptr<Device> open_device(std::string_view name) {
 }
 
 std::unique_ptr<Device> open_freest_gpu() { return cuda_module().open(-1); }
+
+int gpu_count() {
+  try {
+    return cuda_module().count();
+  } catch (const Error&) {
+    return 0;
+  }
+}
 
 std::string describe_system() {
   try {

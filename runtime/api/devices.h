@@ -10,6 +10,9 @@ std::unique_ptr<Device> open_device(std::string_view name);
 /// The GPU with the most free memory.
 std::unique_ptr<Device> open_freest_gpu();
 
+/// 0 if there is no driver, or no module.
+int gpu_count();
+
 /// The libraries in use and the devices found, a line each.
 std::string describe_system();
 

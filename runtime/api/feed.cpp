@@ -23,12 +23,31 @@ void check_sparse(const TensorView& data, int64_t rows, int64_t width) {
 
 }  // namespace
 
+void check_on_gpu(const void* address, const Device& device, const Stream& stream) {
+  if (!stream.is_device_memory(address))
+    fail("the buffer is said to be on a GPU, but {} {}", device.shares_host_memory() ? "the model runs on" : "is not on", device.name());
+}
+
 void DeviceCopy::assign(const void* from, size_t bytes, const Device& device, Stream& stream) {
   address_ = from;
+  misaligned_ = {};
   if (device.shares_host_memory()) return;
   arena_.reserve(bytes, Place::device, stream);
   stream.copy(arena_.data(), from, bytes);
   address_ = arena_.data();
+}
+
+void DeviceCopy::borrow(const void* from, size_t bytes, Stream& stream) {
+  address_ = from;
+  misaligned_ = {};
+  if (is_aligned_for_gpu(from)) return;
+  arena_.reserve(bytes, Place::device, stream);
+  address_ = arena_.data();
+  misaligned_ = {static_cast<const std::byte*>(from), bytes};
+}
+
+void DeviceCopy::refresh(Stream& stream) const {
+  if (!misaligned_.empty()) stream.copy(arena_.data(), misaligned_.data(), misaligned_.size());
 }
 
 void Feed::take_extents(const Port& port, std::span<const int64_t> given) {
@@ -86,6 +105,27 @@ TensorView Feed::expanded(const TensorView& sparse, int64_t rows, int64_t width)
   return {.dtype = DType::f64, .values = made_values_.data()};
 }
 
+TensorView Feed::stand_in(const Port& port, TensorView given) {
+  if (given.values != nullptr) return given;
+  int64_t count = element_count(given.shape);
+  const int64_t rows = given.shape.empty() ? 1 : given.shape[0];
+  if (port.sparse && given.row_starts == nullptr) {
+    zero_starts_.resize(rows + 1);
+    std::iota(zero_starts_.begin(), zero_starts_.end(), 0);
+    given.row_starts = zero_starts_.data();
+  }
+  if (given.row_starts != nullptr) {
+    count = std::max<int64_t>(given.row_starts[rows], 0);
+    zero_columns_.assign(count, 0);
+    given.columns = zero_columns_.data();
+  }
+  zeros_.assign(count * size_of(port.type.dtype), 0);
+  given.dtype = port.type.dtype;
+  given.values = zeros_.data();
+  given.on_gpu = false;
+  return given;
+}
+
 void Feed::assign(const Port& port, const TensorView& given, bool as_sparse, const Device& device, Stream& stream) {
   is_set = false;
   take_extents(port, given.shape);
@@ -98,6 +138,12 @@ void Feed::assign(const Port& port, const TensorView& given, bool as_sparse, con
     fail("it has no sequence axis, so each sequence must be one sample");
   }
   const bool fed_sparse = given.row_starts != nullptr;
+  if (given.on_gpu) {
+    if (size > 0) check_on_gpu(given.values, device, stream);
+    if (fed_sparse || as_sparse) refuse("a sparse input is checked on the host, and so must be in its memory");
+    if (given.dtype != port.type.dtype)
+      refuse("data on a GPU is not converted: expected {}, found {}", name_of(port.type.dtype), name_of(given.dtype));
+  }
   if (fed_sparse) check_sparse(given, rows, width);
   if (given.values == nullptr && (fed_sparse ? given.row_starts[rows] : size) > 0) fail("the values are null");
 
@@ -112,7 +158,11 @@ void Feed::assign(const Port& port, const TensorView& given, bool as_sparse, con
     convert(data.values, data.dtype, 1, converted_.data(), port.type.dtype, 1, entries);
     data.values = converted_.data();
   }
-  values.assign(data.values, bytes, device, stream);
+  if (given.on_gpu) {
+    values.borrow(data.values, bytes, stream);
+  } else {
+    values.assign(data.values, bytes, device, stream);
+  }
   if (as_sparse) {
     row_starts.assign(data.row_starts, (rows + 1) * sizeof(int64_t), device, stream);
     columns.assign(data.columns, entries * sizeof(int64_t), device, stream);

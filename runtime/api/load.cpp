@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "ops/leaves.h"
+#include "ops/scan.h"
 #include "passes/streaming.h"
 
 namespace cntk {
@@ -13,14 +16,45 @@ bool serves(const plan::Compiled& compiled, const Device& device, const LoadOpti
   const bool same_outputs =
       options.outputs.empty() || std::ranges::equal(options.outputs, model.outputs, {}, {}, &Port::name);
   return same_outputs && !options.streaming &&
-         compiled.precision == (device.multiplies_in_half() ? wanted : computed_as(wanted));
+         compiled.precision == (device.multiplies_in(wanted) ? wanted : computed_as(wanted));
+}
+
+bool looks_along_sequences(const Graph& graph) {
+  const auto is_offsets = [](const Value& value) { return value.is(op::input) && value.attributes().flag("host"); };
+  return std::ranges::any_of(sorted_nodes(graph.outputs), [&](const NodePtr& node) {
+    return node->is(op::scan) || std::ranges::any_of(node->inputs(), is_offsets);
+  });
+}
+
+/// Returns the obstacle, if there is one.
+std::string try_streaming(ModelGraph& graph, bool is_optional) {
+  try {
+    ModelGraph streaming = graph;
+    carry_state_between_calls(streaming);
+    graph = std::move(streaming);
+    return "";
+  } catch (const Error& error) {
+    if (!is_optional) throw;
+    return looks_along_sequences(graph.graph) ? error.what() : "";
+  }
+}
+
+ModelGraph lowered(const Source& source, const LoadOptions& options) {
+  return lower(source, {options.outputs, options.precision.has_value()});
+}
+
+std::shared_ptr<const Model> compile(ModelGraph graph, std::unique_ptr<Device> device, const LoadOptions& options) {
+  const std::string obstacle = options.streaming ? try_streaming(graph, options.streaming_is_optional) : "";
+  const DType precision = options.precision.value_or(graph.precision);
+  auto model = std::make_shared<Model>(std::move(graph), std::move(device), precision);
+  if (options.streaming) model->obstacle_to_streaming = obstacle;
+  return model;
 }
 
 }  // namespace
 
 std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options) {
-  const Request request{options.outputs, options.precision.has_value()};
   if (plan::recognises(file.bytes)) {
     if (const plan::File saved(file.bytes, file.owner); saved.was_made_for(device->name())) {
       plan::Compiled compiled = saved.compiled();
@@ -30,10 +64,13 @@ std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<
   }
   // The source is gone before the caller's bytes are, so they need no real owner.
   const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
-  ModelGraph graph = lower(read_source(bytes, file.side_files), request);
-  if (options.streaming) carry_state_between_calls(graph);
-  const DType precision = options.precision.value_or(graph.precision);
-  return std::make_shared<const Model>(std::move(graph), std::move(device), precision);
+  ModelGraph graph = lowered(read_source(bytes, file.side_files), options);
+  return compile(std::move(graph), std::move(device), options);
+}
+
+std::shared_ptr<const Model> compile_model(const Source& source, std::unique_ptr<Device> device,
+                                           const LoadOptions& options) {
+  return compile(lowered(source, options), std::move(device), options);
 }
 
 }  // namespace cntk

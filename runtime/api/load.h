@@ -10,6 +10,10 @@ struct LoadOptions {
   std::vector<std::string> outputs;
   std::optional<DType> precision;
   bool streaming = false;
+  bool streaming_is_optional = false;  ///< a model that can't stream is loaded without
+  std::vector<std::string> plugins;
+
+  friend bool operator==(const LoadOptions&, const LoadOptions&) = default;
 };
 
 struct ModelBytes {
@@ -22,5 +26,8 @@ struct ModelBytes {
 /// Reads a model of any format, and compiles it unless it is a plan that was made for just this.
 std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options);
+
+std::shared_ptr<const Model> compile_model(const Source& source, std::unique_ptr<Device> device,
+                                           const LoadOptions& options);
 
 }  // namespace cntk

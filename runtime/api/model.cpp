@@ -10,8 +10,11 @@
 
 namespace cntk {
 
+constexpr const char* kNotForStreaming = "the model was not loaded for streaming";
+
 Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision)
-    : device_(std::move(device)), precision_(device_->multiplies_in_half() ? precision : computed_as(precision)) {
+    : device_(std::move(device)), precision_(device_->multiplies_in(precision) ? precision : computed_as(precision)) {
+  if (source.continues < 0) obstacle_to_streaming = kNotForStreaming;
   int64_t widest = 0;
   for (size_t i = 0; i < source.inputs.size(); ++i) {
     if (!profits_from_sparse(source, i)) continue;
@@ -28,7 +31,7 @@ Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision)
 }
 
 Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device)
-    : device_(std::move(device)), precision_(compiled.precision) {
+    : obstacle_to_streaming(kNotForStreaming), device_(std::move(device)), precision_(compiled.precision) {
   for (size_t i = 0; i < std::min(compiled.variants.size(), variants_.size()); ++i) {
     variants_[i] = std::make_unique<Variant>(std::move(compiled.variants[i]), *device_);
   }

@@ -43,6 +43,9 @@ class Model {
   /// Both variants, with what their kernels have packed so far.
   plan::Compiled compiled() const;
 
+  /// Why a sequence can't go on from an earlier call; empty if it can.
+  std::string obstacle_to_streaming;
+
  private:
   std::unique_ptr<Variant> compile(ModelGraph model) const;
 

@@ -1,9 +1,9 @@
 #include "api/session.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
-#include <cmath>
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -16,6 +16,7 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
       feeds_(model_->description().inputs.size()),
       downloads_(model_->description().graph.outputs.size()),
       output_extents_(model_->description().outputs.size()),
+      destinations_(output_extents_.size()),
       carried_(model_->description().carried.size() + 1) {
   constexpr int kMostThreads = 1024;
   if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
@@ -30,6 +31,7 @@ void Session::set_input(size_t index, const TensorView& data) {
   has_outputs_ = false;
   stream_->activate();
   const Port& port = model_->description().inputs[index];
+  if (is_pending_ && port.layout == Layout::sequence) wait();  // The GPU may yet read the last sequence starts.
   try {
     feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(),
                          *stream_);
@@ -37,6 +39,21 @@ void Session::set_input(size_t index, const TensorView& data) {
     error.add_context("input " + quote(port.name));
     throw;
   }
+}
+
+void Session::set_output(size_t index, const OutputBuffer& destination) {
+  if (index >= destinations_.size()) fail("there is no output {}; the model has {}", index, destinations_.size());
+  const Port& port = model_->description().outputs[index];
+  if (destination.values != nullptr) {
+    with_context("output " + quote(port.name), [&] {
+      if (reinterpret_cast<uintptr_t>(destination.values) % size_of(port.type.dtype) != 0)
+        fail("the buffer is not aligned for {}", name_of(port.type.dtype));
+      stream_->activate();
+      if (destination.on_gpu) check_on_gpu(destination.values, model_->device(), *stream_);
+    });
+  }
+  has_outputs_ = false;
+  destinations_[index] = destination.values == nullptr ? OutputBuffer{} : destination;
 }
 
 Session::Runner& Session::runner_for_inputs() {
@@ -80,6 +97,7 @@ void Session::bind_inputs() {
       if (first == i) executor.set_input(port.offsets, feed.sequence_starts.data());
     }
     for (size_t axis = 0; axis < feed.extents.size(); ++axis) bind_size(port.type.shape[axis], feed.extents[axis], i);
+    feed.values.refresh(*stream_);
     executor.set_input(port.position, feed.values.address());
     if (!feed.is_sparse) continue;
     bind_size(model.graph.inputs[port.position].dim(0), feed.entries, i);
@@ -94,7 +112,7 @@ void Session::bind_inputs() {
 
 void Session::feed_states(std::span<State* const> states) {
   const ModelGraph& model = runner_->variant->description;
-  if (model.continues < 0 && !states.empty()) fail("the model was not loaded for streaming");
+  if (!states.empty() && !model_->obstacle_to_streaming.empty()) fail("{}", model_->obstacle_to_streaming);
   if (model.continues < 0 || !sizes_.has(kBatch)) return;
   const int64_t batch = sizes_.get(kBatch);
   if (!states.empty() && std::ssize(states) != batch)
@@ -136,25 +154,133 @@ void Session::update_states(std::span<State* const> states) {
   }
 }
 
-void Session::run(std::span<State* const> states) {
+size_t Session::bytes_of(int position) const {
+  const Type& type = runner_->variant->description.graph.outputs[position].type();
+  size_t bytes = size_of(type.dtype);
+  for (const Dim& dim : type.shape) bytes *= dim.evaluate(sizes_);
+  return bytes;
+}
+
+bool Session::is_on_gpu(int position) const {
+  const Program& program = runner_->variant->program;
+  return !model_->device().shares_host_memory() && program.slots[program.outputs[position]].place == Place::device;
+}
+
+void Session::offer_destinations() {
+  for (size_t i = 0; i < destinations_.size(); ++i) {
+    const auto& [values, bytes, on_gpu] = destinations_[i];
+    const int position = runner_->variant->description.outputs[i].position;
+    const bool suits = on_gpu ? is_on_gpu(position) && is_aligned_for_gpu(values) : model_->device().shares_host_memory();
+    runner_->executor->set_output(position, suits ? std::span(static_cast<std::byte*>(values), bytes) : std::span<std::byte>());
+  }
+}
+
+void Session::fill_destinations() {
+  for (size_t i = 0; i < destinations_.size(); ++i) {
+    const OutputBuffer& destination = destinations_[i];
+    const Port& port = runner_->variant->description.outputs[i];
+    const void* result = runner_->executor->output(port.position);
+    if (destination.values == nullptr || destination.values == result) continue;
+    const size_t bytes = bytes_of(port.position);
+    if (bytes > destination.bytes)
+      fail("the output {} needs {} bytes, but its buffer has {}", quote(port.name), bytes, destination.bytes);
+    stream_->copy(destination.values, result, bytes);
+  }
+}
+
+void Session::queue(std::span<State* const> states) {
   has_outputs_ = false;
-  stream_->activate();
   runner_ = &runner_for_inputs();
-  bind_inputs();
-  feed_states(states);
-  runner_->executor->run(sizes_);
-  stream_->synchronize();
+  is_pending_ = true;
+  try {
+    bind_inputs();
+    feed_states(states);
+    offer_destinations();
+    runner_->executor->run(sizes_);
+    fill_destinations();
+  } catch (...) {
+    wait();  // The caller may free its buffers as soon as it hears of the failure.
+    throw;
+  }
+}
+
+void Session::run(std::span<State* const> states) {
+  stream_->activate();
+  queue(states);
+  wait();
   if (!states.empty()) update_states(states);
   has_outputs_ = true;
 }
 
+void Session::run_with_resets(std::span<const uint8_t> resets) {
+  has_outputs_ = false;
+  if (model_->description().carried.empty()) {
+    if (!model_->obstacle_to_streaming.empty() && std::ranges::count(resets, 0) != 0)
+      refuse("a sequence goes on from an earlier call, but {}", model_->obstacle_to_streaming);
+    return run();
+  }
+  if (resets.empty()) fail("there are no reset flags");
+  std::vector<State> states;
+  for (const uint8_t reset : resets) {
+    const bool goes_on = reset == 0 && states.size() < own_states_.size();
+    states.push_back(goes_on ? own_states_[states.size()] : State(model_));
+  }
+  std::vector<State*> pointers;
+  for (State& state : states) pointers.push_back(&state);
+  run(pointers);
+  own_states_ = std::move(states);
+}
+
+void Session::enqueue(void* foreign_stream) {
+  stream_->activate();
+  stream_->follow(foreign_stream);
+  queue({});
+  stream_->lead(foreign_stream);
+  has_outputs_ = true;
+}
+
+void Session::wait() {
+  if (!std::exchange(is_pending_, false)) return;
+  const bool had_outputs = std::exchange(has_outputs_, false);
+  stream_->synchronize();
+  has_outputs_ = had_outputs;
+}
+
+void Session::prepare(std::span<const TensorView> inputs) {
+  if (inputs.size() != feeds_.size()) fail("the model has {} inputs, not {}", feeds_.size(), inputs.size());
+  const std::shared_ptr<void> leave_no_trace(nullptr, [this, calls = calls_, kept = destinations_](void*) mutable {
+    for (Feed& feed : feeds_) feed.is_set = false;
+    has_outputs_ = false;
+    calls_ = calls;
+    destinations_.swap(kept);
+  });
+  std::ranges::fill(destinations_, OutputBuffer{});
+  for (size_t i = 0; i < inputs.size(); ++i) set_input(i, feeds_[i].stand_in(model_->description().inputs[i], inputs[i]));
+  run();
+  if (stream_->can_record()) run();
+  for (size_t i = 0; i < destinations_.size(); ++i) download(runner_->variant->description.outputs[i].position);
+}
+
+void Session::trim() {
+  stream_->activate();
+  wait();
+  has_outputs_ = false;
+  runners_ = {};
+  for (Feed& feed : feeds_) feed = {};
+  for (Arena& download : downloads_) download = {};
+  for (Carried& carried : carried_) carried = {};
+}
+
+int64_t Session::preparations() const {
+  int64_t count = 0;
+  for (const Runner& runner : runners_) count += runner.executor ? runner.executor->preparations() : 0;
+  return count;
+}
+
 const void* Session::download(int position) {
-  const Program& program = runner_->variant->program;
   const void* address = runner_->executor->output(position);
-  if (model_->device().shares_host_memory() || program.slots[program.outputs[position]].place == Place::host)
-    return address;
-  const Type& type = runner_->variant->description.graph.outputs[position].type();
-  const size_t bytes = element_count(evaluate(type.shape, sizes_)) * size_of(type.dtype);
+  if (!is_on_gpu(position)) return address;
+  const size_t bytes = bytes_of(position);
   downloads_[position].reserve(bytes, Place::host, *stream_);
   stream_->copy(downloads_[position].data(), address, bytes);
   stream_->synchronize();
@@ -170,8 +296,11 @@ TensorView Session::output(size_t index) {
   Extents& extents = output_extents_[index];
   extents.resize(port.type.shape.size());
   std::ranges::transform(port.type.shape, extents.begin(), [&](const Dim& dim) { return dim.evaluate(sizes_); });
-  TensorView view{port.type.dtype, download(port.position), extents};
-  if (model_->precision() == DType::f16 && view.dtype == DType::f32) {
+  const OutputBuffer& destination = destinations_[index];
+  if (!destination.on_gpu) wait();
+  TensorView view{port.type.dtype, destination.values != nullptr ? destination.values : download(port.position), extents};
+  view.on_gpu = destination.on_gpu;
+  if (model_->precision() == DType::f16 && view.dtype == DType::f32 && !view.on_gpu) {
     const std::span values(static_cast<const float*>(view.values), element_count(extents));
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
       runner_->executor->find_overflow(sizes_);

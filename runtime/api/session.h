@@ -7,6 +7,13 @@
 
 namespace cntk {
 
+/// A caller's buffer for an output.
+struct OutputBuffer {
+  void* values = nullptr;
+  size_t bytes = 0;
+  bool on_gpu = false;
+};
+
 /// The memory, threads and stream with which one caller at a time runs a model.
 class Session {
  public:
@@ -18,11 +25,27 @@ class Session {
   const Model& model() const { return *model_; }
 
   void set_input(size_t index, const TensorView& data);
+  /// Holds for all later runs. An empty one gives the output back to the session.
+  void set_output(size_t index, const OutputBuffer& destination);
   /// With no states, every sequence starts afresh.
   void run(std::span<State* const> states = {});
-  /// In host memory, until the next input or run.
+  /// With states of the session's own: sequence i goes on from the last such call unless resets[i].
+  void run_with_resets(std::span<const uint8_t> resets);
+  /// Runs in order with a stream of the caller's, and does not wait.
+  void enqueue(void* foreign_stream);
+  void wait();
+  /// At its destination; otherwise in host memory, until the next input or run.
   TensorView output(size_t index);
 
+  /// Runs on inputs in which null values stand for zeros, and leaves none set.
+  void prepare(std::span<const TensorView> inputs);
+  /// Gives back all memory but the states', and leaves no input set.
+  void trim();
+  /// From any thread. While it is set, runs throw Cancelled.
+  void set_cancelled(bool cancelled) { stream_->cancelled = cancelled; }
+
+  /// How often it has met new sizes.
+  int64_t preparations() const;
   /// Slowest first.
   std::vector<StepTime> profile() const;
 
@@ -41,6 +64,11 @@ class Session {
   void bind_inputs();
   void feed_states(std::span<State* const> states);
   void update_states(std::span<State* const> states);
+  void queue(std::span<State* const> states);
+  void offer_destinations();
+  void fill_destinations();
+  size_t bytes_of(int position) const;
+  bool is_on_gpu(int position) const;
   const void* download(int position);
 
   std::shared_ptr<const Model> model_;
@@ -50,10 +78,13 @@ class Session {
   std::array<Runner, 2> runners_{};  // one for each variant
   Runner* runner_ = nullptr;
   bool has_outputs_ = false;
+  bool is_pending_ = false;  // work has been enqueued, and not waited for
   Sizes sizes_;
 
   std::vector<Arena> downloads_;  // one for each output of the graph
   std::vector<Extents> output_extents_;
+  std::vector<OutputBuffer> destinations_;
+  std::vector<State> own_states_;
   std::vector<Carried> carried_;  // the model's states, and then the flags of the sequences that continue
   int64_t calls_ = 0;
   DeviceCopy call_number_;

@@ -15,7 +15,7 @@ constexpr char kVersion = 1;
 
 State::State(std::shared_ptr<const Model> model) : model_(std::move(model)) {
   const ModelGraph& description = model_->description();
-  if (description.continues < 0) fail("the model was not loaded for streaming");
+  if (!model_->obstacle_to_streaming.empty()) fail("{}", model_->obstacle_to_streaming);
   for (const CarriedState& carried : description.carried) {
     parts.emplace_back(product(axes_of(description.graph.inputs[carried.input].shape(), 1)).constant());
   }

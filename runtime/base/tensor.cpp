@@ -1,9 +1,5 @@
 #include "base/tensor.h"
 
-#include <sys/mman.h>
-
-#include <new>
-
 #include "base/error.h"
 #include "base/text.h"
 
@@ -30,20 +26,6 @@ std::string to_string(std::span<const int64_t> extents) {
   std::vector<std::string> parts;
   for (const int64_t extent : extents) parts.push_back(std::to_string(extent));
   return "[" + join(parts) + "]";
-}
-
-std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
-  // The heap keeps large blocks when they are freed, but a mapping goes back to the system.
-  constexpr size_t kSmallestMapped = 1 << 20;
-  if (bytes >= kSmallestMapped) {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return {static_cast<std::byte*>(memory), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
-  }
-  constexpr std::align_val_t kAlignment{64};
-  return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-          [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
 }
 
 Tensor::Tensor(DType dtype, Extents extents)

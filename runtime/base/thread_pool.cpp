@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <chrono>
 #include <exception>
 #include <thread>
@@ -30,11 +28,6 @@ void spin_until(const Done& done) {
 }
 
 }  // namespace
-
-int available_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 struct alignas(64) ThreadPool::Worker {
   std::atomic<uint32_t> jobs_posted = 0;

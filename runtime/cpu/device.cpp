@@ -51,7 +51,7 @@ class CpuDevice final : public Device {
  public:
   std::string name() const override { return format("cpu ({})", vector_ops().instruction_set); }
   bool shares_host_memory() const override { return true; }
-  bool multiplies_in_half() const override { return false; }
+  bool multiplies_in(DType /*half*/) const override { return false; }
   bool accepts(const Node& node) const override { return find_tuned(node) != nullptr; }
   bool packs_weights(const Node& node) const override {
     return accepts(node) && (accepts_layer(node) || accepts_quantized_layer(node));

@@ -37,7 +37,7 @@ class CudaDevice final : public Device {
     return format("gpu:{} ({})", gpu_.index, static_cast<const char*>(gpu_.properties.name));
   }
   bool shares_host_memory() const override { return false; }
-  bool multiplies_in_half() const override { return true; }
+  bool multiplies_in(DType /*half*/) const override { return true; }
   bool accepts(const Node& node) const override { return cuda::accepts(node); }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
@@ -60,8 +60,8 @@ class CudaDevice final : public Device {
 
 /// The GPU with the most free memory. Asking a GPU starts it, so a lone one is not asked.
 int freest_gpu() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess || count < 2) return 0;
+  const int count = count_devices();
+  if (count < 2) return 0;
   int freest = 0;
   size_t most = 0;
   for (int index = 0; index < count; ++index) {
@@ -83,6 +83,11 @@ bool accepts(const Node& node) {
 
 std::unique_ptr<Device> open_device(int index) {
   return std::make_unique<CudaDevice>(index < 0 ? freest_gpu() : index);
+}
+
+int count_devices() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
 std::string describe() {

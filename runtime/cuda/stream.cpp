@@ -58,6 +58,24 @@ void CudaStream::synchronize() {
   with_context(format("node {}", found.node), [&] { reject_index(found.index, found.extent); });
 }
 
+bool CudaStream::is_device_memory(const void* address) const {
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, address), "looking at a buffer");
+  return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == gpu_.index);
+}
+
+// Work stays on our own stream, because graphs can't be recorded on CUDA's default one, which many callers use.
+void CudaStream::hand_over(cudaStream_t from, cudaStream_t to) {
+  constexpr std::string_view kDoing = "joining the caller's stream";
+  if (!handed_over_) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), kDoing);
+    handed_over_ = {event, cudaEventDestroy};
+  }
+  check(cudaEventRecord(handed_over_.get(), from), kDoing);
+  check(cudaStreamWaitEvent(to, handed_over_.get()), kDoing);
+}
+
 std::function<void()> CudaStream::record(const std::function<void()>& work) {
   // Relaxed, so that other threads may allocate meanwhile.
   check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), "recording a graph");

@@ -36,6 +36,9 @@ class CudaStream final : public Stream {
   std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override;
   void copy(void* to, const void* from, size_t bytes) override;
   void synchronize() override;
+  bool is_device_memory(const void* address) const override;
+  void follow(void* foreign) override { hand_over(static_cast<cudaStream_t>(foreign), handle()); }
+  void lead(void* foreign) override { hand_over(handle(), static_cast<cudaStream_t>(foreign)); }
   bool can_record() const override { return true; }
   std::function<void()> record(const std::function<void()>& work) override;
 
@@ -52,8 +55,11 @@ class CudaStream final : public Stream {
   AttentionPlans& attention_plans();
 
  private:
+  void hand_over(cudaStream_t from, cudaStream_t to);
+
   const Gpu& gpu_;
   std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<CUevent_st> handed_over_;
   std::shared_ptr<std::byte> fault_;
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "graph/operation.h"
@@ -7,6 +8,11 @@
 namespace cntk {
 
 enum class Place : uint8_t { host, device };
+
+/// What a run throws when its stream has been cancelled.
+struct Cancelled : std::exception {
+  const char* what() const noexcept override { return "the run was cancelled"; }
+};
 
 /// One session's queue of work on a device, with the threads, handles and memory that it needs.
 class Stream {
@@ -22,9 +28,18 @@ class Stream {
   /// Waits for all queued work, and throws what went wrong in it.
   virtual void synchronize() {}
 
+  /// Whether an address is in this device's own memory, as opposed to the host's or another device's.
+  virtual bool is_device_memory(const void* /*address*/) const { return false; }
+  /// Later work here waits for what is now queued on a stream of the caller's; and the other way round.
+  virtual void follow(void* /*foreign*/) {}
+  virtual void lead(void* /*foreign*/) {}
+
   virtual bool can_record() const { return false; }
   /// Records what `work` queues, without running it, and returns what replays it on the same addresses.
   virtual std::function<void()> record(const std::function<void()>& work) { return work; }
+
+  /// Any thread may set it. While it is set, executors start no further step.
+  std::atomic<bool> cancelled = false;
 };
 
 /// A kernel, ready for one set of sizes. It may be run on any buffers of those sizes.
@@ -56,12 +71,15 @@ class Device {
   /// Such as "gpu:0 (NVIDIA H200)".
   virtual std::string name() const = 0;
   virtual bool shares_host_memory() const = 0;
-  virtual bool multiplies_in_half() const = 0;
+  /// Whether it has products in this type of half precision.
+  virtual bool multiplies_in(DType half) const = 0;
 
   /// Whether the device has a kernel of its own for this node.
   virtual bool accepts(const Node& node) const = 0;
   /// Whether the node is a layer whose kernel reads only its own copy of the weights, and so implements pack().
   virtual bool packs_weights(const Node& /*node*/) const { return false; }
+  /// Whether the device would run the stages of this Scan side by side, with their weights on the chip.
+  virtual bool overlaps_stages(const Node& /*scan*/, DType /*precision*/) const { return false; }
   /// For a node that it accepts, or that has maps or a portable kernel. The node outlives the kernel.
   virtual std::unique_ptr<Kernel> compile(const Node& node) const = 0;
   virtual std::shared_ptr<std::byte> upload(const Tensor& constant) const = 0;
@@ -74,6 +92,7 @@ struct DeviceModule {
   std::unique_ptr<Device> (*open)(int index);
   /// The module's libraries and devices, a line each.
   std::string (*describe)();
+  int (*count)();
 };
 using ModuleEntry = const DeviceModule* (*)(const char* build);
 constexpr const char* kModuleEntry = "cntk_device_module_1";

@@ -65,6 +65,21 @@ void Executor::set_input(size_t position, const void* address) {
   known = const_cast<void*>(address);  // Steps only read their inputs.
 }
 
+void Executor::set_output(size_t position, std::span<std::byte> memory) {
+  if (offers_.empty() && memory.empty()) return;
+  offers_.resize(program_.outputs.size());
+  const std::span<std::byte> known = std::exchange(offers_[position], memory);
+  if (known.data() != memory.data() || known.size() != memory.size()) ++layout_version_;
+}
+
+void* Executor::offered_for(int slot, const Sizes& sizes) const {
+  for (size_t i = 0; i < offers_.size(); ++i) {
+    if (program_.outputs[i] == slot && bytes_of(program_.slots[slot].type, sizes) <= offers_[i].size())
+      return offers_[i].data();
+  }
+  return nullptr;
+}
+
 Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes) {
   if (step.kind == Kind::transfer) {
     const size_t bytes = bytes_of(program_.slots[step.slots[0]].type, sizes);
@@ -86,6 +101,7 @@ Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const
 }
 
 Executor::Binding Executor::bind(size_t segment, const Sizes& sizes) {
+  ++preparations_;
   Binding binding;
   std::array<ArenaPlanner, 2> planners;
   std::vector<size_t> offsets(program_.slots.size());
@@ -132,6 +148,7 @@ void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, s
   SegmentState& state = segments_[segment];
   for (size_t i = begin; i < end; ++i) {
     if (!binding.launches[i].run) continue;
+    if (stream_.cancelled) throw Cancelled();
     const Program::Step& step = program_.segments[segment].steps[i];
     Buffers buffers = buffers_of(step);
     buffers.scratch = state.arenas[static_cast<size_t>(Place::device)].data() + binding.scratch_offsets[i];
@@ -153,6 +170,7 @@ void Executor::measure(size_t segment, size_t position, Sizes& sizes) {
 void Executor::run_segment(size_t segment, Sizes& sizes) {
   const Program::Segment& plan = program_.segments[segment];
   SegmentState& state = segments_[segment];
+  if (stream_.cancelled) throw Cancelled();
   if (plan.host_steps > 0 || !plan.measuring.empty()) stream_.synchronize();
   for (const size_t position : plan.measuring) timed(segment, position, 0, [&] { measure(segment, position, sizes); });
 
@@ -165,7 +183,8 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
   }
   const bool feeds_later_segments = segment + 1 < segments_.size();
   for (const auto& [slot, offset] : binding.slot_offsets) {
-    void* address = state.arenas[static_cast<size_t>(program_.slots[slot].place)].data() + offset;
+    void* address = offered_for(slot, sizes);
+    if (address == nullptr) address = state.arenas[static_cast<size_t>(program_.slots[slot].place)].data() + offset;
     if (std::exchange(addresses_[slot], address) != address && feeds_later_segments) ++layout_version_;
   }
 

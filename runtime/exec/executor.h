@@ -24,6 +24,9 @@ class Executor {
 
   /// The memory must be in the place that the input's slot names, and stay valid until run() has finished.
   void set_input(size_t position, const void* address);
+  /// Offers memory, in the place of the output's slot. The step that computes the output writes there if it fits, and
+  /// output() tells whether that happened. Empty takes the offer back.
+  void set_output(size_t position, std::span<std::byte> memory);
   /// Queues the work. `sizes` gives the inputs' symbols, and receives the measured ones.
   void run(Sizes& sizes);
   /// Valid once the stream has finished, until the next run.
@@ -39,6 +42,8 @@ class Executor {
   /// For a caller whose input addresses change with every run.
   void disable_replay() { replays_ = false; }
   size_t arena_bytes() const;
+  /// How often it has met new sizes.
+  int64_t preparations() const { return preparations_; }
 
  private:
   struct Binding;
@@ -51,6 +56,7 @@ class Executor {
   template <class Work>
   void timed(size_t segment, size_t position, int64_t calls, const Work& work);
   void measure(size_t segment, size_t position, Sizes& sizes);
+  void* offered_for(int slot, const Sizes& sizes) const;
   void run_segment(size_t segment, Sizes& sizes);
   void check_finite(const Program::Step& step);
   void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);
@@ -60,7 +66,9 @@ class Executor {
   std::vector<SegmentState> segments_;
   std::vector<void*> addresses_;  // of each slot
   std::vector<void*> pointers_;   // of the step that is running
+  std::vector<std::span<std::byte>> offers_;  // for each output, once there is any
   Ints key_;
+  int64_t preparations_ = 0;
   uint64_t layout_version_ = 1;           // changes when any buffer moves, which invalidates recordings
   const Sizes* checked_sizes_ = nullptr;  // while looking for an overflow
   bool profiling_ = false;

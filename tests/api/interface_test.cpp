@@ -9,31 +9,10 @@
 
 #include "base/file.h"
 #include "support/checks.h"
+#include "support/fixtures.h"
 
 namespace cntk::test {
 namespace {
-
-using Floats = std::vector<float>;
-
-std::string fixture(const std::string& name) { return CNTK_FIXTURES "/cases/" + name + "/model.cntk"; }
-
-Floats output_of(eval::Session& session) {
-  const std::span<const float> values = session.output().values();
-  return {values.begin(), values.end()};
-}
-
-Floats ramp(int64_t count) {
-  Floats values;
-  for (int64_t i = 0; i < count; ++i) values.push_back(static_cast<float>(i * 5 % 11) / 8 - 0.5F);
-  return values;
-}
-
-Floats run_images(eval::Session& session, int64_t batch) {
-  const Floats pixels = ramp(batch * 3 * 8 * 6);
-  session.set_input(0, eval::Tensor::dense(pixels, {batch, 3, 8, 6}));
-  session.run();
-  return output_of(session);
-}
 
 size_t resident_bytes() {
   malloc_trim(0);
@@ -168,6 +147,19 @@ TEST(Interface, MemoryLevelsOffWhenSizesKeepChanging) {
   };
   const size_t settled = run_heights(3000, 1500);
   EXPECT_LT(run_heights(1500, 3), settled + settled / 4);
+}
+
+TEST(Interface, TrimmingGivesMemoryBack) {
+  eval::Session session{eval::Model(fixture("image-network"))};
+  const Floats expected = run_images(session, 2);
+  const size_t before = resident_bytes();
+  run_images(session, 40000);
+  const size_t grown = resident_bytes() - before;
+  ASSERT_GT(grown, 8 << 20);
+  session.trim();
+  EXPECT_LT(resident_bytes(), before + grown / 4);
+  EXPECT_TRUE(fails_with("has not been set", [&] { session.run(); }));
+  EXPECT_EQ(run_images(session, 2), expected);
 }
 
 TEST(Interface, EachSessionHasItsOwnLimitOnThreadsAndTheySleep) {

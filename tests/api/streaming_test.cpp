@@ -70,6 +70,19 @@ TEST(Streaming, AModelThatLooksAheadSaysWhere) {
   EXPECT_TRUE(fails_with("looks ahead, to later frames", [] { streaming("tagger"); }));
 }
 
+TEST(Streaming, ResetFlagsSayWhichSequencesGoOn) {
+  eval::Session session(streaming("running-sum"));
+  const std::array<float, 4> frames{1, 0, 10, 0};
+  session.set_input(0, eval::Tensor::dense(frames, {2, 2}));
+  const auto sums_after = [&](std::array<uint8_t, 2> resets) {
+    EXPECT_EQ(cntk_session_run_with_resets(session.get(), resets.data(), resets.size()), CNTK_STATUS_OK);
+    return std::pair(session.output().values()[0], session.output().values()[2]);
+  };
+  EXPECT_EQ(sums_after({0, 1}), std::pair(1.0F, 10.0F));
+  EXPECT_EQ(sums_after({0, 0}), std::pair(2.0F, 20.0F));
+  EXPECT_EQ(sums_after({1, 0}), std::pair(1.0F, 30.0F));
+}
+
 /// Feeds two sequences of 7 frames in pieces, some of them empty.
 void expect_pieces_give_the_whole(const ModelGraph& whole, const std::string& device) {
   const Feeds feeds(whole, {7, 7});

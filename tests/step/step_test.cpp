@@ -309,7 +309,7 @@ TEST_P(StepOn, HalfPrecisionNeedsAGpuAndSkipsStepsThatOverflow) {
   network.add("ElementTimes", {product, network.parameter(tensor_of({1}, {1000}), false)});
   StepOptions options = learning(network, 1e-9);
   options.precision = DType::f16;
-  if (!device->multiplies_in_half()) {
+  if (!device->multiplies_in(DType::f16)) {
     EXPECT_TRUE(fails_with("needs a GPU", [&] { Step(network, *device, options); }));
     return;
   }

@@ -64,7 +64,7 @@ void Machine::settle_precision(const Network& network, const Device& device, Log
     log.warn(precision_key_->describe(
         cntk::format("has no effect: the model was saved in {}, and keeps that", is_double ? "double" : "float")));
     precision_ = is_double ? DType::f64 : DType::f32;
-  } else if (is_half(precision_) && !device.multiplies_in_half()) {
+  } else if (is_half(precision_) && !device.multiplies_in(precision_)) {
     log.warn(precision_key_->describe("has no effect on the CPU, which computes in float"));
     precision_ = DType::f32;
   }

@@ -23,7 +23,8 @@ typedef enum cntk_status {
   CNTK_STATUS_UNSUPPORTED = 2, /* it is valid, but this release can't run it */
   CNTK_STATUS_DEVICE = 3,      /* a device, or its software, is missing or has failed */
   CNTK_STATUS_OUT_OF_MEMORY = 4,
-  CNTK_STATUS_INTERNAL = 5
+  CNTK_STATUS_INTERNAL = 5,
+  CNTK_STATUS_CANCELLED = 6
 } cntk_status;
 
 typedef enum cntk_type {
@@ -57,6 +58,23 @@ typedef enum cntk_batching {
   CNTK_BATCHING_SINGLE = 2         /* the model mixes them, as a total loss does */
 } cntk_batching;
 
+typedef enum cntk_memory {
+  CNTK_MEMORY_HOST = 0,
+  CNTK_MEMORY_GPU = 1 /* of the card that the model runs on */
+} cntk_memory;
+
+typedef enum cntk_streaming {
+  CNTK_STREAMING_OFF = 0,
+  CNTK_STREAMING_ON = 1,         /* loading fails if the model looks ahead */
+  CNTK_STREAMING_IF_POSSIBLE = 2 /* only a call that goes on with a sequence fails if it does */
+} cntk_streaming;
+
+typedef enum cntk_log_level { CNTK_LOG_INFO = 0, CNTK_LOG_WARNING = 1 } cntk_log_level;
+
+/* Called on the thread that is loading or running. It must not throw, nor use the session that calls it. */
+typedef void (*cntk_log_callback)(void* context, cntk_log_level level, const char* message);
+
+typedef struct cntk_network cntk_network;
 typedef struct cntk_model cntk_model;
 typedef struct cntk_session cntk_session;
 typedef struct cntk_state cntk_state;
@@ -67,6 +85,8 @@ CNTK_EVAL_API const char* cntk_last_error(void);
 CNTK_EVAL_API const char* cntk_version(void);
 /* The libraries in use and the devices found, a line each, for people to read. Valid until this thread asks again. */
 CNTK_EVAL_API const char* cntk_describe_system(void);
+/* 0 also where there is no driver, or the build has no GPU support. */
+CNTK_EVAL_API int cntk_gpu_count(void);
 
 /* ---- Models ---- */
 
@@ -75,8 +95,12 @@ typedef struct cntk_model_options {
   const char* device;         /* "cpu" (the default), "gpu" or "gpu:N" */
   const char* const* outputs; /* names or uids of any nodes; none means the model's own outputs */
   size_t output_count;
-  cntk_type precision; /* DEFAULT, FLOAT32, FLOAT16 or BFLOAT16 */
-  int streaming;       /* prepare for cntk_session_continue(); fails if the model looks ahead */
+  cntk_type precision;   /* DEFAULT, FLOAT32, FLOAT16 or BFLOAT16 */
+  int streaming;         /* a cntk_streaming: prepare for sequences that come in pieces */
+  cntk_log_callback log; /* for the model and all its sessions; without it, nothing is written anywhere */
+  void* log_context;
+  const char* const* plugins; /* paths of the plug-ins that the model needs; a network has its own */
+  size_t plugin_count;
 } cntk_model_options;
 
 /* An input or an output. It belongs to the model. */
@@ -114,6 +138,46 @@ CNTK_EVAL_API const char* cntk_model_device(const cntk_model* model);
 CNTK_EVAL_API cntk_type cntk_model_precision(const cntk_model* model);
 CNTK_EVAL_API cntk_batching cntk_model_batching(const cntk_model* model);
 
+/* ---- Networks: a file that has been read, for looking inside it and making models of its parts. Immutable. ---- */
+
+#define CNTK_NO_NODE SIZE_MAX
+
+/* One value of a network. It belongs to the network. */
+typedef struct cntk_node {
+  const char* name; /* may be empty or shared */
+  const char* uid;
+  const char* operation; /* "Input", "Parameter", "Constant", or the name that CNTK's V2 library or ONNX gives it */
+  const size_t* inputs;  /* indices of nodes; a recurrence is a cycle */
+  size_t input_count;
+  int in_block; /* it is a detail of one of CNTK's blocks; the block's result is a node of its own */
+} cntk_node;
+
+typedef struct cntk_network_options {
+  size_t struct_size;
+  const char* const* plugins; /* as in cntk_model_options */
+  size_t plugin_count;
+} cntk_network_options;
+
+/* `options` may be null. Neither the file nor the bytes are needed after the call. */
+CNTK_EVAL_API cntk_status cntk_network_load(const char* path, const cntk_network_options* options, cntk_network** network);
+CNTK_EVAL_API cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options, cntk_network** network);
+CNTK_EVAL_API void cntk_network_free(cntk_network* network);
+
+/* Null past the last. */
+CNTK_EVAL_API const cntk_node* cntk_network_node(const cntk_network* network, size_t node);
+/* By name or uid. Fails if there is none, or several. */
+CNTK_EVAL_API cntk_status cntk_network_find_node(const cntk_network* network, const char* name, size_t* node);
+/* A node's type and shape, as a model would give it. The port belongs to the network. */
+CNTK_EVAL_API cntk_status cntk_network_describe_node(const cntk_network* network, size_t node, const cntk_port** port);
+/* The roots are all that the file ends in, criteria included. The outputs are those of a model for which none were
+ * named. Both give the index of a node, or CNTK_NO_NODE past the last. */
+CNTK_EVAL_API size_t cntk_network_root(const cntk_network* network, size_t index);
+CNTK_EVAL_API size_t cntk_network_output(const cntk_network* network, size_t index);
+
+/* Models of one network with the same options share their weights and kernels, and only the first takes time. */
+CNTK_EVAL_API cntk_status cntk_model_create(const cntk_network* network, const cntk_model_options* options,
+                                            cntk_model** model);
+
 /* ---- Sessions ---- */
 
 typedef struct cntk_session_options {
@@ -122,7 +186,6 @@ typedef struct cntk_session_options {
   int profile; /* time each node, at some cost in speed */
 } cntk_session_options;
 
-/* Data in host memory. */
 typedef struct cntk_tensor {
   size_t struct_size;
   const void* values;
@@ -138,6 +201,10 @@ typedef struct cntk_tensor {
    * holds the position of each within its flattened sample. Outputs are always dense. */
   const int64_t* row_starts;
   const int64_t* columns;
+
+  /* Where `values` is; the other arrays are the host's. Data on a GPU must be dense, and of the input's own type. It is
+   * read by each run, in place if it is aligned to 256 bytes. */
+  cntk_memory memory;
 } cntk_tensor;
 
 typedef struct cntk_node_time {
@@ -157,12 +224,36 @@ CNTK_EVAL_API void cntk_session_free(cntk_session* session);
 CNTK_EVAL_API cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data);
 /* Returns when the outputs have been computed. Every sequence starts afresh. */
 CNTK_EVAL_API cntk_status cntk_session_run(cntk_session* session);
-/* Fills `data`, whose struct_size must be set. Its memory belongs to the session, until the next input or run.
- * Fails, naming the node, if the output is not finite because float16 has overflowed. */
+/* Fills `data`, whose struct_size must be set. Its memory belongs to the session, until the next input or run, unless
+ * cntk_session_set_output() has given it a place. Fails, naming the node, if an output in host memory is not finite
+ * because float16 has overflowed. */
 CNTK_EVAL_API cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_tensor* data);
 
 /* The nodes that have run, after fusion and slowest first; null past the last. Valid until the next call. */
 CNTK_EVAL_API const cntk_node_time* cntk_session_node_time(cntk_session* session, size_t index);
+
+/* ---- For servers ---- */
+
+/* Later runs put the output, in its port's type, into the caller's buffer of `size` bytes, and fail if it does not fit.
+ * Kernels write straight into one that is on the model's device, and on a GPU aligned to 256 bytes. It must overlap no
+ * input and no other output. Null gives the output back to the session. */
+CNTK_EVAL_API cntk_status cntk_session_set_output(cntk_session* session, size_t index, void* values, size_t size,
+                                                  cntk_memory memory);
+/* As cntk_session_run(), but in order with the work on `stream`, a cudaStream_t, and without waiting for the GPU unless
+ * the host has a part in the model. Null is CUDA's default stream. On a CPU it runs at once. */
+CNTK_EVAL_API cntk_status cntk_session_enqueue(cntk_session* session, void* stream);
+/* Waits for what has been enqueued, and reports what went wrong in it. */
+CNTK_EVAL_API cntk_status cntk_session_wait(cntk_session* session);
+
+/* Does the slow part of a first call ahead, by running on these inputs: one for each of the model's. Null `values` stand
+ * for zeros, or for one entry in each row of a sparse input. Afterwards no input is set. */
+CNTK_EVAL_API cntk_status cntk_session_prepare(cntk_session* session, const cntk_tensor* const* inputs, size_t count);
+/* Frees the session's working memory, and what it has prepared for each set of sizes. Afterwards no input is set. */
+CNTK_EVAL_API cntk_status cntk_session_trim(cntk_session* session);
+
+/* These two may be called from any thread. Between them, runs stop at their next node with CNTK_STATUS_CANCELLED. */
+CNTK_EVAL_API void cntk_session_cancel(cntk_session* session);
+CNTK_EVAL_API void cntk_session_resume(cntk_session* session);
 
 /* ---- Streaming: what one sequence remembers between calls. For models loaded with `streaming`. ---- */
 
@@ -176,6 +267,9 @@ CNTK_EVAL_API cntk_status cntk_state_restore(cntk_state* state, const void* byte
 
 /* As cntk_session_run(), but sequence i goes on from states[i], which is then updated. A failure changes no state. */
 CNTK_EVAL_API cntk_status cntk_session_continue(cntk_session* session, cntk_state* const* states, size_t count);
+/* The same, in CNTK's way: the session holds the states, and sequence i goes on from sequence i of the last such call
+ * unless resets[i] is not 0. */
+CNTK_EVAL_API cntk_status cntk_session_run_with_resets(cntk_session* session, const uint8_t* resets, size_t count);
 
 #ifdef __cplusplus
 }

@@ -38,6 +38,13 @@ Owner<T> make(void (*release)(T*), Create create, Arguments... arguments) {
   return {handle, release};
 }
 
+inline std::vector<const char*> pointers_to(const std::vector<std::string>& texts) {
+  std::vector<const char*> pointers;
+  pointers.reserve(texts.size());
+  for (const std::string& text : texts) pointers.push_back(text.c_str());
+  return pointers;
+}
+
 constexpr cntk_type type_of(const float* /*values*/) { return CNTK_TYPE_FLOAT32; }
 constexpr cntk_type type_of(const double* /*values*/) { return CNTK_TYPE_FLOAT64; }
 constexpr cntk_type type_of(const int64_t* /*values*/) { return CNTK_TYPE_INT64; }
@@ -60,6 +67,7 @@ struct Tensor {
   std::span<const int64_t> sequence_starts;
   std::span<const int64_t> row_starts;
   std::span<const int64_t> columns;
+  cntk_memory memory = CNTK_MEMORY_HOST;
 
   /// From any contiguous range of numbers.
   template <class Range>
@@ -83,6 +91,26 @@ struct Tensor {
             columns};
   }
 
+  /// It points into this view.
+  cntk_tensor plain() const {
+    cntk_tensor result{};
+    result.struct_size = sizeof result;
+    result.values = data;
+    result.shape = shape.data();
+    result.rank = shape.size();
+    result.type = type;
+    if (!sequence_starts.empty()) {
+      result.sequence_starts = sequence_starts.data();
+      result.sequence_count = sequence_starts.size() - 1;
+    }
+    if (!row_starts.empty()) {
+      result.row_starts = row_starts.data();
+      result.columns = columns.data();
+    }
+    result.memory = memory;
+    return result;
+  }
+
   size_t size() const {
     size_t count = 1;
     for (const int64_t extent : shape) count *= static_cast<size_t>(extent);
@@ -104,6 +132,39 @@ struct ModelOptions {
   std::vector<std::string> outputs{};
   cntk_type precision = CNTK_TYPE_DEFAULT;
   bool streaming = false;
+  cntk_log_callback log = nullptr;
+  void* log_context = nullptr;
+  std::vector<std::string> plugins{};
+};
+
+/// A file that has been read. Copies share it.
+class Network {
+ public:
+  explicit Network(const std::string& path, const std::vector<std::string>& plugins = {}) {
+    const std::vector<const char*> paths = detail::pointers_to(plugins);
+    const cntk_network_options options{sizeof options, paths.data(), paths.size()};
+    handle_ = detail::make(cntk_network_free, cntk_network_load, path.c_str(), &options);
+  }
+
+  std::vector<cntk_node> nodes() const {
+    std::vector<cntk_node> all;
+    while (const cntk_node* node = cntk_network_node(get(), all.size())) all.push_back(*node);
+    return all;
+  }
+  size_t find_node(const std::string& name) const {
+    size_t node = 0;
+    detail::check(cntk_network_find_node(get(), name.c_str(), &node));
+    return node;
+  }
+  cntk_port describe(size_t node) const {
+    const cntk_port* port = nullptr;
+    detail::check(cntk_network_describe_node(get(), node, &port));
+    return *port;
+  }
+  const cntk_network* get() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<cntk_network> handle_;
 };
 
 /// Copies share one model.
@@ -111,6 +172,8 @@ class Model {
  public:
   explicit Model(const std::string& path, const ModelOptions& options = {})
       : Model(options, cntk_model_load, path.c_str()) {}
+  explicit Model(const Network& network, const ModelOptions& options = {})
+      : Model(options, cntk_model_create, network.get()) {}
   static Model from_memory(std::span<const std::byte> bytes, const ModelOptions& options = {}) {
     return {options, cntk_model_load_memory, bytes.data(), bytes.size()};
   }
@@ -130,9 +193,8 @@ class Model {
  private:
   template <class Load, class... Source>
   Model(const ModelOptions& options, Load load, Source... source) {
-    std::vector<const char*> names;
-    names.reserve(options.outputs.size());
-    for (const std::string& name : options.outputs) names.push_back(name.c_str());
+    const std::vector<const char*> names = detail::pointers_to(options.outputs);
+    const std::vector<const char*> plugins = detail::pointers_to(options.plugins);
     cntk_model_options plain{};
     plain.struct_size = sizeof plain;
     plain.device = options.device.c_str();
@@ -140,6 +202,10 @@ class Model {
     plain.output_count = names.size();
     plain.precision = options.precision;
     plain.streaming = options.streaming ? 1 : 0;
+    plain.log = options.log;
+    plain.log_context = options.log_context;
+    plain.plugins = plugins.data();
+    plain.plugin_count = plugins.size();
     handle_ = detail::make(cntk_model_free, load, source..., &plain);
   }
 
@@ -198,21 +264,14 @@ class Session {
   }
 
   void set_input(size_t index, const Tensor& tensor) {
-    cntk_tensor plain{};
-    plain.struct_size = sizeof plain;
-    plain.values = tensor.data;
-    plain.shape = tensor.shape.data();
-    plain.rank = tensor.shape.size();
-    plain.type = tensor.type;
-    if (!tensor.sequence_starts.empty()) {
-      plain.sequence_starts = tensor.sequence_starts.data();
-      plain.sequence_count = tensor.sequence_starts.size() - 1;
-    }
-    if (!tensor.row_starts.empty()) {
-      plain.row_starts = tensor.row_starts.data();
-      plain.columns = tensor.columns.data();
-    }
+    const cntk_tensor plain = tensor.plain();
     detail::check(cntk_session_set_input(get(), index, &plain));
+  }
+  /// The buffer is any contiguous range of the output's type. An empty one gives the output back to the session.
+  template <class Range>
+  void set_output(size_t index, Range&& buffer, cntk_memory memory = CNTK_MEMORY_HOST) {
+    const auto bytes = std::as_writable_bytes(std::span(buffer));
+    detail::check(cntk_session_set_output(get(), index, bytes.empty() ? nullptr : bytes.data(), bytes.size(), memory));
   }
 
   void run() { detail::check(cntk_session_run(get())); }
@@ -223,13 +282,27 @@ class Session {
     detail::check(cntk_session_continue(get(), handles.data(), handles.size()));
   }
   void run(State& state) { run({&state, 1}); }
+  /// `stream` is a cudaStream_t.
+  void enqueue(void* stream) { detail::check(cntk_session_enqueue(get(), stream)); }
+  void wait() { detail::check(cntk_session_wait(get())); }
+
+  /// Tensors without data stand for zeros.
+  void prepare(const std::vector<Tensor>& inputs) {
+    std::vector<cntk_tensor> plain(inputs.size());
+    std::vector<const cntk_tensor*> pointers;
+    for (size_t i = 0; i < inputs.size(); ++i) pointers.push_back(&(plain[i] = inputs[i].plain()));
+    detail::check(cntk_session_prepare(get(), pointers.data(), pointers.size()));
+  }
+  void trim() { detail::check(cntk_session_trim(get())); }
+  void cancel() { cntk_session_cancel(get()); }
+  void resume() { cntk_session_resume(get()); }
 
   Tensor output(size_t index = 0) {
     cntk_tensor plain{};
     plain.struct_size = sizeof plain;
     detail::check(cntk_session_get_output(get(), index, &plain));
     const size_t starts = plain.sequence_starts == nullptr ? 0 : plain.sequence_count + 1;
-    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {}, {}};
+    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {}, {}, plain.memory};
   }
 
   std::vector<NodeTime> profile() {

@@ -1,0 +1,47 @@
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <new>
+
+#include "base/error.h"
+#include "base/tensor.h"
+#include "base/thread_pool.h"
+
+namespace cntk {
+
+// NOLINTBEGIN(concurrency-mt-unsafe): dlerror() keeps a message for each thread
+Library::Library(const std::string& name, bool is_global)
+    : handle_(dlopen(name.c_str(), RTLD_NOW | (is_global ? RTLD_GLOBAL : RTLD_LOCAL))) {
+  if (handle_ == nullptr) fail("{}", dlerror());
+}
+
+void* Library::find(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) fail("{}", dlerror());
+  return address;
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
+  // The heap keeps large blocks when they are freed, but a mapping goes back to the system.
+  constexpr size_t kSmallestMapped = 1 << 20;
+  if (bytes >= kSmallestMapped) {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    return {static_cast<std::byte*>(memory), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+  }
+  constexpr std::align_val_t kAlignment{64};
+  return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
+          [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+}
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+}  // namespace cntk

@@ -1,0 +1,21 @@
+// What we ask of the operating system, besides base/file.h. The folder posix defines it all, and is what a port replaces.
+#pragma once
+
+#include <string>
+
+namespace cntk {
+
+/// A shared library. It is never closed: its threads, and pointers to its code, may outlive any owner.
+class Library {
+ public:
+  /// A name without a slash is searched for, first among our own libraries. With `is_global`, libraries that are opened
+  /// later see its symbols. Fails with the system's message.
+  explicit Library(const std::string& name, bool is_global = false);
+  /// Fails if there is no such symbol.
+  void* find(const char* symbol) const;
+
+ private:
+  void* handle_;
+};
+
+}  // namespace cntk

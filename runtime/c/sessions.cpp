@@ -1,0 +1,186 @@
+// The C functions for sessions and states.
+#include "api/session.h"
+#include "c/handles.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the names are the C header's
+struct cntk_session {
+  cntk::Session session;
+  cntk::CallersLog log;
+  std::vector<cntk::StepTime> times;
+  cntk_node_time time;
+};
+
+struct cntk_state {
+  cntk::State state;
+  std::string saved;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace cntk {
+namespace {
+
+bool is_gpu(cntk_memory memory) {
+  if (memory != CNTK_MEMORY_HOST && memory != CNTK_MEMORY_GPU) fail("{} is not a kind of memory", static_cast<int>(memory));
+  return memory == CNTK_MEMORY_GPU;
+}
+
+TensorView view_of(const cntk_tensor* data, const Model& model, size_t input) {
+  const cntk_tensor all = complete(&required(data, "data"));
+  if (all.rank > 0) required(all.shape, "shape");
+  const std::vector<Port>& ports = model.description().inputs;
+  const DType type = dtype_of(all.type, input < ports.size() ? ports[input].type.dtype : DType::f32);
+  const size_t starts = all.sequence_starts == nullptr ? 0 : all.sequence_count + 1;
+  return {type, all.values, {all.shape, all.rank}, {all.sequence_starts, starts}, all.row_starts, all.columns, is_gpu(all.memory)};
+}
+
+/// For work that runs the model. The log hears of each call that was slow because its sizes were new.
+template <class Work>
+cntk_status running(cntk_session* handle, const Work& work) {
+  return guarded([&] {
+    Session& session = required(handle, "session").session;
+    if (handle->log.callback == nullptr) return work(session);
+    const CallTimer timer;
+    const int64_t before = session.preparations();
+    work(session);
+    if (session.preparations() != before)
+      handle->log(CNTK_LOG_INFO, format("prepared for new sizes, in a call of {:.2f} ms", timer.milliseconds()));
+  });
+}
+
+}  // namespace
+}  // namespace cntk
+
+using cntk::complete;
+using cntk::guarded;
+using cntk::required;
+using cntk::running;
+using cntk::Session;
+
+cntk_status cntk_session_create(const cntk_model* model, const cntk_session_options* options, cntk_session** session) {
+  return guarded([&] {
+    required(session, "session") = nullptr;
+    const cntk_session_options all = complete(options);
+    *session = new cntk_session{{required(model, "model").model, all.threads, all.profile != 0}, model->log};
+  });
+}
+
+void cntk_session_free(cntk_session* session) { delete session; }
+
+cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data) {
+  return guarded([&] {
+    Session& own = required(session, "session").session;
+    own.set_input(index, cntk::view_of(data, own.model(), index));
+  });
+}
+
+cntk_status cntk_session_run(cntk_session* session) {
+  return running(session, [](Session& own) { own.run(); });
+}
+
+cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_tensor* data) {
+  return guarded([&] {
+    const size_t size = required(data, "data").struct_size;
+    if (size < sizeof size) cntk::fail("struct_size has not been set");
+    const cntk::TensorView view = required(session, "session").session.output(index);
+    const cntk_tensor all{size,
+                          view.values,
+                          view.shape.data(),
+                          view.shape.size(),
+                          cntk::public_type(view.dtype),
+                          view.sequence_starts.data(),
+                          std::max<size_t>(view.sequence_starts.size(), 1) - 1, nullptr, nullptr, view.on_gpu ? CNTK_MEMORY_GPU : CNTK_MEMORY_HOST};
+    std::memcpy(data, &all, std::min(size, sizeof all));
+  });
+}
+
+const cntk_node_time* cntk_session_node_time(cntk_session* session, size_t index) {
+  if (guarded([&] {
+        cntk_session& own = required(session, "session");
+        own.times = own.session.profile();
+      }) != CNTK_STATUS_OK ||
+      index >= session->times.size())
+    return nullptr;
+  const cntk::StepTime& time = session->times[index];
+  session->time = {time.label.c_str(), time.operation.c_str(), time.seconds, time.calls};
+  return &session->time;
+}
+
+cntk_status cntk_session_set_output(cntk_session* session, size_t index, void* values, size_t size, cntk_memory memory) {
+  return guarded([&] { required(session, "session").session.set_output(index, {values, size, cntk::is_gpu(memory)}); });
+}
+
+cntk_status cntk_session_enqueue(cntk_session* session, void* stream) {
+  return running(session, [&](Session& own) { own.enqueue(stream); });
+}
+
+cntk_status cntk_session_wait(cntk_session* session) {
+  return guarded([&] { required(session, "session").session.wait(); });
+}
+
+cntk_status cntk_session_prepare(cntk_session* session, const cntk_tensor* const* inputs, size_t count) {
+  return running(session, [&](Session& own) {
+    std::vector<cntk::TensorView> views;
+    for (size_t i = 0; i < count; ++i) views.push_back(cntk::view_of((&required(inputs, "inputs"))[i], own.model(), i));
+    own.prepare(views);
+  });
+}
+
+cntk_status cntk_session_trim(cntk_session* session) {
+  return guarded([&] { required(session, "session").session.trim(); });
+}
+
+void cntk_session_cancel(cntk_session* session) {
+  if (session != nullptr) session->session.set_cancelled(true);
+}
+
+void cntk_session_resume(cntk_session* session) {
+  if (session != nullptr) session->session.set_cancelled(false);
+}
+
+cntk_status cntk_state_create(const cntk_model* model, cntk_state** state) {
+  return guarded([&] {
+    required(state, "state") = nullptr;
+    *state = new cntk_state{cntk::State(required(model, "model").model)};
+  });
+}
+
+cntk_status cntk_state_copy(const cntk_state* state, cntk_state** copy) {
+  return guarded([&] {
+    required(copy, "copy") = nullptr;
+    *copy = new cntk_state{required(state, "state").state};
+  });
+}
+
+void cntk_state_reset(cntk_state* state) {
+  if (state != nullptr) state->state.reset();
+}
+
+void cntk_state_free(cntk_state* state) { delete state; }
+
+cntk_status cntk_state_save(cntk_state* state, const void** bytes, size_t* size) {
+  return guarded([&] {
+    cntk_state& own = required(state, "state");
+    own.saved = own.state.save();
+    required(bytes, "bytes") = own.saved.data();
+    required(size, "size") = own.saved.size();
+  });
+}
+
+cntk_status cntk_state_restore(cntk_state* state, const void* bytes, size_t size) {
+  return guarded(
+      [&] { required(state, "state").state.restore({&required(static_cast<const char*>(bytes), "bytes"), size}); });
+}
+
+cntk_status cntk_session_continue(cntk_session* session, cntk_state* const* states, size_t count) {
+  return running(session, [&](Session& own) {
+    if (count == 0) cntk::fail("there are no states");
+    std::vector<cntk::State*> given;
+    for (cntk_state* state : std::span(&required(states, "states"), count))
+      given.push_back(&required(state, "states").state);
+    own.run(given);
+  });
+}
+
+cntk_status cntk_session_run_with_resets(cntk_session* session, const uint8_t* resets, size_t count) {
+  return running(session, [&](Session& own) { own.run_with_resets({count == 0 ? nullptr : &required(resets, "resets"), count}); });
+}
