@@ -1,6 +1,8 @@
 # Needs only python3 and make. Everything else is installed into .deps/, without root.
 BUILD ?= build
 CMAKE_FLAGS ?=
+TARGETS ?= all
+PACKAGE := cntk-$(shell sed -n 's/^project.cntk VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)-linux-x86_64
 
 DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
@@ -9,10 +11,10 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test lint format bench docs install clean
+.PHONY: all demo test lint format bench docs abi install package sanitize clean
 
 all: $(BUILD)/build.ninja
-	cmake --build $(BUILD)
+	cmake --build $(BUILD) --target $(TARGETS)
 
 demo: all
 	$(BUILD)/bin/cntk-train configFile=samples/configs/tagger.cntk outputDir=$(BUILD)/demo makeMode=false
@@ -38,8 +40,23 @@ bench: all $(DEPS)/python/.bench
 docs: all
 	$(BUILD)/bin/cntk-list-operations > docs/operations.md
 
+abi: all
+	python3 tools/packaging/abi.py $(BUILD) > schema/abi.txt
+
 install: all
 	cmake --install $(BUILD) --prefix $(or $(PREFIX),$(HOME)/.local)
+
+package: all
+	rm -rf $(BUILD)/$(PACKAGE)
+	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE)
+	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE) --component relocate
+	tar -C $(BUILD) --owner=0 --group=0 --remove-files -czf $(BUILD)/$(PACKAGE).tar.gz $(PACKAGE)
+
+# ThreadSanitizer intercepts the C++ library's functions by name, so this build has no renamed copy of it.
+sanitize:
+	$(MAKE) BUILD=$(BUILD)-sanitize TARGETS=cntk-thread-tests CMAKE_FLAGS='-DCNTK_CUDA=OFF -DCNTK_BUNDLE_FROM= \
+	    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"'
+	$(BUILD)-sanitize/bin/cntk-thread-tests
 
 clean:
 	rm -rf $(BUILD)

@@ -36,8 +36,14 @@ target_include_directories(cntkeval INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_
 target_link_options(cntkeval PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 set_target_properties(cntkeval PROPERTIES SOVERSION 1 EXPORT_NAME eval)
 cntk_ship(cntkeval)
-install(TARGETS cntkeval EXPORT cntk)
-install(EXPORT cntk FILE cntk-config.cmake NAMESPACE cntk:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/cntk)
+
+# CNTK's own headers, which its users include without a folder.
+add_library(cntk_compat INTERFACE)
+set_target_properties(cntk_compat PROPERTIES EXPORT_NAME compat)
+target_include_directories(cntk_compat INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/cntk/compat>)
+target_link_libraries(cntk_compat INTERFACE cntkeval)
+
+install(TARGETS cntkeval cntk_compat EXPORT cntk)
 install(DIRECTORY include/ TYPE INCLUDE)
 
 include(FindCudaStack)
@@ -45,3 +51,4 @@ target_compile_definitions(cntk_api PRIVATE CNTK_WITH_CUDA=$<BOOL:${CNTK_WITH_CU
 if(CNTK_WITH_CUDA)
   add_subdirectory(cuda)
 endif()
+add_custom_target(cntk_eval_with_modules DEPENDS cntkeval $<TARGET_NAME_IF_EXISTS:cntkeval_cuda>)

@@ -12,3 +12,9 @@ get_property(layers GLOBAL PROPERTY CNTK_LAYERS)
 target_link_libraries(cntk-tests PRIVATE ${layers} cntk::eval GTest::gtest_main)
 cntk_ship(cntk-tests)
 add_test(NAME cntk-tests COMMAND cntk-tests)
+
+# For `make sanitize`, which need build no more than the library.
+add_executable(cntk-thread-tests EXCLUDE_FROM_ALL api/threads_test.cpp)
+target_include_directories(cntk-thread-tests PRIVATE .)
+target_compile_definitions(cntk-thread-tests PRIVATE CNTK_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(cntk-thread-tests PRIVATE cntk::eval GTest::gtest_main)

@@ -25,7 +25,8 @@ void check_sparse(const TensorView& data, int64_t rows, int64_t width) {
 
 void check_on_gpu(const void* address, const Device& device, const Stream& stream) {
   if (!stream.is_device_memory(address))
-    fail("the buffer is said to be on a GPU, but {} {}", device.shares_host_memory() ? "the model runs on" : "is not on", device.name());
+    fail("the buffer is said to be on a GPU, but {} {}",
+         device.shares_host_memory() ? "the model runs on" : "is not on", device.name());
 }
 
 void DeviceCopy::assign(const void* from, size_t bytes, const Device& device, Stream& stream) {

@@ -13,8 +13,11 @@ namespace {
 void add_nodes(Outline& outline, const Network& network) {
   for (const NetworkNode& node : network.nodes) {
     const bool is_constant = node.operation == "Parameter" && node.attributes.integer_or("learnable", 1) == 0;
-    outline.nodes.push_back({node.name, node.uid, is_constant ? "Constant" : node.attributes.text_or("block", node.operation),
-                             {node.inputs.begin(), node.inputs.end()}, node.in_block});
+    outline.nodes.push_back({node.name,
+                             node.uid,
+                             is_constant ? "Constant" : node.attributes.text_or("block", node.operation),
+                             {node.inputs.begin(), node.inputs.end()},
+                             node.in_block});
   }
   outline.roots.assign(network.roots.begin(), network.roots.end());
   if (!network.tags.empty()) {

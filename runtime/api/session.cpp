@@ -170,8 +170,10 @@ void Session::offer_destinations() {
   for (size_t i = 0; i < destinations_.size(); ++i) {
     const auto& [values, bytes, on_gpu] = destinations_[i];
     const int position = runner_->variant->description.outputs[i].position;
-    const bool suits = on_gpu ? is_on_gpu(position) && is_aligned_for_gpu(values) : model_->device().shares_host_memory();
-    runner_->executor->set_output(position, suits ? std::span(static_cast<std::byte*>(values), bytes) : std::span<std::byte>());
+    const bool suits =
+        on_gpu ? is_on_gpu(position) && is_aligned_for_gpu(values) : model_->device().shares_host_memory();
+    runner_->executor->set_output(position,
+                                  suits ? std::span(static_cast<std::byte*>(values), bytes) : std::span<std::byte>());
   }
 }
 
@@ -255,7 +257,8 @@ void Session::prepare(std::span<const TensorView> inputs) {
     destinations_.swap(kept);
   });
   std::ranges::fill(destinations_, OutputBuffer{});
-  for (size_t i = 0; i < inputs.size(); ++i) set_input(i, feeds_[i].stand_in(model_->description().inputs[i], inputs[i]));
+  for (size_t i = 0; i < inputs.size(); ++i)
+    set_input(i, feeds_[i].stand_in(model_->description().inputs[i], inputs[i]));
   run();
   if (stream_->can_record()) run();
   for (size_t i = 0; i < destinations_.size(); ++i) download(runner_->variant->description.outputs[i].position);
@@ -298,7 +301,8 @@ TensorView Session::output(size_t index) {
   std::ranges::transform(port.type.shape, extents.begin(), [&](const Dim& dim) { return dim.evaluate(sizes_); });
   const OutputBuffer& destination = destinations_[index];
   if (!destination.on_gpu) wait();
-  TensorView view{port.type.dtype, destination.values != nullptr ? destination.values : download(port.position), extents};
+  TensorView view{port.type.dtype, destination.values != nullptr ? destination.values : download(port.position),
+                  extents};
   view.on_gpu = destination.on_gpu;
   if (model_->precision() == DType::f16 && view.dtype == DType::f32 && !view.on_gpu) {
     const std::span values(static_cast<const float*>(view.values), element_count(extents));

@@ -102,7 +102,8 @@ void describe(const Network& network, const Nodes& nodes, CNTK_Variable*& variab
     variable.name = new_array<char>(name.size() + 1);
     name.copy(variable.name, name.size());
     std::vector<size_t> sizes;
-    for (const int64_t size : sample_shape(network.port(nodes[i]))) sizes.insert(sizes.begin(), size < 0 ? kFreeDimension : size);
+    for (const int64_t size : sample_shape(network.port(nodes[i])))
+      sizes.insert(sizes.begin(), size < 0 ? kFreeDimension : size);
     variable.shape = new_shape(sizes);
   });
   count = nodes.size();
@@ -111,13 +112,15 @@ void describe(const Network& network, const Nodes& nodes, CNTK_Variable*& variab
 Sequences sequence_of(const Network& network, size_t node, const CNTK_Value& value, bool reset) {
   const Ints sizes = sizes_of(value.shape);
   Ints sample = sample_shape(network.port(node));
-  if (product(sample) < 0 && sizes.size() >= sample.size()) sample.assign(sizes.rend() - std::ssize(sample), sizes.rend());
+  if (product(sample) < 0 && sizes.size() >= sample.size())
+    sample.assign(sizes.rend() - std::ssize(sample), sizes.rend());
   return Sequences::single(network.shown_name(node), &given(value.data, "data"), element_count(sizes), sample, reset);
 }
 
 void copy_result(const Sequences& result, const std::string& name, CNTK_Value& value) {
   const size_t room = element_count(sizes_of(value.shape));
-  if (room != result.size()) fail("the output {} has {} values, but its buffer has {}", quote(name), result.size(), room);
+  if (room != result.size())
+    fail("the output {} has {} values, but its buffer has {}", quote(name), result.size(), room);
   result.copy_to(&given(value.data, "data"));
 }
 
@@ -137,7 +140,8 @@ CNTK_StatusCode CNTK_AllDevices(CNTK_DeviceDescriptor** devices, uint32_t* size)
 }
 
 CNTK_StatusCode CNTK_DefaultDevice(CNTK_DeviceDescriptor* device) {
-  return status_of([&] { given(device, "device") = {cntk_gpu_count() > 0 ? CNTK_DeviceKind_GPU : CNTK_DeviceKind_CPU, 0}; });
+  return status_of(
+      [&] { given(device, "device") = {cntk_gpu_count() > 0 ? CNTK_DeviceKind_GPU : CNTK_DeviceKind_CPU, 0}; });
 }
 
 CNTK_StatusCode CNTK_LoadModel(const char* path, const CNTK_DeviceDescriptor* device, CNTK_ModelHandle* model) {
@@ -193,7 +197,8 @@ CNTK_StatusCode CNTK_EvaluateSequence(CNTK_ModelHandle model, const CNTK_Variabl
     Evaluator& evaluator = own.evaluators.get(own.network, wanted, own.gpu, 0);
     const std::vector<Sequences> computed = evaluator.run(feeds);
     if (!allocates) {
-      for (size_t i = 0; i < computed.size(); ++i) copy_result(computed[i], outputs[i].name, given(results[i], "results"));
+      for (size_t i = 0; i < computed.size(); ++i)
+        copy_result(computed[i], outputs[i].name, given(results[i], "results"));
       return;
     }
     *results = filled_array(computed.size(), CNTK_CleanValue, [&](CNTK_Value& value, size_t i) {

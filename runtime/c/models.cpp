@@ -32,8 +32,13 @@ cntk_model* load(const ModelBytes& file, const std::string& source, const cntk_m
 PublicPort::PublicPort(const Port& port) : parts_(std::make_unique<Parts>(port.name, port.uid)) {
   auto& [name, uid, shape, published] = *parts_;
   for (const Dim& dim : port.type.shape) shape.push_back(dim.is_constant() ? dim.constant() : -1);
-  published = {name.c_str(), uid.c_str(), shape.data(), shape.size(), public_type(port.type.dtype),
-               static_cast<cntk_layout>(port.layout), port.sparse ? 1 : 0,
+  published = {name.c_str(),
+               uid.c_str(),
+               shape.data(),
+               shape.size(),
+               public_type(port.type.dtype),
+               static_cast<cntk_layout>(port.layout),
+               port.sparse ? 1 : 0,
                public_type(port.is_half ? DType::f16 : port.type.dtype)};
 }
 

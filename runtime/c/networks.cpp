@@ -6,9 +6,11 @@
 #include "c/handles.h"
 
 struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's name
-  cntk_network(std::string file_name, cntk::Source read) : name(std::move(file_name)), source(std::move(read)), outline(source) {
+  cntk_network(std::string file_name, cntk::Source read)
+      : name(std::move(file_name)), source(std::move(read)), outline(source) {
     for (const cntk::Outline::Node& node : outline.nodes)
-      nodes.push_back({node.name.c_str(), node.uid.c_str(), node.operation.c_str(), node.inputs.data(), node.inputs.size(), node.in_block ? 1 : 0});
+      nodes.push_back({node.name.c_str(), node.uid.c_str(), node.operation.c_str(), node.inputs.data(),
+                       node.inputs.size(), node.in_block ? 1 : 0});
   }
 
   const cntk_port* describe(size_t node) const {
@@ -23,7 +25,8 @@ struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's 
     return found->second.get();
   }
 
-  std::shared_ptr<const cntk::Model> model(std::unique_ptr<cntk::Device> device, const cntk::LoadOptions& options) const {
+  std::shared_ptr<const cntk::Model> model(std::unique_ptr<cntk::Device> device,
+                                           const cntk::LoadOptions& options) const {
     const std::scoped_lock lock(mutex_);
     std::erase_if(models_, [](const auto& entry) { return entry.second.expired(); });
     for (const auto& [made_with, kept] : models_) {
@@ -51,12 +54,16 @@ using cntk::required;
 
 namespace {
 
-cntk_network* read_network(const std::string& name, std::string_view bytes, const cntk::SideFiles& side_files, const cntk_network_options& options) {
-  [[maybe_unused]] const std::vector<std::string> plugins = cntk::texts_of(options.plugins, options.plugin_count, "plugins");
+cntk_network* read_network(const std::string& name, std::string_view bytes, const cntk::SideFiles& side_files,
+                           const cntk_network_options& options) {
+  [[maybe_unused]] const std::vector<std::string> plugins =
+      cntk::texts_of(options.plugins, options.plugin_count, "plugins");
   return cntk::with_context(name, [&] { return new cntk_network(name, cntk::read_source(bytes, side_files)); });
 }
 
-size_t node_at(const std::vector<size_t>& list, size_t index) { return index < list.size() ? list[index] : CNTK_NO_NODE; }
+size_t node_at(const std::vector<size_t>& list, size_t index) {
+  return index < list.size() ? list[index] : CNTK_NO_NODE;
+}
 
 }  // namespace
 
@@ -68,10 +75,12 @@ cntk_status cntk_network_load(const char* path, const cntk_network_options* opti
   });
 }
 
-cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options, cntk_network** network) {
+cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options,
+                                     cntk_network** network) {
   return guarded([&] {
     required(network, "network") = nullptr;
-    *network = read_network("the model", {&required(static_cast<const char*>(bytes), "bytes"), size}, {}, cntk::complete(options));
+    *network = read_network("the model", {&required(static_cast<const char*>(bytes), "bytes"), size}, {},
+                            cntk::complete(options));
   });
 }
 

@@ -20,7 +20,8 @@ namespace cntk {
 namespace {
 
 bool is_gpu(cntk_memory memory) {
-  if (memory != CNTK_MEMORY_HOST && memory != CNTK_MEMORY_GPU) fail("{} is not a kind of memory", static_cast<int>(memory));
+  if (memory != CNTK_MEMORY_HOST && memory != CNTK_MEMORY_GPU)
+    fail("{} is not a kind of memory", static_cast<int>(memory));
   return memory == CNTK_MEMORY_GPU;
 }
 
@@ -30,7 +31,8 @@ TensorView view_of(const cntk_tensor* data, const Model& model, size_t input) {
   const std::vector<Port>& ports = model.description().inputs;
   const DType type = dtype_of(all.type, input < ports.size() ? ports[input].type.dtype : DType::f32);
   const size_t starts = all.sequence_starts == nullptr ? 0 : all.sequence_count + 1;
-  return {type, all.values, {all.shape, all.rank}, {all.sequence_starts, starts}, all.row_starts, all.columns, is_gpu(all.memory)};
+  return {type,           all.values,  {all.shape, all.rank}, {all.sequence_starts, starts},
+          all.row_starts, all.columns, is_gpu(all.memory)};
 }
 
 /// For work that runs the model. The log hears of each call that was slow because its sizes were new.
@@ -88,7 +90,10 @@ cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_te
                           view.shape.size(),
                           cntk::public_type(view.dtype),
                           view.sequence_starts.data(),
-                          std::max<size_t>(view.sequence_starts.size(), 1) - 1, nullptr, nullptr, view.on_gpu ? CNTK_MEMORY_GPU : CNTK_MEMORY_HOST};
+                          std::max<size_t>(view.sequence_starts.size(), 1) - 1,
+                          nullptr,
+                          nullptr,
+                          view.on_gpu ? CNTK_MEMORY_GPU : CNTK_MEMORY_HOST};
     std::memcpy(data, &all, std::min(size, sizeof all));
   });
 }
@@ -105,7 +110,8 @@ const cntk_node_time* cntk_session_node_time(cntk_session* session, size_t index
   return &session->time;
 }
 
-cntk_status cntk_session_set_output(cntk_session* session, size_t index, void* values, size_t size, cntk_memory memory) {
+cntk_status cntk_session_set_output(cntk_session* session, size_t index, void* values, size_t size,
+                                    cntk_memory memory) {
   return guarded([&] { required(session, "session").session.set_output(index, {values, size, cntk::is_gpu(memory)}); });
 }
 
@@ -182,5 +188,6 @@ cntk_status cntk_session_continue(cntk_session* session, cntk_state* const* stat
 }
 
 cntk_status cntk_session_run_with_resets(cntk_session* session, const uint8_t* resets, size_t count) {
-  return running(session, [&](Session& own) { own.run_with_resets({count == 0 ? nullptr : &required(resets, "resets"), count}); });
+  return running(
+      session, [&](Session& own) { own.run_with_resets({count == 0 ? nullptr : &required(resets, "resets"), count}); });
 }

@@ -64,8 +64,8 @@ class Executor {
   const Program& program_;
   Stream& stream_;
   std::vector<SegmentState> segments_;
-  std::vector<void*> addresses_;  // of each slot
-  std::vector<void*> pointers_;   // of the step that is running
+  std::vector<void*> addresses_;              // of each slot
+  std::vector<void*> pointers_;               // of the step that is running
   std::vector<std::span<std::byte>> offers_;  // for each output, once there is any
   Ints key_;
   int64_t preparations_ = 0;

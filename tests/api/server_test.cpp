@@ -98,7 +98,8 @@ TEST_F(Server, AnotherThreadCancelsRunsUntilTheyAreResumed) {
 }
 
 TEST(Boundary, NoExceptionCrossesIt) {
-  const cntk_model_options options{.struct_size = sizeof options, .log = [](void*, cntk_log_level, const char*) { throw 1; }};
+  const cntk_model_options options{.struct_size = sizeof options,
+                                   .log = [](void*, cntk_log_level, const char*) { throw 1; }};
   cntk_model* model = nullptr;
   EXPECT_EQ(cntk_model_load(fixture("tagger").c_str(), &options, &model), CNTK_STATUS_INTERNAL);
   EXPECT_EQ(model, nullptr);
@@ -131,7 +132,8 @@ TEST(Networks, ModelsWithTheSameOptionsAreOne) {
     session.run(state);
   };
   EXPECT_NO_THROW(run_on(eval::Model(network, {.streaming = true})));
-  EXPECT_TRUE(fails_with("another model", [&] { run_on(eval::Model(network, {.outputs = {"y"}, .streaming = true})); }));
+  EXPECT_TRUE(
+      fails_with("another model", [&] { run_on(eval::Model(network, {.outputs = {"y"}, .streaming = true})); }));
 }
 
 TEST(Buffers, EveryKernelKeepsWithinAnUnalignedOne) {

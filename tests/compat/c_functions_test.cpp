@@ -88,7 +88,8 @@ TEST(CntkFunctions, AResultFillsTheCallersValue) {
   CNTK_Value* result = &value;
   EXPECT_EQ(model.evaluate({1, 2, 3, 4}, {2, 2}, true, &result).value, CNTK_SUCCESS);
   EXPECT_EQ(sums, (Floats{1, 2, 4, 6}));
-  EXPECT_STREQ(model.evaluate(ramp(6), {2, 3}, true, &result).description, "the output 'y' has 6 values, but its buffer has 4");
+  EXPECT_STREQ(model.evaluate(ramp(6), {2, 3}, true, &result).description,
+               "the output 'y' has 6 values, but its buffer has 4");
 }
 
 TEST(CntkFunctions, FailuresAreStatuses) {
@@ -101,7 +102,8 @@ TEST(CntkFunctions, FailuresAreStatuses) {
   EXPECT_EQ(CNTK_CloneModel(nullptr, CNTK_ModelParameterShare, false, &handle).value, CNTK_ERROR_INVALID_HANDLE);
   const CNTK_DeviceDescriptor missing{CNTK_DeviceKind_GPU, 99};
   EXPECT_NE(CNTK_LoadModel(fixture("tagger").c_str(), &missing, &handle).value, CNTK_SUCCESS);
-  EXPECT_TRUE(fails_with("3 values don't make whole samples of 2", [] { OldModel("running-sum").run({1, 2, 3}, {3}); }));
+  EXPECT_TRUE(
+      fails_with("3 values don't make whole samples of 2", [] { OldModel("running-sum").run({1, 2, 3}, {3}); }));
 }
 
 TEST(CntkFunctions, TheDefaultDeviceIsTheFirstAndTheCpuIsTheLast) {

@@ -41,7 +41,9 @@ Floats tags_by_our_interface(const std::string& name, const Indices& words) {
 }
 
 testing::AssertionResult are_close(const Floats& found, const Floats& expected) {
-  const auto tensor = [](const Floats& values) { return Tensor::copy_of(values.data(), DType::f32, {std::ssize(values)}, DType::f32); };
+  const auto tensor = [](const Floats& values) {
+    return Tensor::copy_of(values.data(), DType::f32, {std::ssize(values)}, DType::f32);
+  };
   return is_close(tensor(found), tensor(expected), 1e-6);
 }
 
@@ -63,12 +65,15 @@ TEST(CntkLibrary, EveryFormOfValueGivesTheSameTags) {
        }) {
     EXPECT_TRUE(are_close(evaluate(tagger, value)[0], expected));
   }
-  EXPECT_TRUE(are_close(evaluate(tagger, v2::Value::CreateBatch<float>(40, words, cpu)).at(2), tags_by_our_interface("tagger", {39})));
+  EXPECT_TRUE(are_close(evaluate(tagger, v2::Value::CreateBatch<float>(40, words, cpu)).at(2),
+                        tags_by_our_interface("tagger", {39})));
 }
 
 TEST(CntkLibrary, StartFlagsCarryStateAndClonesHaveTheirOwn) {
   const v2::FunctionPtr sum = load("running-sum");
-  const auto pieces = [](const std::vector<bool>& starts) { return v2::Value::Create<float>({2}, Batch{{1, 2}, {1, 1, 1, 1}}, starts, cpu); };
+  const auto pieces = [](const std::vector<bool>& starts) {
+    return v2::Value::Create<float>({2}, Batch{{1, 2}, {1, 1, 1, 1}}, starts, cpu);
+  };
   EXPECT_EQ(evaluate(sum, pieces({true, true})), (Batch{{1, 2}, {1, 1, 2, 2}}));
   evaluate(sum->Clone(v2::ParameterCloningMethod::Share), pieces({false, false}));
   EXPECT_EQ(evaluate(sum, pieces({true, false})), (Batch{{1, 2}, {3, 3, 4, 4}}));

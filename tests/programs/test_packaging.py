@@ -28,13 +28,12 @@ def test_it_is_small(tmp_path):
     assert (tmp_path / "stripped").stat().st_size <= 6 << 20
 
 
-def test_it_exports_exactly_its_header():
-    declared = re.findall(
-        r"^CNTK_EVAL_API [^(]*?(\w+)\(", (ROOT / "runtime/include/cntk/eval.h").read_text(), re.MULTILINE
-    )
-    assert sorted(
-        line.split()[-1] for line in output_of(tool("NM"), "-D", "--defined-only", LIBRARY).splitlines()
-    ) == sorted(declared)
+def test_the_binary_interface_is_the_recorded_one_and_all_of_it_is_declared():
+    found = output_of(sys.executable, ROOT / "tools/packaging/abi.py", BUILD).splitlines()
+    recorded = (ROOT / "schema/abi.txt").read_text().splitlines()
+    assert found == recorded, "released lines may only gain fields at their ends; to record additions, run: make abi"
+    exported = {line.split()[2] for line in found if line.startswith("export ")}
+    assert exported == {line.split()[1] for line in found if line.startswith("func ")}
 
 
 def test_it_needs_no_heavy_library():

@@ -32,7 +32,8 @@ Tensor fitted(const Tensor& given, const Tensor& like, const std::string& name) 
 class Step::Runner {
  public:
   Runner(const Network& network, const Device& device, const StepOptions& options)
-      : graph(build_step_graph(network, options, device.multiplies_in(is_half(options.precision) ? options.precision : DType::f16))),
+      : graph(build_step_graph(network, options,
+                               device.multiplies_in(is_half(options.precision) ? options.precision : DType::f16))),
         samples(graph.samples.size()),
         device_(device),
         options_(options),

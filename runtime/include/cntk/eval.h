@@ -159,8 +159,10 @@ typedef struct cntk_network_options {
 } cntk_network_options;
 
 /* `options` may be null. Neither the file nor the bytes are needed after the call. */
-CNTK_EVAL_API cntk_status cntk_network_load(const char* path, const cntk_network_options* options, cntk_network** network);
-CNTK_EVAL_API cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options, cntk_network** network);
+CNTK_EVAL_API cntk_status cntk_network_load(const char* path, const cntk_network_options* options,
+                                            cntk_network** network);
+CNTK_EVAL_API cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options,
+                                                   cntk_network** network);
 CNTK_EVAL_API void cntk_network_free(cntk_network* network);
 
 /* Null past the last. */
@@ -245,8 +247,8 @@ CNTK_EVAL_API cntk_status cntk_session_enqueue(cntk_session* session, void* stre
 /* Waits for what has been enqueued, and reports what went wrong in it. */
 CNTK_EVAL_API cntk_status cntk_session_wait(cntk_session* session);
 
-/* Does the slow part of a first call ahead, by running on these inputs: one for each of the model's. Null `values` stand
- * for zeros, or for one entry in each row of a sparse input. Afterwards no input is set. */
+/* Does the slow part of a first call ahead, by running on these inputs: one for each of the model's. Null `values`
+ * stand for zeros, or for one entry in each row of a sparse input. Afterwards no input is set. */
 CNTK_EVAL_API cntk_status cntk_session_prepare(cntk_session* session, const cntk_tensor* const* inputs, size_t count);
 /* Frees the session's working memory, and what it has prepared for each set of sizes. Afterwards no input is set. */
 CNTK_EVAL_API cntk_status cntk_session_trim(cntk_session* session);

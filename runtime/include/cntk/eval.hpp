@@ -302,7 +302,8 @@ class Session {
     plain.struct_size = sizeof plain;
     detail::check(cntk_session_get_output(get(), index, &plain));
     const size_t starts = plain.sequence_starts == nullptr ? 0 : plain.sequence_count + 1;
-    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {}, {}, plain.memory};
+    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {},
+            {},         plain.memory};
   }
 
   std::vector<NodeTime> profile() {

@@ -33,7 +33,8 @@ class Function : public std::enable_shared_from_this<Function> {
                           ModelFormat /*format*/ = ModelFormat::CNTKv2) {
     return Whole(cntk::compat::Network(cntk::compat::narrow(path)));
   }
-  static FunctionPtr Load(const char* bytes, size_t size, const DeviceDescriptor& /*device*/ = DeviceDescriptor::CPUDevice()) {
+  static FunctionPtr Load(const char* bytes, size_t size,
+                          const DeviceDescriptor& /*device*/ = DeviceDescriptor::CPUDevice()) {
     return Whole(cntk::compat::Network(bytes, size));
   }
   static FunctionPtr Load(std::istream& stream, const DeviceDescriptor& device = DeviceDescriptor::CPUDevice()) {
@@ -51,7 +52,8 @@ class Function : public std::enable_shared_from_this<Function> {
   std::vector<Variable> Outputs() const { return results_; }
   Variable Output() const {
     if (outputs_.size() != 1)
-      throw std::runtime_error("the function has " + std::to_string(outputs_.size()) + " outputs; choose one with Outputs() or FindByName()");
+      throw std::runtime_error("the function has " + std::to_string(outputs_.size()) +
+                               " outputs; choose one with Outputs() or FindByName()");
     return results_[0];
   }
 
@@ -77,10 +79,13 @@ class Function : public std::enable_shared_from_this<Function> {
   FunctionPtr Clone(ParameterCloningMethod /*method*/ = ParameterCloningMethod::Clone) const {
     return FunctionPtr(new Function(network_, outputs_, name_, uid_, operation_));
   }
-  FunctionPtr CloneFlattened(ParameterCloningMethod method = ParameterCloningMethod::Share) const { return Clone(method); }
+  FunctionPtr CloneFlattened(ParameterCloningMethod method = ParameterCloningMethod::Share) const {
+    return Clone(method);
+  }
 
   /// The outputs may be any variables of the model. A null value is replaced, and any other is overwritten.
-  void Evaluate(const std::unordered_map<Variable, ValuePtr>& arguments, std::unordered_map<Variable, ValuePtr>& outputs,
+  void Evaluate(const std::unordered_map<Variable, ValuePtr>& arguments,
+                std::unordered_map<Variable, ValuePtr>& outputs,
                 const DeviceDescriptor& device = DeviceDescriptor::UseDefaultDevice()) {
     cntk::compat::Feeds feeds;
     for (const auto& argument : arguments) {
@@ -93,7 +98,8 @@ class Function : public std::enable_shared_from_this<Function> {
     for (const auto& output : wanted) nodes.push_back(output.first);
 
     const int gpu = device.Type() == DeviceKind::GPU ? static_cast<int>(device.Id()) : -1;
-    cntk::compat::Evaluator& evaluator = evaluators_.get(network_, nodes, gpu, static_cast<int>(detail::thread_limit()));
+    cntk::compat::Evaluator& evaluator =
+        evaluators_.get(network_, nodes, gpu, static_cast<int>(detail::thread_limit()));
     const std::vector<cntk::compat::Sequences> results = evaluator.run(feeds);
     for (size_t i = 0; i < results.size(); ++i) Value::Store(results[i], evaluator.output_layout(i), *wanted[nodes[i]]);
   }
@@ -106,15 +112,22 @@ class Function : public std::enable_shared_from_this<Function> {
   friend class Variable;
   friend FunctionPtr Combine(const std::vector<Variable>& operands, const std::wstring& name);
 
-  Function(cntk::compat::Network network, cntk::compat::Nodes outputs, std::wstring name, std::wstring uid, std::wstring operation)
-      : network_(std::move(network)), outputs_(std::move(outputs)), name_(std::move(name)), uid_(std::move(uid)), operation_(std::move(operation)) {}
+  Function(cntk::compat::Network network, cntk::compat::Nodes outputs, std::wstring name, std::wstring uid,
+           std::wstring operation)
+      : network_(std::move(network)),
+        outputs_(std::move(outputs)),
+        name_(std::move(name)),
+        uid_(std::move(uid)),
+        operation_(std::move(operation)) {}
 
   static FunctionPtr Whole(const cntk::compat::Network& network) {
     const cntk::compat::Nodes roots = network.roots();
     const FunctionPtr root = roots.size() == 1 ? Variable(network, roots[0]).Owner() : nullptr;
-    return root ? FunctionPtr(new Function(network, roots, root->name_, root->uid_, root->operation_)) : Combined(network, roots, L"");
+    return root ? FunctionPtr(new Function(network, roots, root->name_, root->uid_, root->operation_))
+                : Combined(network, roots, L"");
   }
-  static FunctionPtr Combined(const cntk::compat::Network& network, const cntk::compat::Nodes& nodes, const std::wstring& name) {
+  static FunctionPtr Combined(const cntk::compat::Network& network, const cntk::compat::Nodes& nodes,
+                              const std::wstring& name) {
     return FunctionPtr(new Function(network, nodes, name, L"Combine", L"Combine"));
   }
 
@@ -125,7 +138,8 @@ class Function : public std::enable_shared_from_this<Function> {
   }
   static std::string ShownName(const Variable& variable) { return variable.network_.shown_name(variable.node_); }
   size_t NodeOf(const Variable& variable) const {
-    if (variable.network_.get() != network_.get()) throw std::invalid_argument("'" + ShownName(variable) + "' belongs to another model");
+    if (variable.network_.get() != network_.get())
+      throw std::invalid_argument("'" + ShownName(variable) + "' belongs to another model");
     return variable.node_;
   }
 
@@ -171,7 +185,8 @@ inline FunctionPtr Variable::Owner() const {
   }
   cntk::compat::Nodes nodes;
   for (const auto& result : results) nodes.push_back(result.second);
-  return FunctionPtr(new Function(network_, nodes, Name(), cntk::compat::widen(uid.substr(0, stem)), cntk::compat::widen(network_[node_].operation)));
+  return FunctionPtr(new Function(network_, nodes, Name(), cntk::compat::widen(uid.substr(0, stem)),
+                                  cntk::compat::widen(network_[node_].operation)));
 }
 
 }  // namespace CNTK

@@ -62,7 +62,8 @@ struct VectorRef {
   size_t capacity() const { return m_capacity; }
   void resize(size_t count) {
     if (count > m_capacity)
-      throw std::runtime_error("a buffer has room for " + std::to_string(m_capacity) + " values, but needs " + std::to_string(count));
+      throw std::runtime_error("a buffer has room for " + std::to_string(m_capacity) + " values, but needs " +
+                               std::to_string(count));
     m_size = count;
   }
   ElemType* data() const { return m_vector; }
@@ -205,13 +206,16 @@ class ExtendedEval : public IEvaluateModelExtended<ElemType> {
   void ForwardPass(const Values<ElemType>& in, Values<ElemType>& out) override { pass(in, out, true); }
   void ForwardPass(const Values<ElemType>& in, Values<ElemType>& out, bool reset) override { pass(in, out, reset); }
   void ForwardPass(const ValueRefs<ElemType>& in, ValueRefs<ElemType>& out) override { pass(in, out, true); }
-  void ForwardPass(const ValueRefs<ElemType>& in, ValueRefs<ElemType>& out, bool reset) override { pass(in, out, reset); }
+  void ForwardPass(const ValueRefs<ElemType>& in, ValueRefs<ElemType>& out, bool reset) override {
+    pass(in, out, reset);
+  }
 
  private:
   VariableSchema schema_of(const cntk::compat::Nodes& nodes) const {
     VariableSchema schema;
     for (const size_t node : nodes) {
-      schema.push_back({model_.name(node), sizeof(ElemType) == sizeof(float) ? VariableLayout::Float32 : VariableLayout::Float64,
+      schema.push_back({model_.name(node),
+                        sizeof(ElemType) == sizeof(float) ? VariableLayout::Float32 : VariableLayout::Float64,
                         model_.is_sparse(node) ? VariableLayout::Sparse : VariableLayout::Dense, model_.width(node)});
     }
     return schema;
@@ -226,8 +230,9 @@ class ExtendedEval : public IEvaluateModelExtended<ElemType> {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const size_t node = model_.inputs()[i];
       const auto& given = inputs[i];
-      feeds[node] = model_.is_sparse(node) ? model_.sparse(node, given.m_buffer, given.m_indices, given.m_colIndices, reset)
-                                           : model_.dense(node, given.m_buffer.data(), given.m_buffer.size(), reset);
+      feeds[node] = model_.is_sparse(node)
+                        ? model_.sparse(node, given.m_buffer, given.m_indices, given.m_colIndices, reset)
+                        : model_.dense(node, given.m_buffer.data(), given.m_buffer.size(), reset);
     }
     auto output = outputs.begin();
     for (const cntk::compat::Sequences& result : evaluator_->run(feeds)) {

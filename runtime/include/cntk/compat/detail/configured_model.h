@@ -15,7 +15,8 @@ class ConfiguredModel {
   /// Adds key=value pairs, which lie between blanks or semicolons. Values may be quoted, and keys ignore case.
   void configure(const std::string& text) {
     const char* const separators = " \t\r\n;";
-    for (size_t at = text.find_first_not_of(separators); at < text.size(); at = text.find_first_not_of(separators, at)) {
+    for (size_t at = text.find_first_not_of(separators); at < text.size();
+         at = text.find_first_not_of(separators, at)) {
       if (text[at] == '#') {
         at = text.find('\n', at);
         continue;
@@ -23,13 +24,15 @@ class ConfiguredModel {
       const size_t key_end = std::min(text.find_first_of(" \t\r\n=", at), text.size());
       const std::string key = text.substr(at, key_end - at);
       if (lowered(key).find("networkbuilder") != std::string::npos)
-        throw std::runtime_error(key + " is not supported here: save the model with cntk-train, and give its modelPath");
+        throw std::runtime_error(key +
+                                 " is not supported here: save the model with cntk-train, and give its modelPath");
       at = text.find_first_not_of(" \t", key_end);
       if (at == std::string::npos || text[at] != '=') throw std::runtime_error("expected '=' after '" + key + "'");
       at = std::min(text.find_first_not_of(" \t", at + 1), text.size());
       const bool is_quoted = text[at] == '"' || text[at] == '\'';
       const size_t end = is_quoted ? text.find(text[at], at + 1) : text.find_first_of(separators, at);
-      if (is_quoted && end == std::string::npos) throw std::runtime_error("the value of '" + key + "' lacks its closing quote");
+      if (is_quoted && end == std::string::npos)
+        throw std::runtime_error("the value of '" + key + "' lacks its closing quote");
       settings_[lowered(key)] = is_quoted ? text.substr(at + 1, end - at - 1) : text.substr(at, end - at);
       at = is_quoted ? end + 1 : end;
     }
@@ -40,7 +43,9 @@ class ConfiguredModel {
   void load() {
     if (!has_path()) throw std::runtime_error("the configuration has no modelPath");
     const std::string device = lowered(settings_["deviceid"]);
-    gpu_ = device.empty() || device == "auto" ? (cntk_gpu_count() > 0 ? 0 : -1) : device == "cpu" ? -1 : number("deviceId");
+    gpu_ = device.empty() || device == "auto" ? (cntk_gpu_count() > 0 ? 0 : -1)
+           : device == "cpu"                  ? -1
+                                              : number("deviceId");
     threads_ = settings_["numcputhreads"].empty() ? 0 : std::max(number("numCPUThreads"), 0);
     network_ = Network(settings_["modelpath"]);
     evaluators_ = {};
@@ -78,8 +83,10 @@ class ConfiguredModel {
   }
 
   template <class Numbers, class Indices>
-  Sequences sparse(size_t node, const Numbers& values, const Indices& columns, const Indices& starts, bool reset) const {
-    if (starts.size() < 2 || columns.size() != values.size() || starts[starts.size() - 1] != static_cast<int64_t>(values.size()))
+  Sequences sparse(size_t node, const Numbers& values, const Indices& columns, const Indices& starts,
+                   bool reset) const {
+    if (starts.size() < 2 || columns.size() != values.size() ||
+        starts[starts.size() - 1] != static_cast<int64_t>(values.size()))
       throw std::invalid_argument(network_.shown_name(node) + " is sparse, but its values and indices don't agree");
     Sequences data = dense(node, values.data(), width(node) * (starts.size() - 1), reset);
     data.row_starts.assign(starts.begin(), starts.end());

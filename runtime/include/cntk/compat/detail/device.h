@@ -26,7 +26,8 @@ class DeviceDescriptor final {
   static DeviceDescriptor CPUDevice() { return DeviceDescriptor(-1); }
   static DeviceDescriptor GPUDevice(unsigned int id) {
     if (id >= static_cast<unsigned int>(cntk_gpu_count()))
-      throw std::invalid_argument("there is no gpu:" + std::to_string(id) + "; this machine has:\n" + cntk_describe_system());
+      throw std::invalid_argument("there is no gpu:" + std::to_string(id) + "; this machine has:\n" +
+                                  cntk_describe_system());
     return DeviceDescriptor(static_cast<int>(id));
   }
   /// The GPUs, and then the CPU.

@@ -73,14 +73,21 @@ struct Sequences {
   template <class T>
   void copy_to(T* to) const {
     switch (type) {
-      case CNTK_TYPE_FLOAT32: return copy_from<float>(to);
-      case CNTK_TYPE_FLOAT64: return copy_from<double>(to);
-      case CNTK_TYPE_INT64: return copy_from<int64_t>(to);
-      case CNTK_TYPE_INT32: return copy_from<int32_t>(to);
-      case CNTK_TYPE_INT8: return copy_from<int8_t>(to);
+      case CNTK_TYPE_FLOAT32:
+        return copy_from<float>(to);
+      case CNTK_TYPE_FLOAT64:
+        return copy_from<double>(to);
+      case CNTK_TYPE_INT64:
+        return copy_from<int64_t>(to);
+      case CNTK_TYPE_INT32:
+        return copy_from<int32_t>(to);
+      case CNTK_TYPE_INT8:
+        return copy_from<int8_t>(to);
       case CNTK_TYPE_UINT8:
-      case CNTK_TYPE_BOOL: return copy_from<uint8_t>(to);
-      default: throw std::runtime_error("CNTK has no type for this output; use cntk/eval.h");
+      case CNTK_TYPE_BOOL:
+        return copy_from<uint8_t>(to);
+      default:
+        throw std::runtime_error("CNTK has no type for this output; use cntk/eval.h");
     }
   }
 
@@ -113,7 +120,9 @@ class Network {
     return *cntk_network_node(get(), node);
   }
   bool is(size_t node, const std::string& operation) const { return (*this)[node].operation == operation; }
-  std::string shown_name(size_t node) const { return *(*this)[node].name != 0 ? (*this)[node].name : (*this)[node].uid; }
+  std::string shown_name(size_t node) const {
+    return *(*this)[node].name != 0 ? (*this)[node].name : (*this)[node].uid;
+  }
 
   size_t find(const std::string& name) const {
     size_t node = 0;
@@ -263,7 +272,8 @@ class Evaluators {
   Evaluator& get(const Network& network, const Nodes& outputs, int gpu, int threads) {
     const auto key = std::make_pair(gpu, outputs);
     const auto found = known_.find(key);
-    return (found != known_.end() ? found : known_.emplace(key, Evaluator(network, outputs, gpu, threads)).first)->second;
+    return (found != known_.end() ? found : known_.emplace(key, Evaluator(network, outputs, gpu, threads)).first)
+        ->second;
   }
 
  private:

@@ -23,13 +23,18 @@ class NDArrayView final {
  public:
   /// Of zeros.
   NDArrayView(DataType type, const NDShape& shape, const DeviceDescriptor& /*device*/)
-      : type_(type), shape_(shape), own_(shape.TotalSize() / (type == DataType::Double ? 1 : 2) + 1), data_(own_.data()) {}
+      : type_(type),
+        shape_(shape),
+        own_(shape.TotalSize() / (type == DataType::Double ? 1 : 2) + 1),
+        data_(own_.data()) {}
   /// Over the caller's elements, which must outlive it.
   template <typename ElementType>
-  NDArrayView(const NDShape& shape, const ElementType* elements, size_t count, const DeviceDescriptor& device, bool /*read_only*/ = false)
+  NDArrayView(const NDShape& shape, const ElementType* elements, size_t count, const DeviceDescriptor& device,
+              bool /*read_only*/ = false)
       : type_(AsDataType<ElementType>()), shape_(shape), data_(const_cast<ElementType*>(elements)) {
     if (device.Type() != DeviceKind::CPU) throw std::invalid_argument("for buffers on a GPU, use cntk/eval.h");
-    if (count < shape.TotalSize()) throw std::invalid_argument("the buffer is smaller than the shape " + cntk::compat::narrow(shape.AsString()));
+    if (count < shape.TotalSize())
+      throw std::invalid_argument("the buffer is smaller than the shape " + cntk::compat::narrow(shape.AsString()));
   }
   template <typename Container, typename = typename Container::value_type>
   NDArrayView(const NDShape& shape, Container& elements, bool read_only = false)
@@ -65,7 +70,8 @@ class NDArrayView final {
   }
   void Fill(const cntk::compat::Sequences& data) {
     if (data.size() != shape_.TotalSize())
-      throw std::invalid_argument(std::to_string(data.size()) + " values don't fill the shape " + cntk::compat::narrow(shape_.AsString()));
+      throw std::invalid_argument(std::to_string(data.size()) + " values don't fill the shape " +
+                                  cntk::compat::narrow(shape_.AsString()));
     type_ == DataType::Double ? data.copy_to(static_cast<double*>(data_)) : data.copy_to(static_cast<float*>(data_));
   }
 
@@ -91,10 +97,13 @@ class Value {
 
   // Dense. `starts` says of each sequence whether it begins here, or goes on from the last call.
   template <typename T>
-  static ValuePtr Create(const NDShape& sample, const std::vector<std::vector<T>>& sequences, const Flags& starts, Where, bool = false) {
+  static ValuePtr Create(const NDShape& sample, const std::vector<std::vector<T>>& sequences, const Flags& starts,
+                         Where, bool = false) {
     Sequences layout = Empty(sample, starts, sequences.size());
     for (const std::vector<T>& frames : sequences)
-      layout.starts.push_back(layout.starts.back() + Sequences::single("a sequence", frames.data(), frames.size(), layout.sample, true).starts[1]);
+      layout.starts.push_back(
+          layout.starts.back() +
+          Sequences::single("a sequence", frames.data(), frames.size(), layout.sample, true).starts[1]);
     ValuePtr value = Made(layout, AsDataType<T>(), layout.size(), CNTK_LAYOUT_SEQUENCE);
     T* next = value->array_->WritableDataBuffer<T>();
     for (const std::vector<T>& frames : sequences) next = std::copy(frames.begin(), frames.end(), next);
@@ -107,13 +116,15 @@ class Value {
     return value;
   }
   template <typename T>
-  static ValuePtr CreateSequence(const NDShape& sample, const std::vector<T>& frames, bool starts, Where device, bool = false) {
+  static ValuePtr CreateSequence(const NDShape& sample, const std::vector<T>& frames, bool starts, Where device,
+                                 bool = false) {
     return Create(sample, std::vector<std::vector<T>>(1, frames), Flags(1, starts), device);
   }
 
   // One-hot.
   template <typename T>
-  static ValuePtr Create(const NDShape& sample, const std::vector<Indices>& sequences, const Flags& starts, Where, bool = false) {
+  static ValuePtr Create(const NDShape& sample, const std::vector<Indices>& sequences, const Flags& starts, Where,
+                         bool = false) {
     Sequences layout = Empty(sample, starts, sequences.size());
     layout.row_starts = {0};
     for (const Indices& frames : sequences) {
@@ -128,7 +139,8 @@ class Value {
     return value;
   }
   template <typename T>
-  static ValuePtr Create(size_t width, const std::vector<Indices>& sequences, const Flags& starts, Where device, bool = false) {
+  static ValuePtr Create(size_t width, const std::vector<Indices>& sequences, const Flags& starts, Where device,
+                         bool = false) {
     return Create<T>(NDShape{width}, sequences, starts, device);
   }
   template <typename T>
@@ -144,9 +156,11 @@ class Value {
 
   // Sparse: frame t has the entries from frame_starts[t] to frame_starts[t + 1].
   template <typename T>
-  static ValuePtr CreateSequence(const NDShape& sample, size_t frames, const SparseIndexType* frame_starts, const SparseIndexType* indices,
-                                 const T* entries, size_t count, bool starts, Where, bool = false) {
-    if (static_cast<size_t>(frame_starts[frames]) != count) throw std::invalid_argument("the last of the starts must be the number of entries");
+  static ValuePtr CreateSequence(const NDShape& sample, size_t frames, const SparseIndexType* frame_starts,
+                                 const SparseIndexType* indices, const T* entries, size_t count, bool starts, Where,
+                                 bool = false) {
+    if (static_cast<size_t>(frame_starts[frames]) != count)
+      throw std::invalid_argument("the last of the starts must be the number of entries");
     Sequences layout = Empty(sample, Flags(1, starts), 1);
     layout.starts.push_back(frames);
     layout.row_starts.assign(frame_starts, frame_starts + frames + 1);
@@ -156,14 +170,16 @@ class Value {
     return value;
   }
   template <typename T>
-  static ValuePtr CreateSequence(size_t width, size_t frames, const SparseIndexType* frame_starts, const SparseIndexType* indices,
-                                 const T* entries, size_t count, bool starts, Where device, bool = false) {
+  static ValuePtr CreateSequence(size_t width, size_t frames, const SparseIndexType* frame_starts,
+                                 const SparseIndexType* indices, const T* entries, size_t count, bool starts,
+                                 Where device, bool = false) {
     return CreateSequence(NDShape{width}, frames, frame_starts, indices, entries, count, starts, device);
   }
 
   // The same without flags, and under their other names.
   template <typename T>
-  static ValuePtr Create(const NDShape& sample, const std::vector<std::vector<T>>& sequences, Where device, bool = false) {
+  static ValuePtr Create(const NDShape& sample, const std::vector<std::vector<T>>& sequences, Where device,
+                         bool = false) {
     return Create(sample, sequences, Flags(), device);
   }
   template <typename T, typename Sample = NDShape>
@@ -179,24 +195,29 @@ class Value {
     return CreateSequence<T>(width, frames, true, device);
   }
   template <typename T, typename Sample = NDShape>
-  static ValuePtr CreateSequence(const Sample& sample, size_t frames, const SparseIndexType* frame_starts, const SparseIndexType* indices,
-                                 const T* entries, size_t count, Where device, bool = false) {
+  static ValuePtr CreateSequence(const Sample& sample, size_t frames, const SparseIndexType* frame_starts,
+                                 const SparseIndexType* indices, const T* entries, size_t count, Where device,
+                                 bool = false) {
     return CreateSequence(sample, frames, frame_starts, indices, entries, count, true, device);
   }
   template <typename T>
-  static ValuePtr CreateBatchOfSequences(const NDShape& sample, const std::vector<std::vector<T>>& sequences, const Flags& starts, Where device, bool = false) {
+  static ValuePtr CreateBatchOfSequences(const NDShape& sample, const std::vector<std::vector<T>>& sequences,
+                                         const Flags& starts, Where device, bool = false) {
     return Create(sample, sequences, starts, device);
   }
   template <typename T>
-  static ValuePtr CreateBatchOfSequences(const NDShape& sample, const std::vector<std::vector<T>>& sequences, Where device, bool = false) {
+  static ValuePtr CreateBatchOfSequences(const NDShape& sample, const std::vector<std::vector<T>>& sequences,
+                                         Where device, bool = false) {
     return Create(sample, sequences, Flags(), device);
   }
   template <typename T>
-  static ValuePtr CreateBatchOfSequences(size_t width, const std::vector<Indices>& sequences, const Flags& starts, Where device, bool = false) {
+  static ValuePtr CreateBatchOfSequences(size_t width, const std::vector<Indices>& sequences, const Flags& starts,
+                                         Where device, bool = false) {
     return Create<T>(width, sequences, starts, device);
   }
   template <typename T>
-  static ValuePtr CreateBatchOfSequences(size_t width, const std::vector<Indices>& sequences, Where device, bool = false) {
+  static ValuePtr CreateBatchOfSequences(size_t width, const std::vector<Indices>& sequences, Where device,
+                                         bool = false) {
     return Create<T>(width, sequences, Flags(), device);
   }
 
@@ -228,7 +249,8 @@ class Value {
     const int64_t width = cntk::compat::product(data.sample);
     const T* packed = array_->DataBuffer<T>();
     sequences.resize(data.count());
-    for (size_t i = 0; i < data.count(); ++i) sequences[i].assign(packed + data.starts[i] * width, packed + data.starts[i + 1] * width);
+    for (size_t i = 0; i < data.count(); ++i)
+      sequences[i].assign(packed + data.starts[i] * width, packed + data.starts[i + 1] * width);
   }
   /// Of samples that are one-hot, as Hardmax gives.
   void CopyVariableValueTo(const Variable& variable, std::vector<Indices>& sequences) const {
@@ -242,7 +264,8 @@ class Value {
       for (int64_t frame = data.starts[i]; frame < data.starts[i + 1]; ++frame) {
         const double* first = packed.data() + frame * width;
         const int64_t index = std::find(first, first + width, 1.0) - first;
-        if (index == width || std::count(first, first + width, 0.0) != width - 1) throw std::runtime_error("a sample is not one-hot");
+        if (index == width || std::count(first, first + width, 0.0) != width - 1)
+          throw std::runtime_error("a sample is not one-hot");
         sequences[i].push_back(index);
       }
     }
@@ -252,7 +275,8 @@ class Value {
   friend class Function;
 
   static Sequences Empty(const NDShape& sample, const Flags& starts, size_t count) {
-    if (!starts.empty() && starts.size() != count) throw std::invalid_argument("there must be one flag for each sequence");
+    if (!starts.empty() && starts.size() != count)
+      throw std::invalid_argument("there must be one flag for each sequence");
     Sequences layout;
     layout.sample.assign(sample.Dimensions().rbegin(), sample.Dimensions().rend());
     layout.starts = {0};
@@ -264,7 +288,8 @@ class Value {
   static ValuePtr Made(const Sequences& layout, DataType type, size_t count, cntk_layout axes) {
     const NDShape shape = cntk::compat::padded_shape(layout, axes);
     const bool has_no_gaps = layout.row_starts.empty() && shape.TotalSize() == count;
-    ValuePtr value = MakeSharedObject<Value>(MakeSharedObject<NDArrayView>(type, has_no_gaps ? shape : NDShape{count}, DeviceDescriptor::CPUDevice()));
+    ValuePtr value = MakeSharedObject<Value>(
+        MakeSharedObject<NDArrayView>(type, has_no_gaps ? shape : NDShape{count}, DeviceDescriptor::CPUDevice()));
     value->shape_ = shape;
     value->layout_ = layout;
     return value;
@@ -301,8 +326,10 @@ class Value {
         throw std::invalid_argument("sequences of unequal length can't go into a buffer; pass a null value");
       return value->array_->Fill(result);
     }
-    const ValuePtr made = Made(result, result.type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float, result.size(), axes);
-    if (value && value->shape_ == made->shape_ && value->array_->Shape() == made->array_->Shape()) made->array_ = value->array_;
+    const ValuePtr made =
+        Made(result, result.type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float, result.size(), axes);
+    if (value && value->shape_ == made->shape_ && value->array_->Shape() == made->array_->Shape())
+      made->array_ = value->array_;
     made->array_->Fill(result);
     if (value) {
       *value = *made;

@@ -17,7 +17,8 @@ enum class VariableKind : unsigned int { Input, Output, Parameter, Constant };
 
 template <typename ElementType>
 DataType AsDataType() {
-  return cntk::compat::type_of(static_cast<ElementType*>(nullptr)) == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float;
+  return cntk::compat::type_of(static_cast<ElementType*>(nullptr)) == CNTK_TYPE_FLOAT64 ? DataType::Double
+                                                                                        : DataType::Float;
 }
 
 /// Column-major: the first axis varies fastest.
@@ -41,13 +42,15 @@ class NDShape final {
   bool HasInferredDimension() const { return Has(InferredDimension); }
   bool HasUnboundDimension() const { return Has(FreeDimension) || Has(InferredDimension); }
   size_t TotalSize() const {
-    if (HasUnboundDimension()) throw std::runtime_error("the shape " + cntk::compat::narrow(AsString()) + " has no fixed size");
+    if (HasUnboundDimension())
+      throw std::runtime_error("the shape " + cntk::compat::narrow(AsString()) + " has no fixed size");
     return cntk::compat::product({sizes_.begin(), sizes_.end()});
   }
 
   NDShape SubShape(size_t begin = 0, size_t end = SIZE_MAX) const {
     if (end == SIZE_MAX) end = Rank();
-    if (begin > end || end > Rank()) throw std::invalid_argument("the shape " + cntk::compat::narrow(AsString()) + " lacks those axes");
+    if (begin > end || end > Rank())
+      throw std::invalid_argument("the shape " + cntk::compat::narrow(AsString()) + " lacks those axes");
     return std::vector<size_t>(sizes_.data() + begin, sizes_.data() + end);
   }
   NDShape AppendShape(const NDShape& more) const {
@@ -107,12 +110,16 @@ class Variable {
     return fields_->shape;
   }
   /// Half precision and integers are taken and given as float.
-  DataType GetDataType() const { return network_.port(node_).type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float; }
+  DataType GetDataType() const {
+    return network_.port(node_).type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float;
+  }
   bool IsSparse() const { return network_.port(node_).sparse != 0; }
   bool HasBatchAxis() const { return network_.port(node_).layout != CNTK_LAYOUT_TENSOR; }
   bool HasSequenceAxis() const { return network_.port(node_).layout == CNTK_LAYOUT_SEQUENCE; }
 
-  bool operator==(const Variable& other) const { return network_.get() == other.network_.get() && node_ == other.node_; }
+  bool operator==(const Variable& other) const {
+    return network_.get() == other.network_.get() && node_ == other.node_;
+  }
   bool operator!=(const Variable& other) const { return !(*this == other); }
 
  private:
@@ -127,7 +134,8 @@ class Variable {
     NDShape shape;
   };
 
-  Variable(const cntk::compat::Network& network, size_t node) : network_(network), node_(node), fields_(std::make_shared<Shared>()) {
+  Variable(const cntk::compat::Network& network, size_t node)
+      : network_(network), node_(node), fields_(std::make_shared<Shared>()) {
     fields_->name = cntk::compat::widen(network[node].name);
     fields_->uid = cntk::compat::widen(network[node].uid);
   }

@@ -1,0 +1,55 @@
+"""relocate.py INSTALLED ENVIRONMENT: makes an installed tree fit to leave the machine that built it.
+
+Its binaries stop searching the build's environment, and it gains the licences of what it took from there.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# Packages whose code is compiled into ours, and so leaves no library of its own.
+COMPILED_IN = {"cli11", "fast_float", "flatbuffers", "nanobind", "nlohmann_json"}
+
+
+def is_binary(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def forget(environment: Path, binary: Path) -> None:
+    patchelf = environment / "bin/patchelf"
+    folders = subprocess.check_output([patchelf, "--print-rpath", binary], text=True).strip().split(":")
+    kept = [name for name in folders if name and not Path(name).resolve().is_relative_to(environment)]
+    if kept != folders:
+        subprocess.check_call([patchelf, *(["--set-rpath", ":".join(kept)] if kept else ["--remove-rpath"]), binary])
+
+
+def copy_licences(environment: Path, installed: Path) -> None:
+    bundled = {"lib/" + path.name.replace("-cntk.so", ".so") for path in installed.glob("lib/cntk/*")}
+    for record in environment.glob("conda-meta/*.json"):
+        package = json.loads(record.read_text())
+        if package["name"] not in COMPILED_IN and bundled.isdisjoint(package["files"]):
+            continue
+        folder = installed / "share/doc/cntk/third-party" / package["name"]
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "PACKAGE").write_text("{name} {version}, as built by conda-forge: {license}\n".format(**package))
+        texts = Path(package["extracted_package_dir"]) / "info/licenses"
+        if texts.is_dir():
+            shutil.copytree(texts, folder, dirs_exist_ok=True)
+
+
+def main() -> None:
+    installed, environment = (Path(argument).resolve() for argument in sys.argv[1:])
+    for binary in filter(is_binary, installed.rglob("*")):
+        forget(environment, binary)
+    copy_licences(environment, installed)
+
+
+if __name__ == "__main__":
+    main()
