@@ -27,6 +27,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffunction-sections -fdata-sections
                     $<$<BOOL:${CNTK_WERROR}>:-Werror>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+# FindThreads would cache this, and add -pthread to every target from the second configuration on: a full rebuild.
+set(THREADS_HAVE_PTHREAD_ARG FALSE)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/tools/cmake)
 set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed, under the prefix")
