@@ -7,7 +7,7 @@ find_library(PNG_LIBRARY png16 REQUIRED)
 cntk_layer(data data USES base LIBRARIES FastFloat::fast_float libjpeg-turbo::turbojpeg ${ZIP_LIBRARY} ${PNG_LIBRARY})
 
 # Each of the other folders is a layer, listed after those that it uses.
-foreach(layer config builder ndl brainscript autodiff step learners feeding distributed loop)
+foreach(layer config builder ndl brainscript autodiff step learners feeding distributed loop library)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})
   endif()

@@ -46,6 +46,17 @@ Ints convolution_weights(const Ints& declared, const Attributes& attributes, con
   return filled_from(declared, kernel);
 }
 
+/// V2's weights are [window..., channels, maps]. A transposed convolution has the maps of its operand.
+Ints convolution_map(Ints shape, const Attributes& attributes, const Ints& operand) {
+  if (operand.empty() || shape.size() < operand.size()) return shape;
+  const size_t channels = attributes.flag("transpose") ? shape.size() - 1 : operand.size() - 1;
+  if (shape[channels] == 0) shape[channels] = operand.back() / std::max<int64_t>(attributes.integer_or("groups", 1), 1);
+  for (size_t axis = 0; axis + 1 < operand.size(); ++axis) {
+    if (shape[axis] == 0) shape[axis] = operand[axis];
+  }
+  return shape;
+}
+
 Ints recurrent_stack_weights(const Attributes& attributes, const Ints& operand) {
   const std::string& cell = attributes.text("recurrentOp");
   const int64_t gates = cell == "lstm" ? 4 : cell == "gru" ? 3 : 1;
@@ -68,6 +79,7 @@ std::optional<Ints> wanted_shape(const Ints& declared, const NetworkNode& user, 
     return product_weights(declared, user, other);
   if (position == 0 && operation == "Convolution" && user.attributes.has("mapCount"))
     return convolution_weights(declared, user.attributes, other);
+  if (position == 0 && operation == "Convolution") return convolution_map(declared, user.attributes, other);
   if (position == 0 && operation == "DiagTimes" && !other.empty()) return filled_from(declared, {other[0]});
   if (position == 1 && operation == "OptimizedRNNStack")
     return filled_from(declared, recurrent_stack_weights(user.attributes, other));

@@ -1,0 +1,1 @@
+cntk_layer(library core USES builder converter step)

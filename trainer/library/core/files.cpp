@@ -1,0 +1,80 @@
+#include "library/files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "builder/load.h"
+#include "builder/onnx_network.h"
+#include "converter/convert.h"
+
+namespace cntk::library {
+namespace {
+
+void write_file(const std::string& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+/// In an order that saving and loading keep.
+VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
+  VariableList leaves = graph.variables;
+  std::erase_if(leaves, [&](const VariablePtr& leaf) { return leaf->kind != kind; });
+  return leaves;
+}
+
+}  // namespace
+
+std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
+  Flattened graph(root->outputs());
+  for (size_t i = 0; i < graph.variables.size(); ++i) {
+    const Function* owner = graph.variables[i]->owner;
+    if (owner == nullptr || !owner->user) continue;
+    const Attributes saved = owner->user->saved();
+    for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
+  }
+  converter::Settings settings;
+  if (format == FileFormat::onnx) {
+    settings.format = converter::Settings::Format::onnx;
+    graph.network.tags["output"] = graph.network.roots;
+  }
+  const converter::Artifact artifact = converter::convert({.network = std::move(graph.network)}, settings,
+                                                          std::filesystem::path(path).filename().string() + ".data");
+  if (!artifact.data.empty()) write_file(path + ".data", artifact.data);
+  write_file(path, artifact.model);
+  return artifact.notes;
+}
+
+FunctionPtr load(const std::string& path, const UserFactory& factory) {
+  const Network network = read_network(path);
+  return with_context(path, [&] { return to_function(network, factory); });
+}
+
+FunctionPtr load_bytes(std::string_view bytes, const UserFactory& factory) {
+  const Source source = read_source(bytes);
+  return to_function(source.network ? *source.network : network_from_onnx(source), factory);
+}
+
+void restore(const FunctionPtr& root, const FunctionPtr& source) {
+  const Flattened own_graph(root->outputs());
+  const Flattened saved_graph(source->outputs());
+  Substitutions pairs;
+  for (const Variable::Kind kind : {Variable::Kind::parameter, Variable::Kind::constant}) {
+    const VariableList own = leaves_of_kind(own_graph, kind);
+    const VariableList saved = leaves_of_kind(saved_graph, kind);
+    if (own.size() != saved.size()) {
+      fail("the saved model has {} {}, but this one has {}", saved.size(),
+           kind == Variable::Kind::parameter ? "parameters" : "constants", own.size());
+    }
+    for (size_t i = 0; i < own.size(); ++i) pairs.emplace_back(own[i], saved[i]);
+  }
+  for (const auto& [own, saved] : pairs) {
+    if (own->type.shape == saved->type.shape) continue;
+    fail("{} has the shape {}, but its counterpart {} in the saved model has {}", own->shown(),
+         to_string(own->value().extents()), saved->shown(), to_string(saved->value().extents()));
+  }
+  for (const auto& [own, saved] : pairs) own->set_value(saved->value());
+}
+
+}  // namespace cntk::library

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "library/function.h"
+
+namespace cntk::library {
+
+/// Gives the results of `functions`, which are in the order of functions_behind(), the types that their operands imply,
+/// and settles the sizes that parameters leave open. With `tolerant`, a function that can't be computed is no error.
+void infer_types(const std::vector<FunctionPtr>& functions, bool tolerant = false);
+
+}  // namespace cntk::library
