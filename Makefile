@@ -61,10 +61,11 @@ sanitize:
 clean:
 	rm -rf $(BUILD)
 
-$(BUILD)/build.ninja: $(ENV)/.installed
+$(BUILD)/build.ninja: $(ENV)/.installed $(DEPS)/python/.installed
 	rm -rf $(BUILD)/lib $(BUILD)/bin
 	cmake -B $(BUILD) -G Ninja -DCMAKE_PREFIX_PATH=$(ENV) -DCNTK_BUNDLE_FROM=$(ENV) -DCMAKE_C_COMPILER=gcc \
-	    -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD $(CMAKE_FLAGS)
+	    -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD \
+	    -DPython_EXECUTABLE=$(DEPS)/python/bin/python $(CMAKE_FLAGS)
 
 $(ENV)/.installed: environment.yml
 	python3 tools/environments/install.py $< $(@D)

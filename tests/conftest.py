@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ FIXTURES = ROOT / "tests/fixtures"
 SHARED = Path(os.environ.get("CNTK_SHARED", ROOT.parent / "shared"))
 # More arguments for every call that checks numbers, such as "--device gpu".
 DEVICE_FLAGS = os.environ.get("CNTK_TEST_FLAGS", "").split()
+
+sys.path.insert(0, str(BUILD / "python"))
 
 needs_shared = pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="the public cases are not here")
 

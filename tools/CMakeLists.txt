@@ -18,3 +18,6 @@ target_link_libraries(cntk-list-operations PRIVATE cntk_formats)
 cntk_ship(cntk-list-operations)
 
 add_subdirectory(cntk-train)
+if(Python_EXECUTABLE)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,142 @@
+"""From what a caller feeds to what the library takes, and from its results to NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cntk import _native
+from cntk._types import Array, as_dtype
+from cntk.core import NDArrayView, Value, dense_values, sparse_batch
+from cntk.tensor import TensorOpsMixin
+from cntk.variables import Variable, as_variable
+
+
+def bind(arguments: Sequence[Variable], given: Any, known: Sequence[Variable] | None = None) -> list[Any]:
+    """The data for each of `arguments`. Names and lone values refer to `known`, which may have more."""
+    if type(given) is np.ndarray and len(arguments) == 1:
+        return [given]
+    begins = None
+    if isinstance(given, tuple):
+        if len(given) != 2:
+            raise ValueError("a tuple must hold the data, and the marks of the sequences that begin")
+        given, begins = given
+    if type(given) is not dict or len(given) != len(arguments):
+        given = by_variable(arguments if known is None else known, given)
+    try:
+        listed = [given[argument] for argument in arguments]
+    except KeyError:
+        given = by_variable(arguments if known is None else known, given)
+        missing = [argument for argument in arguments if argument not in given]
+        if missing:
+            raise _native.Error(f"there is no data for {', '.join(map(repr, missing))}") from None
+        listed = [given[argument] for argument in arguments]
+    for index, data in enumerate(listed):
+        if type(data) is not np.ndarray or begins is not None:
+            listed[index] = to_batch(arguments[index], data, begins)
+    return listed
+
+
+def by_variable(variables: Sequence[Variable], given: Any) -> dict[Variable, Any]:
+    if given is None or (isinstance(given, list) and not given):
+        return {}
+    if isinstance(given, Mapping):
+        return {_variable_for(key, variables): data for key, data in given.items()}
+    if len(variables) != 1:
+        raise ValueError(f"there are {len(variables)} arguments, so their data must come in a dictionary")
+    return {variables[0]: given}
+
+
+def _variable_for(key: Any, variables: Sequence[Variable]) -> Variable:
+    if isinstance(key, TensorOpsMixin):
+        return as_variable(key)
+    if not isinstance(key, str):
+        raise TypeError(f"expected a variable or its name, found {type(key).__name__}")
+    found = [variable for variable in variables if key in (variable.name, variable.uid)]
+    if len(found) != 1:
+        names = ", ".join(variable.name or variable.uid for variable in variables)
+        raise ValueError(f"{len(found) or 'no'} arguments are called {key!r}; there are {names}")
+    return found[0]
+
+
+def to_batch(variable: Variable, data: Any, seq_starts: Sequence[bool] | None = None) -> Any:
+    """A Batch, or an array that the library reads in place."""
+    if isinstance(data, tuple):
+        if seq_starts is not None:
+            raise ValueError("the sequences that begin are marked twice: for this input, and for all")
+        data, seq_starts = data
+    data = getattr(data, "_value", data)
+    if isinstance(data, Value | NDArrayView):
+        batch: Any = data._batch
+    elif sparse.issparse(data):
+        batch = sparse_batch(data, data.shape)
+    elif isinstance(data, list) and variable.dynamic_axes:
+        batch = _pack(variable, data)
+    elif hasattr(data, "__dlpack__"):
+        batch = data
+    else:
+        batch = np.asarray(data, as_dtype(variable.dtype))
+    if seq_starts is None or len(seq_starts) == 0:
+        return batch
+    if len(variable.dynamic_axes) < 2:
+        raise ValueError(f"sequences are marked as beginning, but {variable!r} has no sequence axis")
+    fitted = _native.fitted(batch, variable._handle)
+    begins = [int(bool(begins)) for begins in seq_starts]
+    return _native.Batch(fitted.values, fitted.shape, fitted.sequence_starts, fitted.row_starts, fitted.columns, begins)
+
+
+def _pack(variable: Variable, items: list[Any]) -> _native.Batch:
+    """Each item is a sequence, or a single sample."""
+    if not items:
+        raise ValueError(f"the batch for {variable!r} is empty")
+    sample = variable.shape
+    items = [item.asarray() if isinstance(item, NDArrayView) else item for item in items]
+    if all(sparse.issparse(item) for item in items):
+        rows_per_sample = max(math.prod(sample) // items[0].shape[-1], 1)
+        lengths = [item.shape[0] // rows_per_sample for item in items]
+        joined = sparse.vstack(items, "csr")
+        shape = (sum(lengths), *sample) if rows_per_sample > 1 else joined.shape
+        return sparse_batch(joined, shape, np.cumsum([0, *lengths]))
+    sequences = [_frames(variable, np.asarray(item, as_dtype(variable.dtype)), sample) for item in items]
+    frames = sequences[0] if len(sequences) == 1 else np.concatenate(sequences)
+    return _native.Batch(frames, frames.shape, np.cumsum([0, *map(len, sequences)]))
+
+
+def _frames(variable: Variable, item: Array, sample: tuple[int, ...]) -> Array:
+    if sample == (1,) and item.shape[-1:] != (1,):
+        item = item[..., None]
+    if item.ndim not in (len(sample), len(sample) + 1):
+        raise _native.Error(
+            f"{variable!r} takes samples of the shape {sample}, but an item of the list has {item.shape}"
+        )
+    return item[None] if item.ndim == len(sample) else item
+
+
+def to_dense(variable: Variable, data: Any) -> Array:
+    """All the numbers, with sequences end to end."""
+    batch = to_batch(variable, data)
+    return dense_values(batch) if isinstance(batch, _native.Batch) else np.asarray(batch)
+
+
+def to_numpy(result: Any, variable: Variable) -> Any:
+    """An array, or a list with one for each sequence. Those of a sparse variable are SciPy matrices."""
+    is_sequence = isinstance(result, _native.Batch)
+    arrays = Value._of(result).as_sequences() if is_sequence else [result]
+    if variable.dtype is np.float16:
+        arrays = [array.astype(np.float16) for array in arrays]
+    elif variable.is_sparse:
+        arrays = [sparse.csr_matrix(array) if array.ndim <= 2 else array for array in arrays]
+    return arrays if is_sequence else arrays[0]
+
+
+def to_value(result: Any, variable: Variable) -> Value:
+    value = Value._of(result)
+    if not variable.is_sparse or value.is_sparse:
+        return value
+    batch = value._batch
+    rows = sparse.csr_matrix(batch.values.reshape(-1, batch.shape[-1]))
+    return Value._of(sparse_batch(rows, batch.shape, batch.sequence_starts))

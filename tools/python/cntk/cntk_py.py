@@ -1,0 +1,49 @@
+"""The few names that scripts took from CNTK's generated binding."""
+
+from cntk import _missing, _native
+from cntk._types import AUTO_SEED, FREE, INFERRED
+from cntk.axis import Axis
+from cntk.core import NDArrayView, Value
+from cntk.device import DeviceDescriptor
+from cntk.ops.functions import Function
+from cntk.variables import Constant, Parameter, Variable
+
+__all__ = ["Axis", "Constant", "DeviceDescriptor", "Function", "NDArrayView", "Parameter", "Value", "Variable"]
+
+InferredDimension = INFERRED
+FreeDimension = FREE
+sentinel_value_for_auto_select_random_seed = AUTO_SEED
+DataType_Unknown, DataType_Float, DataType_Double, DataType_Float16 = 0, 1, 2, 4
+PoolingType_Max, PoolingType_Average = 0, 1
+
+
+def set_fixed_random_seed(seed: int) -> None:
+    """From now on, whatever is random and has no seed of its own gets this one."""
+    _native.reset_seeds(seed, True)
+
+
+def reset_random_seed(seed: int = 0) -> None:
+    """From now on, whatever is random and has no seed of its own gets the next one, counting from this."""
+    _native.reset_seeds(seed, False)
+
+
+def set_max_num_cpu_threads(count: int) -> None:
+    """0 is every core."""
+    _native.set_thread_count(count)
+
+
+def get_max_num_cpu_threads() -> int:
+    return _native.thread_count()
+
+
+def always_allow_setting_default_device() -> None:
+    """The default device can always be set."""
+
+
+__getattr__ = _missing.reporter(
+    __name__,
+    {
+        "Dictionary": "use Python's own dictionaries",
+        "is_native_user_function_registered": "CNTK's C++ extensions can't be loaded; use a UserFunction",
+    },
+)

@@ -1,0 +1,124 @@
+"""Where functions are computed."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cntk import _native
+
+__all__ = [
+    "DeviceDescriptor",
+    "DeviceKind",
+    "all_devices",
+    "cpu",
+    "get_gpu_properties",
+    "gpu",
+    "set_excluded_devices",
+    "try_set_default_device",
+    "use_default_device",
+]
+
+
+class DeviceKind(enum.IntEnum):
+    CPU = 0
+    GPU = 1
+
+
+@dataclass(frozen=True)
+class DeviceDescriptor:
+    """Get one from `cpu` or `gpu`."""
+
+    _name: str
+
+    def type(self) -> DeviceKind:
+        return DeviceKind.CPU if self._name == "cpu" else DeviceKind.GPU
+
+    def id(self) -> int:
+        return int(self._name.partition(":")[2] or 0)
+
+    def is_locked(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "CPU" if self.type() == DeviceKind.CPU else f"GPU[{self.id()}] {get_gpu_properties(self).name}"
+
+    @staticmethod
+    def cpu_device() -> DeviceDescriptor:
+        return cpu()
+
+    @staticmethod
+    def gpu_device(device_id: int) -> DeviceDescriptor:
+        return gpu(device_id)
+
+    @staticmethod
+    def all_devices() -> tuple[DeviceDescriptor, ...]:
+        return all_devices()
+
+    @staticmethod
+    def use_default_device() -> DeviceDescriptor:
+        return use_default_device()
+
+
+@dataclass(frozen=True)
+class GPUProperties:
+    device_id: int
+    name: str
+
+
+_default: DeviceDescriptor | None = None
+_excluded: set[DeviceDescriptor] = set()
+
+
+def cpu() -> DeviceDescriptor:
+    return DeviceDescriptor("cpu")
+
+
+def gpu(device_id: int) -> DeviceDescriptor:
+    """Raises an error that says what is missing, if this GPU can't be used."""
+    _native.describe_device(f"gpu:{device_id}")
+    return DeviceDescriptor(f"gpu:{device_id}")
+
+
+def all_devices() -> tuple[DeviceDescriptor, ...]:
+    """The GPUs, and then the CPU."""
+    return (*(DeviceDescriptor(f"gpu:{index}") for index in range(_native.gpu_count())), cpu())
+
+
+def use_default_device() -> DeviceDescriptor:
+    """The device that was set as the default, or else the first of `all_devices` that is not excluded."""
+    global _default
+    if _default is None:
+        allowed = [device for device in all_devices() if device not in _excluded]
+        if not allowed:
+            raise RuntimeError("every device is excluded")
+        _default = allowed[0]
+    return _default
+
+
+def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
+    """Returns False if the device is excluded."""
+    global _default
+    if not isinstance(new_default_device, DeviceDescriptor):
+        raise TypeError(f"expected a device, found {type(new_default_device).__name__}")
+    if acquire_device_lock and new_default_device.type() == DeviceKind.GPU:
+        raise NotImplementedError("acquire_device_lock is not supported; share out GPUs with CUDA_VISIBLE_DEVICES")
+    if new_default_device in _excluded:
+        return False
+    _default = new_default_device
+    return True
+
+
+def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
+    """Keeps devices from becoming the default."""
+    global _default, _excluded
+    _excluded = set(excluded_devices)
+    if _default in _excluded:
+        _default = None
+
+
+def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:
+    if device.type() != DeviceKind.GPU:
+        raise ValueError("the CPU has no GPU properties")
+    return GPUProperties(device.id(), _native.describe_device(device._name).partition("(")[2].removesuffix(")"))

@@ -1,0 +1,3 @@
+"""Looking at graphs, and at the progress of training."""
+
+from cntk.logging.graph import *

@@ -1,0 +1,80 @@
+"""This runtime as an `onnx.backend`. It runs any ONNX model as it stands, where `load_model` gives it CNTK's axes.
+
+outputs = cntk.onnx_backend.prepare(onnx.load("model.onnx"), "CUDA:0").run({"x": x})
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from cntk import _native
+
+__all__ = ["CntkBackend", "prepare", "run_model", "run_node", "supports_device"]
+
+
+def _device_name(device: str) -> str:
+    kind, _, index = device.partition(":")
+    if kind not in ("CPU", "CUDA"):
+        raise ValueError(f"the device must be CPU, CUDA or CUDA:N, not {device!r}")
+    return "cpu" if kind == "CPU" else f"gpu:{index or 0}"
+
+
+def _refuse(options: Mapping[str, Any]) -> None:
+    if options:
+        raise TypeError(f"there is no option {', '.join(options)}")
+
+
+class PreparedModel(BackendRep):
+    def __init__(self, model: onnx.ModelProto, device: str) -> None:
+        self._session = _native.OnnxSession(model.SerializeToString(), _device_name(device))
+        self._inputs = self._session.inputs
+        self._outputs = namedtupledict("Outputs", self._session.outputs)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes an array, a list of them or a dictionary. The results can be indexed by position or by name."""
+        _refuse(kwargs)
+        if isinstance(inputs, Mapping):
+            if set(inputs) != set(self._inputs):
+                raise ValueError(f"the model has the inputs {self._inputs}, but is given {list(inputs)}")
+            inputs = [inputs[name] for name in self._inputs]
+        arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
+        return self._outputs(
+            *self._session.run([each if hasattr(each, "__dlpack__") else np.asarray(each) for each in arrays])
+        )
+
+
+class CntkBackend(Backend):
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        _refuse(kwargs)
+        return PreparedModel(model, device)
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """The types of the outputs are inferred, so `outputs_info` is not needed."""
+        opset = kwargs.pop("opset_version", None) or onnx.defs.get_schema(node.op_type).since_version
+        arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        declared = [
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in arrays.items()
+        ]
+        results = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        graph = onnx.helper.make_graph([node], node.op_type, declared, results)
+        model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+        return cls.prepare(model, device, **kwargs).run(arrays)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        kind, _, index = device.partition(":")
+        return kind == "CPU" or (kind == "CUDA" and int(index or 0) < _native.gpu_count())
+
+
+prepare = CntkBackend.prepare
+run_model = CntkBackend.run_model
+run_node = CntkBackend.run_node
+supports_device = CntkBackend.supports_device

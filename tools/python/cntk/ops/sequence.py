@@ -1,0 +1,196 @@
+"""Operations along the sequence axis."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from cntk._types import Operand, ShapeLike
+from cntk.axis import Axis, axis_attribute
+from cntk.default_options import default_override_or
+from cntk.ops import _elementwise as each
+from cntk.ops import _graph
+from cntk.ops._building import block, primitive
+from cntk.ops.functions import Function
+from cntk.variables import Variable
+
+__all__ = [
+    "broadcast_as",
+    "delay",
+    "first",
+    "future_value",
+    "gather",
+    "input",
+    "input_variable",
+    "is_first",
+    "is_last",
+    "last",
+    "past_value",
+    "reduce_max",
+    "reduce_sum",
+    "scatter",
+    "slice",
+    "softmax",
+    "unpack",
+    "where",
+]
+
+_DEFAULT_AXIS = Axis.default_dynamic_axis()
+
+
+def input_variable(
+    shape: ShapeLike,
+    dtype: Any = default_override_or(np.float32),
+    needs_gradient: bool = False,
+    is_sparse: bool = False,
+    sequence_axis: Axis = _DEFAULT_AXIS,
+    name: str = "",
+) -> Variable:
+    """An input with a batch and a sequence axis. Inputs whose sequences differ in length need axes of their own."""
+    axes = [Axis.default_batch_axis(), sequence_axis]
+    return _graph.input_variable(shape, dtype, needs_gradient, is_sparse, axes, name)
+
+
+def input(*args: Any, **kwargs: Any) -> Variable:
+    """An older name of `input_variable`."""
+    warnings.warn("input is now input_variable", DeprecationWarning, stacklevel=2)
+    return input_variable(*args, **kwargs)
+
+
+def past_value(x: Operand, initial_state: Operand = None, time_step: int = 1, name: str = "") -> Function:
+    """The value `time_step` frames earlier. Before the first frame it is `initial_state`, or 0."""
+    return primitive("PastValue", [x, 0 if initial_state is None else initial_state], name, offset=time_step)
+
+
+def future_value(x: Operand, initial_state: Operand = None, time_step: int = 1, name: str = "") -> Function:
+    """The value `time_step` frames later. After the last frame it is `initial_state`, or 0."""
+    return primitive("FutureValue", [x, 0 if initial_state is None else initial_state], name, offset=time_step)
+
+
+def delay(x: Operand, initial_state: Operand = None, time_step: int = 1, name: str = "") -> Function:
+    """`past_value` for a positive step, and `future_value` for a negative one."""
+    if time_step == 0:
+        return _graph.alias(x, name)
+    return (past_value if time_step > 0 else future_value)(x, initial_state, abs(time_step), name)
+
+
+def broadcast_as(operand: Operand, broadcast_as_operand: Operand, name: str = "") -> Function:
+    """Repeats a value for each frame of a sequence."""
+    return block("Sequence::BroadcastAs", _graph.reconcile_dynamic_axes, [operand, broadcast_as_operand], name)
+
+
+def _near_edge(seq: Operand, count: int) -> Function:
+    """1 for the first `count` frames, or the last `-count`; 0 for the rest."""
+    return delay(_graph.reconcile_dynamic_axes(0, seq), 1, count)
+
+
+def is_first(seq: Operand, name: str = "") -> Function:
+    return block("Sequence::IsFirst", lambda x: _near_edge(x, 1), [seq], name)
+
+
+def is_last(seq: Operand, name: str = "") -> Function:
+    return block("Sequence::IsLast", lambda x: _near_edge(x, -1), [seq], name)
+
+
+def where(condition: Operand, name: str = "") -> Function:
+    """The positions of the frames whose condition is not 0. A larger one repeats its position as many times."""
+    return primitive("Where", [condition], name)
+
+
+def _rows(source: Operand, condition: Operand, length: tuple[int, int] | None) -> Function:
+    settings: dict[str, Any] = {}
+    if length is not None:
+        settings.update(newSequenceAxisLengthScalingFactor=length[0], newSequenceAxisLengthAdditiveFactor=length[1])
+        if tuple(length) == (0, 1):
+            settings["newDynamicAxes"] = [axis_attribute(Axis.default_batch_axis())]
+    return primitive("PackedIndex", [source, primitive("Where", [condition], **settings)])
+
+
+def gather(
+    seq: Operand, condition: Operand, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
+) -> Function:
+    """The frames whose condition is not 0. The pair (a, b) promises that a sequence of n frames leaves a * n + b."""
+    return block(
+        "Sequence::Gather",
+        lambda x, c: primitive("GatherPacked", [x, _rows(x, c, new_sequence_axis_typeinfo)]),
+        [seq, condition],
+        name,
+    )
+
+
+def scatter(
+    seq: Operand, condition: Operand, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
+) -> Function:
+    """The reverse of `gather`: puts the frames where the condition is not 0, among zeros."""
+    return block(
+        "Sequence::Scatter",
+        lambda x, c: primitive("ScatterPacked", [x, _rows(c, c, new_sequence_axis_typeinfo), c]),
+        [seq, condition],
+        name,
+    )
+
+
+def slice(seq: Operand, begin_index: int, end_index: int, name: str = "") -> Function:
+    """Some frames of each sequence. An end of 0 is the sequence's own. A single frame has no sequence axis."""
+    if begin_index == end_index == 0:
+        return _graph.alias(seq, name)
+    has_fixed_length = (begin_index < 0) == (end_index <= 0)
+    length = (0 if has_fixed_length else 1 if end_index <= 0 else -1, end_index - begin_index)
+
+    def body(x: Operand) -> Function:
+        conditions = []
+        if begin_index != 0:
+            conditions.append(_near_edge(x, begin_index) if begin_index < 0 else 1 - _near_edge(x, begin_index))
+        if end_index != 0:
+            conditions.append(_near_edge(x, end_index) if end_index > 0 else 1 - _near_edge(x, end_index))
+        chosen = conditions[0] if len(conditions) == 1 else conditions[0] * conditions[1]
+        return primitive("GatherPacked", [x, _rows(x, chosen, length)])
+
+    return block("Sequence::Slice", body, [seq], name)
+
+
+def first(seq: Operand, name: str = "") -> Function:
+    return slice(seq, 0, 1, name)
+
+
+def last(seq: Operand, name: str = "") -> Function:
+    return slice(seq, -1, 0, name)
+
+
+def _reduce(kind: str, seq: Operand, name: str) -> Function:
+    axes = [axis_attribute(_DEFAULT_AXIS)]
+    return block(
+        "Sequence::ReduceElements",
+        lambda x: primitive("ReduceElements", [x], axisVec=axes, reductionOpName=kind),
+        [seq],
+        name,
+    )
+
+
+def reduce_sum(seq: Operand, name: str = "") -> Function:
+    return _reduce("Sum", seq, name)
+
+
+def reduce_max(seq: Operand, name: str = "") -> Function:
+    return _reduce("Max", seq, name)
+
+
+def softmax(seq: Operand, name: str = "") -> Function:
+    """Over the frames of each sequence."""
+
+    def body(x: Operand) -> Function:
+        powers = each.exp(x - broadcast_as(reduce_max(x), x))
+        return powers / broadcast_as(reduce_sum(powers), x)
+
+    return block("Sequence::Softmax", body, [seq], name)
+
+
+def unpack(x: Operand, padding_value: float, no_mask_output: bool = False, name: str = "") -> Function:
+    """Makes the sequence axis the first static one, padded to the longest. A second output marks the real frames."""
+    return primitive(
+        "UnpackSequence",
+        [x],
+        name,
+        sequenceUnpackPaddingValue=float(padding_value),
+        sequenceUnpackSuppressMaskOutput=bool(no_mask_output),
+    )

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "library/batch.h"
+#include "library/function.h"
+
+// Python holds the pointers themselves, so that a graph does not hold their wrappers and can be freed without the GIL.
+NB_MAKE_OPAQUE(cntk::library::VariablePtr)
+NB_MAKE_OPAQUE(cntk::library::FunctionPtr)
+
+namespace cntk::python {
+
+namespace nb = nanobind;
+
+/// From a NumPy array or any DLPack tensor in host memory. It shares the elements if they are contiguous.
+Tensor to_tensor(nb::handle array);
+/// A NumPy array that shares the elements.
+nb::object to_array(const Tensor& tensor);
+/// From a Batch or an array.
+library::Batch to_batch(nb::handle data);
+/// An array, unless the batch has sequences or is sparse.
+nb::object from_batch(library::Batch batch);
+
+/// From a dictionary of whole numbers, reals, texts, lists of whole numbers, and arrays.
+Attributes to_attributes(const nb::dict& entries);
+nb::dict from_attributes(const Attributes& attributes);
+
+/// Lets Python's collector see that a function holds the object that defines it.
+int visit_user_object(PyObject* function, visitproc visit, void* arg);
+
+void bind_arrays(nb::module_& module);
+void bind_graphs(nb::module_& module);
+void bind_computing(nb::module_& module);
+void bind_user_functions(nb::module_& module);
+void bind_onnx(nb::module_& module);
+
+}  // namespace cntk::python

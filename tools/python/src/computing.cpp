@@ -1,0 +1,65 @@
+// Evaluation, files and devices.
+#include "api/devices.h"
+#include "bindings.h"
+#include "interrupts.h"
+#include "library/computation.h"
+#include "library/files.h"
+
+namespace cntk::python {
+namespace {
+
+using library::Batch;
+using library::Computation;
+using library::ForwardRecord;
+using library::FunctionPtr;
+using library::VariableList;
+
+nb::list run(Computation& computation, const nb::list& given, ForwardRecord* record) {
+  std::vector<Batch> data;
+  for (const nb::handle item : given) data.push_back(to_batch(item));
+  std::vector<Batch> results;
+  run_interruptibly([&] { results = computation.run(data, record); },
+                    [&](bool cancelled) { computation.set_cancelled(cancelled); });
+  nb::list converted;
+  for (Batch& result : results) converted.append(from_batch(std::move(result)));
+  return converted;
+}
+
+library::UserFactory factory_of(const nb::callable& make) {
+  return [make](const VariableList& operands, const std::string& name, const Attributes& saved) {
+    return nb::cast<std::optional<FunctionPtr>>(make(operands, name, from_attributes(saved))).value_or(nullptr);
+  };
+}
+
+}  // namespace
+
+void bind_computing(nb::module_& module) {
+  using nb::arg;
+  nb::class_<ForwardRecord>(module, "ForwardRecord").def(nb::init<>());
+  nb::class_<Computation>(module, "Computation")
+      .def("__init__",
+           [](Computation* self, VariableList outputs, VariableList roots, VariableList wrt, bool seeded, bool training,
+              std::string device) {
+             new (self) Computation(
+                 {std::move(outputs), std::move(roots), std::move(wrt), seeded, training, std::move(device)});
+           })
+      .def_prop_ro("arguments", [](const Computation& self) { return self.arguments(); })
+      .def("run", &run, arg("data"), arg("record").none() = nb::none());
+
+  module.def("save", [](const FunctionPtr& root, const std::string& path, bool as_onnx) {
+    return save(root, path, as_onnx ? library::FileFormat::onnx : library::FileFormat::native);
+  });
+  module.def("load",
+             [](const std::string& path, const nb::callable& make) { return library::load(path, factory_of(make)); });
+  module.def("load_bytes", [](const nb::bytes& bytes, const nb::callable& make) {
+    return library::load_bytes({bytes.c_str(), bytes.size()}, factory_of(make));
+  });
+  module.def("restore", [](const FunctionPtr& root, const std::string& path) { restore(root, library::load(path)); });
+
+  module.def("gpu_count", &gpu_count);
+  module.def("describe_device", [](const std::string& name) { return open_device(name)->name(); });
+  module.def("set_thread_count", &library::set_thread_count);
+  module.def("thread_count", &library::thread_count);
+}
+
+}  // namespace cntk::python

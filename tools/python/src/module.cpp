@@ -1,0 +1,21 @@
+#include "base/error.h"
+#include "base/version.h"
+#include "bindings.h"
+#include "interrupts.h"
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param,modernize-avoid-c-arrays): the macro's own
+NB_MODULE(_native, module) {
+  namespace nb = nanobind;
+  // Scripts keep their graphs in globals, which Python need not free when it exits.
+  nb::set_leak_warnings(false);
+  // CNTK raised either of these for bad input, and scripts catch one or the other.
+  const nb::exception<cntk::Error> error(module, "Error",
+                                         nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
+  module.def("version", [] { return std::string(cntk::version()); });
+  cntk::python::note_main_thread();
+  cntk::python::bind_arrays(module);
+  cntk::python::bind_graphs(module);
+  cntk::python::bind_computing(module);
+  cntk::python::bind_user_functions(module);
+  cntk::python::bind_onnx(module);
+}
