@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "api/feed.h"
 #include "base/error.h"
 #include "cntk/eval.h"
 #include "exec/device.h"
@@ -67,6 +68,14 @@ T complete(const T* given) {
   return all;
 }
 
+/// Fills as much of a caller's structure as its release has.
+template <class T>
+void give(T all, T& theirs) {
+  if (theirs.struct_size < sizeof theirs.struct_size) fail("struct_size has not been set");
+  all.struct_size = theirs.struct_size;
+  std::memcpy(&theirs, &all, std::min(theirs.struct_size, sizeof all));
+}
+
 inline DType dtype_of(cntk_type type, DType fallback) {
   if (type < CNTK_TYPE_DEFAULT || type > CNTK_TYPE_UINT64) fail("{} is not a type", static_cast<int>(type));
   return type == CNTK_TYPE_DEFAULT ? fallback : static_cast<DType>(type - 1);
@@ -75,5 +84,19 @@ inline DType dtype_of(cntk_type type, DType fallback) {
 constexpr cntk_type public_type(DType dtype) { return static_cast<cntk_type>(static_cast<int>(dtype) + 1); }
 static_assert(public_type(DType::f32) == CNTK_TYPE_FLOAT32 && public_type(DType::i64) == CNTK_TYPE_INT64 &&
               public_type(DType::boolean) == CNTK_TYPE_BOOL && public_type(kLastDType) == CNTK_TYPE_UINT64);
+
+/// Of dense data.
+inline cntk_tensor public_tensor(const TensorView& view) {
+  return {sizeof(cntk_tensor),
+          view.values,
+          view.shape.data(),
+          view.shape.size(),
+          public_type(view.dtype),
+          view.sequence_starts.empty() ? nullptr : view.sequence_starts.data(),
+          std::max<size_t>(view.sequence_starts.size(), 1) - 1,
+          nullptr,
+          nullptr,
+          view.on_gpu ? CNTK_MEMORY_GPU : CNTK_MEMORY_HOST};
+}
 
 }  // namespace cntk

@@ -81,20 +81,7 @@ cntk_status cntk_session_run(cntk_session* session) {
 
 cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_tensor* data) {
   return guarded([&] {
-    const size_t size = required(data, "data").struct_size;
-    if (size < sizeof size) cntk::fail("struct_size has not been set");
-    const cntk::TensorView view = required(session, "session").session.output(index);
-    const cntk_tensor all{size,
-                          view.values,
-                          view.shape.data(),
-                          view.shape.size(),
-                          cntk::public_type(view.dtype),
-                          view.sequence_starts.data(),
-                          std::max<size_t>(view.sequence_starts.size(), 1) - 1,
-                          nullptr,
-                          nullptr,
-                          view.on_gpu ? CNTK_MEMORY_GPU : CNTK_MEMORY_HOST};
-    std::memcpy(data, &all, std::min(size, sizeof all));
+    cntk::give(cntk::public_tensor(required(session, "session").session.output(index)), required(data, "data"));
   });
 }
 

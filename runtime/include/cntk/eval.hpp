@@ -91,6 +91,13 @@ struct Tensor {
             columns};
   }
 
+  /// Of a result, which is dense.
+  static Tensor of(const cntk_tensor& plain) {
+    const size_t starts = plain.sequence_starts == nullptr ? 0 : plain.sequence_count + 1;
+    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {},
+            {},         plain.memory};
+  }
+
   /// It points into this view.
   cntk_tensor plain() const {
     cntk_tensor result{};
@@ -301,9 +308,7 @@ class Session {
     cntk_tensor plain{};
     plain.struct_size = sizeof plain;
     detail::check(cntk_session_get_output(get(), index, &plain));
-    const size_t starts = plain.sequence_starts == nullptr ? 0 : plain.sequence_count + 1;
-    return {plain.type, plain.values, {plain.shape, plain.shape + plain.rank}, {plain.sequence_starts, starts}, {},
-            {},         plain.memory};
+    return Tensor::of(plain);
   }
 
   std::vector<NodeTime> profile() {
