@@ -114,7 +114,8 @@ onnx::Model quantized(const Source& source, Settings settings, Notes& notes) {
 std::string plan_of(const Artifact& native, const Settings& settings) {
   if (!native.data.empty()) refuse("a plan can't hold a model of over 2 GB");
   const std::shared_ptr<const Model> model =
-      load_model(native.bytes(), open_device(settings.device), {settings.result_outputs()});
+      load_model(native.bytes(), open_device(settings.device),
+                 {.outputs = settings.result_outputs(), .plugins = settings.plugins});
   Session session(model, 0, false);
   // On made-up inputs, a loop might never end.
   const auto is_loop = [](const NodePtr& node) { return is_control(*node); };

@@ -18,6 +18,7 @@ struct Settings {
   std::string device = "cpu";    ///< that a plan is compiled for
   /// A larger ONNX file keeps its weights in a second one.
   size_t size_limit = INT_MAX;
+  std::vector<std::string> plugins;  ///< those that the source has been given
 
   /// The outputs to ask the result for. Standard ONNX has just those that are wanted, and perhaps their lengths.
   std::vector<std::string> result_outputs() const {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/error.h"
 #include "graph/operation.h"
 #include "plan_compiled_generated.h"
 
@@ -68,6 +69,8 @@ class PlanWriter {
   }
 
   Offset<fb::Attribute> add_attribute(const std::string& name, const Attribute& value) {
+    if (std::holds_alternative<CustomOperationPtr>(value))
+      refuse("a plan can't hold a plug-in's operation; use the native format, or --node to cut the graph before it");
     const auto* expression = std::get_if<Expression>(&value);
     const auto* dtype = std::get_if<DType>(&value);
     const auto part = [&]<class T>(std::in_place_type_t<T>, const auto& add) {

@@ -48,7 +48,9 @@ class Comparison {
  public:
   Comparison(const Source& source, const Artifact& result, const Settings& settings)
       : before_(compile(source, settings.nodes), 0, false),
-        after_(load_model(result.bytes(), open_device("cpu"), {settings.result_outputs()}), 0, false) {
+        after_(load_model(result.bytes(), open_device("cpu"),
+                          {.outputs = settings.result_outputs(), .plugins = settings.plugins}),
+               0, false) {
     for (const Port& port : model().outputs) names.push_back(port.name);
     deviations.resize(names.size());
   }

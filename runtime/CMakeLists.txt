@@ -16,11 +16,17 @@ cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
 # AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
 target_compile_definitions(cntk_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+cntk_layer(plugins plugins USES formats LIBRARIES cntk_headers)
 cntk_layer(api api USES formats passes cpu)
+target_link_libraries(cntk_api PRIVATE cntk_plugins)
 cntk_stamp_version(cntk_base)
 
+# All that a plug-in needs.
 add_library(cntk_headers INTERFACE)
-target_include_directories(cntk_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+add_library(cntk::plugin ALIAS cntk_headers)
+set_target_properties(cntk_headers PROPERTIES EXPORT_NAME plugin)
+target_include_directories(cntk_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # For the sources of C functions: "c/boundary.h".
 add_library(cntk_boundary INTERFACE)
@@ -43,7 +49,7 @@ set_target_properties(cntk_compat PROPERTIES EXPORT_NAME compat)
 target_include_directories(cntk_compat INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/cntk/compat>)
 target_link_libraries(cntk_compat INTERFACE cntkeval)
 
-install(TARGETS cntkeval cntk_compat EXPORT cntk)
+install(TARGETS cntkeval cntk_compat cntk_headers EXPORT cntk)
 install(DIRECTORY include/ TYPE INCLUDE)
 
 include(FindCudaStack)

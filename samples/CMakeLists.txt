@@ -11,3 +11,8 @@ target_link_libraries(sample-score PRIVATE cntk::eval)
 add_executable(sample-stream stream.cpp)
 target_compile_features(sample-stream PRIVATE cxx_std_20)
 target_link_libraries(sample-stream PRIVATE cntk::eval)
+
+foreach(plugin snake fasta)
+  add_library(sample-${plugin} MODULE plugins/${plugin}.c)
+  target_link_libraries(sample-${plugin} PRIVATE cntk::plugin m)
+endforeach()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ DEVICE_FLAGS = os.environ.get("CNTK_TEST_FLAGS", "").split()
 sys.path.insert(0, str(BUILD / "python"))
 
 needs_shared = pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="the public cases are not here")
+
+
+def tool(name):
+    """One that the build uses, by the name of its CMake variable."""
+    return re.search(rf"^CMAKE_{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
 
 
 def run(program, *arguments, **options):

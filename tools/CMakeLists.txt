@@ -3,7 +3,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-eval/*.cpp)
 add_executable(cntk-eval ${sources})
-target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_feeding CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_feeding cntk_plugins CLI11::CLI11 nlohmann_json::nlohmann_json)
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
 

@@ -6,6 +6,7 @@
 #include "ops/leaves.h"
 #include "ops/scan.h"
 #include "passes/streaming.h"
+#include "plugins/operations.h"
 
 namespace cntk {
 namespace {
@@ -53,6 +54,12 @@ std::shared_ptr<const Model> compile(ModelGraph graph, std::unique_ptr<Device> d
 
 }  // namespace
 
+Source with_plugins(Source source, const std::vector<std::string>& paths) {
+  const Plugins plugins(paths);
+  if (source.network) attach_plugins(*source.network, plugins);
+  return source;
+}
+
 std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options) {
   if (plan::recognises(file.bytes)) {
@@ -64,7 +71,7 @@ std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<
   }
   // The source is gone before the caller's bytes are, so they need no real owner.
   const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
-  ModelGraph graph = lowered(read_source(bytes, file.side_files), options);
+  ModelGraph graph = lowered(with_plugins(read_source(bytes, file.side_files), options.plugins), options);
   return compile(std::move(graph), std::move(device), options);
 }
 

@@ -27,6 +27,7 @@ struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's 
 
   std::shared_ptr<const cntk::Model> model(std::unique_ptr<cntk::Device> device,
                                            const cntk::LoadOptions& options) const {
+    if (!options.plugins.empty()) cntk::fail("a network's plug-ins are named when it is loaded");
     const std::scoped_lock lock(mutex_);
     std::erase_if(models_, [](const auto& entry) { return entry.second.expired(); });
     for (const auto& [made_with, kept] : models_) {
@@ -56,9 +57,9 @@ namespace {
 
 cntk_network* read_network(const std::string& name, std::string_view bytes, const cntk::SideFiles& side_files,
                            const cntk_network_options& options) {
-  [[maybe_unused]] const std::vector<std::string> plugins =
-      cntk::texts_of(options.plugins, options.plugin_count, "plugins");
-  return cntk::with_context(name, [&] { return new cntk_network(name, cntk::read_source(bytes, side_files)); });
+  const std::vector<std::string> plugins = cntk::texts_of(options.plugins, options.plugin_count, "plugins");
+  return cntk::with_context(
+      name, [&] { return new cntk_network(name, cntk::with_plugins(cntk::read_source(bytes, side_files), plugins)); });
 }
 
 size_t node_at(const std::vector<size_t>& list, size_t index) {

@@ -54,6 +54,14 @@ def reversal() -> Sequence:
     return [f"|x {x}:1 |y {y}:1" for x, y in zip([0, *letters, 1], [0, *reversed(letters), 1], strict=True)]
 
 
+def motif(index: int) -> str:
+    """A FASTA record of class 1 if its bases hold TATA, as every other one does."""
+    while True:
+        bases = "".join(random.choices("ACGT", k=random.randint(12, 24)))
+        if ("TATA" in bases) == index % 2:
+            return f">piece{index} {index % 2}\n{bases}\n"
+
+
 def write(name: str, make: Callable[[], Sequence], training: int, testing: int) -> None:
     for part, count in ("train", training), ("test", testing):
         lines = [f"{index} {line}\n" for index in range(count) for line in make()]
@@ -67,6 +75,8 @@ def main() -> None:
     write("drawings", drawing, 300, 100)
     write("requests", request, 200, 50)
     write("reversals", reversal, 600, 50)
+    for part, count in ("train", 400), ("test", 100):
+        (FOLDER / f"motifs.{part}.fa").write_text("".join(map(motif, range(count))))
     for name, labels in ("tags", TAGS), ("letters", LETTERS):
         (FOLDER / f"{name}.txt").write_text("\n".join(labels) + "\n")
 

@@ -1,12 +1,14 @@
 """What it takes to put libcntkeval into someone else's program."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, run
+from conftest import BUILD, ROOT, run, tool
 from onnx import helper
 from onnx_models import save
 
@@ -19,10 +21,6 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def tool(name):
-    return re.search(rf"^CMAKE_{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
-
-
 def test_it_is_small(tmp_path):
     output_of(tool("STRIP"), "-o", tmp_path / "stripped", LIBRARY)
     assert (tmp_path / "stripped").stat().st_size <= 6 << 20
@@ -33,7 +31,7 @@ def test_the_binary_interface_is_the_recorded_one_and_all_of_it_is_declared():
     recorded = (ROOT / "schema/abi.txt").read_text().splitlines()
     assert found == recorded, "released lines may only gain fields at their ends; to record additions, run: make abi"
     exported = {line.split()[2] for line in found if line.startswith("export ")}
-    assert exported == {line.split()[1] for line in found if line.startswith("func ")}
+    assert exported == {line.split()[1] for line in found if line.startswith("func ")} - {"cntk_plugin_entry"}
 
 
 def test_it_needs_no_heavy_library():
@@ -57,22 +55,41 @@ def test_sample(sample):
     assert run(sample, TAGGER).stdout == TAGS
 
 
-def test_the_samples_build_against_an_installed_copy(tmp_path):
-    cmake = tool("COMMAND")
-    output_of(cmake, "--install", BUILD, "--prefix", tmp_path / "prefix")
-    settings = [f"-DCMAKE_{name}={tool(name)}" for name in ("C_COMPILER", "CXX_COMPILER", "MAKE_PROGRAM")]
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("else where")
+    output_of("make", "-C", ROOT, "--old-file=all", "package", f"BUILD={BUILD}")
     output_of(
-        cmake,
-        "-S",
-        ROOT / "samples",
-        "-B",
-        tmp_path,
-        "-G",
-        tool("GENERATOR"),
-        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix",
-        *settings,
+        "tar", "-C", folder, "--strip-components=1", "-xf", max(BUILD.glob("cntk-*.tar.gz"), key=os.path.getmtime)
     )
-    output_of(cmake, "--build", tmp_path)
+    return folder
+
+
+def test_the_archive_trains_converts_and_scores_with_nothing_else(unpacked, tmp_path):
+    shutil.copytree(ROOT / "samples/configs", tmp_path / "samples/configs")
+    for program, arguments in [
+        ("cntk-train", "configFile=samples/configs/classifier.cntk outputDir=. deviceId=cpu"),
+        ("cntk-convert", "classifier.model -o classifier.onnx --to onnx --verify"),
+        ("cntk-eval", "classifier.onnx --input samples/configs/data/spirals.test.ctf --labels arm"),
+    ]:
+        command = [unpacked / "bin" / program, *arguments.split()]
+        finished = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True, check=True)
+    assert int(re.search(r"errors: (\d+) of 300", finished.stderr)[1]) <= 9
+
+
+def test_the_archive_does_not_look_back_to_the_checkout(unpacked):
+    binaries = [*unpacked.glob("bin/*"), *unpacked.glob("lib/**/*.so*")]
+    texts = [path.read_text() for kind in ("cmake", "pc") for path in unpacked.rglob(f"*.{kind}")]
+    for text in output_of(tool("READELF"), "--dynamic", *binaries), *texts:
+        assert [line for line in text.splitlines() if str(ROOT) in line or "/.deps/" in line] == []
+    assert (unpacked / "share/doc/cntk/third-party/onednn/PACKAGE").exists()
+
+
+def test_the_samples_build_against_the_archive(unpacked, tmp_path):
+    settings = [f"-DCMAKE_{name}={tool(name)}" for name in ("C_COMPILER", "CXX_COMPILER", "MAKE_PROGRAM")]
+    settings += ["-G", tool("GENERATOR"), f"-DCMAKE_PREFIX_PATH={unpacked}"]
+    output_of(tool("COMMAND"), "-S", ROOT / "samples", "-B", tmp_path, *settings)
+    output_of(tool("COMMAND"), "--build", tmp_path)
     assert output_of(tmp_path / "sample-stream", TAGGER) == TAGS
 
 

@@ -19,3 +19,6 @@ cntk_import(eval runtime/include)
 add_library(cntk::compat INTERFACE IMPORTED GLOBAL)
 target_include_directories(cntk::compat INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/cntk/compat)
 target_link_libraries(cntk::compat INTERFACE cntk::eval)
+
+add_library(cntk::plugin INTERFACE IMPORTED GLOBAL)
+target_include_directories(cntk::plugin INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include)

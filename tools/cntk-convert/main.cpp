@@ -73,7 +73,8 @@ class Run {
     if (job.was_found && (!looks_like_a_model(file.bytes()) || job.source.extension() == ".ckp"))
       return fmt::print(stderr, "{}: skipped; it is not a model\n", job.source.string());
     with_context(job.source, [&] {
-      const Source source = read_source(file.bytes(), side_files_of(job.source));
+      const Source source =
+          with_plugins(read_source(file.bytes(), side_files_of(job.source)), options_.settings.plugins);
       const std::vector<std::string>& nodes = options_.settings.nodes;
       if (options_.info)
         fmt::print("{}{}", jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "",

@@ -96,6 +96,9 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
   app.add_option("--node", options.settings.nodes, "Cut the graph down to this node, by name or uid; repeatable")
       ->allow_extra_args(false)
       ->type_name("NAME");
+  app.add_option("--plugin", options.settings.plugins, "A library with operations that the model uses; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
   add_conversion_options(app, options);
   add_inspection_options(app, options);
   try {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/thread_pool.h"
 #include "feeding/prefetcher.h"
 #include "feeding/randomizer.h"
 #include "feeding/reader_settings.h"
+#include "plugins/plugins.h"
 
 namespace cntk::scoring {
 namespace {
@@ -61,15 +63,38 @@ Setting reader_at(Config section, const std::string& path) {
   return section.at("reader");
 }
 
+Config config_of(const Options& options) {
+  std::vector<std::string> arguments{"configFile=" + options.input};
+  arguments.insert(arguments.end(), options.settings.begin(), options.settings.end());
+  return Config::from_arguments(arguments);
+}
+
+/// A config whose `reader` has just the deserialiser that the command line describes.
+Config config_for_deserializer(const Options& options) {
+  using Kind = ConfigTree::Kind;
+  ConfigTree part{
+      Kind::section, "", "", {{Kind::text, "type", options.deserializer}, {Kind::text, "file", options.input}}};
+  for (const std::string& setting : options.settings) {
+    const size_t split = setting.find('=');
+    if (split == std::string::npos) fail("--set: expected NAME=VALUE, found {}", setting);
+    part.parts.push_back({Kind::text, setting.substr(0, split), setting.substr(split + 1)});
+  }
+  const ConfigTree reader{Kind::section, "reader", "", {{Kind::list, "deserializers", "", {part}}}};
+  return Config::from_tree({Kind::section, "", "", {reader}}, "--deserializer");
+}
+
+void warn(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
+
 }  // namespace
 
 std::unique_ptr<data::Reader> open_configured(const Options& options,
                                               const std::vector<data::StreamRequest>& requests) {
-  std::vector<std::string> arguments{"configFile=" + options.input};
-  arguments.insert(arguments.end(), options.settings.begin(), options.settings.end());
-  const ReaderSettings reader(reader_at(Config::from_arguments(arguments), options.reader),
-                              ReaderSettings::Purpose::writing,
-                              [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); });
+  for (const std::string& path : options.load.plugins) add_program_plugin(path);
+  const bool has_config = !options.reader.empty();
+  const Config config = has_config ? config_of(options) : config_for_deserializer(options);
+  const ReaderSettings reader(reader_at(config, has_config ? options.reader : "reader"),
+                              ReaderSettings::Purpose::writing, warn);
+  if (!has_config) std::ranges::for_each(config.unread_keys(), warn);
   std::vector<ReaderSettings::Input> inputs;
   for (const data::StreamRequest& request : requests) {
     const auto listed =

@@ -110,7 +110,7 @@ Input open_input(const Options& options, const eval::Model& model) {
   const bool is_arrays = format.starts_with("np");
   Input input{.name = options.input, .limit = limit_for(options, model, requests, is_arrays)};
 
-  if (!options.reader.empty()) {
+  if (!options.reader.empty() || !options.deserializer.empty()) {
     input.reader = open_configured(options, requests);
   } else if (is_arrays) {
     const data::Arrays arrays = read_arrays(options.input, format == "npz", requests);

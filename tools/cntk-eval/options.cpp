@@ -71,12 +71,14 @@ void add_data_options(CLI::App& app, Options& options) {
   app.add_option("--format", options.format, "The input's format, where its name does not tell")
       ->check(CLI::IsMember({"ctf", "csv", "npy", "npz", "images"}))
       ->type_name("");
-  CLI::Option* reader =
-      app.add_option("--reader", options.reader, "The input is a config of cntk-train: read as this command of it does")
-          ->excludes("--format")
-          ->type_name("COMMAND[.cvReader]");
-  app.add_option("--set", options.settings, "Set a key of that config; repeatable")
-      ->needs(reader)
+  app.add_option("--reader", options.reader, "The input is a config of cntk-train: read as this command of it does")
+      ->excludes("--format")
+      ->type_name("COMMAND[.cvReader]");
+  app.add_option("--deserializer", options.deserializer, "Read the input with this deserializer of a plug-in")
+      ->excludes("--format")
+      ->excludes("--reader")
+      ->type_name("NAME");
+  app.add_option("--set", options.settings, "Set a key of that config or deserializer; repeatable")
       ->allow_extra_args(false)
       ->type_name("NAME=VALUE");
   app.add_option_function<std::vector<std::string>>(
@@ -105,6 +107,9 @@ void add_result_options(CLI::App& app, Options& options) {
 }
 
 void add_run_options(CLI::App& app, Options& options) {
+  app.add_option("--plugin", options.load.plugins, "A library with operations or deserializers; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
   app.add_option("--device", options.load.device, "Default cpu")->check(check_device)->type_name("cpu|gpu[:N]");
   add_choice(app, "--precision", options.load.precision,
              {{"fp32", CNTK_TYPE_FLOAT32}, {"fp16", CNTK_TYPE_FLOAT16}, {"bf16", CNTK_TYPE_BFLOAT16}},
@@ -179,6 +184,8 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
   add_image_options(group("Image input"), options.images);
   try {
     app.parse(argc, argv);
+    if (!options.settings.empty() && options.reader.empty() && options.deserializer.empty())
+      throw CLI::RequiresError("--set", "--reader or --deserializer");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }

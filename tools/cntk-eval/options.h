@@ -19,6 +19,7 @@ struct Options {
   std::string output;
   std::string format;  ///< of the input; empty to tell from its name
   std::string reader;  ///< if the input is a config, where its reader is
+  std::string deserializer;
   std::vector<std::string> settings;
   eval::ModelOptions load;
   eval::SessionOptions session;

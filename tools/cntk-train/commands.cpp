@@ -10,6 +10,7 @@
 #include "loop/files.h"
 #include "loop/interrupt.h"
 #include "loop/parallel_settings.h"
+#include "plugins/plugins.h"
 
 namespace cntk::loop {
 namespace {
@@ -82,6 +83,17 @@ std::vector<Planned> plan(const Config& config, const std::vector<std::string>& 
   return all;
 }
 
+void open_plugins(const Config& config) {
+  const auto list = config.find("plugins");
+  for (const Setting& path : list ? list->list() : std::vector<Setting>{}) {
+    try {
+      add_program_plugin(path.path());
+    } catch (const Error& error) {
+      list->reject(error.what());
+    }
+  }
+}
+
 /// Ranks share the work of training and testing. The other actions write files, and are left to the leader.
 void run(const Planned& planned) {
   constexpr auto kShared = std::to_array<std::string_view>({"train", "trainrnn", "adapt", "test", "eval", "cv"});
@@ -116,6 +128,7 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   for (const char* key : {"modelPath", "makeMode", "deviceId", "precision", "numCPUThreads", "progressTracing"})
     config.find(key);
 
+  open_plugins(config);
   Context context{log};
   const std::vector<Planned> actions = plan(config, commands, context);
   for (const std::string& warning : config.unread_keys()) log.warn(warning);

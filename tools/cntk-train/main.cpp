@@ -32,6 +32,7 @@ Common keys:
   makeMode=false        Start afresh, rather than from the last checkpoint
   numCPUThreads=N
   traceLevel=1          Also log the minibatches
+  plugins=A.so:B.so     Libraries with operations and deserializers
   stderr=FILE           Write the log there
 
 Examples:

@@ -8,6 +8,7 @@
 #include "formats/cntk/translation.h"
 #include "formats/cntk_v1/payloads.h"
 #include "formats/cntk_v1/reader.h"
+#include "plugins/operations.h"
 
 namespace cntk {
 namespace {
@@ -284,7 +285,11 @@ int add_v1_node(NetworkBuilder& builder, const Origin& origin, const std::string
   if (operation == "PastValue" || operation == "FutureValue") return add_delay(builder, origin, draft, inputs);
 
   static const std::vector<std::string_view> known = translated_operations();
-  if (const auto drafter = drafters().find(operation); drafter != drafters().end()) {
+  if (type == "Plugin") {
+    draft.operation = "Foreign";
+    draft.attributes = plugin_node(program_plugins(), settings.text("operationName"), settings.record("settings"),
+                                   settings.integer("result"));
+  } else if (const auto drafter = drafters().find(operation); drafter != drafters().end()) {
     drafter->second(draft);
   } else if (!std::ranges::binary_search(known, operation)) {
     refuse("the operation {} is not supported; the nearest are {}", quote(type),

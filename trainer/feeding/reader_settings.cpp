@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "feeding/plugin_source.h"
 #include "feeding/randomizer.h"
 
 namespace cntk::feeding {
@@ -38,14 +39,16 @@ constexpr auto kFormats = std::to_array<Format>({{"CNTKTextFormatReader", "CNTKT
                                                  {"NumPyReader", "NumPyDeserializer", numpy_sources},
                                                  {"IDXReader", "IDXDeserializer", idx_sources}});
 
-const Format& format_of(const Setting& type, std::string_view Format::* name) {
-  std::vector<std::string> known;
+/// A plug-in's comes first, so that a format that we add later does not take its place.
+std::pair<Format, Sources> read_section(const Config& section, const Setting& type, std::string_view Format::* name) {
+  std::vector<std::string> known = plugin_deserializers();
+  if (std::ranges::count(known, type.text()) != 0) return {Format{}, plugin_sources(type.text(), section)};
   for (const Format& format : kFormats) {
     if ((format.*name).empty()) continue;
-    if (lower_case(format.*name) == lower_case(type.text())) return format;
+    if (lower_case(format.*name) == lower_case(type.text())) return {format, format.read(section)};
     known.emplace_back(format.*name);
   }
-  type.reject("this release can't read with that; it has " + join(known));
+  type.reject("this release can't read with that, unless you name a plug-in that does; it has " + join(known));
 }
 
 void accept_common_hints(const Config& section) {
@@ -73,15 +76,14 @@ ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn
     section.find_here("readerType");
     for (const Setting& element : list->list()) {
       const Config part = element.section();
-      std::ranges::move(format_of(part.at("type"), &Format::deserializer_type).read(part),
+      std::ranges::move(read_section(part, part.at("type"), &Format::deserializer_type).second,
                         std::back_inserter(sources_));
       order_.keeps_data |= part.flag("keepDataInMemory", false);
       accept_common_hints(part);
     }
     if (sources_.empty()) list->reject("the list is empty");
   } else if (sources_.empty()) {
-    format = format_of(section.at("readerType"), &Format::reader_type);
-    sources_ = format.read(section);
+    std::tie(format, sources_) = read_section(section, section.at("readerType"), &Format::reader_type);
   }
   stops_after_sweep_ = format.stops_after_sweep && !section.flag("dataMultiPass", false);
   check_streams();

@@ -38,7 +38,7 @@ std::string shape_text(const Port& port) {
 
 Network as_saved(const Network& network) {
   const converter::Artifact artifact = serialized(network, "model");
-  return read_source(artifact.model, artifact.bytes().side_files).network.value_or(Network());
+  return with_program_plugins(read_source(artifact.model, artifact.bytes().side_files).network.value_or(Network()));
 }
 
 Network load_network(const std::string& path) { return as_saved(read_network(path)); }

@@ -99,7 +99,7 @@ typedef struct cntk_model_options {
   int streaming;         /* a cntk_streaming: prepare for sequences that come in pieces */
   cntk_log_callback log; /* for the model and all its sessions; without it, nothing is written anywhere */
   void* log_context;
-  const char* const* plugins; /* paths of the plug-ins that the model needs; a network has its own */
+  const char* const* plugins; /* paths of the plug-ins that the model needs; none for cntk_model_create() */
   size_t plugin_count;
 } cntk_model_options;
 
@@ -158,7 +158,7 @@ typedef struct cntk_network_options {
   size_t plugin_count;
 } cntk_network_options;
 
-/* `options` may be null. Neither the file nor the bytes are needed after the call. */
+/* `options` may be null. Neither the file nor the bytes are needed after the call, but ONNX's external data is. */
 CNTK_EVAL_API cntk_status cntk_network_load(const char* path, const cntk_network_options* options,
                                             cntk_network** network);
 CNTK_EVAL_API cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_network_options* options,
