@@ -72,6 +72,8 @@ def to_batch(variable: Variable, data: Any, seq_starts: Sequence[bool] | None = 
     data = getattr(data, "_value", data)
     if isinstance(data, Value | NDArrayView):
         batch: Any = data._batch
+    elif isinstance(data, _native.Batch):
+        batch = data
     elif sparse.issparse(data):
         batch = sparse_batch(data, data.shape)
     elif isinstance(data, list) and variable.dynamic_axes:

@@ -1,10 +1,12 @@
 """The few names that scripts took from CNTK's generated binding."""
 
+import warnings
+
 from cntk import _missing, _native
 from cntk._types import AUTO_SEED, FREE, INFERRED
 from cntk.axis import Axis
 from cntk.core import NDArrayView, Value
-from cntk.device import DeviceDescriptor
+from cntk.device import DeviceDescriptor, cpu, use_default_device
 from cntk.ops.functions import Function
 from cntk.variables import Constant, Parameter, Variable
 
@@ -34,6 +36,16 @@ def set_max_num_cpu_threads(count: int) -> None:
 
 def get_max_num_cpu_threads() -> int:
     return _native.thread_count()
+
+
+def force_deterministic_algorithms() -> None:
+    """On a CPU they always are. On a GPU they can't be forced, and this warns."""
+    if use_default_device() != cpu():
+        warnings.warn("on a GPU, the choice of convolution kernels may change the last digits of results", stacklevel=2)
+
+
+def should_force_deterministic_algorithms() -> bool:
+    return use_default_device() == cpu()
 
 
 def always_allow_setting_default_device() -> None:

@@ -56,14 +56,17 @@ void fill_from_python(CustomTensors tensors, nb::handle given, const VariableLis
   }
 }
 
-/// An open size of a result is that of the first operand that leaves the same axis open.
+/// An open size of a result is that of the first operand that leaves the same axis open, or else has it.
 Dim open_size(const VariableList& variables, std::span<const CustomOperand> operands, size_t from_end) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Ints declared = variables[i]->type.shape.value_or(Ints{});
     if (from_end <= declared.size() && declared[declared.size() - from_end] < 0)
       return operands[i].sample.at(declared.size() - from_end);
   }
-  refuse("an output has a free size where no operand has one");
+  for (const CustomOperand& operand : operands) {
+    if (from_end <= operand.sample.size()) return operand.sample[operand.sample.size() - from_end];
+  }
+  refuse("an output has a free size along an axis that no operand has");
 }
 
 class PythonCode final : public library::UserCode, public CustomOperation {

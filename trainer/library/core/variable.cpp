@@ -47,6 +47,7 @@ Tensor Variable::value() const {
     value_ = with_context(shown(), [&] {
       return initial_value(*initializer_, shape, dtype, random_stream(initializer_->seed.value_or(0), 0));
     });
+    value_ = value_.converted(type.dtype.value_or(dtype)).converted(dtype);
   }
   initializer_.reset();
   return value_;

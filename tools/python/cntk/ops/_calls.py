@@ -81,7 +81,7 @@ class BackPropState:
         self._call = call
         self._kept = kept
         self._data = {
-            argument: Value.create(argument, Value._of(_native.fitted(each, argument._handle)))._batch
+            argument: Value.create(argument, each)._batch
             for argument, each in zip(call.arguments, data, strict=True)
         }
         self._record = _native.ForwardRecord()
@@ -93,7 +93,7 @@ class BackPropState:
     def run_forward(self) -> list[Any]:
         results = self._call.run(list(self._data.values()), self._record)
         for output, result in zip(self._call.outputs, results, strict=True):
-            self._sizes[output] = _feeding.to_dense(output, Value._of(result)).size
+            self._sizes[output] = _feeding.to_dense(output, result).size
         return results
 
     def seeds(self, root_gradients: Any) -> dict[Variable, Any]:

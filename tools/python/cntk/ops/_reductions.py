@@ -107,7 +107,12 @@ def softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Funct
 def log_softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
     """Along one axis, which by default is the last."""
     along = -1 if axis is None else axis
-    return block("LogSoftmax", lambda a: a - reduce_log_sum_exp(a, along), [x], name, axis=axis_attribute(along))
+
+    def body(a: Operand) -> Function:
+        shifted = each.minus(a, reduce_max(a, along))
+        return shifted - each.log(reduce_sum(each.exp(shifted), along))
+
+    return block("LogSoftmax", body, [x], name, axis=axis_attribute(along))
 
 
 def hardmax(x: Operand, name: str = "") -> Function:
