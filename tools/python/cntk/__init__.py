@@ -2,6 +2,8 @@
 
 from cntk import _missing, _native, _types
 from cntk import cntk_py as cntk_py
+from cntk import debugging as debugging
+from cntk import io as io
 from cntk import layers as layers
 from cntk import logging as logging
 from cntk import ops as ops
@@ -9,10 +11,13 @@ from cntk import random as random
 from cntk.core import *
 from cntk.default_options import *
 from cntk.device import *
+from cntk.eval import *
 from cntk.initializer import *
+from cntk.learners import *
 from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
+from cntk.train import *
 from cntk.variables import *
 
 #: The release of CNTK whose interface this is, as scripts check it; and then our own.

@@ -7,10 +7,23 @@ from cntk._types import AUTO_SEED, FREE, INFERRED
 from cntk.axis import Axis
 from cntk.core import NDArrayView, Value
 from cntk.device import DeviceDescriptor, cpu, use_default_device
+from cntk.learners import Learner
+from cntk.logging import ProgressWriter
 from cntk.ops.functions import Function
 from cntk.variables import Constant, Parameter, Variable
 
-__all__ = ["Axis", "Constant", "DeviceDescriptor", "Function", "NDArrayView", "Parameter", "Value", "Variable"]
+__all__ = [
+    "Axis",
+    "Constant",
+    "DeviceDescriptor",
+    "Function",
+    "Learner",
+    "NDArrayView",
+    "Parameter",
+    "ProgressWriter",
+    "Value",
+    "Variable",
+]
 
 InferredDimension = INFERRED
 FreeDimension = FREE
@@ -46,6 +59,12 @@ def force_deterministic_algorithms() -> None:
 
 def should_force_deterministic_algorithms() -> bool:
     return use_default_device() == cpu()
+
+
+def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
+    """Workers always exchange whole gradients."""
+    if enable:
+        raise NotImplementedError("workers can't exchange just the rows of a gradient that are not zero")
 
 
 def always_allow_setting_default_device() -> None:

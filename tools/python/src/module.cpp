@@ -18,4 +18,5 @@ NB_MODULE(_native, module) {
   cntk::python::bind_computing(module);
   cntk::python::bind_user_functions(module);
   cntk::python::bind_onnx(module);
+  cntk::python::bind_training(module);
 }

@@ -1,0 +1,100 @@
+// Minibatch sources, and TensorBoard's files.
+#include <nanobind/stl/map.h>
+
+#include "bindings.h"
+#include "library/networks.h"
+#include "loop/tensorboard.h"
+#include "training/minibatch_source.h"
+
+namespace cntk::python {
+namespace {
+
+using library::Batch;
+using library::MinibatchSource;
+using Stream = MinibatchSource::Stream;
+using UserData = MinibatchSource::UserData;
+
+/// From dictionaries, lists, and anything else as Python prints it.
+ConfigTree to_tree(nb::handle value, std::string key = {}) {
+  ConfigTree tree{.key = std::move(key)};
+  if (nb::isinstance<nb::dict>(value)) {
+    tree.kind = ConfigTree::Kind::section;
+    for (const auto [name, part] : nb::borrow<nb::dict>(value))
+      tree.parts.push_back(to_tree(part, nb::cast<std::string>(name)));
+  } else if (nb::isinstance<nb::list>(value)) {
+    tree.kind = ConfigTree::Kind::list;
+    for (const nb::handle part : value) tree.parts.push_back(to_tree(part));
+  } else {
+    tree.text = nb::str(value).c_str();
+  }
+  return tree;
+}
+
+UserData make_user_data(std::string name, std::vector<Stream> streams, size_t chunks, const nb::callable& read) {
+  // Copies of the function are made without the GIL. The last goes with the source, which Python frees.
+  const auto shared = std::make_shared<nb::callable>(read);
+  return {std::move(name), std::move(streams), chunks, [shared](size_t chunk) {
+            const nb::gil_scoped_acquire acquired;
+            return nb::cast<std::vector<Batch>>((*shared)(chunk));
+          }};
+}
+
+void open_source(MinibatchSource* self, const nb::dict& reader, int64_t most_samples, int64_t most_sweeps,
+                 std::map<std::string, Ints> shapes, std::optional<UserData> user, bool is_parallel) {
+  const Config config =
+      Config::from_tree({.kind = ConfigTree::Kind::section, .parts = {to_tree(reader, "reader")}}, "MinibatchSource");
+  const MinibatchSource::Options options{most_samples, most_sweeps, std::move(shapes), std::move(user), is_parallel};
+  const nb::gil_scoped_release released;
+  new (self) MinibatchSource(config.at("reader"), options);
+}
+
+/// Each stream's batch and its rows; the sequences; and whether a sweep has ended. None at the end.
+nb::object next(MinibatchSource& source, int64_t samples, int64_t worker, int64_t workers) {
+  std::optional<MinibatchSource::Minibatch> read;
+  {
+    const nb::gil_scoped_release released;
+    read = source.next(samples, worker, workers);
+  }
+  if (!read) return nb::none();
+  const int64_t sequences = std::ssize(read->streams[0].sequence_starts) - 1;
+  nb::list streams;
+  for (Batch& batch : read->streams) {
+    const int64_t rows = batch.shape[0];
+    streams.append(nb::make_tuple(std::move(batch), rows));
+  }
+  return nb::make_tuple(streams, sequences, read->ends_sweep);
+}
+
+}  // namespace
+
+void bind_reading(nb::module_& module) {
+  using nb::arg;
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<std::string, Ints, bool, DType, bool>())
+      .def_ro("name", &Stream::name)
+      .def_ro("sample", &Stream::sample)
+      .def_ro("is_sparse", &Stream::is_sparse)
+      .def_ro("dtype", &Stream::dtype);
+  nb::class_<UserData>(module, "UserData").def(nb::new_(&make_user_data));
+  nb::class_<MinibatchSource>(module, "MinibatchSource")
+      .def("__init__", &open_source, arg(), arg(), arg(), arg(), arg().none(), arg())
+      .def("streams", &MinibatchSource::streams, nb::rv_policy::copy)
+      .def("is_endless", &MinibatchSource::is_endless)
+      .def("next", &next)
+      .def("position", &MinibatchSource::position, Unlocked())
+      .def("seek", &MinibatchSource::seek, Unlocked())
+      .def("take_warnings", &MinibatchSource::take_warnings);
+
+  nb::class_<loop::TensorBoard>(module, "TensorBoard")
+      .def("__init__",
+           [](loop::TensorBoard* self, const std::string& folder, const library::VariableList& roots) {
+             new (self) loop::TensorBoard(folder, library::Flattened(roots).network);
+           })
+      .def("add", &loop::TensorBoard::add)
+      .def("add_images", [](loop::TensorBoard& self, const std::string& tag, nb::handle images, int64_t step) {
+        self.add_images(tag, to_tensor(images), step);
+      });
+}
+
+}  // namespace cntk::python
