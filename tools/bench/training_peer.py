@@ -49,7 +49,7 @@ def main() -> None:
 
     ends: list[float] = [time.perf_counter()]
 
-    class Clock(cntk.cntk_py.ProgressWriter):  # type: ignore[misc]
+    class Clock(cntk.cntk_py.ProgressWriter):
         def __init__(self) -> None:
             super().__init__(sys.maxsize, 0, sys.maxsize, 0, sys.maxsize, 0)
             self.__disown__()

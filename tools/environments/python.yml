@@ -10,6 +10,7 @@ dependencies:
   - onnx=1.22
   - pip
   - pillow
+  - gymnasium
   - pytest
   - ruff
   - mypy
