@@ -1,8 +1,10 @@
 // CNTK's two C++ interfaces.
 #include <fstream>
 
+#include "brainscript/build.h"
 #include "cntk/compat/CNTKLibrary.h"
 #include "cntk/compat/Eval.h"
+#include "loop/models.h"
 #include "support/checks.h"
 #include "support/fixtures.h"
 
@@ -179,6 +181,21 @@ TEST(CntkEval, TheExtendedEvaluatorTakesSparseDataAndBorrowedBuffers) {
   into[0].m_buffer.InitFrom(scores);
   model->ForwardPass(borrowed, into, true);
   EXPECT_EQ(scores, outputs[0].m_buffer);
+  model->Destroy();
+}
+
+TEST(CntkEval, InputsAreInAlphabeticalOrderAsInAV1File) {
+  const Config script = Config::from_text(
+      "BrainScriptNetworkBuilder = { c = Input {1} ; a = Input {1} ; B = Input {1} ; outputNodes = (c + a + B) }");
+  const std::string path = testing::TempDir() + "inputs" + std::to_string(getpid());
+  loop::SavedModel(build_network(script, {}).network, path).write();
+  v1::IEvaluateModelExtended<float>* model = nullptr;
+  v1::GetEvalExtendedF(&model);
+  model->CreateNetwork("modelPath=\"" + path + "\"");
+  std::remove(path.c_str());
+  std::wstring names;
+  for (const v1::VariableLayout& input : model->GetInputSchema()) names += input.m_name;
+  EXPECT_EQ(names, L"aBc");
   model->Destroy();
 }
 

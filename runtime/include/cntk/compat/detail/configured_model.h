@@ -62,10 +62,11 @@ class ConfiguredModel {
     for (const std::wstring& one : names) chosen.push_back(find(one));
     if (!chosen.empty()) outputs_ = chosen;
     inputs_ = network().arguments(outputs_);
-    std::sort(inputs_.begin(), inputs_.end());
+    std::sort(inputs_.begin(), inputs_.end(),
+              [this](size_t a, size_t b) { return lowered(network_[a].uid) < lowered(network_[b].uid); });
   }
   const Nodes& outputs() const { return outputs_; }
-  /// Those that the outputs need, in the file's order.
+  /// Those that the outputs need, in the order in which CNTK saved them: programs feed them by position.
   const Nodes& inputs() const { return inputs_; }
 
   size_t find(const std::wstring& wanted) const { return network().find(narrow(wanted)); }
