@@ -12,6 +12,10 @@ add_executable(sample-stream stream.cpp)
 target_compile_features(sample-stream PRIVATE cxx_std_20)
 target_link_libraries(sample-stream PRIVATE cntk::eval)
 
+add_executable(sample-train train.cpp)
+target_compile_features(sample-train PRIVATE cxx_std_20)
+target_link_libraries(sample-train PRIVATE cntk::train)
+
 foreach(plugin snake fasta)
   add_library(sample-${plugin} MODULE plugins/${plugin}.c)
   target_link_libraries(sample-${plugin} PRIVATE cntk::plugin m)

@@ -12,3 +12,5 @@ foreach(layer config builder ndl brainscript autodiff step learners feeding dist
     add_subdirectory(${layer})
   endif()
 endforeach()
+
+add_subdirectory(c)

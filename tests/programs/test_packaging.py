@@ -91,6 +91,8 @@ def test_the_samples_build_against_the_archive(unpacked, tmp_path):
     output_of(tool("COMMAND"), "-S", ROOT / "samples", "-B", tmp_path, *settings)
     output_of(tool("COMMAND"), "--build", tmp_path)
     assert output_of(tmp_path / "sample-stream", TAGGER) == TAGS
+    trained = output_of(tmp_path / "sample-train", ROOT / "samples/configs/data", tmp_path / "model")
+    assert int(re.search(r"test errors: (\d+)%", trained)[1]) <= 3
 
 
 def test_the_table_of_operations_is_current():

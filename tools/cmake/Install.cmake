@@ -13,6 +13,7 @@ function(cntk_pkg_config name library headers description)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 cntk_pkg_config(cntkeval cntkeval "" "Runs CNTK and ONNX models")
+cntk_pkg_config(cntktrain "cntktrain -lcntkeval" "" "Builds and trains networks")
 cntk_pkg_config(cntk-compat cntkeval cntk/compat "CNTK's own evaluation interfaces, over libcntkeval")
 
 # For what leaves this machine. It is installed last, and only on request.

@@ -15,6 +15,10 @@ function(cntk_import name headers)
 endfunction()
 
 cntk_import(eval runtime/include)
+cntk_import(train trainer/include)
+target_link_libraries(cntk::train INTERFACE cntk::eval)
+# They are built in one folder, and so not at once.
+add_dependencies(cntk_build_train cntk_build_eval)
 
 add_library(cntk::compat INTERFACE IMPORTED GLOBAL)
 target_include_directories(cntk::compat INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/cntk/compat)

@@ -1,0 +1,123 @@
+// The C functions for minibatches and readers.
+#include <cstdio>
+
+#include "base/text.h"
+#include "handles.h"
+#include "settings.h"
+
+namespace cntk::library {
+namespace {
+
+Ints checked_starts(const int64_t* starts, size_t count, std::string_view name) {
+  const Ints all(starts, starts + count + 1);
+  if (all[0] != 0 || !std::ranges::is_sorted(all)) fail("the {} must rise from 0", name);
+  return all;
+}
+
+void tell_warnings(cntk_reader& reader) {
+  for (const std::string& warning : reader.source.take_warnings()) {
+    if (reader.log != nullptr) {
+      reader.log(reader.log_context, CNTK_LOG_WARNING, warning.c_str());
+    } else {
+      fmt::print(stderr, "warning: {}\n", warning);
+    }
+  }
+}
+
+}  // namespace
+
+Batch batch_of(const cntk_tensor* data) {
+  const cntk_tensor given = complete(&required(data, "data"));
+  if (given.memory != CNTK_MEMORY_HOST) refuse("the data must be in host memory");
+  if (given.rank > 0) required(given.shape, "shape");
+  Batch batch{.shape = {given.shape, given.shape + given.rank}};
+  const int64_t size = element_count(batch.shape);
+  const int64_t rows = given.rank == 0 ? 1 : given.shape[0];
+  if (given.sequence_starts != nullptr) {
+    batch.sequence_starts = checked_starts(given.sequence_starts, given.sequence_count, "sequence starts");
+    if (batch.sequence_starts.back() != rows)
+      fail("the sequences have {} rows, but the shape has {}", batch.sequence_starts.back(), rows);
+  }
+  Extents stored = batch.shape;
+  if (given.row_starts != nullptr) {
+    batch.row_starts = checked_starts(given.row_starts, rows, "row starts");
+    stored = {batch.row_starts.back()};
+    if (stored[0] > 0) batch.columns.assign(&required(given.columns, "columns"), given.columns + stored[0]);
+    for (const int64_t column : batch.columns) {
+      if (column < 0 || column >= size / rows)
+        fail("the column {} is out of range: a sample has {} values", column, size / rows);
+    }
+  }
+  const DType type = dtype_of(given.type, DType::f32);
+  const DType kept = type == DType::f64 ? type : DType::f32;
+  batch.values = element_count(stored) == 0
+                     ? Tensor(kept, stored)
+                     : Tensor::copy_of(&required(static_cast<const char*>(given.values), "values"), type, stored, kept);
+  return batch;
+}
+
+}  // namespace cntk::library
+
+using cntk::guarded;
+using cntk::required;
+namespace library = cntk::library;
+
+const library::Batch& cntk_minibatch::data_for(const library::Variable& input) const {
+  for (const std::string& key : {input.uid, input.name}) {
+    if (const auto found = data.find(key); found != data.end()) return found->second;
+  }
+  std::vector<std::string> names;
+  for (const auto& [name, batch] : data) names.push_back(cntk::quote(name));
+  cntk::fail("there is no data for the input {}; the minibatch has {}", input.shown(),
+             names.empty() ? "none" : cntk::join(names));
+}
+
+cntk_status cntk_minibatch_create(cntk_minibatch** minibatch) {
+  return guarded([&] {
+    required(minibatch, "minibatch") = nullptr;
+    *minibatch = new cntk_minibatch;
+  });
+}
+
+cntk_status cntk_minibatch_set(cntk_minibatch* minibatch, const char* name, const cntk_tensor* data) {
+  return guarded([&] {
+    const std::string key = &required(name, "name");
+    required(minibatch, "minibatch").data[key] =
+        cntk::with_context(cntk::quote(key), [&] { return library::batch_of(data); });
+  });
+}
+
+void cntk_minibatch_free(cntk_minibatch* minibatch) { delete minibatch; }
+
+cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** reader) {
+  return guarded([&] {
+    required(reader, "reader") = nullptr;
+    const cntk_reader_options given = cntk::complete(&required(options, "options"));
+    if (given.sweeps < 0) cntk::fail("there can't be {} sweeps", given.sweeps);
+    const cntk::ConfigTree section = library::Settings(given.settings, given.setting_count).as_section("reader");
+    const auto config =
+        cntk::Config::from_tree({cntk::ConfigTree::Kind::section, "", "", {section}}, "the reader's settings");
+    std::unique_ptr<cntk_reader> opened(
+        new cntk_reader{{config.at("reader"), {.most_sweeps = given.sweeps == 0 ? INT64_MAX : given.sweeps}},
+                        given.log,
+                        given.log_context});
+    library::tell_warnings(*opened);
+    *reader = opened.release();
+  });
+}
+
+cntk_status cntk_reader_next(cntk_reader* reader, int64_t samples, cntk_minibatch** minibatch) {
+  return guarded([&] {
+    required(minibatch, "minibatch") = nullptr;
+    library::MinibatchSource& source = required(reader, "reader").source;
+    std::optional<library::MinibatchSource::Minibatch> read = source.next(samples);
+    library::tell_warnings(*reader);
+    if (!read) return;
+    auto made = std::make_unique<cntk_minibatch>();
+    for (size_t i = 0; i < read->streams.size(); ++i)
+      made->data[source.streams()[i].name] = std::move(read->streams[i]);
+    *minibatch = made.release();
+  });
+}
+
+void cntk_reader_free(cntk_reader* reader) { delete reader; }

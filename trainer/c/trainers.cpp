@@ -1,0 +1,159 @@
+// The C functions for trainers.
+#include <cmath>
+#include <sstream>
+
+#include "api/devices.h"
+#include "base/text.h"
+#include "handles.h"
+#include "settings.h"
+#include "training/trainer.h"
+
+namespace cntk::library {
+namespace {
+
+using Kind = Learner::Rule::Kind;
+
+constexpr auto kRules = std::to_array<std::pair<std::string_view, Kind>>({{"sgd", Kind::sgd},
+                                                                          {"momentum", Kind::momentum},
+                                                                          {"nesterov", Kind::nesterov},
+                                                                          {"adagrad", Kind::adagrad},
+                                                                          {"adam", Kind::adam}});
+
+VariableList leaves_of_kind(const VariableList& roots, Variable::Kind kind) {
+  VariableList leaves = leaves_behind(roots);
+  std::erase_if(leaves, [&](const VariablePtr& leaf) { return leaf->kind != kind; });
+  return leaves;
+}
+
+double checked_rate(double rate) {
+  if (!(rate >= 0) || std::isinf(rate)) fail("the rate can't be {}", rate);
+  return rate;
+}
+
+LearnerPtr make_learner(const std::string& name, const Settings& settings, VariableList parameters) {
+  const auto* found = std::ranges::find(kRules, name, [](const auto& entry) { return entry.first; });
+  if (found == kRules.end()) {
+    std::vector<std::string> names;
+    for (const auto& [known, kind] : kRules) names.emplace_back(known);
+    fail("there is no such learner, only {}", join(names));
+  }
+  Learner::Rule rule{
+      .kind = found->second, .mean_gradient = true, .clips_elements = false, .normalizes_multipliers = false};
+  rule.l1 = settings.number("l1", 0);
+  rule.l2 = settings.number("l2", 0);
+  rule.clipping_threshold = settings.number("clip_norm", rule.clipping_threshold);
+  Learner::Schedules schedules{checked_rate(settings.number("rate"))};
+  if (rule.kind != Kind::sgd && rule.kind != Kind::adagrad) schedules.momentum = settings.number("momentum", 0.9);
+  if (rule.kind == Kind::adam) {
+    schedules.variance_momentum = settings.number("variance_momentum", 0.999);
+    rule.epsilon = settings.number("epsilon", rule.epsilon);
+  }
+  settings.expect_no_more();
+  return std::make_shared<Learner>(std::move(parameters), rule, schedules);
+}
+
+cntk_progress progress_of(const std::vector<Total>& totals) {
+  const auto mean = [&](size_t i) {
+    return i < totals.size() && totals[i].samples > 0 ? totals[i].sum / static_cast<double>(totals[i].samples) : NAN;
+  };
+  return {sizeof(cntk_progress), totals[0].samples, mean(0), mean(1)};
+}
+
+}  // namespace
+}  // namespace cntk::library
+
+using cntk::guarded;
+using cntk::required;
+namespace library = cntk::library;
+
+struct cntk_trainer {  // NOLINT(readability-identifier-naming): the C header's name
+  cntk_trainer(const library::VariableList& criteria, const library::LearnerPtr& its_learner, std::string on_device)
+      : inputs(library::leaves_of_kind(criteria, library::Variable::Kind::input)),
+        learner(its_learner),
+        device(std::move(on_device)),
+        trainer({}, criteria, {its_learner}),
+        tester(criteria, {}) {}
+
+  library::Arguments arguments(const cntk_minibatch* minibatch) const {
+    library::Arguments all;
+    for (const library::VariablePtr& input : inputs)
+      all.emplace_back(input, required(minibatch, "minibatch").data_for(*input));
+    return all;
+  }
+
+  library::VariableList inputs;
+  library::LearnerPtr learner;
+  std::string device;
+  library::Trainer trainer;
+  library::LiveStep tester;
+};
+
+cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_trainer** trainer) {
+  return guarded([&] {
+    required(trainer, "trainer") = nullptr;
+    const cntk_trainer_options given = cntk::complete(&required(options, "options"));
+    library::VariableList criteria{required(given.loss, "loss").variable};
+    if (library::leaves_of_kind(criteria, library::Variable::Kind::input).empty())
+      cntk::fail("the loss depends on no input");
+    const library::VariableList parameters =
+        given.parameter_count > 0 ? library::variables_of(given.parameters, given.parameter_count, "parameters")
+                                  : library::leaves_of_kind(criteria, library::Variable::Kind::parameter);
+    if (given.metric != nullptr) criteria.push_back(given.metric->variable);
+    const library::LearnerPtr learner = cntk::with_context(&required(given.learner, "learner"), [&] {
+      return library::make_learner(given.learner, {given.settings, given.setting_count}, parameters);
+    });
+    const std::string device = library::device_or_cpu(given.device);
+    cntk::open_device(device);  // The first step would find this out too, but later.
+    *trainer = new cntk_trainer(criteria, learner, device);
+  });
+}
+
+void cntk_trainer_free(cntk_trainer* trainer) { delete trainer; }
+
+cntk_status cntk_trainer_train(cntk_trainer* trainer, const cntk_minibatch* minibatch) {
+  return guarded([&] {
+    cntk_trainer& own = required(trainer, "trainer");
+    own.trainer.train(own.arguments(minibatch), false, {}, own.device);
+  });
+}
+
+cntk_status cntk_trainer_progress(cntk_trainer* trainer, cntk_progress* progress) {
+  return guarded([&] {
+    library::Trainer& own = required(trainer, "trainer").trainer;
+    cntk::give(library::progress_of(own.totals()), required(progress, "progress"));
+    own.reset_totals();
+  });
+}
+
+cntk_status cntk_trainer_test(cntk_trainer* trainer, const cntk_minibatch* minibatch, cntk_progress* progress) {
+  return guarded([&] {
+    cntk_trainer& own = required(trainer, "trainer");
+    library::Arguments arguments = own.arguments(minibatch);
+    own.tester.run(arguments, {.device = own.device});
+    cntk::give(library::progress_of(own.tester.latest()), required(progress, "progress"));
+  });
+}
+
+cntk_status cntk_trainer_set_rate(cntk_trainer* trainer, double rate) {
+  return guarded([&] { required(trainer, "trainer").learner->reset_rate(library::checked_rate(rate)); });
+}
+
+cntk_status cntk_trainer_save_checkpoint(cntk_trainer* trainer, const char* path, cntk_reader* reader) {
+  return guarded([&] {
+    std::string position;
+    for (const int64_t number : reader == nullptr ? cntk::Ints{} : reader->source.position())
+      position += cntk::format("{} ", number);
+    required(trainer, "trainer").trainer.save_checkpoint(&required(path, "path"), position);
+  });
+}
+
+cntk_status cntk_trainer_restore_checkpoint(cntk_trainer* trainer, const char* path, cntk_reader* reader) {
+  return guarded([&] {
+    std::istringstream note(required(trainer, "trainer").trainer.restore_checkpoint(&required(path, "path")));
+    if (reader == nullptr) return;
+    cntk::Ints position;
+    for (int64_t number = 0; note >> number;) position.push_back(number);
+    if (position.empty()) cntk::fail("{}: the trainer has been restored, but no reader was saved with it", path);
+    reader->source.seek(position);
+  });
+}
