@@ -11,7 +11,7 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test lint format bench docs abi install package sanitize clean
+.PHONY: all demo test lint format bench docs abi install package nuget sanitize clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -24,7 +24,7 @@ demo: all
 	    --top 1 --class-names samples/configs/data/tags.txt --output $(BUILD)/demo/tags.csv
 	head -n 8 $(BUILD)/demo/tags.csv
 
-test: all $(DEPS)/python/.peer
+test: all $(DEPS)/python/.peer $(DEPS)/dotnet/.installed
 	$(BUILD)/bin/cntk-tests --gtest_brief=1
 	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests
 
@@ -51,6 +51,9 @@ package: all
 	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE)
 	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE) --component relocate
 	tar -C $(BUILD) --owner=0 --group=0 --remove-files -czf $(BUILD)/$(PACKAGE).tar.gz $(PACKAGE)
+
+nuget: all $(DEPS)/dotnet/.installed
+	python3 tools/packaging/nuget.py $(BUILD) $(BUILD)/nuget
 
 # ThreadSanitizer intercepts the C++ library's functions by name, so this build has no renamed copy of it.
 sanitize:

@@ -1,0 +1,50 @@
+"""nuget.py BUILD FOLDER writes the NuGet package: the .NET library, and the native ones that it needs."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+def gather(installed: Path, native: Path, patchelf: str) -> None:
+    """.NET copies native files into one folder, so that is where each looks for the others."""
+    native.mkdir(parents=True)
+    pending = [*installed.glob("lib/libcntk*.so")]
+    while pending:
+        library = pending.pop()
+        copy = native / library.name
+        if copy.exists() or not library.exists() or re.search("_(mpi|nccl)", library.name):
+            continue
+        shutil.copy(library, copy)
+        others = [name for name in output_of(patchelf, "--print-rpath", copy).strip().split(":") if name[:1] == "/"]
+        output_of(patchelf, "--set-rpath", ":".join(["$ORIGIN", *others]), copy)
+        pending += [installed / "lib/cntk" / name for name in output_of(patchelf, "--print-needed", copy).split()]
+
+
+def main() -> None:
+    build, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    cache = dict(re.findall(r"^(\w+):\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        installed, files = Path(scratch, "installed"), Path(scratch, "files")
+        for component in [], ["--component", "relocate"]:
+            output_of(cache["CMAKE_COMMAND"], "--install", build, "--prefix", installed, *component)
+        gather(installed, files / "runtimes/linux-x64/native", cache["PATCHELF"])
+        shutil.copytree(installed / "share/doc/cntk/third-party", files / "third-party")
+        properties = [f"-p:Version={cache['CMAKE_PROJECT_VERSION']}", f"-p:NativeFiles={files}"]
+        places = ["--artifacts-path", scratch, "--source", str(folder), "--output", str(folder)]
+        subprocess.check_call([ROOT / "tools/dotnet/dotnet", "pack", ROOT / "tools/dotnet/Cntk", *properties, *places])
+
+
+if __name__ == "__main__":
+    main()
