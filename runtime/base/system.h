@@ -1,5 +1,5 @@
-// What we ask of the operating system, besides base/file.h. The folder posix defines it all, and is what a port
-// replaces.
+// What we ask of the operating system, besides base/file.h and base/process.h. The folder posix defines it all, and is
+// what a port replaces.
 #pragma once
 
 #include <string>

@@ -95,5 +95,12 @@ def test_the_samples_build_against_the_archive(unpacked, tmp_path):
     assert int(re.search(r"test errors: (\d+)%", trained)[1]) <= 3
 
 
+def test_system_calls_are_in_one_place():
+    system = re.compile(r"#include <(sys/\w+|dlfcn|fcntl|pthread|sched|unistd)\.h>")
+    sources = [path for top in ("converter", "runtime", "tools", "trainer") for path in (ROOT / top).rglob("*.[ch]*")]
+    callers = {path.parent for path in sources if path.is_file() and system.search(path.read_text(errors="replace"))}
+    assert callers == {ROOT / "runtime/base/posix"}
+
+
 def test_the_table_of_operations_is_current():
     assert run("cntk-list-operations").stdout == (ROOT / "docs/operations.md").read_text(), "run: make docs"

@@ -1,31 +1,21 @@
 #include "reports.h"
 
 #include <fmt/base.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
+#include "base/process.h"
 #include "json_text.h"
 
 namespace cntk::scoring {
 namespace {
 
-/// getrusage() would count the peak of whatever program started this one.
-double peak_megabytes() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") {
-  }
-  double kilobytes = 0;
-  status >> kilobytes;
-  return kilobytes / 1024;
-}
+double peak_megabytes() { return static_cast<double>(peak_resident_bytes()) / (1 << 20); }
 
 }  // namespace
 
 ProgressBar::ProgressBar(bool results_go_to_standard_output)
-    : shows_(isatty(STDERR_FILENO) != 0 && !(results_go_to_standard_output && isatty(STDOUT_FILENO) != 0)) {}
+    : shows_(is_terminal(stderr) && !(results_go_to_standard_output && is_terminal(stdout))) {}
 
 ProgressBar::~ProgressBar() {
   if (shows_ && sequences_ > 0) std::fputs("\r\x1b[K", stderr);

@@ -1,11 +1,9 @@
 #include "brainscript/build.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
-#include <exception>
 
+#include "base/process.h"
 #include "base/text.h"
 #include "brainscript/networks.h"
 #include "ndl/description.h"
@@ -24,32 +22,6 @@ std::pair<Language, Setting> builder_of(const Config& command) {
   if (const auto description = command.find(kBuilders[1])) return {Language::ndl, *description};
   return {Language::brainscript,
           command.at(!command.has(kBuilders[2]) && command.has(kBuilders[3]) ? kBuilders[3] : kBuilders[2])};
-}
-
-/// Lazy evaluation recurses as deeply as the network is long, and a standard thread can't choose its stack.
-void run_on_deep_stack(const std::function<void()>& work) {
-  struct Job {
-    const std::function<void()>& work;
-    std::exception_ptr error;
-  } job{work};
-  const auto run = [](void* pointer) -> void* {
-    Job& own = *static_cast<Job*>(pointer);
-    try {
-      own.work();
-    } catch (...) {
-      own.error = std::current_exception();
-    }
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, bs::Interpreter::kStackBytes);
-  pthread_t thread{};
-  const int status = pthread_create(&thread, &attributes, run, &job);
-  pthread_attr_destroy(&attributes);
-  if (status != 0) fail("there is no room for a stack of {} MiB", bs::Interpreter::kStackBytes >> 20);
-  pthread_join(thread, nullptr);
-  if (job.error) std::rethrow_exception(job.error);
 }
 
 const bs::Scope& standard_library(bs::Interpreter& interpreter, const Config& command, DType dtype) {
@@ -144,7 +116,8 @@ void read_builder_keys(const Config& command) {
 BuiltNetwork build_network(const Config& command, const BuildOptions& options) {
   NetworkBuilder builder(options.dtype, options.seed);
   BuiltNetwork built;
-  run_on_deep_stack([&] {
+  // Lazy evaluation recurses as deeply as the network is long.
+  run_on_stack(bs::Interpreter::kStackBytes, [&] {
     const auto [language, setting] = builder_of(command);
     built = language == Language::brainscript ? build_from_script(command, setting, builder, options.dtype)
                                               : build_from_section(language, setting.section(), builder);

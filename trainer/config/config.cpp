@@ -1,7 +1,5 @@
 #include "config/config.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "base/error.h"
@@ -97,8 +95,9 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
       continue;
     }
     const auto folder = value_after(argument, "currentdirectory=");
-    if (folder && chdir(portable_path(*folder).c_str()) != 0)
-      fail_located(line.place_at(0).describe("can't change to this directory: " + last_system_error()));
+    std::error_code error;
+    if (folder) std::filesystem::current_path(portable_path(*folder), error);
+    if (error) fail_located(line.place_at(0).describe("can't change to this directory: " + error.message()));
     text.append(config::preprocessed(line, files));
   }
   const Config top(top_section(text, std::move(folders), {}), nullptr);

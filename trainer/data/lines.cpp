@@ -1,7 +1,6 @@
 #include "data/lines.h"
 
 #include <fast_float/fast_float.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/process.h"
 
 namespace cntk::data {
 
@@ -19,8 +19,7 @@ Lines::Lines(const std::string& path)
       buffer_(nullptr, std::free) {
   if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
   if (file_.get() != stdin) std::setvbuf(file_.get(), block_.data(), _IOFBF, block_.size());
-  struct stat status{};
-  if (fstat(fileno(file_.get()), &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
+  if (const std::optional<int64_t> size = regular_file_size(file_.get())) size_ = *size;
 }
 
 Lines::Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_before) : Lines(path) {

@@ -1,9 +1,5 @@
 #include "distributed/world.h"
 
-#include <dlfcn.h>
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <condition_variable>
@@ -14,6 +10,8 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/process.h"
+#include "base/system.h"
 
 namespace cntk::distributed {
 namespace {
@@ -131,19 +129,14 @@ void World::join() {
 }
 
 void World::look_at_neighbours() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  const std::vector<std::string> hosts = gather(std::string(name.data()));
-  cpu_set_t own;
-  CPU_ZERO(&own);
-  sched_getaffinity(0, sizeof own, &own);
+  const std::vector<std::string> hosts = gather(host_name());
+  using Cores = decltype(allowed_cores());
+  const Cores own = allowed_cores();
   const Tensor all = gather(Tensor::copy_of(&own, DType::u8, {sizeof own}, DType::u8));
   for (int other = 0; other < size_; ++other) {
     if (other == rank_ || hosts[other] != hosts[rank_]) continue;
-    cpu_set_t common;
-    CPU_AND(&common, &own, all.data<cpu_set_t>() + other);
     local_rank_ += other < rank_ ? 1 : 0;
-    sharing_cores_ += CPU_COUNT(&common) > 0 ? 1 : 0;
+    sharing_cores_ += (own & all.data<Cores>()[other]).any() ? 1 : 0;
   }
 }
 
@@ -243,12 +236,12 @@ World& world() {
 }
 
 const void* open_module(std::string_view name) {
-  // Open MPI's plug-ins look for its symbols among the global ones.
-  void* library =
-      dlopen(format("libcntktrain_{}.so", name).c_str(), RTLD_NOW | (name == "mpi" ? RTLD_GLOBAL : RTLD_LOCAL));
-  const void* calls = library == nullptr ? nullptr : dlsym(library, "cntk_calls_1");
-  if (calls == nullptr) fail_device("{}", dlerror());  // NOLINT(concurrency-mt-unsafe): it is kept for each thread
-  return calls;
+  try {
+    // Open MPI's plug-ins look for its symbols among the global ones.
+    return Library(format("libcntktrain_{}.so", name), name == "mpi").find("cntk_calls_1");
+  } catch (const Error& error) {
+    fail_device("{}", error.what());
+  }
 }
 
 }  // namespace cntk::distributed

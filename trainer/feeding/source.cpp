@@ -1,8 +1,7 @@
 #include "feeding/source.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -55,8 +54,9 @@ std::string listed_path(std::string_view path, const std::string& list) {
   std::string own = portable_path(path);
   const std::string folder = list.substr(0, list.rfind('/') + 1);
   if (own.starts_with(".../")) return folder + own.substr(4);
-  if (own.starts_with('/') || folder.empty() || access(own.c_str(), F_OK) == 0) return own;
-  return access((folder + own).c_str(), F_OK) == 0 ? folder + own : own;
+  std::error_code ignored;
+  if (own.starts_with('/') || folder.empty() || std::filesystem::exists(own, ignored)) return own;
+  return std::filesystem::exists(folder + own, ignored) ? folder + own : own;
 }
 
 }  // namespace cntk::feeding

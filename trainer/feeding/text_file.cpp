@@ -1,7 +1,6 @@
 #include "feeding/text_file.h"
 
-#include <sys/stat.h>
-
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -106,10 +105,13 @@ TextFile::TextFile(const Config& section) : path(section.at("file").path()) {
 }
 
 int64_t TextFile::size() const {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) fail("{}: can't be opened: {}", path, last_system_error());
-  if (!S_ISREG(status.st_mode)) fail("{}: is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  return status.st_size;
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) fail("{}: can't be opened: {}", path, error.message());
+  if (!fs::is_regular_file(status))
+    fail("{}: is {}", path, fs::is_directory(status) ? "a folder" : "not a regular file");
+  return static_cast<int64_t>(fs::file_size(path));
 }
 
 int64_t TextFile::window() const {

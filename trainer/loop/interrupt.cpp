@@ -2,7 +2,8 @@
 
 #include <atomic>
 #include <csignal>
-#include <initializer_list>
+
+#include "base/process.h"
 
 namespace cntk::loop {
 namespace {
@@ -11,23 +12,11 @@ std::atomic<int> noted_signal = 0;
 
 void note(int signal) { noted_signal = signal; }
 
-/// A signal that the program was started to ignore stays ignored.
-void handle_with(void (*handler)(int)) {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    struct sigaction action{};
-    sigaction(signal, nullptr, &action);
-    if (action.sa_handler == SIG_IGN) continue;
-    action.sa_handler = handler;
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    sigaction(signal, &action, nullptr);
-  }
-}
-
 }  // namespace
 
-DeferredInterrupts::DeferredInterrupts() { handle_with(note); }
+DeferredInterrupts::DeferredInterrupts() { handle_interrupts(note); }
 
-DeferredInterrupts::~DeferredInterrupts() { handle_with(SIG_DFL); }
+DeferredInterrupts::~DeferredInterrupts() { handle_interrupts(SIG_DFL); }
 
 int noted_interrupt() { return noted_signal; }
 

@@ -1,8 +1,5 @@
 #include "loop/log.h"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -10,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "loop/files.h"
 
 namespace cntk::loop {
@@ -30,10 +28,10 @@ std::string timestamp() {
   return {text.data(), std::strftime(text.data(), text.size(), "%m/%d/%Y %H:%M:%S: ", &local)};
 }
 
-size_t terminal_width() {
+size_t line_width() {
   constexpr size_t kUsual = 80;
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kUsual;
+  const size_t width = terminal_width(stderr);
+  return width > 0 ? width : kUsual;
 }
 
 }  // namespace
@@ -42,7 +40,7 @@ double Stopwatch::now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-Log::Log() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+Log::Log() : is_terminal_(cntk::is_terminal(stderr)) {}
 
 Log::~Log() {
   erase_bar();
@@ -106,7 +104,7 @@ void Log::show_progress(std::string_view label, double fraction) {
     const auto left = static_cast<int64_t>(since_label_.seconds() * (1 - fraction) / (fraction - first_fraction_));
     bar += cntk::format("  {}:{:02} left", left / 60, left % 60);
   }
-  put(stderr, cntk::format("{}{}", kEraseLine, bar.substr(0, terminal_width() - 1)));
+  put(stderr, cntk::format("{}{}", kEraseLine, bar.substr(0, line_width() - 1)));
   shows_bar_ = true;
 }
 

@@ -2,7 +2,6 @@
 
 #include <absl/crc/crc32c.h>
 #include <png.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "loop/files.h"
 #include "tensorboard.pb.h"
 
@@ -62,7 +62,7 @@ std::string png_of(std::span<const double> planes, int64_t channels, int64_t hei
 }  // namespace
 
 TensorBoard::TensorBoard(const std::string& folder, const Network& network)
-    : path_(cntk::format("{}/events.out.tfevents.{:.6f}.{}", folder, wall_time(), getpid())),
+    : path_(cntk::format("{}/events.out.tfevents.{:.6f}.{}", folder, wall_time(), process_id())),
       file_(nullptr, std::fclose) {
   make_folders_for(path_);
   file_.reset(std::fopen(path_.c_str(), "wbe"));
