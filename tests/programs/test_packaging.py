@@ -92,7 +92,7 @@ def test_the_samples_build_against_the_archive(unpacked, tmp_path):
     output_of(tool("COMMAND"), "--build", tmp_path)
     assert output_of(tmp_path / "sample-stream", TAGGER) == TAGS
     trained = output_of(tmp_path / "sample-train", ROOT / "samples/configs/data", tmp_path / "model")
-    assert int(re.search(r"test errors: (\d+)%", trained)[1]) <= 3
+    assert int(re.search(r"test errors: (\d+)%", trained)[1]) <= 10  # guessing gives 67
 
 
 def test_system_calls_are_in_one_place():

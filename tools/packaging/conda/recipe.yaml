@@ -19,7 +19,7 @@ requirements:
     - cmake >=3.28
     - ninja
   host:
-    - onednn 3.13.4 threadpool*
+    - onednn ==3.13.4 threadpool*
     - libprotobuf 7.35.*
     - libhwy 1.4.*
     - fmt 12.*
@@ -28,11 +28,13 @@ requirements:
     - libzip 1.*
     - libjpeg-turbo 3.*
     - libpng 1.6.*
+    - zlib
+    - libabseil
     - nlohmann_json 3.*
     - flatbuffers 25.*
     - openmpi 4.1.*
   run:
-    - onednn 3.13.4 threadpool*
+    - onednn ==3.13.4 threadpool*
   ignore_run_exports:
     by_name: [flatbuffers]
 
