@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import importlib
+import importlib.util
 import os
 import re
 import subprocess
@@ -15,7 +15,7 @@ INSTALLER = "py-rattler==0.30.*"
 
 def fetch_installer(folder: Path) -> None:
     """Makes `rattler` importable. Only its own folder is written to."""
-    if not (folder / "rattler").exists():
+    if not (folder / "rattler").exists() and importlib.util.find_spec("rattler") is None:
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         if subprocess.run([*command, "--target", str(folder), INSTALLER], check=False).returncode != 0:
             sys.exit(f"{INSTALLER} could not be installed; python3 needs its pip module (python3-pip on Debian)")
