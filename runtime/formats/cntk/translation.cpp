@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/cntk/translate_custom.h"
+#include "formats/cntk/translate_graph.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
@@ -76,6 +77,8 @@ const std::map<std::string_view, Translation>& translations() {
 const Translation* translation_of(const NetworkNode& node) {
   static constexpr Translation kCustom{"Foreign", translate_custom};
   if (node.operation == kCustom.operation && node.attributes.has("code")) return &kCustom;
+  static constexpr Translation kGraph{"Foreign", translate_graph};
+  if (node.operation == kGraph.operation && node.attributes.has("takes_rows")) return &kGraph;
   const auto found = translations().find(node.operation);
   return found == translations().end() ? nullptr : &found->second;
 }

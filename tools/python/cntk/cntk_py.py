@@ -42,12 +42,12 @@ def reset_random_seed(seed: int = 0) -> None:
     _native.reset_seeds(seed, False)
 
 
-def set_max_num_cpu_threads(count: int) -> None:
+def set_max_num_cputhreads(count: int) -> None:
     """0 is every core."""
     _native.set_thread_count(count)
 
 
-def get_max_num_cpu_threads() -> int:
+def get_max_num_cputhreads() -> int:
     return _native.thread_count()
 
 

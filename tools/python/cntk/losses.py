@@ -119,11 +119,11 @@ def hierarchical_softmax_layer(
     words, inputs = math.ceil(label_dim / classes), input_var.shape[0]
     shapes = {"w1": (inputs, classes), "b1": (classes,), "w2s": (classes, inputs, words), "b2s": (classes, words)}
     w1, b1, w2, b2 = (ops.parameter(shape, glorot_normal(), name="hsoftmax_" + key) for key, shape in shapes.items())
-    of_classes = ops.softmax(ops.times(input_var, w1) + b1)
+    of_classes = ops.softmax(b1 + ops.times(input_var, w1))
 
     def of_words_in(index: Operand) -> Function:
         chosen = ops.reshape(ops.one_hot(index, classes), classes)
-        scores = ops.times(input_var, ops.times(chosen, w2, output_rank=2)) + ops.times(chosen, b2)
+        scores = ops.times(chosen, b2) + ops.times(input_var, ops.times(chosen, w2, output_rank=2))
         return ops.softmax(scores) * ops.times_transpose(of_classes, chosen)
 
     own_class = ops.floor((label_index + 0.5) / words)

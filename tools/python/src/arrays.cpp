@@ -57,8 +57,9 @@ Batch make_batch(nb::handle values, const Extents& shape, nb::handle sequence_st
 Tensor to_tensor(nb::handle array) {
   const auto held = std::make_shared<HostArray>();
   if (!nb::try_cast(array, *held))
-    throw nb::type_error(
-        format("expected an array of numbers in host memory, found {}", nb::inst_name(array).c_str()).c_str());
+    throw nb::type_error(format("expected an array of numbers in host memory and native byte order, found {}",
+                                nb::inst_name(array).c_str())
+                             .c_str());
   const auto* type = std::ranges::find(kElementTypes, held->dtype(), described);
   if (type == kElementTypes.end()) throw nb::type_error("the array's elements are not real numbers");
   auto* elements = static_cast<std::byte*>(const_cast<void*>(held->data()));

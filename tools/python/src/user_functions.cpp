@@ -98,12 +98,13 @@ class PythonCode final : public library::UserCode, public CustomOperation {
     std::vector<CustomResult> results;
     for (const Variable& output : owner->results) {
       if (!output.type.shape || !output.type.axes) fail("the type of {} is not known", output.shown());
+      const Ints shape = output.type.shape.value_or(Ints{});
       CustomResult& result = results.emplace_back();
-      for (const int64_t size : *output.type.shape) {
-        const size_t from_end = output.type.shape->size() - result.sample.size();
+      for (const int64_t size : shape) {
+        const size_t from_end = shape.size() - result.sample.size();
         result.sample.push_back(size >= 0 ? Dim(size) : open_size(owner->operands, operands, from_end));
       }
-      find_rows(*output.type.axes, owner->operands, result);
+      find_rows(output.type.axes.value_or(DynamicAxes{}), owner->operands, result);
     }
     return results;
   }

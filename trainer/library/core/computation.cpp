@@ -100,7 +100,7 @@ class Computation::Variant {
       for (size_t k = 0; earlier != nullptr && k < earlier->changed.size(); ++k) {
         if (earlier->changed[k].first == leaf.variable) value = earlier->changed[k].second;
       }
-      if (fed_[i] && fed_[i]->data() == value.data()) continue;
+      if (const std::optional<Tensor>& fed = fed_[i]; fed && fed->data() == value.data()) continue;
       session_->set_input(leaf.port, {value.dtype(), value.data(), value.extents()});
       fed_[i] = value;
       quiet_calls = 0;

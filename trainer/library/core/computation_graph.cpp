@@ -119,7 +119,10 @@ class GraphBuilder {
     return static_cast<int>(model_.inputs.size()) - 1;
   }
 
-  void add_output_port(const Variable& variable, const Lowered& result) {
+  void add_output_port(const Variable& variable, Lowered result) {
+    // The lowering drops the axis of sequences that it knows to have one frame.
+    if (result.axes == Axes::batch && variable.type.axes.value_or(DynamicAxes{}).count() == 2)
+      result = Lowered::of(result.sequences());
     const Value value = cast(result.value, computed_as(variable.type.dtype.value_or(DType::f32)));
     label_new_nodes({value}, variable.uid);
     const Layout layout = result.axes == Axes::none    ? Layout::tensor

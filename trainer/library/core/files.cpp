@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "builder/load.h"
-#include "builder/onnx_network.h"
 #include "converter/convert.h"
+#include "library/onnx_function.h"
 
 namespace cntk::library {
 namespace {
@@ -15,6 +15,11 @@ void write_file(const std::string& path, std::string_view bytes) {
   AtomicFile file(path);
   file.write(bytes);
   file.commit();
+}
+
+FunctionPtr function_of(Source source, const UserFactory& factory) {
+  if (!source.network) return function_from_onnx(source);
+  return to_function(with_program_plugins(std::move(*source.network)), factory);
 }
 
 /// In an order that saving and loading keep.
@@ -30,6 +35,8 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
   Flattened graph(root->outputs());
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
+    if (owner != nullptr && owner->attributes.has("graph") && format == FileFormat::native)
+      refuse("an ONNX model without an equivalent in CNTK's operations can be saved only as ONNX");
     if (owner == nullptr || !owner->user) continue;
     const Attributes saved = owner->user->saved();
     for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
@@ -47,13 +54,12 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
 }
 
 FunctionPtr load(const std::string& path, const UserFactory& factory) {
-  const Network network = read_network(path);
-  return with_context(path, [&] { return to_function(network, factory); });
+  const MappedFile file(path);
+  return with_context(path, [&] { return function_of(read_source(file.bytes(), side_files_of(path)), factory); });
 }
 
 FunctionPtr load_bytes(std::string_view bytes, const UserFactory& factory) {
-  const Source source = read_source(bytes);
-  return to_function(source.network ? *source.network : network_from_onnx(source), factory);
+  return function_of(read_source(bytes), factory);
 }
 
 void restore(const FunctionPtr& root, const FunctionPtr& source) {

@@ -48,6 +48,23 @@ Function::Function(std::string of_operation, VariableList on_operands, Attribute
       name(std::move(called)),
       uid(identifier.empty() ? new_uid(operation) : std::move(identifier)) {}
 
+// Releasing a long chain recursively would overflow the stack, so the outermost destructor does it for the others.
+Function::~Function() {
+  thread_local std::vector<VariableList>* orphans = nullptr;
+  if (orphans != nullptr) {
+    orphans->push_back(std::move(operands));
+    return;
+  }
+  std::vector<VariableList> pending;
+  orphans = &pending;
+  operands.clear();
+  while (!pending.empty()) {
+    const VariableList released = std::move(pending.back());
+    pending.pop_back();
+  }
+  orphans = nullptr;
+}
+
 VariableList Function::outputs() {
   if (operation == "Combine") return operands;
   VariableList all;

@@ -34,6 +34,9 @@ class Function : public std::enable_shared_from_this<Function> {
   /// The functions below make one that is ready for use. This one has no results yet.
   Function(std::string of_operation, VariableList on_operands, Attributes with_attributes, std::string called,
            std::string identifier = {});
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+  ~Function();
 
   VariableList outputs();
   /// Fails unless there is just one.

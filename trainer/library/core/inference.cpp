@@ -133,12 +133,15 @@ class Trial {
   }
 
   /// Fills in the shape and axes of an output.
-  void find(size_t output, int64_t open_size, VariableType& type) {
+  void find(size_t output, VariableType& type) {
     NetworkNode& node = network_.nodes.back();
     node.attributes.set("output", static_cast<int64_t>(output));
     const Lowered result = Translator(network_, false).translate(node, operands_);
     Ints shape;
-    for (const Dim& size : result.sample()) shape.push_back(size.is_constant() ? size.constant() : open_size);
+    for (const Dim& size : result.sample()) {
+      const bool will_be_settled = size.to_string().find("inferred.") != std::string::npos;
+      shape.push_back(size.is_constant() ? size.constant() : will_be_settled ? kInferred : kFree);
+    }
     type.shape = shape;
     type.axes = {result.axes != Axes::none, result.axes == Axes::sequence ? name_of(result.axis) : ""};
   }
@@ -147,8 +150,10 @@ class Trial {
   Lowered stand_in(const Variable& operand) {
     const Ints sizes = operand.type.shape.value_or(Ints{});
     Shape sample;
-    for (const int64_t size : sizes)
-      sample.push_back(size >= 0 ? Dim(size) : Dim::symbol(format("free.{}", sizes.size() - sample.size())));
+    for (const int64_t size : sizes) {
+      const std::string symbol = format("{}.{}", size == kFree ? "free" : "inferred", sizes.size() - sample.size());
+      sample.push_back(size >= 0 ? Dim(size) : Dim::symbol(symbol));
+    }
     // Some operations take a setting as a constant operand.
     if (operand.kind == Variable::Kind::constant && product(sample) == 1) return {constant(operand.value())};
     const bool is_index = operand.owner != nullptr && is_among(operand.owner->operation, {"PackedIndex", "Where"});
@@ -203,7 +208,7 @@ void translate(const Function& function, size_t output, VariableType& type) {
   const DynamicAxes sequence{true, std::string(kDefaultSequenceAxis)};
   for (const DynamicAxes& assumed : {sequence, DynamicAxes{true}, DynamicAxes{}}) {
     try {
-      Trial(function, assumed).find(output, lacks_sizes ? kInferred : kFree, type);
+      Trial(function, assumed).find(output, type);
       if (lacks_axes) type.axes = guessed;
       return;
     } catch (const Error& error) {
@@ -212,6 +217,17 @@ void translate(const Function& function, size_t output, VariableType& type) {
       if (lacks_sizes || (has_free_size && error.kind() == Error::Kind::unsupported)) return;
       throw Error(error.kind(), format("{}; the operands' shapes are {}", error.what(), operand_shapes(function)));
     }
+  }
+}
+
+/// The translation would take the surplus axes for more filters.
+void check_filter_rank(const Function& function) {
+  if (function.operation != "Convolution" || function.attributes.has("mapCount")) return;
+  const Ints filters = function.operands.at(0)->type.shape.value_or(Ints{});
+  const Ints sample = function.operands.at(1)->type.shape.value_or(Ints{});
+  if (filters.size() > sample.size() + 1) {
+    fail("the filters {} need an operand with {} axes, the first for its channels, but it has the shape {}",
+         to_string(filters), filters.size() - 1, to_string(sample));
   }
 }
 
@@ -226,6 +242,7 @@ VariableType primitive_type(const Function& function, size_t output) {
     if (operand->has_value() && !operand->type.dtype) operand->type.dtype = type.dtype;
   }
   if (std::ranges::all_of(operands, [](const VariablePtr& x) { return x->type.shape.has_value(); })) {
+    check_filter_rank(function);
     settle_open_sizes(function);
     translate(function, output, type);
   } else if (type.axes) {
@@ -236,11 +253,16 @@ VariableType primitive_type(const Function& function, size_t output) {
   return type;
 }
 
-std::vector<VariableType> result_types(Function& function, bool tolerant) {
+/// A fault in the body of a block goes to `fault`, as the rest of the body may still tell the types.
+std::vector<VariableType> result_types(Function& function, std::optional<Error>& fault) {
   std::vector<VariableType> types;
   if (function.body) {
     for (size_t i = 0; i < function.formals.size(); ++i) function.formals[i]->type = function.operands[i]->type;
-    infer_types(functions_behind(function.body->outputs()), tolerant);
+    try {
+      infer_types(functions_behind(function.body->outputs()));
+    } catch (const Error& error) {
+      if (!fault) fault = error;
+    }
     for (const VariablePtr& output : function.body->outputs()) types.push_back(output->type);
   } else if (function.user) {
     const VariableList outputs = function.user->infer();
@@ -277,7 +299,7 @@ void infer_types(const std::vector<FunctionPtr>& functions, bool tolerant) {
     std::optional<Error> fault;
     for (const FunctionPtr& function : functions) {
       try {
-        const std::vector<VariableType> types = result_types(*function, tolerant);
+        const std::vector<VariableType> types = result_types(*function, fault);
         for (size_t i = 0; i < types.size(); ++i)
           changed |= std::exchange(function->results[i].type, types[i]) != types[i];
       } catch (const Error& error) {

@@ -41,7 +41,10 @@ def Stabilizer(
 
 
 class _Cell:
-    """What the steps have in common. The gates lie side by side in `b`, `W` and `H`."""
+    """What the steps have in common. The gates lie side by side in `b`, `W` and `H`.
+
+    The order of a sum's terms is that of `parameters`, which scripts rely on.
+    """
 
     def __init__(
         self,
@@ -58,8 +61,8 @@ class _Cell:
             raise ValueError(f"the shapes of a recurrent step must be vectors, not {outer} and {inner}")
         self.outputs, self.size = outer[0], inner[0]
         self._stabilizes = stabilizes
-        self._bias = Parameter(gates * self.size, init_bias, name="b")
-        self._weights = Parameter((INFERRED, gates * self.size), init, name="W")
+        self.bias = Parameter(gates * self.size, init_bias, name="b")
+        self.weights = Parameter((INFERRED, gates * self.size), init, name="W")
         self.recurrent_weights = Parameter((self.outputs, recurrent_gates * self.size), init, name="H")
         self.stabilize_state = self.stabilizer("dh_stabilizer")
         self.project: Callable[[Operand], Any] = lambda h: h
@@ -74,7 +77,7 @@ class _Cell:
         return Stabilizer(enable_self_stabilization=True, name=name) if self._stabilizes else lambda x: x
 
     def from_input(self, x: Operand) -> Function:
-        return self._bias + ops.times(x, self._weights)
+        return self.bias + ops.times(x, self.weights)
 
     def split(self, stacked: Operand, count: int) -> list[Function]:
         return [ops.slice(stacked, -1, gate * self.size, (gate + 1) * self.size) for gate in range(count)]
@@ -165,9 +168,8 @@ def RNNStep(
 
     @BlockFunction("RNNStep", name)
     def step(dh: Variable, x: Variable) -> Any:
-        return cell.project(
-            activation(cell.from_input(x) + ops.times(cell.stabilize_state(dh), cell.recurrent_weights))
-        )
+        total = ops.times(x, cell.weights) + ops.times(cell.stabilize_state(dh), cell.recurrent_weights)
+        return cell.project(activation(total + cell.bias))
 
     return step
 

@@ -81,8 +81,7 @@ class BackPropState:
         self._call = call
         self._kept = kept
         self._data = {
-            argument: Value.create(argument, each)._batch
-            for argument, each in zip(call.arguments, data, strict=True)
+            argument: Value.create(argument, each)._batch for argument, each in zip(call.arguments, data, strict=True)
         }
         self._record = _native.ForwardRecord()
         self._sizes: dict[Variable, int] = {}

@@ -58,10 +58,8 @@ def times_transpose(left: Operand, right: Operand, name: str = "") -> Function:
 
 def dropout(x: Operand, dropout_rate: float = 0.0, seed: int | None = AUTO_SEED, name: str = "") -> Function:
     """In training, sets a share of the elements to 0 and scales up the rest."""
-    settings = {"dropoutRate": check_dropout_rate(dropout_rate), "rngSeed": as_seed(seed)}
-    if seed not in (None, AUTO_SEED):
-        settings["fixedSeed"] = settings["rngSeed"]
-    return primitive("Dropout", [x], name, **settings)
+    seed = as_seed(seed)
+    return primitive("Dropout", [x], name, dropoutRate=check_dropout_rate(dropout_rate), rngSeed=seed, fixedSeed=seed)
 
 
 def batch_normalization(
@@ -181,6 +179,8 @@ def optimized_rnnstack(
 
 def _sampling(operation: str, weights: Operand, count: int, duplicates: bool, seed: int | None, name: str) -> Function:
     [variable] = variables_of([weights])
+    if variable.is_constant and (variable.as_constant().value < 0).any():
+        raise ValueError("the weights of classes can't be negative")
     if count < 1 or (not duplicates and 0 < int(np.prod(variable.shape)) <= count):
         raise ValueError(
             f"{count} samples can't be drawn from {variable!r}" + ("" if duplicates else " without duplicates")

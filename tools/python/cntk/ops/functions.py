@@ -379,6 +379,9 @@ class Function(TensorOpsMixin):
         """Measures this criterion; see `cntk.train.function_training.test`."""
         return cntk.train.function_training.test(self, *args, **kwargs)
 
+    def print_node_timing(self) -> None:
+        raise NotImplementedError("print_node_timing is a Trainer's; to time scoring, use cntk-eval --profile")
+
     # Files
 
     def save(

@@ -54,7 +54,7 @@ def AttentionModel(
         keys, values, mask = (
             sequence.broadcast_as(each, decoder_hidden_state) for each in (to_key(frames), frames, mask)
         )
-        scores = to_score(ops.tanh(keys + to_query(decoder_hidden_state)))
+        scores = to_score(ops.tanh(to_query(decoder_hidden_state) + keys))
         weights = ops.alias(ops.softmax(ops.element_select(mask, scores, -1e30), axis), "attention_weights")
         return stabilize(ops.reduce_sum(values * weights, axis, keepdims=attention_span is not None))
 
