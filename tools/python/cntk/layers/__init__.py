@@ -1,5 +1,6 @@
 """Layers. Each makes its parameters and returns a `Function`; applying that to several inputs shares them."""
 
+from cntk.layers._windows import *
 from cntk.layers.blocks import *
 from cntk.layers.higher_order_layers import *
 from cntk.layers.layers import *
@@ -12,49 +13,20 @@ from cntk.layers.typing import *
 from cntk.default_options import *
 from cntk.initializer import glorot_uniform as glorot_uniform
 from cntk.ops import (
-    Axis as Axis,
+    alias,
+    combine,
+    dropout,
+    placeholder,
+    reduce_mean,
+    reshape,
+    sequence,
+    sigmoid,
+    softplus,
+    splice,
+    sqrt,
+    tanh,
+    times,
 )
-from cntk.ops import (
-    BlockFunction as BlockFunction,
-)
-from cntk.ops import (
-    Function as Function,
-)
-from cntk.ops import (
-    alias as alias,
-)
-from cntk.ops import (
-    combine as combine,
-)
-from cntk.ops import (
-    dropout as dropout,
-)
-from cntk.ops import (
-    placeholder as placeholder,
-)
-from cntk.ops import (
-    reduce_mean as reduce_mean,
-)
-from cntk.ops import (
-    reshape as reshape,
-)
-from cntk.ops import sequence as sequence  # type: ignore[no-redef]
-from cntk.ops import (
-    sigmoid as sigmoid,
-)
-from cntk.ops import (
-    softplus as softplus,
-)
-from cntk.ops import (
-    splice as splice,
-)
-from cntk.ops import (
-    sqrt as sqrt,
-)
-from cntk.ops import (
-    tanh as tanh,
-)
-from cntk.ops import (
-    times as times,
-)
+from cntk.ops.functions import BlockFunction as BlockFunction
+from cntk.ops.functions import Function as Function
 from cntk.variables import *

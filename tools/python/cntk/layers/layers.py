@@ -8,14 +8,12 @@ from cntk import ops
 from cntk._types import AUTO_SEED, INFERRED, ShapeLike, as_dtype, as_shape
 from cntk.default_options import default_override_or, is_default_override, resolve, resolve_all
 from cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
-from cntk.layers import _windows
-from cntk.layers._windows import *
+from cntk.layers._windows import *  # Scripts import these from here too.
 from cntk.layers.blocks import identity
 from cntk.ops.functions import BlockFunction, Function
 from cntk.variables import Constant, Parameter, Variable
 
 __all__ = ["Activation", "BatchNormalization", "Dense", "Dropout", "Embedding", "Label", "LayerNormalization"]
-__all__ += _windows.__all__
 
 
 def Dense(
