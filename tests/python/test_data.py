@@ -73,6 +73,7 @@ def test_a_sequence_goes_on_from_the_last_call():
     total = C.layers.Recurrence(C.plus)(C.sequence.input_variable(1))
     found = [total.eval(([[[1], [2]]], [begins]))[0][-1].item() for begins in (True, False, False, True)]
     assert found == [3, 6, 9, 3]
+    assert np.ravel(total.eval((np.ones((2, 1)), [False, True]))).tolist() == [4, 1]
 
 
 def test_free_sizes_differ_between_calls():

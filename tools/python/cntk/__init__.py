@@ -18,6 +18,7 @@ from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
 from cntk.train import *
+from cntk.train import trainer as trainer
 from cntk.variables import *
 
 #: The release of CNTK whose interface this is, as scripts check it; and then our own.

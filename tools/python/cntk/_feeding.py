@@ -70,6 +70,8 @@ def to_batch(variable: Variable, data: Any, seq_starts: Sequence[bool] | None = 
             raise ValueError("the sequences that begin are marked twice: for this input, and for all")
         data, seq_starts = data
     data = getattr(data, "_value", data)
+    if isinstance(data, np.ndarray) and seq_starts is not None and len(seq_starts) > 0:
+        data = list(np.atleast_1d(data))  # With marks, the first axis always counts sequences.
     if isinstance(data, Value | NDArrayView):
         batch: Any = data._batch
     elif isinstance(data, _native.Batch):

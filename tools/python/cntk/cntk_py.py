@@ -29,6 +29,7 @@ InferredDimension = INFERRED
 FreeDimension = FREE
 sentinel_value_for_auto_select_random_seed = AUTO_SEED
 DataType_Unknown, DataType_Float, DataType_Double, DataType_Float16 = 0, 1, 2, 4
+DeviceKind_CPU, DeviceKind_GPU = 0, 1
 PoolingType_Max, PoolingType_Average = 0, 1
 
 
