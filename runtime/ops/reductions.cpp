@@ -82,7 +82,7 @@ PortableKernel portable_top_k(const Call& call) {
   const portable::TopK kernel{x.extent, x.inner, call.attributes().integer("k"),
                               call.attributes().flag("largest") ? 1 : -1};
   return for_any_type(call.input_type(0), [&]<class T>(T) {
-    return make_portable<T, T, int64_t>("TopK", kernel, x.outer * x.inner, x.extent * kernel.k * 8);
+    return make_portable<T, T, int64_t>("TopK", kernel, x.outer * x.inner, (x.extent + kernel.k * 32) * 8);
   });
 }
 

@@ -1,5 +1,7 @@
 // Random numbers. They follow CNTK's distributions, but not its generator.
 #include <array>
+#include <bit>
+#include <limits>
 #include <numbers>
 
 #include "base/error.h"
@@ -46,14 +48,34 @@ Variable random_distribution(const Site& site) {
   return like.with(normal * arguments[1] + arguments[0]);
 }
 
-/// The largest of log-weights plus Gumbel noise is a draw; the k largest are k draws without replacement.
+/// The k largest of log-weights plus Gumbel noise are k draws without replacement.
+Value distinct_draws(const Site& site, const Value& weights, int64_t count) {
+  return top_k(call(Fn::log, {weights}) + gumbel(site, {weights}), 0, count)[1];
+}
+
+/// Bisects the running sum of the weights, for each of `count` places along it.
+Value independent_draws(const Site& site, const Value& weights, int64_t count) {
+  constexpr double kGrain = 0x1p-23;  // of one uniform number, which is too coarse for rare classes
+  const int64_t classes = weights.dim(0).constant();
+  const Value ends = accumulate(cast(weights, DType::f64), "sum", 0, false, false);
+  const auto draw = [&](int64_t stream) {
+    return cast(uniform(site, {input({weights.dtype(), {count}})}, stream), DType::f64);
+  };
+  const Value places = (draw(0) + (draw(1) + -0.5) * kGrain) * slice(ends, 0, classes - 1, 1);
+  Value passed = expand(scalar(DType::i64, 0), {count});
+  for (auto stride = std::bit_floor(static_cast<uint64_t>(classes)); stride > 0; stride /= 2) {
+    const auto step = static_cast<double>(stride);
+    const Value end = gather(ends, passed + (step - 1), 0, std::numeric_limits<double>::infinity());
+    passed = passed + cast(call(Fn::less, {end, places}), DType::i64) * step;
+  }
+  return passed;
+}
+
 Variable random_sample(const Site& site) {
-  const Value logarithms = call(Fn::log, {site[0].flat().value});
-  const int64_t classes = logarithms.dim(0).constant();
-  const int64_t count = site.attributes().integer("numSamples");
-  const bool repeats = site.attributes().flag("allowDuplicates");
-  const Value keys = logarithms + gumbel(site, {input({logarithms.dtype(), {repeats ? count : 1, classes}})});
-  return {one_hot(reshape(top_k(keys, 1, repeats ? 1 : count)[1], {count}), classes, logarithms.dtype())};
+  const Value weights = site[0].flat().value;
+  const auto draws = site.attributes().flag("allowDuplicates") ? independent_draws : distinct_draws;
+  return {one_hot(draws(site, weights, site.attributes().integer("numSamples")), weights.dim(0).constant(),
+                  weights.dtype())};
 }
 
 Variable inclusion_frequency(const Site& site) {

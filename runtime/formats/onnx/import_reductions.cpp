@@ -59,12 +59,12 @@ Values arg_extreme(const Site& site) {
 }
 
 Values best_k(const Site& site) {
-  // TopK passes over the axis once for each of its results.
-  constexpr int64_t kMostPasses = 16;
+  // TopK gives a whole line to one thread, which on a GPU is slow for a long heap.
+  constexpr int64_t kLongestHeap = 16;
   const int axis = site.axis(-1);
   const Dim k = site.given(1) ? site.size(site[1]) : site.attributes.integer("k");
   const bool largest = site.flag("largest", true);
-  if (k.is_constant() && k.constant() <= kMostPasses) return top_k(site[0], axis, k.constant(), largest);
+  if (k.is_constant() && k.constant() <= kLongestHeap) return top_k(site[0], axis, k.constant(), largest);
   const Value x = move_axis(site[0], axis, -1);
   const Shape outer = axes_of(x.shape(), 0, x.rank() - 1);
   const Value order = reshape(sort_order(reshape(x, {product(outer), x.dim(-1), 1}), k, largest), outer + Shape{k});

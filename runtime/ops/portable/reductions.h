@@ -89,15 +89,28 @@ struct TopK {
       if (is_nan(first) || is_nan(second)) return is_nan(second) && (!is_nan(first) || a < b);
       return first == second ? a < b : (first > second) == (sign > 0);
     };
-    Long previous = -1;
-    for (Long rank = 0; rank < k; ++rank) {
-      Long best = -1;
-      for (Long j = 0; j < extent; ++j) {
-        if ((previous < 0 || precedes(previous, j)) && (best < 0 || precedes(j, best))) best = j;
+    const Long begin = i / Index(inner) * k * inner + i % Index(inner);
+    // The best so far are a heap, with the worst of them at its root.
+    auto* heap = indices + begin;
+    const auto sink = [&](Long item, Long place, Long count) {
+      for (Long child = 2 * place + 1; child < count; child = 2 * place + 1) {
+        if (child + 1 < count && precedes(heap[child * inner], heap[(child + 1) * inner])) ++child;
+        if (!precedes(item, heap[child * inner])) break;
+        heap[place * inner] = heap[child * inner];
+        place = child;
       }
-      const Long place = (i / Index(inner) * k + rank) * inner + i % Index(inner);
-      store(values + place, widen(line[best * inner]));
-      indices[place] = previous = best;
+      heap[place * inner] = item;
+    };
+    const Long count = k < extent ? k : extent;
+    for (Long j = count - 1; j >= 0; --j) sink(j, j, count);
+    for (Long j = count; j < extent && count > 0; ++j) {
+      if (precedes(j, heap[0])) sink(j, 0, count);
+    }
+    for (Long rank = count - 1; rank >= 0; --rank) {
+      const Long worst = heap[0];
+      sink(heap[rank * inner], 0, rank);
+      heap[rank * inner] = worst;
+      store(values + begin + rank * inner, widen(line[worst * inner]));
     }
   }
 };

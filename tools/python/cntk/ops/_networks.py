@@ -8,12 +8,13 @@ import numpy as np
 from cntk._types import AUTO_SEED, Operand, as_seed
 from cntk.ops import _elementwise as each
 from cntk.ops._attributes import check_dropout_rate
-from cntk.ops._building import block, known_shape, primitive, variables_of
+from cntk.ops._building import block, known_shape, primitive
 from cntk.ops._graph import constant
 from cntk.ops._reductions import reduce_mean
 from cntk.ops._shapes import pad
 from cntk.ops._windows import AVG_POOLING, pooling
 from cntk.ops.functions import Function
+from cntk.variables import as_variable
 
 __all__ = [
     "TIMES_NO_INFERRED_INPUT_RANK",
@@ -178,7 +179,7 @@ def optimized_rnnstack(
 
 
 def _sampling(operation: str, weights: Operand, count: int, duplicates: bool, seed: int | None, name: str) -> Function:
-    [variable] = variables_of([weights])
+    variable = as_variable(weights)
     if variable.is_constant and (variable.as_constant().value < 0).any():
         raise ValueError("the weights of classes can't be negative")
     if count < 1 or (not duplicates and 0 < int(np.prod(variable.shape)) <= count):
