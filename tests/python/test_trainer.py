@@ -150,6 +150,14 @@ def test_a_free_size_may_change_between_minibatches():
         np.testing.assert_allclose(kernel.value, expected, atol=1e-5)
 
 
+def test_a_normalization_may_be_spared_from_regularization():
+    x = C.input_variable(2)
+    layers = [C.layers.BatchNormalization(disable_regularization=is_spared) for is_spared in (False, True)]
+    loss = 0 * C.reduce_sum(C.layers.Sequential(layers)(x))
+    C.Trainer(None, loss, C.sgd(loss.parameters, 0.25, l2_regularization_weight=1)).train_minibatch(np.eye(2))
+    assert [layer.scale.value.tolist() for layer in layers] == [[0.75, 0.75], [1, 1]]
+
+
 def test_mistakes_are_named():
     task, other = Task(), Task()
     with pytest.raises(ValueError, match=r"no data for the input .y."):

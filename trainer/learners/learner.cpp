@@ -69,7 +69,8 @@ class Rule {
 
   void apply(const Learnable& whole) {
     const Learnable parameter = passes_over_unused(whole) ? update_.used_rows(whole) : whole;
-    const bool is_regularized = learner_.regularizes_batch_normalization || !parameter.is_batch_normalization;
+    const bool is_regularized =
+        parameter.is_regularized && (learner_.regularizes_batch_normalization || !parameter.is_batch_normalization);
     const Value rate = rate_ * parameter.rate_multiplier;
     Value gradient = clipped(learner_.mean_gradient ? parameter.gradient * per_sample_ : parameter.gradient);
     if (is_regularized && learner_.l2 > 0) gradient = gradient + parameter.value * (summed_ * learner_.l2);

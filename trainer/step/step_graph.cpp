@@ -252,9 +252,11 @@ class StepBuilder final : public Update, public Exchange::Memory {
 
   std::vector<Learnable> find_learnables() {
     const std::set<int> reached = nodes_behind(network_, options_.criteria[0]);
-    std::set<int> normalizing;
+    std::set<int> normalizing, spared;
     for (const NetworkNode& node : network_.nodes) {
-      if (node.operation == "BatchNormalization") normalizing.insert(node.inputs.begin() + 1, node.inputs.end());
+      if (node.operation != "BatchNormalization") continue;
+      normalizing.insert(node.inputs.begin() + 1, node.inputs.end());
+      if (node.attributes.flag("disableRegularization")) spared.insert(node.inputs.begin() + 1, node.inputs.end());
     }
     std::vector<Learnable> found;
     for (const Resident& resident : graph_.residents) {
@@ -264,7 +266,8 @@ class StepBuilder final : public Update, public Exchange::Memory {
       found.push_back({.uid = resident.name,
                        .value = cast(graph_.current(resident), type_),
                        .rate_multiplier = network_.nodes[resident.node].attributes.real_or("rate", 1),
-                       .is_batch_normalization = normalizing.contains(resident.node)});
+                       .is_batch_normalization = normalizing.contains(resident.node),
+                       .is_regularized = !spared.contains(resident.node)});
     }
     return found;
   }

@@ -15,6 +15,7 @@ struct Learnable {
   Value gradient;  ///< of the criterion, summed over the minibatch
   double rate_multiplier = 1;
   bool is_batch_normalization = false;  ///< the scale or bias of one
+  bool is_regularized = true;           ///< false if that one has disableRegularization
 };
 
 /// What a learner builds its update from. Everything is float32, or float64 in a network of doubles.
