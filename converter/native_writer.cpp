@@ -76,6 +76,7 @@ class NativeWriter {
     add_entry(entries, "dynamic_axes", std::to_string(axes));
     if (axes == 2) add_entry(entries, "axis", attributes.text("axis"));
     if (attributes.flag("sparse")) add_entry(entries, "sparse", "1");
+    if (attributes.flag("placeholder")) add_entry(entries, "placeholder", "1");
   }
 
   void add_parameter(const NetworkNode& node) {
@@ -128,7 +129,8 @@ class NativeWriter {
         type.shape.push_back(dim.is_constant() ? dim : unnamed_size());
       return type;
     } catch (const Error& error) {
-      if (error.kind() != Error::Kind::unsupported) throw;
+      const auto is_open = [](const NetworkNode& node) { return node.attributes.flag("placeholder"); };
+      if (error.kind() != Error::Kind::unsupported && std::ranges::none_of(network_.nodes, is_open)) throw;
       return {};
     }
   }

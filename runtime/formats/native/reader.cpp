@@ -78,6 +78,7 @@ class Reader {
                        {"dtype", onnx::dtype_of(input.type().tensor().element_type())},
                        {"batch", lead > 0},
                        {"sparse", !entry_of(input.metadata(), "sparse").empty()}};
+    if (!entry_of(input.metadata(), "placeholder").empty()) node.attributes.set("placeholder", true);
     if (lead == 2) node.attributes.set("axis", std::string(entry_of(input.metadata(), "axis")));
   }
 

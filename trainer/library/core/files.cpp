@@ -32,7 +32,7 @@ VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
 }  // namespace
 
 std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
-  Flattened graph(root->outputs());
+  Flattened graph(root->outputs(), format == FileFormat::native);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
     if (owner != nullptr && owner->attributes.has("graph") && format == FileFormat::native)
@@ -63,8 +63,8 @@ FunctionPtr load_bytes(std::string_view bytes, const UserFactory& factory) {
 }
 
 void restore(const FunctionPtr& root, const FunctionPtr& source) {
-  const Flattened own_graph(root->outputs());
-  const Flattened saved_graph(source->outputs());
+  const Flattened own_graph(root->outputs(), true);
+  const Flattened saved_graph(source->outputs(), true);
   Substitutions pairs;
   for (const Variable::Kind kind : {Variable::Kind::parameter, Variable::Kind::constant}) {
     const VariableList own = leaves_of_kind(own_graph, kind);

@@ -27,7 +27,7 @@ bool is_unsettled(const VariablePtr& leaf) {
 
 }  // namespace
 
-Flattened::Flattened(const VariableList& roots) {
+Flattened::Flattened(const VariableList& roots, bool is_for_file) {
   // Another function's use may have settled what this one was waiting for.
   const auto is_unknown = [](const VariablePtr& root) {
     return !root->type.shape || std::ranges::count(*root->type.shape, kInferred) != 0;
@@ -38,6 +38,10 @@ Flattened::Flattened(const VariableList& roots) {
   for (const VariablePtr& root : roots) network.roots.push_back(add(root, false));
   // Breadth first, so that depth costs no stack.
   for (size_t next = 0; next < network.nodes.size(); ++next) fill(next);
+  for (const VariablePtr& variable : variables) {
+    if (variable->kind == Variable::Kind::placeholder && !is_for_file)
+      fail("the placeholder {} has not been replaced", variable->shown());
+  }
   std::unordered_set<std::string> uids;
   for (NetworkNode& node : network.nodes) {
     while (!uids.insert(node.uid).second) node.uid.insert(0, "_");
@@ -62,8 +66,14 @@ int Flattened::add(VariablePtr variable, bool in_block) {
 void Flattened::fill(size_t index) {
   const Variable& variable = *variables[index];
   NetworkNode node = network.nodes[index];
-  if (variable.kind == Variable::Kind::placeholder) fail("the placeholder {} has not been replaced", variable.shown());
-  if (variable.kind == Variable::Kind::input) {
+  if (variable.kind == Variable::Kind::placeholder) {
+    // What reads the file may take it for an input, as it does CNTK's placeholders.
+    const VariableType& known = variable.type;
+    node.operation = "Input";
+    node.attributes = input_attributes({known.shape.value_or(Ints{kFree}), known.dtype,
+                                        known.axes.value_or(DynamicAxes{true, std::string(kDefaultSequenceAxis)})});
+    node.attributes.set("placeholder", true);
+  } else if (variable.kind == Variable::Kind::input) {
     node.operation = "Input";
     node.attributes = input_attributes(variable.type);
   } else if (variable.has_value()) {

@@ -12,8 +12,9 @@ namespace cntk::library {
 /// The graph behind some variables, with its blocks opened. Parameters and constants are Parameter nodes, which hold
 /// the values of the moment. Uids are made unique.
 struct Flattened {
-  /// Fails if a placeholder is left, or a parameter's shape is not settled.
-  explicit Flattened(const VariableList& roots);
+  /// Fails if a parameter's shape is not settled, or a placeholder is left. For a file, those become inputs with the
+  /// flag "placeholder".
+  explicit Flattened(const VariableList& roots, bool is_for_file = false);
 
   /// -1 if the roots are not computed from the variable.
   int node_of(const Variable& variable) const { return nodes_.contains(&variable) ? nodes_.at(&variable) : -1; }

@@ -11,6 +11,7 @@ namespace {
 
 VariablePtr input_of(const NetworkNode& node) {
   const Attributes& attributes = node.attributes;
+  if (attributes.flag("placeholder")) return make_placeholder({}, node.name);
   Ints shape(attributes.ints("shape").rbegin(), attributes.ints("shape").rend());
   for (int64_t& size : shape) size = size > 0 ? size : kFree;
   DynamicAxes axes{attributes.flag("batch") || attributes.has("axis"), attributes.text_or("axis", "")};
