@@ -12,7 +12,7 @@ import cntk
 import numpy as np
 import onnxruntime
 
-ROUNDS, CALLS = 200, 200
+ROUNDS, CALLS = 1000, 50
 
 
 def main() -> None:
@@ -35,11 +35,11 @@ def main() -> None:
         "eval({x: array})": lambda: model.eval({x: data}),
         'eval({"x": array})': lambda: model.eval({"x": data}),
     }
-    # They take turns, so that all meet the same disturbances.
+    # They take turns, and the best round counts: the others have met disturbances.
     rounds = [[timeit.timeit(call, number=CALLS) / CALLS for call in calls.values()] for _ in range(ROUNDS)]
-    medians = np.median(rounds, axis=0)
-    for name, seconds in zip(calls, medians, strict=True):
-        print(f"{name:40} {seconds * 1e6:6.2f} us  {seconds / medians[0]:.2f} of ONNX Runtime's")
+    best = np.min(rounds, axis=0)
+    for name, seconds in zip(calls, best, strict=True):
+        print(f"{name:40} {seconds * 1e6:6.2f} us  {seconds / best[0]:.2f} of ONNX Runtime's")
 
 
 if __name__ == "__main__":
