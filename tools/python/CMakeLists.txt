@@ -11,6 +11,8 @@ target_link_libraries(_native PRIVATE cntk_training)
 target_link_options(_native PRIVATE LINKER:--exclude-libs=ALL)
 cntk_ship(_native)
 install(TARGETS _native LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT python EXCLUDE_FROM_ALL)
+file(GLOB licence ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/*)
+install(FILES ${licence} DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party/nanobind COMPONENT python EXCLUDE_FROM_ALL)
 
 # With build/python on its path, Python imports the package from the sources.
 set(package ${PROJECT_BINARY_DIR}/python/cntk)
