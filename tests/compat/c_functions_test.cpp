@@ -93,7 +93,8 @@ TEST(CntkFunctions, AResultFillsTheCallersValue) {
 }
 
 TEST(CntkFunctions, FailuresAreStatuses) {
-  CNTK_ModelHandle handle = &handle;
+  int stale = 0;
+  CNTK_ModelHandle handle = &stale;
   const CNTK_StatusCode status = CNTK_LoadModel("no such file", nullptr, &handle);
   EXPECT_EQ(status.value, CNTK_ERROR_INTERNAL_ERROR);
   EXPECT_TRUE(std::string_view(status.description).starts_with("no such file: can't be opened"));

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <numbers>
 
 #include "train_library/support.h"
 
@@ -37,7 +38,7 @@ TEST_F(Trainers, EachLearnerFollowsItsFormula) {
   expect_near(after_two_steps("sgd", {{"rate", 0.1}, {"l2", 1}}), {0.24, 0.05});
   expect_near(after_two_steps("momentum", {{"rate", 0.1}, {"momentum", 0.5}}), moved(0.5 + 0.75));
   expect_near(after_two_steps("nesterov", {{"rate", 0.1}, {"momentum", 0.5}}), moved(0.75 + 0.875));
-  expect_near(after_two_steps("adagrad", {{"rate", 0.1}}), Floats(2, 0.9F - 0.1F / std::sqrt(2.0F)));
+  expect_near(after_two_steps("adagrad", {{"rate", 0.1}}), Floats(2, 0.9F - 0.1F / std::numbers::sqrt2_v<float>));
   expect_near(after_two_steps("adam", {{"rate", 0.1}}), {0.8, 0.8});
 }
 

@@ -25,7 +25,7 @@ Ints column_major(Ints axes, const VariablePtr& x) {
   return axes;
 }
 
-const VariablePtr& sequence(const VariablePtr& x) {
+VariablePtr sequence(const VariablePtr& x) {
   if (x->type.axes.value_or(DynamicAxes{}).sequence.empty()) fail("{} is not a sequence", x->shown());
   return x;
 }

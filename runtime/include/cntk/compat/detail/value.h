@@ -36,7 +36,7 @@ class NDArrayView final {
     if (count < shape.TotalSize())
       throw std::invalid_argument("the buffer is smaller than the shape " + cntk::compat::narrow(shape.AsString()));
   }
-  template <typename Container, typename = typename Container::value_type>
+  template <typename Container, typename = typename Container::value_type>  // NOLINT(*-redundant-typename): C++11
   NDArrayView(const NDShape& shape, Container& elements, bool read_only = false)
       : NDArrayView(shape, elements.data(), elements.size(), DeviceDescriptor::CPUDevice(), read_only) {}
   NDArrayView(const NDArrayView&) = delete;
