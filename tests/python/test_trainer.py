@@ -158,6 +158,14 @@ def test_a_normalization_may_be_spared_from_regularization():
     assert [layer.scale.value.tolist() for layer in layers] == [[0.75, 0.75], [1, 1]]
 
 
+def test_rmsprop_needs_no_bound():
+    weight = C.parameter(2)
+    learner = C.rmsprop([weight], 0.5, gamma=0.1, inc=3, dec=0.1, max=np.inf, min=1e-8)
+    for _ in range(200):
+        learner.update({weight: np.ones(2, np.float32)}, 1)
+    np.testing.assert_allclose(weight.value, -100, rtol=1e-4)
+
+
 def test_mistakes_are_named():
     task, other = Task(), Task()
     with pytest.raises(ValueError, match=r"no data for the input .y."):

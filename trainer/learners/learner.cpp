@@ -188,13 +188,16 @@ class Rule {
   Value rms_prop(const Learnable& parameter, const Value& gradient, const Value& rate) {
     constexpr double kFirstStep = 0.02;
     constexpr double kFloor = 1e-6;
+    // Scripts give an infinite bound, under which a step that keeps growing would overflow.
+    constexpr double kLargestStep = 1e25;
     const Learner::RmsProp& options = learner_.rms_prop;
+    const double largest = std::min(options.largest, kLargestStep);
     const Value squares = mean_square(update_.add_state(parameter, "squares"), gradient,
                                       choose(has_begun_, number(rate, options.gamma), number(rate, 0)));
     const Value signs = update_.add_state(parameter, "signs");
     const Value agrees = call(Fn::greater, {signs * kept(signs, call(Fn::sign, {gradient})), number(rate, 0)});
     const Value before = update_.add_state(parameter, "steps", kFirstStep);
-    const Value steps = kept(before, choose(agrees, at_most(before * options.increase, options.largest),
+    const Value steps = kept(before, choose(agrees, at_most(before * options.increase, largest),
                                             at_least(before * options.decrease, options.smallest)));
     const Value multipliers = steps / root(squares + kFloor);
     return gradient * multipliers * normalized(rate, multipliers);
