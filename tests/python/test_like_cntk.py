@@ -51,6 +51,9 @@ def output_called(model, name):
 def test_a_loaded_model_and_its_clone_saved_again(case, tmp_path):
     expected = [json.loads(line)["outputs"] for line in (case / "expected.jsonl").read_text().splitlines()]
     loaded = C.load_model(min(case.glob("model.*")))
+    loaded.replace_placeholders(
+        {each: C.sequence.input_variable(each.shape, name=each.name or each.uid) for each in loaded.placeholders}
+    )
     for name in expected[0]:
         model = C.combine(output_called(loaded, name))
         original = model.arguments

@@ -11,11 +11,13 @@ namespace {
 
 VariablePtr input_of(const NetworkNode& node) {
   const Attributes& attributes = node.attributes;
-  if (attributes.flag("placeholder")) return make_placeholder({}, node.name);
   Ints shape(attributes.ints("shape").rbegin(), attributes.ints("shape").rend());
   for (int64_t& size : shape) size = size > 0 ? size : kFree;
   DynamicAxes axes{attributes.flag("batch") || attributes.has("axis"), attributes.text_or("axis", "")};
   if (attributes.has("axis") && axes.sequence.empty()) axes.sequence = kDefaultSequenceAxis;
+  if (attributes.flag("placeholder"))
+    return make_placeholder(shape == Ints{kFree} ? VariableType{} : VariableType{.shape = shape, .axes = axes},
+                            node.name);
   return make_input({shape, attributes.dtype("dtype"), axes, attributes.flag("sparse")}, node.name);
 }
 
