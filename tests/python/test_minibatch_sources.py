@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 from cntk.io import MinibatchSource, StreamDef, StreamDefs, StreamInformation, transforms
 from PIL import Image
+from readers.test_tables_and_words import DENSE, SPARSE, cbf_bytes
 
 
 def text_source(folder, text, **options):
@@ -71,6 +72,15 @@ def test_truncation_carries_state(tmp_path):
     while minibatch := source.next_minibatch(4, {x: source["x"]}):
         seen.append([each.ravel().tolist() for each in trainer.train_minibatch(minibatch, [count])[1][count]])
     assert seen == [[[1, 2], [1], [1]], [[3, 4], [2, 3]], [[5]]]
+
+
+def test_a_binary_file_describes_its_streams(tmp_path):
+    (tmp_path / "data").write_bytes(cbf_bytes())
+    renamed = StreamDefs(text=StreamDef("words"))
+    source = MinibatchSource(C.io.CBFDeserializer(tmp_path / "data", renamed), randomize=False, max_sweeps=1)
+    read = {stream.name: data.as_sequences() for stream, data in source.next_minibatch(100).items()}
+    np.testing.assert_allclose(np.concatenate(read["d"]), DENSE)
+    np.testing.assert_allclose(scipy.sparse.vstack(read["text"]).toarray(), SPARSE)
 
 
 def test_images(tmp_path):
