@@ -2,6 +2,7 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 TARGETS ?= all
+BENCH_FLAGS ?= --chart docs/speed.svg
 PACKAGE := cntk-$(shell sed -n 's/^project.cntk VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)-linux-x86_64
 
 DEPS := $(CURDIR)/.deps

@@ -12,12 +12,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import chart
 import numpy as np
+from counting import multiply_adds
 from cpu_peer import LOADERS
 from onnx_model import write_model
 from workloads import WORKLOADS
@@ -32,6 +33,19 @@ def output_of(*command: object) -> str:
     if finished.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr}")
     return finished.stdout
+
+
+@cache
+def torch_peer(mode: str) -> subprocess.Popen[str]:
+    command = [sys.executable, str(HERE / "torch_peer.py"), mode]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def answer_of(peer: subprocess.Popen[str], *request: object) -> str:
+    assert peer.stdin and peer.stdout
+    print(*request, file=peer.stdin, flush=True)
+    answer: str = peer.stdout.readline()
+    return answer or sys.exit("PyTorch has failed")
 
 
 class Trial:
@@ -49,14 +63,17 @@ class Trial:
     def convert(self, *arguments: object) -> None:
         output_of(self.options.build / "bin/cntk-convert", *arguments)
 
-    def report(self, *command: object) -> Report:
-        figures = json.loads(output_of(*command))
+    def with_result(self, figures: str) -> Report:
         with np.load(self.outputs) as arrays:
-            return {**figures, "result": next(iter(arrays.values()))}
+            return {**json.loads(figures), "result": next(iter(arrays.values()))}
+
+    def report(self, *command: object) -> Report:
+        return self.with_result(output_of(*command))
 
     def ours(self, model: Path, source: Path, seconds: float) -> Report:
         options = self.options
         settings = ["--device", "gpu", "--precision", "fp16"] if options.gpu else ["--threads", options.threads]
+        settings += ["--precision", "bf16"] if options.bf16 else []
         files = [model, "--input", source, "--output", self.outputs]
         return self.report(options.build / "bin/cntk-eval", *files, *settings, "--bench", "--bench-seconds", seconds)
 
@@ -73,10 +90,17 @@ class Trial:
         if options.cntk:
             return self.report(options.cntk, HERE / "cntk_peer.py", self.name, self.batch, *limits, self.outputs)
         if options.gpu:
-            return self.report(
-                sys.executable, HERE / "torch_peer.py", peer, self.name, self.batch, options.seconds, self.outputs
-            )
-        return self.report(sys.executable, HERE / "cpu_peer.py", peer, self.model, self.inputs, self.outputs, *limits)
+            return self.with_result(answer_of(torch_peer(peer), self.name, self.batch, options.seconds, self.outputs))
+        return self.report(
+            sys.executable,
+            HERE / "cpu_peer.py",
+            peer,
+            self.model,
+            self.inputs,
+            self.outputs,
+            *limits,
+            "bf16" if options.bf16 else "f32",
+        )
 
     def run(self) -> tuple[float, dict[str, str]]:
         """The ratio to the fastest peer, and a row of the table."""
@@ -89,13 +113,15 @@ class Trial:
         *peers, ours = (min(turns, key=lambda report: report["median_ms"]) for turns in zip(*rounds, strict=True))
 
         row = {"model": self.name, "batch": str(self.batch), f"ms on {ours['device']}": f"{ours['median_ms']:.3g}"}
+        rate = 2 * multiply_adds(WORKLOADS[self.name]) * self.batch / ours["median_ms"] / 1e6
+        row.update({"of peak": f"{rate / options.peak:.0%}"} if options.peak else {"GFLOP/s": f"{rate:.0f}"})
         for peer in peers:
             difference = np.abs(ours["result"] - peer["result"]).max() / np.abs(peer["result"]).max()
             # In a quantised model, a last bit can move a value by a whole step.
-            if not difference < (1e-1 if options.int8 else 2e-2 if options.gpu else 2e-4):
+            if not difference < (1e-1 if options.int8 or options.bf16 else 2e-2 if options.gpu else 2e-4):
                 sys.exit(f"{self.name}: {peer['device']} gives other results, off by {difference:.2g}")
             row[peer["device"]] = f"{peer['median_ms'] / ours['median_ms']:.2f}"
-        if not (options.gpu or options.cntk):
+        if not (options.gpu or options.cntk or options.bf16):
             row.update(self.costs(ours, peers[0]))
         return min(peer["median_ms"] for peer in peers) / ours["median_ms"], row
 
@@ -114,12 +140,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"))
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--int8", action="store_true", help="quantise each model with cntk-convert first")
+    kind.add_argument("--bf16", action="store_true", help="on a CPU with AMX")
     kind.add_argument("--gpu", action="store_true", help="FP16 against PyTorch, replayed as a CUDA graph")
     kind.add_argument("--cntk", metavar="PYTHON", help="against an interpreter's CNTK 2.7, on CNTK's own file")
     parser.add_argument("--peers", nargs="+", choices=[*LOADERS, "eager", "compiled"], help="default: all that apply")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=0.5)
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--peak", type=float, metavar="GFLOP/s", help="show our rate as a share of this")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the ratios to the fastest peer")
     options = parser.parse_args()
     options.peers = (

@@ -1,6 +1,7 @@
-"""Times a peer on an ONNX file, in a process of its own: cpu_peer.py PEER MODEL INPUTS.npz OUTPUTS.npz THREADS SECONDS.
+"""Times a peer in a process of its own: cpu_peer.py PEER MODEL.onnx INPUTS.npz OUTPUTS.npz THREADS SECONDS f32|bf16.
 
 Prints what `cntk-eval --bench` does. Neither the time to import the peer nor the memory of Python and NumPy is counted.
+ONNX Runtime has no bfloat16 on this kind of processor, and stays in float32.
 """
 
 import json
@@ -36,10 +37,14 @@ def openvino_loader() -> tuple[str, Loader]:
     def load(path: str, threads: int) -> Callable[[Arrays], Arrays]:
         core = openvino.Core()
         model = core.read_model(path)
-        # It is fastest when it knows the sizes, and would choose bfloat16 if left to itself.
+        # It is fastest when it knows the sizes.
         with np.load(sys.argv[3]) as inputs:
             model.reshape({name: list(inputs[name].shape) for name in inputs})
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": sys.argv[7],
+        }
         request = core.compile_model(model, "CPU", settings).create_infer_request()
         return lambda inputs: {
             port.any_name: array for port, array in request.infer(inputs, share_inputs=True, share_outputs=True).items()
@@ -56,7 +61,7 @@ def peak_megabytes() -> float:
 
 
 def main() -> None:
-    peer, model, source, target, threads, seconds = sys.argv[1:]
+    peer, model, source, target, threads, seconds = sys.argv[1:7]
     before = peak_megabytes()
     inputs = dict(np.load(source))
     name, load = LOADERS[peer]()

@@ -58,7 +58,7 @@ def python_epochs(cntk: Any, name: str, data: Path) -> list[float]:
         learner = cntk.fsadagrad(z.parameters, rate, momentum, gradient_clipping_threshold_per_sample=15)
     elif name == "resnet20":
         x, y = cntk.input_variable((3, 32, 32)), cntk.input_variable(10, is_sparse=True)
-        z = importlib.import_module("training_peer").resnet20(x)
+        z = importlib.import_module("cntk_training_peer").resnet20(x)
         learner = cntk.momentum_sgd(z.parameters, 0.1, momentum, l2_regularization_weight=0.0001)
     else:
         x, y = cntk.input_variable(784), cntk.input_variable(10, is_sparse=True)

@@ -1,10 +1,12 @@
-"""Times PyTorch in FP16 with channels last, replayed as a CUDA graph:
-torch_peer.py eager|compiled WORKLOAD BATCH SECONDS OUTPUTS.npz.
+"""Times PyTorch in FP16 with channels last, replayed as a CUDA graph: torch_peer.py eager|compiled.
+
+It is slow to start, so it answers each line "WORKLOAD BATCH SECONDS OUTPUTS.npz" of its input with a line of figures.
 """
 
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,7 @@ class TorchOps:
 
     def __init__(self) -> None:
         self.steps: list[tuple[Callable[..., Any], tuple[int, ...]]] = []
+        self.stack: tuple[int, list[Any]] = (-1, [])
 
     def step(self, function: Callable[..., Any], *operands: int) -> int:
         self.steps.append((function, operands))
@@ -109,21 +112,28 @@ class TorchOps:
         layer = torch.nn.LSTM(directions[0][0].shape[1], directions[0][1].shape[1], bidirectional=len(directions) == 2)
         return self.step(recurrent(layer, [array for arrays in directions for array in (*arrays, 0 * arrays[2])]), x)
 
+    def stacked(self, x: int, make: Callable[..., Any], arrays: list[Any]) -> int:
+        """Layers that follow each other become one module, so that cuDNN can overlap them."""
+        last, layers = self.stack
+        if last == x:
+            (x,) = self.steps.pop()[1]
+        layers = [*layers, arrays] if last == len(self.steps) + 1 else [arrays]
+        module = make(layers[0][0].shape[1], num_layers=len(layers))
+        self.stack = self.step(recurrent(module, [array for layer in layers for array in layer]), x), layers
+        return self.stack[0]
+
     def gru(self, x: int, inputs: Any, states: Any, bias: Any) -> int:
-        return self.step(recurrent(torch.nn.GRU(inputs.shape[1], states.shape[1]), [inputs, states, bias, 0 * bias]), x)
+        return self.stacked(x, partial(torch.nn.GRU, hidden_size=states.shape[1]), [inputs, states, bias, 0 * bias])
 
     def projected_lstm(self, x: int, inputs: Any, states: Any, bias: Any, projection: Any, peepholes: None) -> int:
-        layer = torch.nn.LSTM(inputs.shape[1], projection.shape[1], proj_size=projection.shape[0])
-        return self.step(recurrent(layer, [inputs, states, bias, 0 * bias, projection]), x)
+        make = partial(torch.nn.LSTM, hidden_size=projection.shape[1], proj_size=projection.shape[0])
+        return self.stacked(x, make, [inputs, states, bias, 0 * bias, projection])
 
 
-def main() -> None:
-    mode, name, batch, seconds, outputs = sys.argv[1:]
-    torch.backends.cudnn.benchmark = True
-    torch.set_grad_enabled(False)
+def measure(mode: str, name: str, batch: str, seconds: str, outputs: str) -> None:
     ops, x, graph = TorchOps(), on_card(WORKLOADS[name].inputs(int(batch))), torch.cuda.CUDAGraph()
     WORKLOADS[name].build(ops, 0)
-    forward = torch.compile(ops.run) if mode == "compiled" else ops.run
+    forward = torch.compile(ops.run, dynamic=False) if mode == "compiled" else ops.run
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
@@ -138,7 +148,16 @@ def main() -> None:
 
     milliseconds = median_milliseconds(replay, float(seconds))
     np.savez(outputs, result=result.float().cpu().numpy())
-    print(json.dumps({"device": f"{mode} PyTorch {torch.__version__}", "median_ms": milliseconds}))
+    print(json.dumps({"device": f"{mode} PyTorch {torch.__version__}", "median_ms": milliseconds}), flush=True)
+
+
+def main() -> None:
+    torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
+    for line in sys.stdin:
+        measure(sys.argv[1], *line.strip().split(maxsplit=3))
+        torch.compiler.reset()
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

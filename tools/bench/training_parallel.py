@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from training import EPOCHS, RESNET20, later_epochs, write_data
+from training import EPOCHS, WORKLOADS, later_epochs, write_data
 
 PERCEPTRON = f"""
 BrainScriptNetworkBuilder = {{
@@ -54,11 +54,11 @@ def trainer(build: Path, folder: Path, config: str, minibatch: int, minibatches:
 def scaling(options: argparse.Namespace, folder: Path) -> None:
     each, minibatches = 64, 4
     write_data("resnet20", each * max(options.ranks), folder / "data.ctf")
-    alone = trainer(options.build, folder, RESNET20, each, minibatches)
+    alone = trainer(options.build, folder, WORKLOADS["resnet20"][0], each, minibatches)
     base = min(later_epochs(alone))
     print(f"| ranks | s | share of linear speed |\n|--:|--:|--:|\n| no MPI | {base:.3f} | 100% |")
     for ranks in options.ranks:
-        command = trainer(options.build, folder, RESNET20, each * ranks, minibatches)
+        command = trainer(options.build, folder, WORKLOADS["resnet20"][0], each * ranks, minibatches)
         seconds = min(later_epochs([options.build / "bin/mpirun", "-n", ranks, "--bind-to", "none", *command]))
         print(f"| {ranks} | {seconds:.3f} | {base / seconds:.0%} |", flush=True)
 

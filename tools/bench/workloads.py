@@ -9,6 +9,9 @@ import numpy as np
 # The sizes of CNTK's ATIS taggers, and the mean length of a sentence in their test set.
 WORDS, EMBEDDING, HIDDEN, TAGS, LENGTH = 943, 150, 300, 129, 12
 TOKENS = 128
+# For training: the length of the LSTM's sentences, and the side and classes of each network's images.
+STEPS = 32
+IMAGES = {"resnet20": (32, 10), "resnet50": (224, 1000)}
 
 
 class Weights:

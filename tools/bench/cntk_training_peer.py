@@ -1,4 +1,4 @@
-"""Runs under CNTK 2.7: training_peer.py WORKLOAD DATA SAMPLES MINIBATCH EPOCHS THREADS.
+"""Runs under CNTK 2.7: cntk_training_peer.py WORKLOAD DATA SAMPLES MINIBATCH EPOCHS THREADS.
 
 Prints each epoch's time as the cntk program did. The loop is CNTK's own, so no minibatch waits for Python.
 """
