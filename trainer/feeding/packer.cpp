@@ -76,7 +76,18 @@ Packer::Packer(Randomizer& order, Cursor from, const Stretch& stretch)
     lane_windows_.push_back(lane.frame > 0 ? order.window(lane.sequence.sweep, lane.sequence.window) : nullptr);
 }
 
-int Packer::useful_threads() const { return order_->data().decodes_late() ? order_->options().threads : 1; }
+int Packer::useful_threads() const {
+  const int threads = order_->options().threads;
+  if (order_->data().decodes_late()) return threads;
+  // Merely copying a very large minibatch takes longer than a GPU takes to train on it.
+  constexpr int64_t kManyValues = 4 << 20;
+  constexpr int kCopyingThreads = 4;
+  const bool is_large = std::ranges::any_of(order_->data().streams(), [&](const data::StreamRequest& stream) {
+    return stream.storage != data::StreamRequest::Storage::sparse &&
+           stream.size() > kManyValues / std::max<int64_t>(stretch_.minibatch_size, 1);
+  });
+  return is_large ? std::min(threads, kCopyingThreads) : 1;
+}
 
 bool Packer::has_more() {
   Position& next = cursor_.next;
