@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.26)
 project(cntk VERSION 0.1.0 LANGUAGES C CXX)
 if(NOT PROJECT_IS_TOP_LEVEL)
   include(tools/cmake/Subproject.cmake)
