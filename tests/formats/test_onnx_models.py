@@ -233,6 +233,27 @@ def test_agrees_with_onnx_runtime(name, tmp_path):
         assert_agrees(model, feeds, tmp_path)
 
 
+@pytest.mark.parametrize(("mixing", "runs_as"), [("Identity (h)", "Scan"), ("Softmax <axis = 0> (h)", "Loop")])
+def test_a_scan_that_keeps_its_rows_apart_is_one_kernel(mixing, runs_as, tmp_path):
+    model = save(
+        tmp_path / "model.onnx",
+        f"""g (float[t, n, 2] x, float[n, 2] start) => (float[n, 2] last, float[t, n, 2] all)
+            <float[2, 2] w = {{0.5, -1, 0.25, 2}}> {{
+            last, all = Scan <num_scan_inputs = 1, body = b (float[n, 2] h, float[n, 2] frame)
+                                                           => (float[n, 2] next, float[n, 2] twice) {{
+                mixed = {mixing}
+                product = MatMul (mixed, w)
+                sum = Add (product, frame)
+                next = Tanh (sum)
+                twice = Add (next, next)
+            }}> (start, x)
+        }}""",
+    )
+    feeds = {"x": floats(5, 3, 2), "start": floats(3, 2)}
+    assert_agrees(model, feeds, tmp_path)
+    assert re.findall(r"\b(Scan|Loop)\b[ (]", final_graph(model, feeds, tmp_path))[0] == runs_as
+
+
 def test_arithmetic_on_shapes_leaves_no_trace(tmp_path):
     model = save(
         tmp_path / "model.onnx",

@@ -5,6 +5,7 @@
 
 #include "formats/onnx/import.h"
 #include "formats/onnx/known_values.h"
+#include "formats/onnx/row_scan.h"
 #include "formats/onnx/tensor_lists.h"
 #include "ops/checks.h"
 #include "ops/control.h"
@@ -133,6 +134,7 @@ int entry_for(const Site& site, std::string_view name, size_t position) {
 /// The states, and then what is scanned along its first axis.
 Values scan_rows(const Site& site, const Values& operands, size_t states) {
   const Dim& length = operands.at(states).dim(0);
+  if (Values results = scan_by_rows(site, operands, states); !results.empty()) return results;
   const auto step = [&](const Value& number, const Values& carried, Captures& captures) {
     Values arguments = carried;
     for (const Value& rows : std::span(operands).subspan(states)) {
