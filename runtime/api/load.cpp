@@ -17,7 +17,7 @@ bool serves(const plan::Compiled& compiled, const Device& device, const LoadOpti
   const bool same_outputs =
       options.outputs.empty() || std::ranges::equal(options.outputs, model.outputs, {}, {}, &Port::name);
   return same_outputs && !options.streaming &&
-         compiled.precision == (device.multiplies_in(wanted) ? wanted : computed_as(wanted));
+         compiled.precision == (device.runs_layers_in(wanted) ? wanted : computed_as(wanted));
 }
 
 bool looks_along_sequences(const Graph& graph) {

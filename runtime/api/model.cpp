@@ -13,7 +13,7 @@ namespace cntk {
 constexpr const char* kNotForStreaming = "the model was not loaded for streaming";
 
 Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision)
-    : device_(std::move(device)), precision_(device_->multiplies_in(precision) ? precision : computed_as(precision)) {
+    : device_(std::move(device)), precision_(device_->runs_layers_in(precision) ? precision : computed_as(precision)) {
   if (source.continues < 0) obstacle_to_streaming = kNotForStreaming;
   int64_t widest = 0;
   for (size_t i = 0; i < source.inputs.size(); ++i) {
@@ -42,7 +42,10 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device)
 }
 
 std::unique_ptr<Model::Variant> Model::compile(ModelGraph model) const {
-  const Target target{[this](const Node& node) { return device_->accepts(node); }, precision_};
+  Target target{[this](const Node& node) { return device_->accepts(node); }, precision_};
+  target.has_only_half_layers = !device_->multiplies_in(precision_);
+  if (!device_->shares_host_memory())
+    target.overlaps_stages = [this](const Node& scan) { return device_->overlaps_stages(scan, precision_); };
   for_each_control_body(model.graph, [&](Graph& body) { optimize(body, target); });
   optimize(model.graph, target);
   ValueMap<Tensor> weights =

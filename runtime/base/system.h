@@ -19,4 +19,7 @@ class Library {
   void* handle_;
 };
 
+/// Asks to use Intel's AMX. Once that is granted, a stack for signal handlers needs 8 KiB more.
+bool request_tile_registers();
+
 }  // namespace cntk

@@ -18,17 +18,11 @@ struct Tuned {
 };
 
 constexpr std::array kTuned{
-    Tuned{accepts_winograd, compile_winograd},
-    Tuned{accepts_layer, compile_layer},
-    Tuned{accepts_depthwise, compile_depthwise},
-    Tuned{accepts_quantized_layer, compile_quantized_layer, true},
-    Tuned{accepts_quantizing, compile_quantizing, true},
-    Tuned{accepts_attention, compile_attention},
-    Tuned{accepts_maps, compile_maps, true},
-    Tuned{accepts_cell, compile_cell},
-    Tuned{accepts_rows, compile_rows, true},
-    Tuned{accepts_gemm, compile_gemm},
-    Tuned{accepts_columns, compile_columns},
+    Tuned{accepts_winograd, compile_winograd},   Tuned{accepts_layer, compile_layer},
+    Tuned{accepts_depthwise, compile_depthwise}, Tuned{accepts_quantizing, compile_quantizing, true},
+    Tuned{accepts_attention, compile_attention}, Tuned{accepts_maps, compile_maps, true},
+    Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows, true},
+    Tuned{accepts_gemm, compile_gemm},           Tuned{accepts_columns, compile_columns},
     Tuned{accepts_onednn, compile_onednn},
 };
 
@@ -47,31 +41,46 @@ class PlainKernel final : public Kernel {
   }
 };
 
+std::string instruction_sets(const TileUnit* tiles) {
+  return format("{}{}", vector_ops().instruction_set, tiles != nullptr ? ", AMX" : "");
+}
+
 class CpuDevice final : public Device {
  public:
-  std::string name() const override { return format("cpu ({})", vector_ops().instruction_set); }
+  explicit CpuDevice(const TileUnit* tiles) : tiles_(tiles) {}
+
+  std::string name() const override { return format("cpu ({})", instruction_sets(tiles_)); }
   bool shares_host_memory() const override { return true; }
   bool multiplies_in(DType /*half*/) const override { return false; }
-  bool accepts(const Node& node) const override { return find_tuned(node) != nullptr; }
+  bool runs_layers_in(DType half) const override { return half == DType::bf16 && tiles_ != nullptr; }
+  bool accepts(const Node& node) const override {
+    return accepts_half_layer(node) || accepts_quantized_layer(node) || find_tuned(node) != nullptr;
+  }
   bool packs_weights(const Node& node) const override {
     return accepts(node) && (accepts_layer(node) || accepts_quantized_layer(node));
   }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
+    if (tiles_ != nullptr && accepts_half_layer(node)) return compile_half_layer(node, *tiles_);
+    if (accepts_quantized_layer(node)) return compile_quantized_layer(node, tiles_);
     const Tuned* tuned = find_tuned(node);
     return tuned != nullptr ? tuned->compile(node) : std::make_unique<PlainKernel>();
   }
 
   std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return constant.storage(); }
   std::unique_ptr<Stream> open_stream(int threads) const override { return std::make_unique<CpuStream>(threads); }
+
+ private:
+  const TileUnit* tiles_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device() { return std::make_unique<CpuDevice>(); }
+std::unique_ptr<Device> open_device(const TileUnit* tiles) { return std::make_unique<CpuDevice>(tiles); }
 
 std::string describe() {
-  return format("oneDNN {}\ncpu: {}, {} cores\n", onednn_version(), vector_ops().instruction_set, available_cores());
+  return format("oneDNN {}\ncpu: {}, {} cores\n", onednn_version(), instruction_sets(native_tile_unit()),
+                available_cores());
 }
 
 }  // namespace cntk::cpu

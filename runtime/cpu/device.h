@@ -1,10 +1,12 @@
 #pragma once
 
+#include "cpu/tile_unit.h"
 #include "exec/device.h"
 
 namespace cntk::cpu {
 
-std::unique_ptr<Device> open_device();
+/// `tiles` may be null.
+std::unique_ptr<Device> open_device(const TileUnit* tiles = native_tile_unit());
 /// The libraries and instruction set in use, a line each.
 std::string describe();
 

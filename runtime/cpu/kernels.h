@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/tile_unit.h"
 #include "exec/device.h"
 
 // The CPU's tuned kernels, for float32 and for bytes. For each, `accepts_` says whether it can run a node.
@@ -13,11 +14,15 @@ std::unique_ptr<Kernel> compile_layer(const Node& node);
 bool accepts_winograd(const Node& node);
 std::unique_ptr<Kernel> compile_winograd(const Node& node);
 
+/// Those among them whose weights are in bfloat16.
+bool accepts_half_layer(const Node& node);
+std::unique_ptr<Kernel> compile_half_layer(const Node& node, const TileUnit& unit);
+
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
 bool accepts_quantized_layer(const Node& node);
-std::unique_ptr<Kernel> compile_quantized_layer(const Node& node);
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const TileUnit* unit);
 
 /// Quantize and QuantizationRange.
 bool accepts_quantizing(const Node& node);

@@ -6,6 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/product_grid.h"
 #include "cpu/stream.h"
+#include "cpu/tiled_product.h"
 #include "cpu/vector_bytes.h"
 #include "cpu/window_reader.h"
 #include "ops/elementwise.h"
@@ -26,7 +27,7 @@ Tensor padded_columns(const Tensor& values, DType dtype) {
 
 class QuantizedLayerKernel final : public Kernel {
  public:
-  explicit QuantizedLayerKernel(const Node& node)
+  QuantizedLayerKernel(const Node& node, const TileUnit* unit)
       : node_(node),
         columns_(node.input(kBias).dim(0).constant()),
         depth_(product(node.input(kWeights).shape()).constant() / columns_),
@@ -41,6 +42,7 @@ class QuantizedLayerKernel final : public Kernel {
       zero -= weight_shift();
       needs_row_sums_ |= zero != 0;
     }
+    if (unit != nullptr && !needs_row_sums_) tiled_.emplace(*unit, node);
     if (!node.attributes().has("result_zero")) return;
     result_scale_ = static_cast<float>(node.attributes().tensor("result_scale").at(0));
     result_zero_ = static_cast<int32_t>(node.attributes().tensor("result_zero").at(0));
@@ -51,48 +53,44 @@ class QuantizedLayerKernel final : public Kernel {
       if (const Tensor& weights = *constant_of(node_.input(kWeights)); weights.storage()) pack(weights);
       return;
     }
-    if (saved.size() != 2 || saved[0].size() != padded_depth_ * bias_.size() || saved[1].bytes() != bias_.bytes())
+    const size_t bytes = tiled_ ? tiled_->packed_bytes() : padded_depth_ * bias_.size();
+    if (saved.size() != 2 || saved[0].bytes() != bytes || saved[1].bytes() != bias_.bytes())
       fail("the packed weights are damaged");
     panels_ = saved[0];
     column_sums_ = saved[1];
   }
 
   void pack(const Tensor& weights) override {
-    panels_ = Tensor(DType::i8, {padded_depth_ * bias_.size()});
-    std::memset(panels_.data(), 0, panels_.bytes());
+    panels_ = tiled_ ? tiled_->packed(weights) : packed_for_vectors(weights);
     column_sums_ = Tensor::filled(DType::i32, {bias_.size()}, 0);
-    const bool by_columns = node_.attributes().has("kernel");
-    const int64_t row_stride = by_columns ? 1 : columns_;
-    const int64_t column_stride = by_columns ? depth_ : 1;
+    auto* sums = column_sums_.data<int32_t>();
     const int shift = weight_shift();
-    for (int64_t first = 0; first < columns_; first += ops_.panel_width) {
-      const int64_t count = std::min(ops_.panel_width, columns_ - first);
-      int32_t* sums = column_sums_.data<int32_t>() + first;
-      for (int64_t row = 0; row < depth_; ++row) {
-        const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
-        const int64_t place = row / run_ * round_up(run_, kQuad) + row % run_;
-        int8_t* to = panel_at(first) + place / kQuad * kQuad * round_up(count, ops_.lanes) + place % kQuad;
-        for (int64_t i = 0; i < count; ++i)
-          sums[i] += to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
-      }
-      for (int64_t i = 0; i < count; ++i) sums[i] -= static_cast<int32_t>(depth_ * zeros_.data<int32_t>()[first + i]);
+    const bool is_by_columns = by_columns();
+    const int64_t length = is_by_columns ? depth_ : columns_;
+    for (int64_t line = 0; line < weights.size() / length; ++line) {
+      const uint8_t* from = weights.data<uint8_t>() + line * length;
+      for (int64_t i = 0; i < length; ++i) sums[is_by_columns ? line : i] += static_cast<int8_t>(from[i] - shift);
     }
+    for (int64_t i = 0; i < columns_; ++i) sums[i] -= static_cast<int32_t>(depth_ * zeros_.data<int32_t>()[i]);
   }
 
   std::vector<Tensor> packed() const override { return {panels_, column_sums_}; }
 
   Launch bind(const Call& call, Stream& stream) const override {
+    if (tiled_)
+      return tiled_->bind(call, stream, panels_, [this](const Buffers& buffers) { return epilogue_of(buffers); });
     ThreadPool& pool = CpuStream::pool_of(stream);
     const int64_t rows = element_count(call.out[0]) / columns_;
     constexpr int64_t kRowsThatHideReading = 4;
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns_ / 16), rows,
                            ceil_div(columns_, ops_.panel_width), kBlockRows);
-    const WindowReader reader(SlidingWindow(call), kBlockRows, run_ % kQuad != 0);
+    const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
+              const Epilogue epilogue = epilogue_of(buffers);
               grid.run(pool, [&](const ProductGrid::Block& block) {
                 void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
-                multiply(buffers, block,
-                         reader.find(buffers.in<uint8_t>(0), *buffers.in<uint8_t>(kOperandZero), block, scratch), runs);
+                multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch),
+                         runs);
               });
             },
             static_cast<size_t>(grid.members() * reader.scratch_bytes())};
@@ -103,39 +101,65 @@ class QuantizedLayerKernel final : public Kernel {
   int weight_shift() const { return node_.input(kWeights).dtype() == DType::u8 ? 128 : 0; }
   int8_t* panel_at(int64_t column) const { return panels_.data<int8_t>() + column * padded_depth_; }
 
-  void multiply(const Buffers& buffers, const ProductGrid::Block& block, const uint8_t* const* origins,
+  bool by_columns() const { return node_.attributes().has("kernel"); }
+
+  Tensor packed_for_vectors(const Tensor& weights) const {
+    const Tensor panels(DType::i8, {padded_depth_ * bias_.size()});
+    std::memset(panels.data(), 0, panels.bytes());
+    const int64_t row_stride = by_columns() ? 1 : columns_;
+    const int64_t column_stride = by_columns() ? depth_ : 1;
+    const int shift = weight_shift();
+    for (int64_t first = 0; first < columns_; first += ops_.panel_width) {
+      const int64_t count = std::min(ops_.panel_width, columns_ - first);
+      int8_t* panel = panels.data<int8_t>() + first * padded_depth_;
+      for (int64_t row = 0; row < depth_; ++row) {
+        const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
+        const int64_t place = row / run_ * round_up(run_, kQuad) + row % run_;
+        int8_t* to = panel + place / kQuad * kQuad * round_up(count, ops_.lanes) + place % kQuad;
+        for (int64_t i = 0; i < count; ++i) to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
+      }
+    }
+    return panels;
+  }
+
+  void multiply(const Epilogue& epilogue, const ProductGrid::Block& block, const uint8_t* const* origins,
                 const Ints& runs) const {
     std::array<int32_t, kBlockRows> row_sums{};
     for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
       for (const int64_t run : runs) row_sums[row] += ops_.sum(origins[row] + run, run_);
     }
-    const bool is_real = node_.types()[0].dtype == DType::f32;
     for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
       const int64_t column = panel * ops_.panel_width;
-      const int64_t place = block.first_row * columns_ + column;
       ops_.multiply(
           {.origins = origins,
            .runs = runs,
-           .a_zero = *buffers.in<uint8_t>(kOperandZero),
-           .a_scale = *buffers.in<float>(kOperandScale),
            .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
            .b = panel_at(column),
-           .b_zeros = zeros_.data<int32_t>() + column,
-           .column_sums = column_sums_.data<int32_t>() + column,
-           .b_scales = scales_.data<float>() + column,
-           .bias = bias_.data<float>() + column,
            .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
+           .first_row = block.first_row,
            .rows = block.rows,
            .quads = ceil_div(run_, kQuad),
+           .first_column = column,
            .columns = std::min(ops_.panel_width, columns_ - column),
-           .addend = buffers.input_count > kQuantizedResidual ? buffers.in<float>(kQuantizedResidual) + place : nullptr,
-           .activation = activation_,
-           .reals = is_real ? buffers.out<float>() + place : nullptr,
-           .bytes = is_real ? nullptr : buffers.out<uint8_t>() + place,
-           .result_stride = columns_,
-           .result_scale = result_scale_,
-           .result_zero = result_zero_});
+           .epilogue = &epilogue});
     }
+  }
+
+  Epilogue epilogue_of(const Buffers& buffers) const {
+    return {.scales = scales_.data<float>(),
+            .operand_scale = *buffers.in<float>(kOperandScale),
+            .operand_zero = *buffers.in<uint8_t>(kOperandZero),
+            .column_sums = column_sums_.data<int32_t>(),
+            .weight_zeros = zeros_.data<int32_t>(),
+            .bias = bias_.data<float>(),
+            .addend = buffers.input_count > kQuantizedResidual ? buffers.in(kQuantizedResidual) : nullptr,
+            .activation = activation_,
+            .result = buffers.out(),
+            .result_type = node_.types()[0].dtype,
+            .columns = columns_,
+            .result_scale = result_scale_,
+            .result_zero = result_zero_,
+            .reals = node_.types().size() > 1 ? buffers.out<float>(1) : nullptr};
   }
 
   const ByteOps& ops_ = byte_ops();
@@ -144,6 +168,7 @@ class QuantizedLayerKernel final : public Kernel {
   Tensor zeros_, scales_, bias_, panels_, column_sums_;
   Activation activation_;
   bool needs_row_sums_ = false;
+  std::optional<TiledProduct> tiled_;
   float result_scale_ = 1;
   int32_t result_zero_ = 0;
 };
@@ -198,8 +223,8 @@ bool accepts_quantized_layer(const Node& node) {
          product(node.input(kWeights).shape()).constant() / node.input(kBias).dim(0).constant() <= kDeepest;
 }
 
-std::unique_ptr<Kernel> compile_quantized_layer(const Node& node) {
-  return std::make_unique<QuantizedLayerKernel>(node);
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const TileUnit* unit) {
+  return std::make_unique<QuantizedLayerKernel>(node, unit);
 }
 
 bool accepts_quantizing(const Node& node) {

@@ -18,7 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Rebind<uint8_t, Tag> kNarrow;
 constexpr hn::ScalableTag<uint8_t> kBytes;
 constexpr hn::ScalableTag<int8_t> kSignedBytes;
 constexpr int64_t kByteLanes = hn::MaxLanes(kBytes);
@@ -26,10 +25,6 @@ using Integers = hn::Vec<decltype(kInts)>;
 
 /// Flipping the top bit of an int8 adds 128 to it.
 constexpr uint8_t shift_of(bool is_signed) { return is_signed ? 128 : 0; }
-
-HWY_INLINE auto to_bytes(Vec steps, int32_t zero) {
-  return hn::DemoteTo(kNarrow, hn::NearestInt(hn::Min(hn::Max(steps, all(-512)), all(512))) + hn::Set(kInts, zero));
-}
 
 void widen(const uint8_t* from, bool is_signed, float* to, int64_t length) {
   const uint8_t shift = shift_of(is_signed);
@@ -107,40 +102,6 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
   }
 }
 
-/// Turns the sums of a block into results.
-void finish_block(const ByteTile& given, int64_t first_row, int64_t rows, const int32_t* sums) {
-  const ByteTile tile = given;  // The compiler then knows that stores leave it alone.
-  const Vec steps_in_one = all(1 / tile.result_scale);
-  const auto put = [&](Vec real, int64_t place, auto count) {
-    if (tile.reals != nullptr) return store(real, tile.reals + place, count);
-    hn::StoreN(to_bytes(real * steps_in_one, tile.result_zero), kNarrow, tile.bytes + place, lanes_of(count));
-  };
-  HWY_ALIGN float waiting[kMostRows * kPanelWidth];
-  if (tile.activation.other != nullptr && tile.columns < kPanelWidth) std::ranges::fill(waiting, 0.0F);
-  for_vectors(tile.columns, [&](int64_t i, auto count) {
-    const Integers offset = hn::LoadU(kInts, tile.column_sums + i) * hn::Set(kInts, tile.a_zero);
-    const Vec factor = load(tile.b_scales + i) * all(tile.a_scale);
-    const Vec bias = load(tile.bias + i);
-    for (int64_t row = 0; row < rows; ++row) {
-      const int64_t place = (first_row + row) * tile.result_stride + i;
-      Integers exact = hn::LoadU(kInts, sums + row * kPanelWidth + i) - offset;
-      if (tile.row_sums != nullptr)
-        exact -= hn::Set(kInts, tile.row_sums[first_row + row]) * hn::LoadU(kInts, tile.b_zeros + i);
-      Vec real = hn::MulAdd(hn::ConvertTo(kTag, exact), factor, bias);
-      if (tile.addend != nullptr) real += load(tile.addend + place, count);
-      if (tile.activation.clips) real = rectified(real, all(tile.activation.ceiling));
-      tile.activation.other != nullptr ? store(real, waiting + row * kPanelWidth + i) : put(real, place, count);
-    }
-  });
-  if (tile.activation.other == nullptr) return;
-  tile.activation.other(waiting, waiting, waiting, waiting, rows * kPanelWidth);
-  for (int64_t row = 0; row < rows; ++row) {
-    for_vectors(tile.columns, [&](int64_t i, auto count) {
-      put(load(waiting + row * kPanelWidth + i), (first_row + row) * tile.result_stride + i, count);
-    });
-  }
-}
-
 void multiply(const ByteTile& tile) {
   static constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<I % kMostRows + 1, I / kMostRows + 1>...};
@@ -148,11 +109,13 @@ void multiply(const ByteTile& tile) {
   const int64_t vectors = (tile.columns + kLanes - 1) / kLanes;
   const int64_t step = fetch_step(vectors * kByteLanes, (tile.rows + kMostRows - 1) / kMostRows);
   HWY_ALIGN int32_t sums[kMostRows * kPanelWidth];
+  static const auto finish = epilogue_ops().finish;
   const int8_t* ahead = tile.next_b;
   for (int64_t row = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.quads) {
     const int64_t rows = next_block_rows(tile.rows - row, kMostRows);
     kBlocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step, sums);
-    finish_block(tile, row, rows, sums);
+    finish(*tile.epilogue, {sums, kPanelWidth, tile.first_row + row, rows, tile.first_column, tile.columns,
+                            tile.row_sums != nullptr ? tile.row_sums + row : nullptr});
     row += rows;
   }
 }

@@ -2,38 +2,23 @@
 
 #include <span>
 
-#include "cpu/vector_ops.h"
+#include "cpu/vector_epilogue.h"
 
 namespace cntk::cpu {
 
 /// One tile of a product of uint8 rows and a packed panel of int8 weights, summed exactly in int32.
 /// The panel has, for each four of its rows, whole vectors of columns side by side, with those four bytes in a lane.
-/// What is given for each column is padded to whole vectors too.
 struct ByteTile {
   /// Each row of a is runs of `quads` times four bytes, which begin at these offsets from its origin.
   const uint8_t* const* origins;
   std::span<const int64_t> runs;
-  int32_t a_zero;
-  float a_scale;
-  const int32_t* row_sums;  ///< of a; null if all of `b_zeros` are 0
+  const int32_t* row_sums;  ///< of a; null if all of the weights' zeros are 0
 
   const int8_t* b;
-  const int32_t* b_zeros;
-  const int32_t* column_sums;  ///< of b - b_zeros
-  const float* b_scales;
-  const float* bias;
   const int8_t* next_b;  ///< is fetched into the cache meanwhile
 
-  int64_t rows, quads, columns;
-  const float* addend;  ///< laid out like the result; may be null
-  Activation activation;
-
-  /// One of the two is null.
-  float* reals;
-  uint8_t* bytes;
-  int64_t result_stride;
-  float result_scale;
-  int32_t result_zero;
+  int64_t first_row, rows, quads, first_column, columns;
+  const Epilogue* epilogue;
 };
 
 /// The vector kernels on 8-bit integers, which are int8 if `is_signed`.

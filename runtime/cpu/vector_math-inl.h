@@ -22,6 +22,7 @@ using Tag = hn::ScalableTag<float>;
 using Vec = hn::Vec<Tag>;
 constexpr Tag kTag;
 constexpr hn::RebindToSigned<Tag> kInts;
+constexpr hn::Rebind<uint8_t, Tag> kNarrow;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kLog2E = std::numbers::log2e_v<float>;
@@ -77,13 +78,21 @@ HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
 }
 HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
 
-/// Between 0 and the ceiling.
-HWY_INLINE Vec rectified(Vec x, Vec ceiling) {
+HWY_INLINE Vec clamped(Vec x, Vec floor, Vec ceiling) {
 #if HWY_ARCH_X86
-  return hn::Min(ceiling, hn::Max(all(0), x));  // These give their second operand if either is NaN.
+  return hn::Min(ceiling, hn::Max(floor, x));  // These give their second operand if either is NaN.
 #else
-  return clip(x, all(0), ceiling);
+  return clip(x, floor, ceiling);
 #endif
+}
+HWY_INLINE Vec rectified(Vec x, Vec ceiling) { return clamped(x, all(0), ceiling); }
+
+/// Rounds, adds the zero, and saturates.
+HWY_INLINE auto to_bytes(Vec steps, int32_t zero) {
+  // Adding 1.5 * 2^23 rounds, and leaves the number in the low bits.
+  const Vec held = hn::Min(hn::Max(steps, all(static_cast<float>(-zero))), all(static_cast<float>(255 - zero)));
+  const auto bits = hn::BitCast(kInts, held + all(0x1.8p23F)) + hn::Set(kInts, zero);
+  return hn::TruncateTo(kNarrow, hn::BitCast(hn::RebindToUnsigned<Tag>(), bits));
 }
 
 /// 2^x to one part in 10^7, for x within 126 of zero.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/vector_epilogue.h"
 #include "ops/windows.h"
 
 namespace cntk::cpu {
@@ -42,12 +43,14 @@ int64_t taps_in_a_run(const Attributes& layer) {
   return layer.has("kernel") && layer.ints("dilations").back() == 1 ? layer.ints("kernel").back() : 1;
 }
 
-WindowReader::WindowReader(SlidingWindow window, int64_t most_block_rows, bool overreads)
+WindowReader::WindowReader(SlidingWindow window, int64_t most_block_rows, Staging staging)
     : window_(std::move(window)),
+      staging_(staging),
       windows_in_slab_(element_count(std::span(window_.narrow).subspan(1))),
       span_((window_.kernel[0] - 1) * window_.dilations[0] + 1),
       lines_start_(round_up(static_cast<int64_t>(sizeof(Slabs) + most_block_rows * sizeof(void*)), kCacheLine)),
-      always_copies_(overreads) {
+      always_copies_(staging.overread > 0 || staging.pitch > 0) {
+  if (staging_.pitch == 0) staging_.pitch = window_.channels * window_.element_bytes;
   for (size_t axis = 0; axis < window_.kernel.size(); ++axis) {
     const int64_t reach =
         (window_.narrow[axis] - 1) * window_.strides[axis] + (window_.kernel[axis] - 1) * window_.dilations[axis] + 1;
@@ -56,7 +59,7 @@ WindowReader::WindowReader(SlidingWindow window, int64_t most_block_rows, bool o
   }
   never_copies_ = !always_copies_ && window_.before[0] == 0 && padded_[0] == window_.wide[0];
   strides_ = strides_of(window_.wide, window_.channels * window_.element_bytes);
-  padded_strides_ = strides_of(padded_, window_.channels * window_.element_bytes);
+  padded_strides_ = strides_of(padded_, staging_.pitch);
   const int64_t steps = ceil_div(most_block_rows - 1, windows_in_slab_);
   const int64_t gap = padded_[0] - (window_.narrow[0] - 1) * window_.strides[0];
   const int64_t most = steps * window_.strides[0] + ceil_div(steps, window_.narrow[0]) * gap + span_;
@@ -64,13 +67,19 @@ WindowReader::WindowReader(SlidingWindow window, int64_t most_block_rows, bool o
 }
 
 Ints WindowReader::offsets(int64_t step) const {
+  Ints all = byte_offsets(step);
+  for (int64_t& offset : all) offset /= window_.element_bytes;
+  return all;
+}
+
+Ints WindowReader::byte_offsets(int64_t step) const {
   const Ints tap_strides = row_major_strides(window_.kernel);
   Ints all;
   for (int64_t tap = 0; tap < element_count(window_.kernel); tap += step) {
     int64_t offset = 0;
     for (size_t axis = 0; axis < padded_.size(); ++axis)
       offset += tap / tap_strides[axis] % window_.kernel[axis] * window_.dilations[axis] * padded_strides_[axis];
-    all.push_back(offset / window_.element_bytes);
+    all.push_back(offset);
   }
   return all;
 }
@@ -99,12 +108,18 @@ void WindowReader::copy(size_t axis, int64_t begin, int64_t end, const std::byte
   if (low == high) return;
   from += (low - window_.before[axis]) * strides_[axis];
   to += (low - begin) * stride;
-  if (axis + 1 == padded_.size()) {
+  if (axis + 1 < padded_.size()) {
+    for (int64_t i = 0; i < high - low; ++i)
+      copy(axis + 1, 0, padded_[axis + 1], from + i * strides_[axis], filler, to + i * stride);
+  } else if (staging_.narrows) {
+    epilogue_ops().narrow(reinterpret_cast<const float*>(from), reinterpret_cast<uint16_t*>(to), high - low,
+                          window_.channels, stride / 2);
+  } else if (stride != strides_[axis]) {
+    epilogue_ops().spread(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), high - low,
+                          strides_[axis], stride);
+  } else {
     std::memcpy(to, from, (high - low) * stride);
-    return;
   }
-  for (int64_t i = 0; i < high - low; ++i)
-    copy(axis + 1, 0, padded_[axis + 1], from + i * strides_[axis], filler, to + i * stride);
 }
 
 const std::byte* const* WindowReader::find_bytes(const std::byte* x, uint8_t filler, const ProductGrid::Block& block,

@@ -23,15 +23,22 @@ int64_t taps_in_a_run(const Attributes& layer);
 /// into the padding, the few lines that a block of them needs are copied out with it.
 class WindowReader {
  public:
-  /// With `overreads`, a kernel may read a few bytes beyond any pixel.
-  WindowReader(SlidingWindow window, int64_t most_block_rows, bool overreads = false);
+  /// What a kernel may ask of the copies. With any of it, every pixel is copied.
+  struct Staging {
+    int64_t overread;  ///< the bytes that it may read beyond any window
+    int64_t pitch;     ///< the bytes of a pixel, with zeros after its channels
+    bool narrows;      ///< from float32 to bfloat16
+  };
 
-  /// In elements, for every `step`th tap.
+  WindowReader(SlidingWindow window, int64_t most_block_rows, Staging staging = {});
+
+  /// For every `step`th tap, in elements or in bytes.
   Ints offsets(int64_t step) const;
+  Ints byte_offsets(int64_t step) const;
 
   /// What each member needs, in whole cache lines.
   int64_t scratch_bytes() const {
-    return lines_start_ + round_up(most_slabs_ * padded_strides_[0], kCacheLine) + kCacheLine;
+    return lines_start_ + round_up(most_slabs_ * padded_strides_[0] + staging_.overread, kCacheLine) + kCacheLine;
   }
 
   /// The origins of a block's windows. They lie in the member's own scratch, which must be kept from block to block.
@@ -58,6 +65,7 @@ class WindowReader {
   void copy(size_t axis, int64_t begin, int64_t end, const std::byte* from, uint8_t filler, std::byte* to) const;
 
   SlidingWindow window_;
+  Staging staging_;
   Extents padded_;
   Ints strides_, padded_strides_;  // of the spatial axes, in bytes
   int64_t windows_in_slab_, span_, most_slabs_, lines_start_;

@@ -13,14 +13,10 @@ namespace {
 /// cuDNN reads rows 16 bytes at a time.
 constexpr int64_t kAlignment = 8;
 
-/// cuDNN works only in half precision. It prepares for each size, which short texts and a decoder's steps don't repay.
+/// cuDNN prepares for each size, which only long texts repay.
 bool suits_library(const Call& call, const AttentionSizes& sizes) {
-  constexpr int64_t kShortest = 128;
-  const auto is_aligned = [](const AttentionSizes::Rows& rows) {
-    return rows.offset % kAlignment == 0 && rows.head_stride % kAlignment == 0 && rows.row_stride % kAlignment == 0;
-  };
-  return is_half(call.output_type()) && std::min(sizes.queries, sizes.keys) >= kShortest &&
-         std::ranges::all_of(std::array{sizes.query, sizes.key, sizes.value, sizes.result}, is_aligned);
+  constexpr int64_t kShortest = 384;
+  return has_half_runs(call) && std::min(sizes.queries, sizes.keys) >= kShortest;
 }
 
 /// Copies the mask, as buffer 0, into aligned rows of half precision, as buffer 1. A finite number stays finite.

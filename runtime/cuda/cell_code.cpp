@@ -1,7 +1,7 @@
 #include "cuda/cell_code.h"
 
 #include <algorithm>
-#include <utility>
+#include <bit>
 
 #include "base/error.h"
 #include "cuda/codegen.h"
@@ -13,248 +13,262 @@ namespace {
 
 using Kind = Cell::Operand::Kind;
 
-constexpr int64_t kTile = CellCode::kTile;
-constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kVectorBytes = CellLayout::kVectorBytes;
+constexpr int64_t kWidestRun = 4;
 
-int64_t blocks_of(const Cell::Product& product) { return ceil_div(product.source.width, kTile); }
-
-/// The input and the column, within a block of 16 by 16, of the weight at a position in memory.
-std::pair<int64_t, int64_t> place_in_block(int64_t position, bool for_tensor_cores) {
-  if (!for_tensor_cores) return {position / 64 * 4 + position % 4, position / 4 % kTile};
-  // A lane's four registers, with the inputs reordered so that it reads four neighbours of the state.
-  const int64_t lane = position / 8;
-  const int64_t which = position / 2 % 4;
-  return {lane % 4 * 4 + which / 2 * 2 + position % 2, lane / 4 + which % 2 * 8};
+/// Whether the thread that reads a state is the one that wrote it.
+bool is_kept(const Cell::Stage& stage, const Cell::Operand& operand) {
+  return operand.kind == Kind::previous && !operand.broadcast &&
+         std::ranges::any_of(stage.targets, [&](const Cell::Target& target) {
+           return !target.is_emitted && target.index == operand.index && target.column == operand.column;
+         });
 }
 
-/// Where a block of 16 by 16 weights comes from. Beyond `rows` and `columns` it is zero.
-struct Piece {
-  int64_t is_fed, matrix, offset, row_stride, column_stride, rows, columns;
-};
+bool is_mail(const Cell::Stage& stage, const Cell::Operand& operand) {
+  return (operand.kind == Kind::current || operand.kind == Kind::previous) && !is_kept(stage, operand);
+}
 
-/// In the order in which the kernel reads them.
-std::vector<Piece> pieces_of(const Cell& cell) {
-  std::vector<Piece> pieces;
-  for (const Cell::Stage& stage : cell.stages) {
-    for (int64_t column = 0; column < stage.width; column += kTile) {
-      for (const auto& [source, gates] : stage.products) {
-        for (int64_t row = 0; row < source.width; row += kTile) {
-          for (const Cell::Gate& gate : gates) {
-            pieces.push_back({gate.is_fed ? 1 : 0, gate.matrix,
-                              row * gate.row_stride + (gate.column + column) * gate.column_stride, gate.row_stride,
-                              gate.column_stride, source.width - row, stage.width - column});
-          }
-        }
-      }
-    }
+/// What is loaded for an operand: for a product, its bias, whose index is negative if there is none.
+Cell::Operand loaded_for(const Cell::Stage& stage, const Cell::Operand& operand) {
+  if (operand.kind != Kind::product) return operand;
+  const Cell::Gate& gate = stage.products[operand.index].gates[operand.column];
+  return {Kind::constant, gate.bias, stage.width, gate.column};
+}
+
+/// The neighbouring columns that a thread takes: as many as keep all threads busy, and all accesses aligned.
+int64_t run_of(const Cell& cell, const Cell::Stage& stage, const CellLayout::Stage& layout) {
+  const int64_t items = layout.rows * layout.tiles * CellLayout::kTile;
+  uint64_t multiples =
+      kWidestRun | std::bit_ceil<uint64_t>(ceil_div(items, CellLayout::kWarps * 32)) | stage.width | cell.row_width;
+  for (const Cell::Slot& slot : cell.slots) multiples |= slot.offset | slot.width;
+  for (const Cell::Target& target : stage.targets) multiples |= target.column | target.width;
+  for (const Cell::Operand& operand : stage.operands) {
+    const Cell::Operand loaded = loaded_for(stage, operand);
+    if (!loaded.broadcast) multiples |= loaded.column | loaded.width;
   }
-  return pieces;
+  return int64_t{1} << std::countr_zero(multiples);
+}
+
+int64_t first_gate(const Cell::Stage& stage, size_t product) {
+  int64_t gates = 0;
+  for (const Cell::Product& earlier : std::span(stage.products).first(product)) gates += std::ssize(earlier.gates);
+  return gates;
 }
 
 }  // namespace
 
 CellCode::CellCode(const Node& scan, DType weight_type)
-    : cell_(Cell::of(scan)),
-      weight_type_(weight_type),
-      reverse_(scan.attributes().flag("reverse")),
-      inputs_(scan.inputs().size()),
-      outputs_(scan.types().size()) {}
-
-int64_t CellCode::tile_bytes(const Cell::Stage& stage) const {
-  int64_t blocks = 0;
-  for (const Cell::Product& product : stage.products) blocks += blocks_of(product) * std::ssize(product.gates);
-  return blocks * kTile * kTile * static_cast<int64_t>(size_of(weight_type_));
-}
-
-int64_t CellCode::most_tiles() const {
-  int64_t most = 1;
-  for (const Cell::Stage& stage : cell_.stages) most = std::max(most, ceil_div(stage.width, kTile));
-  return most;
-}
-
-int64_t CellCode::share_bytes(int64_t members) const {
-  int64_t bytes = 0;
-  for (const Cell::Stage& stage : cell_.stages) bytes += ceil_div(stage.width, kTile * members) * tile_bytes(stage);
-  return bytes;
-}
-
-int64_t CellCode::partial_sum_bytes() const {
-  int64_t gates = 1;
-  for (const Cell::Stage& stage : cell_.stages) gates = std::max(gates, stage.gate_count());
-  return kWarps * gates * kTile * kTileRows * static_cast<int64_t>(sizeof(float));
-}
-
-Tensor CellCode::packed_weights() const {
-  const std::vector<Piece> pieces = pieces_of(cell_);
-  const Tensor packed(DType::f32, {std::ssize(pieces) * kTile * kTile});
-  auto* next = packed.data<float>();
-  for (const auto& [is_fed, matrix, offset, row_stride, column_stride, rows, columns] : pieces) {
-    for (int64_t position = 0; position < kTile * kTile; ++position) {
-      const auto [row, column] = place_in_block(position, is_half(weight_type_));
-      const bool is_known = is_fed == 0 && row < rows && column < columns;
-      *next++ = is_known ? cell_.matrices[matrix].data<float>()[offset + row * row_stride + column * column_stride] : 0;
+    : scan_(scan), cell_(Cell::of(scan)), weight_type_(weight_type) {
+  for (const Cell::Stage& stage : cell_.stages) {
+    for (const Cell::Product& product : stage.products) reserve_mail(product.source.index, weight_type);
+    for (const Cell::Operand& operand : stage.operands) {
+      if (is_mail(stage, operand)) reserve_mail(operand.index, DType::f32);
+      if (is_kept(stage, operand)) kept_slots_.insert(operand.index);
     }
   }
-  return packed.converted(weight_type_);
 }
 
-Tensor CellCode::pieces() const {
-  const std::vector<Piece> all = pieces_of(cell_);
-  return Tensor::copy_of(all.data(), DType::i64, {std::ssize(all), sizeof(Piece) / sizeof(int64_t)}, DType::i64);
+void CellCode::reserve_mail(int slot, DType type) {
+  constexpr int64_t kSectorBytes = 32;
+  if (mail_.emplace(std::pair(slot, type), mail_bytes_).second)
+    mail_bytes_ += round_up(cell_.slots[slot].width * static_cast<int64_t>(size_of(type)), kSectorBytes);
 }
 
-std::string CellCode::packing_source() const {
-  std::string places;
-  for (int64_t position = 0; position < kTile * kTile; ++position) {
-    const auto [row, column] = place_in_block(position, is_half(weight_type_));
-    places += format("{},", row * kTile + column);
-  }
-  return format(R"(struct Piece {{ int64 is_fed, matrix, offset, row_stride, column_stride, rows, columns; }};
-struct Buffers {{ float* at[{0}]; }};
-__device__ const uint8 places[] = {{{1}}};
-extern "C" __global__ void run(const Piece* pieces, const {2}* known, {2}* packed, const __grid_constant__ Buffers buffers) {{
-  const Piece piece = pieces[blockIdx.x];
-  const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  const int row = places[threadIdx.x] / {3}, column = places[threadIdx.x] % {3};
-  if (piece.is_fed && row < piece.rows && column < piece.columns) {{
-    store(packed + i, buffers.at[piece.matrix][piece.offset + row * piece.row_stride + column * piece.column_stride]);
-  }} else {{
-    packed[i] = known[i];
-  }}
-}}
-)",
-                inputs_, places, name_of(weight_type_), kTile);
+int64_t CellCode::mail_at(const Cell::Operand& operand, DType type) const {
+  return mail_.at({operand.index, type}) - (operand.kind == Kind::previous ? mail_bytes_ : 0);
+}
+
+int CellCode::state_of(int slot) const {
+  const auto found = std::ranges::find(cell_.state_slots, slot);
+  return found == cell_.state_slots.end() ? -1 : static_cast<int>(found - cell_.state_slots.begin());
+}
+
+std::string CellCode::buffer(size_t position) const {
+  const size_t inputs = scan_.inputs().size();
+  const DType type = position < inputs ? scan_.input(position).dtype() : scan_.types()[position - inputs].dtype;
+  return format("static_cast<{}*>(buffers.at[{}])", name_of(type), position);
 }
 
 Tensor CellCode::constants() const {
   std::vector<float> all;
-  for (const Tensor& part : cell_.constants)
+  for (const Tensor& part : cell_.constants) {
     all.insert(all.end(), part.data<float>(), part.data<float>() + part.size());
+    all.resize(round_up(std::ssize(all), kWidestRun));
+  }
   return Tensor::copy_of(all.data(), DType::f32, {std::ssize(all)}, DType::f32);
 }
 
-int64_t CellCode::place_of(int constant) const {
-  int64_t place = 0;
-  for (const Tensor& part : std::span(cell_.constants).first(constant)) place += part.size();
-  return place;
-}
-
-std::string CellCode::operand_code(const Cell::Operand& operand) const {
-  const std::string column = format("{}{}", operand.column, operand.broadcast ? "" : " + column");
+std::string CellCode::load_code(const Cell::Stage& stage, const Cell::Operand& operand) const {
+  const std::string column = format("({}{})", operand.column, operand.broadcast ? "" : " + column");
+  const char* run = operand.broadcast ? "1" : "kRun";
+  if (is_mail(stage, operand))
+    return format("ask_for_mail<{}>(reinterpret_cast<float*>(at.mail + {}) + {})", run, mail_at(operand, DType::f32),
+                  column);
   switch (operand.kind) {
-    case Kind::current:
-      return format("team.slot_row(step, row)[{} + {}]", cell_.slots[operand.index].offset, column);
     case Kind::previous:
-      return format("team.slot_row(step - 1, row)[{} + {}]", cell_.slots[operand.index].offset, column);
+      return format("ask<{}>((at.is_first ? {} + at.sequence * {} : schedule.kept + at.sequence * {} + {}) + {})", run,
+                    buffer(Scan::kScheduleInputs + state_of(operand.index)), operand.width, cell_.row_width,
+                    cell_.slots[operand.index].offset, column);
     case Kind::scanned:
-      return format("__ldg(buffers.at[{}] + frame * {} + {})", operand.index, operand.width, column);
+      return format("ask<{}>({} + at.frame * {} + {})", run, buffer(operand.index), operand.width, column);
     case Kind::per_sequence:
-      return format("__ldg(buffers.at[{}] + team.sequence(row) * {} + {})", operand.index, operand.width, column);
+      return format("ask<{}>({} + at.sequence * {} + {})", run, buffer(operand.index), operand.width, column);
     case Kind::fixed:
-      return format("__ldg(buffers.at[{}] + {})", operand.index, column);
+      return format("ask<{}>({} + {})", run, buffer(operand.index), column);
     default:
-      return format("__ldg(team.schedule.constants + {} + {})", place_of(operand.index), column);
+      if (operand.index < 0) return "Asked{}";
+      int64_t place = 0;
+      for (const Tensor& part : std::span(cell_.constants).first(operand.index))
+        place += round_up(part.size(), kWidestRun);
+      return format("ask<{}>(schedule.constants + {} + {})", run, place, column);
   }
 }
 
-std::string CellCode::target_code(const Cell::Target& target) const {
-  if (!target.is_emitted)
-    return format("team.slot_row(step, row)[{} + column]", cell_.slots[target.index].offset + target.column);
-  return format("buffers.at[{}][frame * {} + {} + column]", inputs_ + target.index, target.width, target.column);
+/// Posts a value of a slot, and gives it as the final state after the last step.
+std::string CellCode::post_code(int slot, const std::string& column, const std::string& value) const {
+  std::string code;
+  for (const auto& [key, place] : mail_) {
+    if (key.first == slot)
+      code += format("    post<{}>(at.mail + {}, {}, {});\n", name_of(key.second), place, column, value);
+  }
+  if (const int state = state_of(slot); state >= 0) {
+    code += format("    if (at.is_last) put({} + at.sequence * {} + {}, {});\n", buffer(scan_.inputs().size() + state),
+                   cell_.slots[slot].width, column, value);
+  }
+  return code;
 }
 
-std::string CellCode::stage_code(size_t index) const {
+std::string CellCode::target_code(const Cell::Target& target, const std::string& value) const {
+  const std::string column = format("{} + column", target.column);
+  if (target.is_emitted) {
+    return format("    put({} + at.frame * {} + {}, {});\n", buffer(scan_.inputs().size() + target.index), target.width,
+                  column, value);
+  }
+  std::string code = post_code(target.index, column, value);
+  if (kept_slots_.contains(target.index)) {
+    code += format("    put(schedule.kept + at.sequence * {} + {} + {}, {});\n", cell_.row_width,
+                   cell_.slots[target.index].offset, column, value);
+  }
+  return code;
+}
+
+std::string CellCode::products_code(size_t index, const CellLayout::Stage& layout) const {
   const Cell::Stage& stage = cell_.stages[index];
-  std::string products;
-  Ints first_gates;
-  int64_t gates = 0;
+  const auto element = static_cast<int64_t>(size_of(weight_type_));
+  std::string members;
+  std::string visits;
+  std::string places;
   int64_t vectors = 0;
-  int64_t blocks = 0;
-  for (const Cell::Product& product : stage.products) {
-    const int64_t count = std::ssize(product.gates);
-    products += format("    task.multiply<{}, {}>(team.slot_row(step - {}, 0) + {}, {}, sums + {});\n", count,
-                       blocks_of(product), product.source.kind == Kind::previous ? 1 : 0,
-                       cell_.slots[product.source.index].offset, vectors, gates);
-    first_gates.push_back(std::exchange(gates, gates + count));
-    vectors += blocks_of(product) * count * kTile * kTile * static_cast<int64_t>(size_of(weight_type_)) / kVectorBytes;
-    blocks = std::max(blocks, blocks_of(product));
+  int64_t parcels = 0;
+  for (size_t i = 0; i < stage.products.size(); ++i) {
+    const auto& [source, gates] = stage.products[i];
+    const auto& [blocks, held, staged_at, shared_at] = layout.products[i];
+    members += format("  Product<StageSizes<Sizes{}>, {}, {}, {}, {}, {}, {}, {}> product{};\n", index, gates.size(),
+                      first_gate(stage, i), blocks, held, vectors, staged_at, shared_at, i);
+    visits += format(" visit(product{});", i);
+    const int64_t bytes = source.width * element;
+    const int64_t first = std::exchange(parcels, parcels + ceil_div(bytes, kVectorBytes)) * kVectorBytes;
+    places += format("    if ({}) return {{at + {}, at + {}, {}}};\n",
+                     i + 1 == stage.products.size() ? "true" : format("number < {}", parcels),
+                     mail_at(source, weight_type_) - first, staged_at - first,
+                     bytes % kVectorBytes == 0 ? "16" : format("{} - at", first + bytes));
+    vectors += blocks * std::ssize(gates) * CellLayout::kTile * CellLayout::kTile * element / kVectorBytes;
   }
+  constexpr int64_t kMostAtOnce = 8;
+  return format(R"({}  static constexpr int kParcels = {}, kParcelsAtOnce = {};
+  CNTK_FN void for_each_product(const auto& visit) {{{} }}
+  CNTK_FN static Parcel parcel(int number) {{
+    const int at = number * 16;
+{}    return {{}};
+  }}
+)",
+                members, parcels, std::min(ceil_div(parcels * layout.rows, CellLayout::kWarps * 32), kMostAtOnce),
+                visits, places);
+}
 
-  // For a product, what is loaded is its bias.
+std::string CellCode::stage_code(size_t index, const CellLayout::Stage& layout) const {
+  const Cell::Stage& stage = cell_.stages[index];
+  const int64_t run = run_of(cell_, stage, layout);
   std::string loads;
+  std::string lateness;
+  std::string finish;
   for (size_t i = 0; i < stage.operands.size(); ++i) {
-    Cell::Operand operand = stage.operands[i];
-    if (operand.kind == Kind::product) {
-      const Cell::Gate& gate = stage.products[operand.index].gates[operand.column];
-      operand = {Kind::constant, gate.bias, stage.width, gate.column};
-    }
-    loads += format("    operands[{}] = {};\n", i, operand.index < 0 ? "0" : operand_code(operand));
-  }
-  std::string finish = expression_code(stage.code, [&](int i) {
     const Cell::Operand& operand = stage.operands[i];
-    return operand.kind == Kind::product
-               ? format("operands[{}] + sums[{}][which]", i, first_gates[operand.index] + operand.column)
-               : format("operands[{}]", i);
-  });
+    const Cell::Operand loaded = loaded_for(stage, operand);
+    // Runs of constants would take many registers, and are in the nearest cache.
+    const bool can_wait = run > 1 && (loaded.kind == Kind::constant || loaded.kind == Kind::fixed);
+    (can_wait ? finish : loads) += format("    operands[{}] = {};\n", i, load_code(stage, loaded));
+    if (is_mail(stage, operand)) lateness += format(" | operands[{}].is_late<{}>()", i, operand.broadcast ? 1 : run);
+    if (operand.kind == Kind::product)
+      finish += format("    const auto sum{} = sum({});\n", i, first_gate(stage, operand.index) + operand.column);
+  }
+  const auto operand_code = [&](int i) {
+    const Cell::Operand& operand = stage.operands[i];
+    const DType type = operand.kind == Kind::scanned ? scan_.input(operand.index).dtype() : DType::f32;
+    const std::string loaded =
+        format("operands[{}].number<{}>({})", i, name_of(type), loaded_for(stage, operand).broadcast ? "0" : "k");
+    return operand.kind == Kind::product ? format("{} + sum{}.at[k]", loaded, i) : loaded;
+  };
+  finish += format("    float results[{}][kRun];\n#pragma unroll\n    for (int k = 0; k < kRun; ++k) {{\n{}",
+                   stage.targets.size() + 1, expression_code(stage.code, operand_code, weight_type_));
   for (size_t i = 0; i < stage.targets.size(); ++i)
-    finish += format("    {} = t{};\n", target_code(stage.targets[i]), stage.code.results[i]);
-  return format(R"(struct Stage{} {{
-  static constexpr int kWidth = {}, kGates = {}, kOperands = {}, kBlocks = {}, kTileVectors = {};
+    finish += format("    results[{}][k] = t{};\n", i, stage.code.results[i]);
+  finish += "    }\n";
+  for (size_t i = 0; i < stage.targets.size(); ++i) finish += target_code(stage.targets[i], format("results[{}]", i));
+  return format(R"(struct Sizes{0} {{
+  static constexpr int kWidth = {1}, kTiles = {2}, kParts = {3}, kRows = {4}, kPitch = {5};
+  static constexpr int kGates = {6}, kOperands = {7}, kTileVectors = {8}, kRun = {13};
+}};
+struct Stage{0} : StageSizes<Sizes{0}> {{
   const Buffers& buffers;
-  CNTK_FN void load(const Team& team, int step, int row, int column, int64 frame, float* operands) const {{
-{}  }}
-  CNTK_FN void multiply(const Team& team, int step, const Task& task, float (*sums)[4]) const {{
-{}  }}
-  CNTK_FN void finish(const Team& team, int step, int row, int column, int64 frame, const float* operands, float (*sums)[4], int which) const {{
-{}  }}
+  CNTK_FN explicit Stage{0}(const Buffers& given) : buffers(given) {{}}
+{9}  CNTK_FN void load(const Schedule& schedule, const Place& at, int column, Asked* operands) const {{
+{10}  }}
+  CNTK_FN static bool is_late(const Asked* operands) {{ return false{11}; }}
+  CNTK_FN void finish(const Schedule& schedule, const Place& at, int column, Asked* operands, const auto& sum) const {{
+{12}  }}
 }};
 )",
-                index, stage.width, gates, stage.operands.size(), blocks, vectors, loads, products, finish);
+                index, stage.width, layout.tiles, layout.parts, layout.rows, layout.pitch, stage.gate_count(),
+                stage.operands.size(), tile_bytes(stage, weight_type_) / kVectorBytes, products_code(index, layout),
+                loads, lateness, finish, run);
 }
 
-std::string CellCode::source(bool resident) const {
-  std::string stages;
-  std::string before;
-  std::string step;
-  std::string after;
-  int64_t first_vector = 0;
-  for (size_t i = 0; i < cell_.stages.size(); ++i) {
-    const int64_t tiles = ceil_div(cell_.stages[i].width, kTile);
-    stages += stage_code(i);
-    before += format("  const uint4* weights{0} = team.take_weights({1}, {2}, Stage{0}::kTileVectors, used);\n", i,
-                     first_vector, tiles);
-    step += format("    run_stage(Stage{0}{{buffers}}, team, weights{0}, step, running);\n", i);
-    first_vector += tiles * tile_bytes(cell_.stages[i]) / kVectorBytes;
-  }
+std::string CellCode::source(const CellLayout& layout) const {
+  std::string body;
   for (size_t i = 0; i < cell_.state_slots.size(); ++i) {
-    const auto& [width, offset] = cell_.slots[cell_.state_slots[i]];
-    const std::string each = format("  team.for_each(team.rows, {}, [&](int row, int column) {{ ", width);
-    const std::string place = format("[team.sequence(row) * {} + column]", width);
-    before += format("{}team.slot_row(-1, row)[{} + column] = buffers.at[{}]{}; }});\n", each, offset,
-                     Scan::kScheduleInputs + i, place);
-    after += format("{}buffers.at[{}]{} = team.slot_row(team.spans[row].y - 1, row)[{} + column]; }});\n", each,
-                    inputs_ + i, place, offset);
+    const int slot = cell_.state_slots[i];
+    body += format(R"(  for_each_initial<{0}>(schedule, [&](const Place& at, int column) {{
+    const float value[]{{{1}[at.sequence * {0} + column]}};
+{2}  }});
+)",
+                   cell_.slots[slot].width, buffer(Scan::kScheduleInputs + i), post_code(slot, "column", "value"));
   }
-  const std::string tensor_cores =
-      is_half(weight_type_) ? format("#define CNTK_MMA_TYPE \"{}\"\n", weight_type_ == DType::f16 ? "f16" : "bf16")
-                            : "";
-  return format(R"(constexpr int kRowWidth = {};
-constexpr bool kReverse = {}, kResident = {};
+  std::string stages;
+  int64_t first_vector = 0;
+  int64_t first_member = 0;
+  for (size_t i = 0; i < cell_.stages.size(); ++i) {
+    const Cell::Stage& stage = cell_.stages[i];
+    stages += stage_code(i, layout.stages[i]);
+    body += format("  if (member < {}) return run_stage(Stage{}(buffers), schedule, {}, team, member - {});\n",
+                   first_member + layout.stages[i].members, i, first_vector, first_member);
+    first_member += layout.stages[i].members;
+    first_vector += ceil_div(stage.width, CellLayout::kTile) * tile_bytes(stage, weight_type_) / kVectorBytes;
+  }
+  return format(R"(constexpr int kMailBytes = {};
+constexpr bool kReverse = {};
 using Weight = {};
 {}{}
-struct Buffers {{ float* at[{}]; }};
+struct Buffers {{ void* at[{}]; }};
 {}
-extern "C" __global__ void __launch_bounds__(kWarps * 32, 1) run(const __grid_constant__ Schedule schedule, const __grid_constant__ Buffers buffers) {{
-  Team team(schedule);
-  team.start();
-  int used = {};
-{}  team.meet();
-  for_each_step(team, [&](int step, int running) {{
-{}  }});
+extern "C" __global__ void __launch_bounds__(kThreads, 1) run(const __grid_constant__ Schedule schedule, const __grid_constant__ Buffers buffers) {{
+  await_turn();
+  const int team = blockIdx.x / {}, member = blockIdx.x % {};
 {}}}
 )",
-                cell_.row_width, reverse_, resident, name_of(weight_type_), tensor_cores, cell_text, inputs_ + outputs_,
-                stages, partial_sum_bytes() / kVectorBytes, before, step, after);
+                mail_bytes_, scan_.attributes().flag("reverse"), name_of(weight_type_),
+                is_half(weight_type_) ? "#define CNTK_HALF\n" : "", cell_text,
+                scan_.inputs().size() + scan_.types().size(), stages, first_member, first_member, body);
 }
 
 }  // namespace cntk::cuda

@@ -1,50 +1,44 @@
 #pragma once
 
-#include "exec/cell.h"
+#include <map>
+#include <set>
+
+#include "cuda/cell_layout.h"
 
 namespace cntk::cuda {
 
-/// The generated kernel for a recurrence, and its weights in the order in which the kernel reads them.
-/// device/cell.cuh describes the scheme.
+/// The generated kernel for a recurrence. device/cell.cuh describes the scheme.
 class CellCode {
  public:
-  static constexpr int64_t kWarps = 16;
-  static constexpr int64_t kTile = 16;
-  static constexpr int64_t kTileRows = 8;
-
+  /// The node outlives this.
   CellCode(const Node& scan, DType weight_type);
 
-  /// With `resident`, each block keeps its weights in shared memory.
-  std::string source(bool resident) const;
-  /// With zeros for those that are fed.
-  Tensor packed_weights() const;
-  /// If weights are fed, a kernel packs them before each call, with a block of threads for each row of pieces().
-  /// It takes those, packed_weights(), the place for the result, and the call's buffers.
-  std::string packing_source() const;
-  Tensor pieces() const;
+  std::string source(const CellLayout& layout) const;
   /// The cell's constants, end to end.
   Tensor constants() const;
 
-  bool has_fed_weights() const { return cell_.has_fed_weights; }
-  int64_t row_width() const { return cell_.row_width; }
-  int64_t most_tiles() const;
-  /// The bytes of weights that the busiest of a team's blocks owns.
-  int64_t share_bytes(int64_t members) const;
-  /// The shared memory that a block needs besides.
-  int64_t partial_sum_bytes() const;
+  const Cell& cell() const { return cell_; }
+  /// Of one sequence at one step.
+  int64_t mail_bytes() const { return mail_bytes_; }
 
  private:
-  int64_t tile_bytes(const Cell::Stage& stage) const;
-  int64_t place_of(int constant) const;
-  std::string operand_code(const Cell::Operand& operand) const;
-  std::string target_code(const Cell::Target& target) const;
-  std::string stage_code(size_t index) const;
+  void reserve_mail(int slot, DType type);
+  /// Where an operand lies, from the start of this step's mail.
+  int64_t mail_at(const Cell::Operand& operand, DType type) const;
+  int state_of(int slot) const;
+  std::string buffer(size_t position) const;
+  std::string load_code(const Cell::Stage& stage, const Cell::Operand& operand) const;
+  std::string post_code(int slot, const std::string& column, const std::string& value) const;
+  std::string target_code(const Cell::Target& target, const std::string& value) const;
+  std::string products_code(size_t index, const CellLayout::Stage& layout) const;
+  std::string stage_code(size_t index, const CellLayout::Stage& layout) const;
 
+  const Node& scan_;
   Cell cell_;
   DType weight_type_;
-  bool reverse_;
-  size_t inputs_;
-  size_t outputs_;
+  std::map<std::pair<int, DType>, int64_t> mail_;  // the place of each slot, in each type in which it is read
+  int64_t mail_bytes_ = 0;
+  std::set<int> kept_slots_;
 };
 
 }  // namespace cntk::cuda

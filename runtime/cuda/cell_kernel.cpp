@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <array>
-#include <ranges>
 
 #include "base/error.h"
 #include "cuda/cell_code.h"
+#include "cuda/cell_weights.h"
 #include "cuda/kernels.h"
 #include "ops/scan.h"
 
 namespace cntk::cuda {
 namespace {
+
+using Aim = CellLayout::Aim;
 
 /// As in device/cell.cuh.
 struct Schedule {
@@ -16,88 +18,76 @@ struct Schedule {
   const void* order;
   const void* weights;
   const void* constants;
-  void* arrivals;
-  void* spans;
-  void* slots;
-  int batch, teams, members, team_rows;
+  void* mail;
+  void* kept;
+  int batch, teams;
 };
 
-DType weight_type(const Gpu& gpu, const Node& scan) {
-  constexpr int kFirstWithWideMma = 8;
-  return scan.attributes().has("weights") && gpu.properties.major >= kFirstWithWideMma
-             ? scan.attributes().dtype("weights")
-             : DType::f32;
+DType weight_type(DType precision, const Chip& chip) {
+  return is_half(precision) && chip.has_wide_products() ? precision : DType::f32;
 }
 
 class CellKernel final : public Kernel {
  public:
-  CellKernel(const Gpu& gpu, const Node& node) : processors_(gpu.properties.multiProcessorCount) {
-    const CellCode code(node, weight_type(gpu, node));
-    const auto limit = static_cast<int64_t>(gpu.properties.sharedMemPerBlockOptin);
-    const int64_t most_members = std::min(code.most_tiles(), processors_);
-    const bool resident = code.partial_sum_bytes() + code.share_bytes(most_members) <= limit;
-    // Reading this much from shared memory takes as long as blocks take to meet.
-    constexpr int64_t kWorthSplitting = 128 << 10;
-    for (int64_t members = 1; members <= most_members; ++members) {
-      const int64_t bytes = code.partial_sum_bytes() + (resident ? code.share_bytes(members) : 0);
-      const bool helps = members == 1 || code.share_bytes(members) < code.share_bytes(members - 1);
-      if (bytes > limit || !helps) continue;
-      team_sizes_.emplace_back(members, bytes);
-      if (members == 1 && code.share_bytes(1) <= kWorthSplitting) break;
-    }
-    row_width_ = code.row_width();
-    weights_ = gpu.upload(code.packed_weights());
-    constants_ = gpu.upload(code.constants());
-    if (code.has_fed_weights()) {
-      const Tensor pieces = code.pieces();
+  CellKernel(const Gpu& gpu, const Node& node)
+      : gpu_(gpu),
+        type_(
+            weight_type(node.attributes().has("weights") ? node.attributes().dtype("weights") : DType::f32, gpu.chip)),
+        code_(node, type_),
+        quick_(code_.cell(), type_, gpu.chip, Aim::latency),
+        compact_(code_.cell(), type_, gpu.chip, Aim::throughput) {
+    if (!compact_.fits(gpu.chip) || (quick_.is_on_chip() && !compact_.is_on_chip())) compact_ = quick_;
+    const CellWeights weights(code_.cell(), type_);
+    const Tensor packed = weights.packed();
+    weights_ = gpu.upload(packed);
+    constants_ = gpu.upload(code_.constants());
+    if (code_.cell().has_fed_weights) {
+      const Tensor pieces = weights.pieces();
       pieces_ = gpu.upload(pieces);
-      packing_grid_ = {pieces.extents()[0], CellCode::kTile * CellCode::kTile};
-      packing_ = gpu.function(code.packing_source());
-      fed_bytes_ = code.share_bytes(1);
+      packing_grid_ = {pieces.extents()[0], CellWeights::kPieceSize};
+      packing_ = gpu.function(weights.packing_source(node.inputs().size()));
+      fed_bytes_ = static_cast<int64_t>(packed.bytes());
     }
-    function_ = gpu.function(code.source(resident));
-    check(cudaKernelSetAttributeForDevice(function_.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          static_cast<int>(limit), gpu.index),
-          "loading a kernel");
   }
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
     const int64_t batch = call.in[1][0];
-    if (std::max(batch, call.attributes().shape("frames")[0].evaluate(call.sizes)) > INT32_MAX)
-      refuse("the batch is too large for one GPU kernel");
-    // As many teams as have a tile of rows each, and then as many members as there is room for.
-    const int64_t teams = std::min(ceil_div(batch, CellCode::kTileRows), processors_ / team_sizes_[0].first);
-    const auto [members, shared_bytes] = *std::ranges::find_if(
-        std::views::reverse(team_sizes_), [&](const auto& size) { return size.first * teams <= processors_; });
-    const int64_t team_rows = round_up(ceil_div(batch, teams), CellCode::kTileRows);
-    const Grid grid{teams * members, CellCode::kWarps * 32, static_cast<size_t>(shared_bytes), members > 1};
+    const int64_t rows = batch + call.attributes().shape("frames")[0].evaluate(call.sizes);
+    if (rows > INT32_MAX) refuse("the batch is too large for one GPU kernel");
+    const int64_t processors = gpu_.chip.processors;
+    const bool is_small = batch <= processors / quick_.members() * quick_.stages[0].rows;
+    const CellLayout& layout = is_small ? quick_ : compact_;
+    const int64_t teams = std::min(batch, processors / layout.members());
+    const Grid grid{teams * layout.members(), CellLayout::kWarps * 32, static_cast<size_t>(layout.shared_bytes()),
+                    true};
 
     constexpr int64_t kCacheLine = 128;
-    const int64_t spans_at = teams * kCacheLine;
-    const int64_t slots_at = spans_at + round_up(teams * team_rows * 2 * static_cast<int64_t>(sizeof(int)), kCacheLine);
-    const int64_t fed_at = slots_at + teams * team_rows * 2 * row_width_ * static_cast<int64_t>(sizeof(float));
-    return {[=, this, &stream](const Buffers& buffers) {
-              auto* scratch = static_cast<std::byte*>(buffers.scratch);
-              if (members > 1) check(cudaMemsetAsync(scratch, 0, spans_at, stream.handle()), "starting a recurrence");
-              Schedule schedule{buffers.in(0),
-                                buffers.in(1),
-                                pieces_ ? pack_fed(stream, buffers, scratch + fed_at) : weights_.get(),
-                                constants_.get(),
-                                scratch,
-                                scratch + spans_at,
-                                scratch + slots_at,
-                                static_cast<int>(batch),
-                                static_cast<int>(teams),
-                                static_cast<int>(members),
-                                static_cast<int>(team_rows)};
-              std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
-              stream.launch(function_, grid, arguments.data());
-            },
-            static_cast<size_t>(fed_at + fed_bytes_)};
+    const int64_t kept_at = round_up(rows * code_.mail_bytes(), kCacheLine);
+    const int64_t fed_at = kept_at + batch * code_.cell().row_width * static_cast<int64_t>(sizeof(float));
+    return {
+        [=, this, &stream, function = function_for(is_small)](const Buffers& buffers) {
+          auto* scratch = static_cast<std::byte*>(buffers.scratch);
+          const void* weights = pieces_ ? pack_fed(stream, buffers, scratch + fed_at) : weights_.get();
+          stream.fill(scratch, 0xff, kept_at);
+          Schedule schedule{
+              buffers.in(0),           buffers.in(1),          weights, constants_.get(), scratch, scratch + kept_at,
+              static_cast<int>(batch), static_cast<int>(teams)};
+          std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
+          stream.launch(function, grid, arguments.data());
+        },
+        static_cast<size_t>(fed_at + fed_bytes_)};
   }
 
  private:
+  /// Compiled when first needed: most programs see only small batches, or only large ones.
+  Function function_for(bool is_small) const {
+    const std::scoped_lock lock(mutex_);
+    Function& function = functions_[is_small ? 0 : 1];
+    if (function.kernel == nullptr) function = gpu_.function(code_.source(is_small ? quick_ : compact_));
+    return function;
+  }
+
   const void* pack_fed(CudaStream& stream, const Buffers& buffers, void* packed) const {
     void* pieces = pieces_.get();
     void* known = weights_.get();
@@ -107,11 +97,13 @@ class CellKernel final : public Kernel {
     return packed;
   }
 
-  int64_t processors_;
-  std::vector<std::pair<int64_t, int64_t>> team_sizes_;  // rising, each with the shared memory that a block needs
-  int64_t row_width_;
+  const Gpu& gpu_;
+  DType type_;
+  CellCode code_;
+  CellLayout quick_, compact_;
   std::shared_ptr<std::byte> weights_, constants_;
-  Function function_;
+  mutable std::mutex mutex_;
+  mutable std::array<Function, 2> functions_;
   // For weights that are fed.
   std::shared_ptr<std::byte> pieces_;
   Function packing_;
@@ -121,10 +113,18 @@ class CellKernel final : public Kernel {
 
 }  // namespace
 
-bool accepts_cell(const Node& node) {
+bool accepts_cell(const Node& node, const Chip& chip) {
   if (!node.is(op::scan) || !Cell::fits(node)) return false;
-  return std::ranges::all_of(Cell::of(node).stages,
+  const Cell cell = Cell::of(node);
+  const auto fits_in = [&](DType type) { return CellLayout(cell, type, chip, Aim::latency).fits(chip); };
+  return !cell.stages.empty() && fits_in(DType::f32) && fits_in(DType::f16) &&
+         std::ranges::all_of(cell.stages,
                              [](const Cell::Stage& stage) { return stage.gate_count() <= Cell::kMostGates; });
+}
+
+bool keeps_cell_on_chip(const Node& scan, DType precision, const Chip& chip) {
+  return accepts_cell(scan, chip) &&
+         CellLayout(Cell::of(scan), weight_type(precision, chip), chip, Aim::latency).is_on_chip();
 }
 
 std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node) {

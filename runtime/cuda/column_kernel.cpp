@@ -87,7 +87,7 @@ using Real = {};
 constexpr bool kMoments = {}, kProducts = {};
 constexpr int kRun = {};
 {}
-extern "C" __global__ void run(const Columns columns) {{ {}(columns); }}
+extern "C" __global__ void run(const Columns columns) {{ await_turn(); {}(columns); }}
 )",
                   name_of(node.input(0).dtype()), name_of(node.input(last / 2).dtype()),
                   name_of(node.input(last).dtype()), name_of(node.types()[0].dtype), node.is(op::moments),

@@ -73,7 +73,8 @@ std::string compile(const std::string& source, int architecture) {
   check(nvrtcCreateProgram(&created, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::shared_ptr<_nvrtcProgram> program(created, [](nvrtcProgram done) { nvrtcDestroyProgram(&done); });
 
-  const std::string target = cntk::format("--gpu-architecture=sm_{}", architecture);
+  // Hopper's matrix instructions are in a target of their own.
+  const std::string target = cntk::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   const std::array options{target.c_str(), "--std=c++20", "--device-as-default-execution-space"};
   size_t size = 0;
   if (nvrtcCompileProgram(created, options.size(), options.data()) != NVRTC_SUCCESS) {

@@ -84,13 +84,11 @@ bool accepts_depthwise(const Node& node) {
 
 std::string depthwise_source(const Node& node, int pixels) {
   const DType real = computed_as(node.types()[0].dtype);
-  Expression activation = Expression::copy(real);
-  if (const std::optional<Fn> fn = activation_of(node)) activation.results = {activation.append({*fn, real, {0}})};
   const Window window = Window::of(node.attributes());
   const Ints kernel = planar(window.kernel, 1);
   const Ints strides = planar(window.strides, 1);
   const Ints dilations = planar(window.dilations, 1);
-  return format(R"({}
+  return format(R"({}{}
 struct Window {{
   static constexpr int kChannels = {}, kHeight = {}, kWidth = {};
   static constexpr int kRowStride = {}, kColumnStride = {}, kRowDilation = {}, kColumnDilation = {};
@@ -98,14 +96,13 @@ struct Window {{
 using Stored = {};
 struct Addresses {{ const Stored *x, *weights; const {}* bias; const Stored* residual; Stored* out; }};
 extern "C" __global__ void run(const Image image, const Addresses at) {{
-  depthwise<Window, {}, {}>(image, at.x, at.weights, at.bias, at.residual, at.out, [](auto sum) {{
-{}    return t{};
-  }});
+  await_turn();
+  depthwise<Window, {}, {}>(image, at.x, at.weights, at.bias, at.residual, at.out);
 }}
 )",
-                depthwise_text, node.attributes().integer("groups"), kernel[0], kernel[1], strides[0], strides[1],
-                dilations[0], dilations[1], name_of(node.types()[0].dtype), name_of(real), run_of(node), pixels,
-                expression_code(activation, [](int) { return "sum"; }), activation.results[0]);
+                activation_code(node), depthwise_text, node.attributes().integer("groups"), kernel[0], kernel[1],
+                strides[0], strides[1], dilations[0], dilations[1], name_of(node.types()[0].dtype), name_of(real),
+                run_of(node), pixels);
 }
 
 std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node) {

@@ -38,16 +38,20 @@ class CudaDevice final : public Device {
   }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return true; }
-  bool accepts(const Node& node) const override { return cuda::accepts(node); }
+  bool accepts(const Node& node) const override { return cuda::accepts(node, gpu_.chip); }
+  bool overlaps_stages(const Node& scan, DType precision) const override {
+    return keeps_cell_on_chip(scan, precision, gpu_.chip);
+  }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     gpu_.activate();
+    if (accepts_layer(node, gpu_.chip)) return compile_layer(gpu_, node);
     if (accepts_product(node)) return compile_product(gpu_, node);
     if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
     if (accepts_attention(node)) return compile_attention(gpu_, node);
     if (accepts_columns(node)) return compile_columns(gpu_, node);
-    if (accepts_cell(node)) return compile_cell(gpu_, node);
+    if (accepts_cell(node, gpu_.chip)) return compile_cell(gpu_, node);
     return std::make_unique<GeneratedKernel>(gpu_);
   }
 
@@ -76,8 +80,8 @@ int freest_gpu() {
 
 }  // namespace
 
-bool accepts(const Node& node) {
-  return accepts_product(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node) ||
+bool accepts(const Node& node, const Chip& chip) {
+  return accepts_product(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node, chip) ||
          has_row_kernel(node);
 }
 

@@ -6,6 +6,6 @@ namespace cntk::cuda {
 
 /// The text of the files in device/, and of all those in ops/portable/.
 extern const std::string_view prelude_text, rows_text, attention_text, depthwise_text, cell_text, columns_text,
-    portable_kernels_text;
+    ring_layer_text, direct_layer_text, half_attention_text, portable_kernels_text;
 
 }  // namespace cntk::cuda

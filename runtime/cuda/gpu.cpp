@@ -23,7 +23,9 @@ Gpu::Gpu(int ordinal) : index(ordinal) {
   check(cudaGetDeviceCount(&count), "looking for GPUs");
   if (index >= count) fail_device("there is no gpu:{}; this machine shows {}", index, count);
   check(cudaGetDeviceProperties(&properties, index), "opening the GPU");
-  check_can_compile_for(properties.major * 10 + properties.minor, static_cast<const char*>(properties.name));
+  chip = {properties.major * 10 + properties.minor, properties.multiProcessorCount,
+          static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
+  check_can_compile_for(chip.architecture, static_cast<const char*>(properties.name));
   activate();
 }
 
@@ -49,11 +51,16 @@ std::shared_ptr<std::byte> Gpu::upload(const Tensor& tensor) const {
 Function Gpu::function(const std::string& source) const {
   const std::scoped_lock lock(functions_mutex_);
   return functions_.get(source, [&] {
-    const std::string code = compile_cached(source, properties.major * 10 + properties.minor);
+    const std::string code = compile_cached(source, chip.architecture);
     cudaLibrary_t library = nullptr;
     check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
     Function loaded{{library, cudaLibraryUnload}};
     check(cudaLibraryGetKernel(&loaded.kernel, library, "run"), "loading a kernel");
+    if (source.find("extern __shared__") != std::string::npos) {
+      check(cudaKernelSetAttributeForDevice(loaded.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                            static_cast<int>(chip.shared_bytes), index),
+            "loading a kernel");
+    }
     return loaded;
   });
 }

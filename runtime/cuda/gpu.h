@@ -8,6 +8,7 @@
 
 #include "base/lru_cache.h"
 #include "base/tensor.h"
+#include "cuda/chip.h"
 
 namespace cntk::cuda {
 
@@ -39,6 +40,7 @@ class Gpu {
 
   int index;
   cudaDeviceProp properties{};
+  Chip chip;
 
  private:
   static constexpr size_t kFunctionsKept = 1024;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "cuda/embedded.h"
@@ -47,13 +48,23 @@ bool has_row_kernel(const Node& node) {
   return kind == "sum" || kind == "mean" || (width.is_constant() && (kind == "max" || kind == "min"));
 }
 
-ItemCode::ItemCode(const Call& call) {
+bool has_half_runs(const Call& attention) {
+  constexpr int64_t kRun = 8;
+  const AttentionSizes sizes(attention);
+  const auto is_aligned = [](const AttentionSizes::Rows& rows) {
+    return (rows.offset | rows.batch_stride | rows.head_stride | rows.row_stride) % kRun == 0;
+  };
+  return is_half(attention.output_type()) && (sizes.key_width | sizes.value_width) % kRun == 0 &&
+         std::ranges::all_of(std::array{sizes.query, sizes.key, sizes.value, sizes.result}, is_aligned);
+}
+
+ItemCode::ItemCode(const Call& call, const Chip& chip) {
   if (call.node->is(op::check_index)) {
     set_check_index(call);
   } else if (call.node->is(op::normalize)) {
     set_normalize(call);
   } else if (call.node->is(op::attention)) {
-    set_attention(call);
+    set_attention(call, chip);
   } else if (has_row_kernel(*call.node)) {
     set_rows(call);
   } else {
@@ -61,19 +72,19 @@ ItemCode::ItemCode(const Call& call) {
   }
 }
 
-void ItemCode::set_source(const Call& call, std::string_view definitions, std::string_view body) {
+void ItemCode::set_source(const Call& call, std::string_view definitions, std::string_view body, int most_threads) {
   std::string parameters;
   std::string names;
   for (size_t i = 0; i < call.in.size() + call.out.size(); ++i) {
     const bool is_input = i < call.in.size();
-    parameters += format(", {}{}* __restrict__ buffer{}", is_input ? "const " : "",
+    parameters += format(", {}{}* buffer{}", is_input ? "const " : "",
                          name_of(is_input ? call.input_type(i) : call.output_type(i - call.in.size())), i);
     names += format("{}buffer{}", i == 0 ? "" : ", ", i);
   }
   source = format(
-      "{}\n#define BUFFERS {}\nextern \"C\" __global__ void __launch_bounds__(512) run(const Settings settings, Fault* "
-      "fault{}) {{\n{}\n}}\n",
-      format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, parameters, body);
+      "{}\n#define BUFFERS {}\nextern \"C\" __global__ void __launch_bounds__({}) run(const Settings settings, Fault* "
+      "fault{}) {{\n  await_turn();\n{}\n}}\n",
+      format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, most_threads, parameters, body);
 }
 
 void ItemCode::set_portable(const Call& call) {
@@ -125,16 +136,17 @@ void ItemCode::set_rows(const Call& call) {
 
 void ItemCode::set_normalize(const Call& call) {
   const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
-  const int threads = x.extent <= 256 ? 32 : x.extent <= 2048 ? 128 : 512;
+  const int64_t run = std::gcd(x.extent, 4);
+  const int threads = x.extent <= 256 * run ? 32 : x.extent <= 1024 * run ? 128 : 512;
   const int block = std::max(threads, 128);
   settings = bytes_of({x.outer, std::bit_cast<int64_t>(call.attributes().real("epsilon"))});
   grid = {ceil_div(x.outer * threads, block), block};
   set_source(call, format("{}\nstruct Settings {{ int64 rows; double epsilon; }};", rows_text),
-             format("  normalize<{}, {}, {}>(settings.rows, settings.epsilon, BUFFERS);", threads, x.extent,
+             format("  normalize<{}, {}, {}, {}>(settings.rows, settings.epsilon, BUFFERS);", threads, x.extent, run,
                     call.attributes().flag("centered")));
 }
 
-void ItemCode::set_attention(const Call& call) {
+void ItemCode::set_attention(const Call& call, const Chip& chip) {
   const AttentionSizes sizes(call);
   Ints numbers{sizes.heads, sizes.key_heads, sizes.queries, sizes.keys};
   for (const AttentionSizes::Rows& rows : {sizes.query, sizes.key, sizes.value, sizes.mask, sizes.result})
@@ -143,18 +155,31 @@ void ItemCode::set_attention(const Call& call) {
   numbers.push_back(call.attributes().integer_or("zero_if_masked", 0));
   settings = bytes_of(numbers);
 
+  constexpr int64_t kMostTakenSingly = 4;
+  constexpr int64_t kWidestInRegisters = 128;
+  const int64_t matrices = sizes.batch * sizes.heads;
+  const bool in_tiles = sizes.queries > kMostTakenSingly;
+  const char* buffers = call.in.size() > kMask ? "BUFFERS" : "buffer0, buffer1, buffer2, NoMask{}, buffer3";
+  if (in_tiles && chip.has_wide_products() && has_half_runs(call) &&
+      std::max(sizes.key_width, sizes.value_width) <= kWidestInRegisters) {
+    // While there are processors to spare, each warp has one to itself.
+    const int64_t warps = matrices * ceil_div(sizes.queries, 16);
+    const int together = warps <= 2 * chip.processors ? 1 : 4;
+    grid = {matrices * ceil_div(sizes.queries, 16 * together), 32 * together};
+    return set_source(call, format("{}{}", attention_text, half_attention_text),
+                      format("  attend_in_half<{}, {}>(settings, {});", sizes.key_width, sizes.value_width, buffers),
+                      128);
+  }
+
   // Tall tiles reuse more of what they load, once there are enough of them to fill a card.
   constexpr int64_t kEnoughBlocks = 128;
   constexpr int kWarpsForAQuery = 16;
-  const int64_t matrices = sizes.batch * sizes.heads;
-  const bool in_tiles = sizes.queries > 4;
   const int64_t own = sizes.queries > 32 && matrices * ceil_div(sizes.queries, 64) >= kEnoughBlocks ? 4 : 1;
   grid = in_tiles ? Grid{matrices * ceil_div(sizes.queries, 16 * own), 256}
                   : Grid{matrices * sizes.queries, 32 * kWarpsForAQuery};
   set_source(call, attention_text,
              format("  {}<{}, {}, {}>(settings, {});", in_tiles ? "attend_in_tiles" : "attend_by_query",
-                    in_tiles ? own : kWarpsForAQuery, sizes.key_width, sizes.value_width,
-                    call.in.size() > kMask ? "BUFFERS" : "buffer0, buffer1, buffer2, NoMask{}, buffer3"));
+                    in_tiles ? own : kWarpsForAQuery, sizes.key_width, sizes.value_width, buffers));
 }
 
 void ItemCode::set_check_index(const Call& call) {
@@ -171,7 +196,7 @@ void ItemCode::set_check_index(const Call& call) {
 }
 
 Launch item_launch(const Gpu& gpu, CudaStream& stream, const Call& call) {
-  ItemCode code(call);
+  ItemCode code(call, gpu.chip);
   return {[&stream, function = gpu.function(code.source), grid = code.grid, settings = std::move(code.settings),
            arguments = std::vector<void*>(2 + call.in.size() + call.out.size())](const Buffers& buffers) mutable {
     Fault* fault = stream.fault();

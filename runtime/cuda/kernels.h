@@ -14,6 +14,10 @@ std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
 bool accepts_convolution(const Node& node);
 std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
 
+/// The layers with constant weights in half precision. Each call takes a kernel of our own, or a library's.
+bool accepts_layer(const Node& node, const Chip& chip);
+std::unique_ptr<Kernel> compile_layer(const Gpu& gpu, const Node& node);
+
 /// The convolutions among those that have a constant filter for each channel. A thread takes `pixels` neighbours.
 bool accepts_depthwise(const Node& node);
 std::string depthwise_source(const Node& node, int pixels);
@@ -28,7 +32,8 @@ bool accepts_columns(const Node& node);
 std::array<std::string, 2> column_sources(const Node& node);
 std::unique_ptr<Kernel> compile_columns(const Gpu& gpu, const Node& node);
 
-bool accepts_cell(const Node& node);
+bool accepts_cell(const Node& node, const Chip& chip);
+bool keeps_cell_on_chip(const Node& scan, DType precision, const Chip& chip);
 std::unique_ptr<Kernel> compile_cell(const Gpu& gpu, const Node& node);
 
 /// `first`, and then the layer's bias, residual and activation as a kernel of their own.

@@ -107,13 +107,16 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
     }
     if (!is_input) results += format("    store(&{}, t{});\n", elements[i], map.code.results[i - map.input_count()]);
   }
-  const std::string scalar =
-      expression_code(map.code, [&](int operand) { return format("widen({})", elements[operand]); });
+  const bool stores_half = std::ranges::all_of(std::span(map.views).subspan(map.input_count()), is_half, &View::dtype);
+  const std::string scalar = expression_code(
+      map.code, [&](int operand) { return format("widen({})", elements[operand]); },
+      stores_half ? DType::f16 : DType::f32);
   source = format(R"(using Index = {0};
 using Unsigned = unsigned {0};
 constexpr int kRun = {1};
 struct Arguments {{ void* views[{2}]; int64 numbers[{3}]; }};
 extern "C" __global__ void run(const Arguments given) {{
+  await_turn();
 {4}#pragma unroll
   for (int k = 0; k < kRun; ++k) {{
 {5}{6}  }}

@@ -128,7 +128,7 @@ class ProductKernel final : public Kernel {
     CudaStream& stream = CudaStream::of(any_stream);
     if (call.node->is(op::gemm) && element_count(call.in[0]) == 0) {
       return {[&stream, bytes = element_count(call.out[0]) * size_of(call.output_type())](const Buffers& buffers) {
-        check(cudaMemsetAsync(buffers.out(), 0, bytes, stream.handle()), "running the model");
+        stream.fill(buffers.out(), 0, bytes);
       }};
     }
     if (call.in[0].back() == 0) return item_launch(gpu_, stream, call);

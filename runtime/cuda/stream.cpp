@@ -98,9 +98,21 @@ std::function<void()> CudaStream::record(const std::function<void()>& work) {
 void CudaStream::launch(const Function& function, const Grid& grid, void** arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
-  const auto start = grid.blocks_wait_for_each_other ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
-  check(start(function.kernel, dim3(grid.blocks), dim3(grid.threads), arguments, grid.shared_bytes, handle()),
-        "starting a kernel");
+  constexpr int kFirstToStartEarly = 90;
+  cudaLaunchAttribute attribute{};
+  if (grid.blocks_wait_for_each_other) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  } else if (gpu_.chip.architecture >= kFirstToStartEarly) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+  }
+  const cudaLaunchConfig_t launch{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes, handle(), &attribute, 1};
+  check(cudaLaunchKernelExC(&launch, function.kernel, arguments), "starting a kernel");
+}
+
+void CudaStream::fill(void* memory, int byte, size_t bytes) {
+  if (bytes > 0) check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
 }
 
 float CudaStream::time(const std::function<void()>& work) {

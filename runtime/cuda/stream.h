@@ -44,6 +44,7 @@ class CudaStream final : public Stream {
 
   /// `arguments` points to each of the kernel's.
   void launch(const Function& function, const Grid& grid, void** arguments);
+  void fill(void* memory, int byte, size_t bytes);
   /// The milliseconds that the work takes on the card, without the gaps between launches.
   float time(const std::function<void()>& work);
 

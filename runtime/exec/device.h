@@ -73,6 +73,8 @@ class Device {
   virtual bool shares_host_memory() const = 0;
   /// Whether it has products in this type of half precision.
   virtual bool multiplies_in(DType half) const = 0;
+  /// Whether at least the layers with constant weights have, which is enough for scoring.
+  virtual bool runs_layers_in(DType half) const { return multiplies_in(half); }
 
   /// Whether the device has a kernel of its own for this node.
   virtual bool accepts(const Node& node) const = 0;

@@ -68,6 +68,7 @@ Types infer_layer(const Attributes& attributes, const Types& inputs) {
   Types real{{DType::f32, inputs[0].shape}, {DType::f32, inputs[kWeights].shape}, inputs[kBias]};
   if (inputs.size() > kQuantizedResidual) real.push_back(inputs.back());
   Types types = real_layer(attributes).infer(real_settings(attributes), real);
+  if (attributes.flag("result_real_too")) types.push_back(types[0]);
   if (attributes.has("result_zero")) types[0].dtype = attributes.tensor("result_zero").dtype();
   return types;
 }
@@ -83,7 +84,9 @@ Values decompose_layer(const Node& node) {
   if (node.inputs().size() > kQuantizedResidual) inputs.push_back(node.inputs().back());
   const Value result = apply(real_layer(attributes), inputs, real_settings(attributes));
   if (!attributes.has("result_zero")) return {result};
-  return {quantize(result, constant(attributes.tensor("result_scale")), constant(attributes.tensor("result_zero")))};
+  const Value bytes =
+      quantize(result, constant(attributes.tensor("result_scale")), constant(attributes.tensor("result_zero")));
+  return attributes.flag("result_real_too") ? Values{bytes, result} : Values{bytes};
 }
 
 /// float64 holds any sum of 8-bit products that int32 does.
@@ -113,7 +116,7 @@ const Operation op::quantized_layer{
     .name = "QuantizedLayer",
     .summary = "A Dense or ConvLast that multiplies 8-bit integers",
     .attributes =
-        "scales zeros result_scale result_zero activation kernel strides dilations pads output groups "
+        "scales zeros result_scale result_zero result_real_too activation kernel strides dilations pads output groups "
         "transposed",
     .infer = infer_layer,
     .decompose = decompose_layer};

@@ -10,7 +10,8 @@ extern const Operation quantize, dequantize, quantization_range;
 
 /// A Dense, or with a "kernel" a ConvLast, that multiplies 8-bit integers. Its inputs are x, the weights, a real bias,
 /// the scalar scale and zero of x, and perhaps a real residual. The weights have "scales" and "zeros" for each output.
-/// The result is real, or if there is a "result_zero", is quantised with that and "result_scale".
+/// The result is real, or if there is a "result_zero", is quantised with that and "result_scale". With
+/// "result_real_too", the real one follows it.
 extern const Operation quantized_layer;
 }  // namespace op
 

@@ -13,6 +13,7 @@
 #include "ops/training.h"
 #include "ops/windows.h"
 #include "passes/passes.h"
+#include "passes/rules.h"
 
 namespace cntk {
 namespace {
@@ -40,6 +41,19 @@ bool only_moves(const Node& node) {
          node.is(op::gather) || node.is(op::pool_last) || node.is(op::pool_gradient);
 }
 
+/// Whether this input of a Scan is a layer's share of its gates, which is as exact in half precision as its operands
+/// are.
+bool is_gate_input(const Node& node, size_t input) {
+  if (!node.is(op::scan)) return false;
+  const int64_t position = static_cast<int64_t>(input - Scan::kScheduleInputs) - node.attributes().integer("states");
+  if (position < 0 || position >= node.attributes().integer("scanned")) return false;
+  Value source = node.input(input);
+  while (source.is(op::reshape)) source = Value(source.operand(0));
+  return (source.is(op::dense) || source.is(op::lookup) || rules::is_embedding(source)) &&
+         std::ranges::any_of(sorted_nodes(node.attributes().graph("body").outputs),
+                             [](const NodePtr& inner) { return is_product(*inner); });
+}
+
 /// What the readers of each value want.
 struct Demand {
   explicit Demand(const Graph& graph) : exact(graph.outputs.begin(), graph.outputs.end()) {
@@ -50,6 +64,10 @@ struct Demand {
       const bool moves = only_moves(*node);
       for (size_t i = 0; i < node->inputs().size(); ++i) {
         const Value& input = node->input(i);
+        if (is_gate_input(*node, i)) {
+          multiplied.insert(input);
+          continue;
+        }
         if ((is_product(*node) && is_factor(*node, i)) || (moves && multiplied.contains(result)))
           multiplied.insert(input);
         if (moves ? exact.contains(result) : !is_product(*node) && !takes_any_storage(*node)) exact.insert(input);
@@ -84,7 +102,9 @@ class Lowering {
     } else if (node->is(op::lookup) && node->types()[0].dtype == DType::f32 && inputs[kWeights].is(op::constant)) {
       inputs[kWeights] = in_half(inputs[kWeights]);
     } else if (node->operation().host != nullptr || attributes.has("body")) {
-      for (Value& input : inputs) input = cast(input, computed_as(input.dtype()));
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (!is_gate_input(*node, i)) inputs[i] = cast(inputs[i], computed_as(inputs[i].dtype()));
+      }
     }
     if (node->is(op::scan)) {
       for (const NodePtr& inner : sorted_nodes(attributes.graph("body").outputs)) {
@@ -99,6 +119,11 @@ class Lowering {
 
  private:
   bool stores_half(const NodePtr& node, const Values& inputs) const {
+    if (node->is(op::scan)) {
+      const Values results = outputs_of(node);
+      return std::ranges::none_of(results, [&](const Value& value) { return demand_.exact.contains(value); }) &&
+             std::ranges::any_of(results, [&](const Value& value) { return demand_.multiplied.contains(value); });
+    }
     const bool moves = only_moves(*node) && !node->is(op::reshape);
     if (!is_product(*node) && !moves && !takes_any_storage(*node) && !node->is(op::lookup) && !node->is(op::densify))
       return false;

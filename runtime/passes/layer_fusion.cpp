@@ -45,6 +45,34 @@ Values fuse_activation(const NodePtr& node, const Uses& uses) {
   return fused;
 }
 
+bool quantizes_a_layer(const Node& node) {
+  return node.is(op::quantize) && is_per_tensor(node) && node.types()[0].dtype == DType::u8 &&
+         node.input(0).is(op::quantized_layer) && node.input(1).is(op::constant) && node.input(2).is(op::constant);
+}
+
+/// A layer whose result has other readers too, as a residual has, then gives it in both forms.
+void quantize_in_layers(Graph& graph) {
+  const Uses uses(graph);
+  ValueMap<NodePtr> quantizers;
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    if (quantizes_a_layer(*node) && !node->input(0).attributes().has("result_zero"))
+      quantizers.emplace(node->input(0), node);
+  }
+  ValueMap<Value> bytes;
+  rebuild(graph, [&](const NodePtr& node, Values inputs) {
+    if (const auto made = bytes.find({node, 0}); made != bytes.end()) return Values{made->second};
+    const auto found = quantizers.find({node, 0});
+    if (found == quantizers.end()) return with_inputs(node, std::move(inputs));
+    const auto number = [&](size_t input) { return constant_of(found->second->input(input))->reshaped({}); };
+    Attributes attributes = node->attributes().with("result_scale", number(1)).with("result_zero", number(2));
+    if (!uses.read_once({node, 0})) attributes.set("result_real_too", int64_t{1});
+    const Values results = apply_all(op::quantized_layer, std::move(inputs), attributes);
+    label_new_nodes(results, node->label());
+    bytes[{found->second, 0}] = results[0];
+    return Values{results.back()};
+  });
+}
+
 /// Layers that differ only in their weights and bias.
 struct Siblings {
   Values layers;
@@ -117,7 +145,8 @@ Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {
 }  // namespace
 
 void fuse_epilogues(Graph& graph) {
-  rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation, rules::quantize_in_layer});
+  rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation});
+  quantize_in_layers(graph);
 }
 
 void merge_sibling_layers(Graph& graph) {

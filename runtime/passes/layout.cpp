@@ -114,6 +114,17 @@ Values transpose_into_weights(const NodePtr& node, const Uses& /*uses*/) {
   return {dense(flatten_from(transposed.operand(0), 1), folded(transpose(reordered, {1, 0})), node->input(kBias))};
 }
 
+Values transpose_before_dense(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::transpose)) return {};
+  const Value& layer = node->input(0);
+  const Ints& order = node->attributes().ints("perm");
+  if (!layer.is(op::dense) || !is_plain_layer(layer) || !uses.read_once(layer) || order.back() != layer.rank() - 1)
+    return {};
+  const Value& x = layer.operand(0);
+  if (!x.is(op::transpose) && x.dim(-1).constant() >= layer.dim(-1).constant()) return {};
+  return {dense(transpose(x, order), layer.operand(kWeights), layer.operand(kBias))};
+}
+
 Values transpose_to_reshape(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::transpose)) return {};
   Ints moved = node->attributes().ints("perm");

@@ -10,6 +10,10 @@ struct Target {
   std::function<bool(const Node&)> accepts;
   /// float16 or bfloat16 to multiply in half precision.
   DType precision = DType::f32;
+  /// Whether the device would run the stages of a Scan side by side. Empty if it never does.
+  std::function<bool(const Node&)> overlaps_stages;
+  /// The device has half precision only in layers with constant weights and one group, which round what they read.
+  bool has_only_half_layers = false;
 };
 
 /// Runs every pass. With CNTK_PRINT_PASSES set in the environment, prints the graph after each.
@@ -29,11 +33,15 @@ void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vect
 void fuse_epilogues(Graph& graph);
 /// Merges layers that read the same operand, such as the gates of a cell, into one.
 void merge_sibling_layers(Graph& graph);
+/// Joins Scans that feed each other frame by frame, where the device then overlaps them.
+void stack_scans(Graph& graph, const Target& target);
 /// Merges elementwise nodes of one shape, and the slices that they read, into one.
 void fuse_elementwise(Graph& graph);
 void decompose_declined(Graph& graph, const Target& target);
 /// Keeps the operands and results of products in `half`. Reductions, recurrent state and indices stay in float32.
 void lower_to_half(Graph& graph, DType half);
+/// The same for the weights of plain layers, and for the results that only such layers read.
+void lower_layers_to_half(Graph& graph, DType half);
 
 /// Takes the weights out of the layers that keep a packed copy, so that each can be freed as soon as it is packed.
 /// A constant with no elements stays in their place. Returns the weights of each layer.

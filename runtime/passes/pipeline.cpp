@@ -62,13 +62,28 @@ void recognize(Graph& graph) {
 
 void simplify(Graph& graph) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
-  simplify_with(
-      graph,
-      {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, make_dense, make_lookup,
-       move_into_indices, transpose_into_weights, fold_affine_after_layer, convolve_by_phases, fold_affine_before_dense,
-       fold_dense_into_lookup, fold_affine_after_normalization, sink_transposes_through_quantization,
-       fold_affine_after_quantized_layer, read_heads_in_place, tidy_feeds, hoist_invariants},
-      {split_dense_of_concat, slice_before_elementwise});
+  simplify_with(graph,
+                {fold_constants,
+                 drop_identity,
+                 lower_composite,
+                 merge_transposes,
+                 sink_transposes,
+                 make_dense,
+                 make_lookup,
+                 move_into_indices,
+                 transpose_into_weights,
+                 transpose_before_dense,
+                 fold_affine_after_layer,
+                 convolve_by_phases,
+                 fold_affine_before_dense,
+                 fold_dense_into_lookup,
+                 fold_affine_after_normalization,
+                 sink_transposes_through_quantization,
+                 fold_affine_after_quantized_layer,
+                 read_heads_in_place,
+                 tidy_feeds,
+                 hoist_invariants},
+                {split_dense_of_concat, slice_before_elementwise});
 }
 
 void decompose_declined(Graph& graph, const Target& target) {
@@ -95,9 +110,12 @@ void optimize(Graph& graph, const Target& target) {
   run("simplify", simplify);
   run("fuse_epilogues", fuse_epilogues);
   run("merge_sibling_layers", merge_sibling_layers);
+  run("stack_scans", [&](Graph& g) { stack_scans(g, target); });
   run("fuse_elementwise", fuse_elementwise);
   run("decompose_declined", [&](Graph& g) { decompose_declined(g, target); });
-  if (is_half(target.precision)) run("lower_to_half", [&](Graph& g) { lower_to_half(g, target.precision); });
+  if (!is_half(target.precision)) return;
+  const auto lower = target.has_only_half_layers ? lower_layers_to_half : lower_to_half;
+  run("lower_to_half", [&](Graph& g) { lower(g, target.precision); });
 }
 
 }  // namespace cntk

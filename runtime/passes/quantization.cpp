@@ -164,17 +164,4 @@ Values fold_affine_after_quantized_layer(const NodePtr& node, const Uses& uses) 
   return scaled ? Values{scaled} : Values{};
 }
 
-Values quantize_in_layer(const NodePtr& node, const Uses& uses) {
-  if (!node->is(op::quantize) || !is_per_tensor(*node) || node->types()[0].dtype != DType::u8) return {};
-  const Value& layer = node->input(0);
-  const Tensor* scale = constant_of(node->input(1));
-  const Tensor* zero = constant_of(node->input(2));
-  if (!layer.is(op::quantized_layer) || !uses.read_once(layer) || scale == nullptr || zero == nullptr) return {};
-  Values fused =
-      apply_all(op::quantized_layer, layer.node->inputs(),
-                layer.attributes().with("result_scale", scale->reshaped({})).with("result_zero", zero->reshaped({})));
-  label_new_nodes(fused, layer.node->label());
-  return fused;
-}
-
 }  // namespace cntk::rules

@@ -17,6 +17,7 @@ Values merge_transposes(const NodePtr& node, const Uses& uses);
 Values sink_transposes(const NodePtr& node, const Uses& uses);
 Values move_into_indices(const NodePtr& node, const Uses& uses);
 Values transpose_into_weights(const NodePtr& node, const Uses& uses);
+Values transpose_before_dense(const NodePtr& node, const Uses& uses);
 Values transpose_to_reshape(const NodePtr& node, const Uses& uses);
 
 // layers.cpp
@@ -51,7 +52,6 @@ Values reshape_before_dequantizing(const NodePtr& node, const Uses& uses);
 Values recognize_quantized_layer(const NodePtr& node, const Uses& uses);
 Values sink_transposes_through_quantization(const NodePtr& node, const Uses& uses);
 Values fold_affine_after_quantized_layer(const NodePtr& node, const Uses& uses);
-Values quantize_in_layer(const NodePtr& node, const Uses& uses);
 
 // loops.cpp
 Values hoist_invariants(const NodePtr& node, const Uses& uses);

@@ -13,7 +13,7 @@ TEST(GeneratedCode, CompilesForDepthwiseConvolutions) {
   int compiled = 0;
   for (const DType precision : {DType::f64, DType::f32, DType::f16}) {
     Graph graph = case_called("inverted_residual").model(computed_as(precision)).graph;
-    optimize(graph, {cuda::accepts, precision});
+    optimize(graph, {[](const Node& node) { return cuda::accepts(node, {}); }, precision});
     for (const NodePtr& node : sorted_nodes(graph.outputs)) {
       if (!cuda::accepts_depthwise(*node)) continue;
       EXPECT_NO_THROW(cuda::compile(cuda::depthwise_source(*node, 4), 90));

@@ -2,11 +2,14 @@
 #include <set>
 
 #include "cuda/cell_code.h"
+#include "cuda/cell_weights.h"
 #include "cuda/compiler.h"
 #include "cuda/device.h"
+#include "cuda/direct_layer.h"
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
+#include "cuda/ring_layer.h"
 #include "ops/scan.h"
 #include "passes/passes.h"
 #include "support/cases.h"
@@ -21,19 +24,27 @@ void collect_sources(const Graph& graph, Sizes sizes, std::set<std::string>& sou
     const Operation& operation = node->operation();
     if (node->attributes().has("measured")) sizes.set(node->attributes().text("measured"), 5);
     if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, sources);
-    if (cuda::accepts_cell(*node)) {
+    if (cuda::accepts_layer(*node, {})) {
+      const cuda::LayerProblem problem(Call(*node, sizes));
+      const bool is_wide = problem.columns > 32;
+      sources.insert((is_wide ? cuda::DirectLayer{32, 32, 1} : cuda::DirectLayer{16, 16, 8}).source(problem));
+      const cuda::RingLayer ring = is_wide ? cuda::RingLayer{2, 128, 64} : cuda::RingLayer{1, 32, 32};
+      if (cuda::RingLayer::takes(problem, {})) sources.insert(ring.within(cuda::Chip{}.shared_bytes).source(*node));
+    } else if (cuda::accepts_cell(*node, {})) {
       const DType weights = node->attributes().has("weights") ? node->attributes().dtype("weights") : DType::f32;
       const cuda::CellCode code(*node, weights);
-      sources.insert(code.source(is_half(weights)));
-      if (code.has_fed_weights()) sources.insert(code.packing_source());
+      using enum cuda::CellLayout::Aim;
+      sources.insert(code.source({code.cell(), weights, {}, is_half(weights) ? throughput : latency}));
+      if (code.cell().has_fed_weights)
+        sources.insert(cuda::CellWeights(code.cell(), weights).packing_source(node->inputs().size()));
     } else if (cuda::accepts_columns(*node)) {
       for (const std::string& source : cuda::column_sources(*node)) sources.insert(source);
     } else if (operation.maps != nullptr) {
       for (const StridedMap& map : operation.maps(Call(*node, sizes))) {
         sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);
       }
-    } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node))) {
-      sources.insert(cuda::ItemCode(Call(*node, sizes)).source);
+    } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node, {}))) {
+      sources.insert(cuda::ItemCode(Call(*node, sizes), {}).source);
     }
   }
 }
@@ -46,11 +57,13 @@ TEST(GeneratedCode, CompilesForEveryCase) {
     for (const DType precision : {DType::f32, DType::f16}) {
       ModelGraph model = entry.model();
       const Feeds feeds(model, Ints(16, 3));
-      optimize(model.graph, {cuda::accepts, precision});
+      optimize(model.graph, {[](const Node& node) { return cuda::accepts(node, {}); }, precision,
+                             [&](const Node& scan) { return cuda::keeps_cell_on_chip(scan, precision, {}); }});
       collect_sources(model.graph, feeds.sizes, sources);
     }
     for (const std::string& source : sources) {
       if (compiled.insert(source).second) {
+        EXPECT_NE(source.find("await_turn();"), std::string::npos) << entry.name;
         ASSERT_NO_THROW(cuda::compile(source, kHopper)) << entry.name;
       }
     }

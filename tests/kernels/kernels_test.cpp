@@ -27,15 +27,18 @@ std::ostream& operator<<(std::ostream& stream, const Setting& setting) {
   return stream << setting.device << "_" << name_of(setting.precision);
 }
 
-constexpr std::array kSettings{Setting{"cpu", DType::f32, 2e-5}, Setting{"cpu", DType::f64, 1e-12},
-                               Setting{"gpu", DType::f32, 2e-5}, Setting{"gpu", DType::f64, 1e-12},
-                               Setting{"gpu", DType::f16, 5e-3}, Setting{"gpu", DType::bf16, 4e-2}};
+constexpr std::array kSettings{Setting{"cpu", DType::f32, 2e-5},  Setting{"cpu", DType::f64, 1e-12},
+                               Setting{"cpu", DType::bf16, 4e-2}, Setting{"gpu", DType::f32, 2e-5},
+                               Setting{"gpu", DType::f64, 1e-12}, Setting{"gpu", DType::f16, 5e-3},
+                               Setting{"gpu", DType::bf16, 4e-2}};
 
 class OnEachDevice : public testing::TestWithParam<Setting> {
  protected:
   void SetUp() override {
     static const std::string reason = why_no_gpu();
     if (std::string_view(GetParam().device) == "gpu" && !reason.empty()) GTEST_SKIP() << reason;
+    if (is_half(GetParam().precision) && !open_device(GetParam().device)->runs_layers_in(GetParam().precision))
+      GTEST_SKIP() << "this processor has no AMX";
   }
 };
 
@@ -74,7 +77,7 @@ TEST_P(OnEachDevice, KernelsMatchTheReference) {
 }
 
 TEST_P(OnEachDevice, RecurrencesTakeLargeBatches) {
-  for (const char* name : {"lstm_3", "gru", "projected_lstm"}) {
+  for (const char* name : {"lstm_3", "gru", "projected_lstm", "stacked_layers"}) {
     SCOPED_TRACE(name);
     const ModelGraph model = case_called(name).model(computed_as(GetParam().precision));
     Session session(GetParam().compile(model), 0, false);

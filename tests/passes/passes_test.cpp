@@ -19,6 +19,7 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"simplify", simplify},
       {"fuse_epilogues", fuse_epilogues},
       {"merge_sibling_layers", merge_sibling_layers},
+      {"stack_scans", [](Graph& graph) { stack_scans(graph, {.overlaps_stages = [](const Node&) { return true; }}); }},
       {"fuse_elementwise", fuse_elementwise},
       {"decompose_declined", [](Graph& graph) {
          decompose_declined(graph, {[](const Node& node) { return node.attributes().has("body"); }});
@@ -130,6 +131,21 @@ TEST(Passes, EqualExpressionsAreShared) {
   const Graph graph = optimised(b.finish({matmul(x, weights * 2), matmul(x, weights * 2)}));
   EXPECT_EQ(graph.outputs[0], graph.outputs[1]);
   EXPECT_EQ(count_of(graph, "Elementwise"), 0);
+}
+
+TEST(Passes, RecurrentLayersAreStackedOnlyWhereTheDeviceOverlapsThemAndFramesSuffice) {
+  for (const bool overlaps : {false, true}) {
+    ModelGraph model = case_called("stacked_layers").model();
+    optimize(model.graph, {[](const Node&) { return true; }, DType::f32, [&](const Node&) { return overlaps; }});
+    // The last layer begins from the first one's final state.
+    EXPECT_EQ(count_of(model.graph, "Scan"), overlaps ? 2 : 4);
+  }
+}
+
+TEST(Passes, ALayerThatFeedsAResidualGivesBytesAndRealsAtOnce) {
+  const Graph graph = optimised("quantized_real_residual");
+  EXPECT_EQ(count_of(graph, "QuantizedLayer"), 2);
+  EXPECT_EQ(count_of(graph, "Quantize"), 1);
 }
 
 TEST(Passes, AWeightOutOfRangeForHalfPrecisionIsNamed) {

@@ -47,10 +47,13 @@ Value relu(const Value& x) { return call(Fn::relu, {x}); }
 void add_convolutions(std::vector<Case>& cases) {
   for (const Convolution& c :
        std::vector<Convolution>{{"first_layer", 3, 16, {12, 10}, {3, 3}, 1, 1, 1},
+                                {"large_first_layer", 3, 24, {11, 14}, {7, 5}, 2, 3, 2},
                                 {"aligned", 16, 32, {8, 8}, {3, 3}, 1, 1, 1},
                                 {"tiled_with_edges", 19, 70, {13, 30}, {3, 3}, 1, 0, 1},
                                 {"long_line", 20, 9, {450}, {7}, 1, 9, 9, 3},
                                 {"long_runs", 200, 5, {3, 4}, {2, 3}, 1, 1, 1},
+                                {"deep", 136, 72, {5, 7}, {3, 2}, 1, 1, 0},
+                                {"aligned_line", 8, 16, {40}, {5}, 2, 3, 1, 2},
                                 {"odd_channels", 5, 7, {9, 6}, {3, 2}},
                                 {"strided", 16, 24, {10, 10}, {3, 3}, 2, 1, 1},
                                 {"even_kernel", 8, 8, {7, 7}, {4, 4}, 1, 1, 2},
@@ -123,6 +126,11 @@ void add_products(std::vector<Case>& cases) {
                        return Values{matmul(call(fn, {matmul(hidden, b.matrix(48, 48)) + hidden}), b.matrix(48, 5))};
                      }});
   }
+  cases.push_back({"feed_forward_block", [](Builder& b) {
+                     const Value x = matmul(b.batch({29, 8}), b.matrix(8, 136));
+                     const Value wide = call(Fn::gelu, {matmul(x, b.matrix(136, 264)) + b.weights({264}, 4)});
+                     return Values{matmul(matmul(wide, b.matrix(264, 136)) + x, b.matrix(136, 3))};
+                   }});
   cases.push_back({"sibling_layers", [](Builder& b) {
                      const Value x = b.batch({3, 32});
                      return Values{call(Fn::exp, {matmul(x, b.matrix(32, 20))}) *
@@ -142,7 +150,8 @@ void add_products(std::vector<Case>& cases) {
                      const Value rows = gather(b.weights({20, 6}), checked_index(b.batch({3}) * 8, 20, true));
                      const Value loose = gather(b.weights({9, 6}), cast(b.batch({}) * 8, DType::i64));
                      const auto layer = [&](const Value& x) { return matmul(x, b.matrix(6, 11)) + b.weights({11}); };
-                     return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose)};
+                     return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose),
+                                   gather(b.weights({9, 264}), cast(b.batch({}) * 8, DType::i64))};
                    }});
   cases.push_back({"one_hot_product", [](Builder& b) {
                      return Values{

@@ -16,14 +16,28 @@ using Cell = RecurrentLayer::Cell;
 Value sigmoid(const Value& x) { return call(Fn::sigmoid, {x}); }
 Value squash(const Value& x) { return call(Fn::tanh, {x}); }
 
-Values textbook(Builder& b, RecurrentLayer layer, int64_t hidden) {
+Values textbook(Builder& b, RecurrentLayer layer, int64_t hidden, std::optional<Sequences> x = {}) {
   const int64_t width = layer.gates() * hidden;
-  layer.input_weights = b.matrix(10, width);
+  layer.input_weights = b.matrix(x ? x->frames.dim(1).constant() : 10, width);
   layer.state_weights = b.matrix(hidden, width);
   layer.input_bias = b.weights({width}, 4);
   layer.state_bias = b.weights({width}, 4);
   layer.initial = {b.batch({hidden}) * 0.5};
-  return recur(b.sequences({10}), layer);
+  return recur(x ? *x : b.sequences({10}), layer);
+}
+
+/// The first three layers can overlap. The last begins from a final state, and so must wait.
+Values stacked_layers(Builder& b) {
+  const Sequences x = b.sequences({48});
+  const Values first = textbook(b, {.cell = Cell::lstm}, 48, x);
+  const Values second = textbook(b, {.cell = Cell::gru}, 70, {{first[0] + x.frames, x.axis}});
+  const Values third = textbook(b, {.cell = Cell::lstm}, 70, {{call(Fn::relu, {second[0]}), x.axis}});
+  RecurrentLayer last{.input_weights = b.matrix(70, 48),
+                      .state_weights = b.matrix(48, 48),
+                      .input_bias = b.weights({48}),
+                      .state_bias = b.weights({48}),
+                      .initial = {first[2]}};
+  return {recur({third[0], x.axis}, last)[0], second[1], first[0]};
 }
 
 /// As CNTK's speech models have it: a product for each gate, peepholes, a stabiliser and a projection.
@@ -87,6 +101,7 @@ void add_recurrences(std::vector<Case>& cases) {
   cases.push_back({"gru_reset_first",
                    [](Builder& b) { return textbook(b, {.cell = Cell::gru, .reset_after_product = false}, 170); }});
   cases.push_back({"plain_recurrence", [](Builder& b) { return textbook(b, {.reverse = true}, 33); }});
+  cases.push_back({"stacked_layers", stacked_layers});
   cases.push_back({"projected_lstm", projected_lstm});
   cases.push_back({"scalar_gate", scalar_gate});
   cases.push_back({"attention", attention});

@@ -121,7 +121,7 @@ void add_attention(std::vector<Case>& cases) {
   cases.push_back({"decoder_prompt", [](Builder& b) { return decoder(b, 130, 3); }});
   cases.push_back({"guarded_attention", [](Builder& b) { return guarded_attention(b, 7, 5); }});
   cases.push_back({"guarded_attention_step", [](Builder& b) { return guarded_attention(b, 2, 21); }});
-  cases.push_back({"long_guarded_attention", [](Builder& b) { return guarded_attention(b, 128, 136); }});
+  cases.push_back({"long_guarded_attention", [](Builder& b) { return guarded_attention(b, 384, 392); }});
   cases.push_back({"wide_single_head", [](Builder& b) {
                      const Value keys = b.batch({70, 75});
                      return Values{matmul(softmax(scores_of(b.batch({18, 75}), keys)), b.batch({70, 90}))};
@@ -151,6 +151,14 @@ Window square_window(const Value& x, int64_t size, int64_t stride) {
   return {{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {output(2), output(3)}};
 }
 
+/// The weights are symmetric if the outputs are a multiple of three.
+Value quantized_conv(Builder& b, const Value& x, int64_t outputs, int64_t size, int64_t stride = 1,
+                     int64_t groups = 1) {
+  const Value weights =
+      quantized_weights(b, {outputs, x.dim(1).constant() / groups, size, size}, scalar(DType::i8, outputs % 3));
+  return conv(x, weights, square_window(x, size, stride), groups) + exact_bias(b, {outputs, 1, 1});
+}
+
 void add_quantized(std::vector<Case>& cases) {
   cases.push_back({"quantized_dense",
                    [](Builder& b) {
@@ -164,18 +172,18 @@ void add_quantized(std::vector<Case>& cases) {
                      return Values{gelu(layer(hidden, 37, scalar(DType::i8, 0)) + x)};
                    },
                    true});
+  const auto stored = [](const Value& x) { return rounded(x, 1.0 / 8, scalar(DType::u8, 100)); };
   cases.push_back({"quantized_convolutions",
-                   [](Builder& b) {
-                     const auto layer = [&](const Value& x, int64_t outputs, int64_t size, int64_t stride,
-                                            int64_t groups) {
-                       const Extents extents{outputs, x.dim(1).constant() / groups, size, size};
-                       const Value weights = quantized_weights(b, extents, scalar(DType::i8, outputs % 3));
-                       return conv(x, weights, square_window(x, size, stride), groups) + exact_bias(b, {outputs, 1, 1});
-                     };
-                     const auto stored = [](const Value& x) { return rounded(x, 1.0 / 8, scalar(DType::u8, 100)); };
-                     const Value x = stored(call(Fn::relu, {layer(stored(b.batch({3, 11, 9})), 24, 3, 2, 1)}));
-                     const Value branch = stored(layer(stored(layer(x, 8, 1, 1, 1)), 24, 3, 1, 1));
-                     return Values{layer(stored(branch + x), 24, 3, 1, 24)};
+                   [stored](Builder& b) {
+                     const Value x = stored(call(Fn::relu, {quantized_conv(b, stored(b.batch({3, 11, 9})), 24, 3, 2)}));
+                     const Value branch = stored(quantized_conv(b, stored(quantized_conv(b, x, 8, 1)), 24, 3));
+                     return Values{quantized_conv(b, stored(branch + x), 24, 3, 1, 24)};
+                   },
+                   true});
+  cases.push_back({"quantized_real_residual",
+                   [stored](Builder& b) {
+                     const Value x = call(Fn::relu, {quantized_conv(b, stored(b.batch({64, 5, 7})), 72, 1)});
+                     return Values{quantized_conv(b, stored(x), 72, 3) + x};
                    },
                    true});
   cases.push_back({"dynamically_quantized",

@@ -1,4 +1,5 @@
 // A convolution in which each channel has a filter of its own. `Window` has the sizes that are fixed.
+// The generated code before this defines activate().
 
 struct Image {
   int64 items;
@@ -7,8 +8,7 @@ struct Image {
 
 /// A thread takes `Run` channels of `Pixels` neighbours. The weights are [taps, channels]; the residual may be null.
 template <class Window, int Run, int Pixels, class T, class Real>
-CNTK_FN void depthwise(const Image& image, const T* x, const T* weights, const Real* bias, const T* residual, T* out,
-                       const auto& activate) {
+CNTK_FN void depthwise(const Image& image, const T* x, const T* weights, const Real* bias, const T* residual, T* out) {
   const int64 item = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (item >= image.items) return;
   const int channel = item % (Window::kChannels / Run) * Run;

@@ -55,7 +55,67 @@ CNTK_FN void store(bfloat16* place, auto value) {
   place->bits = value != value ? 0x7fc0U : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U;
 }
 
+CNTK_FN unsigned narrow_pair(float16, float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+CNTK_FN unsigned narrow_pair(bfloat16, float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+/// Adds the product of 16 by 16 and 16 by 8 elements, which a warp shares, on the tensor cores.
+#define CNTK_MULTIPLY(Half, name)                                                          \
+  CNTK_FN void multiply_add(Half, float* sums, uint4 left, uint2 right) {                  \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                             \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
+        : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y)); \
+  }
+CNTK_MULTIPLY(float16, "f16")
+CNTK_MULTIPLY(bfloat16, "bf16")
+
+/// The same over 32 inputs. A lane has eight neighbouring inputs of rows lane / 4 and lane / 4 + 8, and of a column.
+CNTK_FN void multiply_add(auto half, float* sums, uint4 upper, uint4 lower, uint4 column) {
+  multiply_add(half, sums, {upper.x, lower.x, upper.y, lower.y}, {column.x, column.y});
+  multiply_add(half, sums, {upper.z, lower.z, upper.w, lower.w}, {column.z, column.w});
+}
+
 CNTK_FN auto accumulator(const auto* elements) { return decltype(widen(*elements) + 0LL)(0); }
+
+// Activations that are right to about 1e-6, for results that will be rounded to half precision.
+CNTK_FN float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+CNTK_FN float quick_sigmoid(float x) {
+  float y = 1 + quick_exp2(x * -1.442695041F);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+  return y;
+}
+CNTK_FN float quick_tanh(float x) {
+  return fabsf(x) < 0.03F ? x - x * x * x * (1.0F / 3) : 2 * quick_sigmoid(2 * x) - 1;
+}
+CNTK_FN float quick_silu(float x) { return x * quick_sigmoid(x); }
+CNTK_FN float quick_gelu_tanh(float x) { return x * quick_sigmoid(x * (1.595769122F + 0.071354816F * x * x)); }
+/// The polynomial is fitted to the logarithm of the normal distribution's tail.
+CNTK_FN float quick_gelu(float x) {
+  const float a = fminf(fabsf(x), 16);
+  const float inner = ((-0.000478858399F * a + 0.00712698219F) * a - 0.0519447372F) * a - 0.45984854F;
+  return (x < 0 ? 0 : x) - a * quick_exp2((inner * a - 1.15086379F) * a - 1.00002447F);
+}
+
+/// A kernel may start before the one ahead of it has ended. So each calls this before it touches a buffer.
+CNTK_FN void await_turn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Left to itself, the compiler saves registers by moving each load down to its use, where nothing hides its wait.
+CNTK_FN void keep_loads_early() { __syncwarp(); }
 
 /// Elements that move in one access.
 template <class T, int Count>

@@ -88,27 +88,42 @@ CNTK_FN void largest(int64 rows, int64 width, const auto* x, auto* values, int64
   positions[row.index] = first;
 }
 
-/// A row is read once, into registers.
-template <int Threads, int Width, bool Centered>
-CNTK_FN void normalize(int64 rows, double epsilon, const auto* x, const auto* scale, const auto* bias, auto* out) {
+/// A row is read once, into registers, `Run` elements at a time.
+template <int Threads, int Width, int Run, bool Centered, class X, class Scale, class Bias, class Out>
+CNTK_FN void normalize(int64 rows, double epsilon, const X* x, const Scale* scale, const Bias* bias, Out* out) {
   const Row<Threads> row(Width);
   if (row.index >= rows) return;
   using Real = decltype(widen(*x));
-  constexpr int kOwn = (Width + Threads - 1) / Threads;
-  const auto for_own = [&](const auto& work) {
+  constexpr int kOwn = (Width / Run + Threads - 1) / Threads;
+  const auto for_runs = [&](const auto& work) {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
-      if (const int column = i * Threads + row.lane; column < Width) work(i, column);
+      if (const int run = i * Threads + row.lane; run < Width / Run) work(i, run);
     }
   };
-  Real own[kOwn];
-  Real total = 0;
-  for_own([&](int i, int column) { total += own[i] = widen(x[row.index * Width + column]); });
-  const Real mean = Centered ? combine_row<Threads>(total, Add{}) / Width : 0;
-  Real squares = 0;
-  for_own([&](int i, int) { squares += (own[i] - mean) * (own[i] - mean); });
-  const Real factor = 1 / sqrt(combine_row<Threads>(squares, Add{}) / Width + Real(epsilon));
-  for_own([&](int i, int column) {
-    store(out + row.index * Width + column, (own[i] - mean) * factor * widen(scale[column]) + widen(bias[column]));
+  Pack<X, Run> own[kOwn];
+  Pack<Scale, Run> scales[kOwn];
+  Pack<Bias, Run> biases[kOwn];
+  for_runs([&](int i, int run) {
+    own[i] = reinterpret_cast<const Pack<X, Run>*>(x + row.index * Width)[run];
+    scales[i] = reinterpret_cast<const Pack<Scale, Run>*>(scale)[run];
+    biases[i] = reinterpret_cast<const Pack<Bias, Run>*>(bias)[run];
+  });
+  const auto mean_of = [&](const auto& term) {
+    Real total = 0;
+    for_runs([&](int i, int) {
+#pragma unroll
+      for (int k = 0; k < Run; ++k) total += term(widen(own[i].at[k]));
+    });
+    return combine_row<Threads>(total, Add{}) / Width;
+  };
+  const Real mean = Centered ? mean_of([](Real value) { return value; }) : 0;
+  const Real factor = 1 / sqrt(mean_of([&](Real value) { return (value - mean) * (value - mean); }) + Real(epsilon));
+  for_runs([&](int i, int run) {
+    Pack<Out, Run> results;
+#pragma unroll
+    for (int k = 0; k < Run; ++k)
+      store(results.at + k, (widen(own[i].at[k]) - mean) * factor * widen(scales[i].at[k]) + widen(biases[i].at[k]));
+    reinterpret_cast<Pack<Out, Run>*>(out + row.index * Width)[run] = results;
   });
 }

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "exec/cell.h"
+
+namespace cntk::cuda {
+
+/// A cell's weights in the order in which its kernel reads them: by stage, tile, product, 16 inputs, and gate.
+class CellWeights {
+ public:
+  static constexpr int kPieceSize = 16 * 16;
+
+  /// The cell outlives this.
+  CellWeights(const Cell& cell, DType type);
+
+  /// With zeros for those that are fed.
+  Tensor packed() const;
+  /// If weights are fed, a kernel packs them before each call, with kPieceSize threads for each row of pieces().
+  /// It takes those, packed(), the place for the result, and the addresses of the node's `inputs`.
+  std::string packing_source(size_t inputs) const;
+  Tensor pieces() const;
+
+ private:
+  /// Where a block of 16 by 16 weights comes from. Beyond `rows` and `columns` it is zero.
+  struct Piece {
+    int64_t is_fed, matrix, offset, row_stride, column_stride, rows, columns;
+  };
+
+  const Cell& cell_;
+  DType type_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace cntk::cuda

@@ -1,0 +1,72 @@
+// The libraries fuse few activations, start late after the kernel ahead, and take seconds to choose their engines.
+// The way is chosen by estimate rather than by trial, so that a new size costs no more than a known one.
+
+#include <algorithm>
+
+#include "cuda/direct_layer.h"
+#include "cuda/kernels.h"
+#include "cuda/ring_layer.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+
+namespace cntk::cuda {
+namespace {
+
+/// For large and regular products with nothing to fuse, and for those that the ring can't take.
+bool suits_library(const LayerProblem& problem, bool has_ring) {
+  const bool is_dense = problem.node->is(op::dense);
+  const bool is_regular = (problem.channels | problem.columns) % 8 == 0 && (is_dense || problem.channels >= 64);
+  const double products = static_cast<double>(problem.rows) * static_cast<double>(problem.columns * problem.depth());
+  if (!has_ring) return is_regular && products >= 3e8;
+  return is_dense && activation_of(*problem.node).value_or(Fn::relu) == Fn::relu && products >= 2.2e9;
+}
+
+class LayerKernel final : public Kernel {
+ public:
+  LayerKernel(const Gpu& gpu, const Node& node) : gpu_(gpu), node_(node) {}
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    const Chip& chip = gpu_.chip;
+    const LayerProblem problem(call);
+    const bool has_ring = RingLayer::takes(problem, chip);
+    if (!problem.fits_in_32_bits || element_count(call.in[0]) == 0 || suits_library(problem, has_ring))
+      return library().bind(call, stream);
+    const DirectLayer direct = DirectLayer::best_for(problem, chip);
+    const RingLayer ring = RingLayer::best_for(problem, chip);
+    if (has_ring && ring.microseconds(problem, chip) < direct.microseconds(problem, chip))
+      return ring.launch(gpu_, stream, problem);
+    std::call_once(packing_, [&] { packed_ = gpu_.upload(DirectLayer::packed_weights(node_)); });
+    return direct.launch(gpu_, stream, problem, packed_.get());
+  }
+
+ private:
+  const Kernel& library() const {
+    std::call_once(opening_,
+                   [&] { library_ = (node_.is(op::dense) ? compile_product : compile_convolution)(gpu_, node_); });
+    return *library_;
+  }
+
+  const Gpu& gpu_;
+  const Node& node_;
+  mutable std::once_flag opening_, packing_;
+  mutable std::unique_ptr<Kernel> library_;
+  mutable std::shared_ptr<std::byte> packed_;
+};
+
+}  // namespace
+
+bool accepts_layer(const Node& node, const Chip& chip) {
+  const bool is_plain_convolution = node.is(op::conv_last) && accepts_convolution(node) && node.input(0).rank() <= 4 &&
+                                    node.attributes().integer("groups") == 1 && !node.attributes().flag("transposed");
+  if (!chip.has_wide_products() || (!node.is(op::dense) && !is_plain_convolution)) return false;
+  return is_half(node.input(0).dtype()) && node.input(kWeights).is(op::constant) &&
+         node.input(kBias).is(op::constant) && node.input(kBias).dtype() == DType::f32;
+}
+
+std::unique_ptr<Kernel> compile_layer(const Gpu& gpu, const Node& node) {
+  return std::make_unique<LayerKernel>(gpu, node);
+}
+
+}  // namespace cntk::cuda
