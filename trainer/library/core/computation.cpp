@@ -7,6 +7,7 @@
 #include "api/session.h"
 #include "base/error.h"
 #include "library/computation_graph.h"
+#include "library/inference.h"
 #include "passes/streaming.h"
 
 namespace cntk::library {
@@ -16,16 +17,12 @@ std::atomic<int> allowed_threads = 0;
 
 bool says_what_begins(const Batch& batch) { return !batch.begins.empty(); }
 
-bool has_size(const Variable& variable, int64_t size) {
-  return variable.type.shape && std::ranges::count(*variable.type.shape, size) != 0;
-}
-
 /// What a program depends on in its data: which arguments are sparse, their free sizes, and whether state is carried.
 Ints form_of(const VariableList& arguments, const std::vector<Batch>& data) {
   Ints form{std::ranges::any_of(data, says_what_begins) ? 1 : 0, thread_count()};
   for (size_t i = 0; i < arguments.size(); ++i) {
     form.push_back(data[i].is_sparse() ? 1 : 0);
-    if (!has_size(*arguments[i], kFree)) continue;
+    if (!has_size(arguments[i]->type, kFree)) continue;
     form.insert(form.end(), data[i].shape.begin() + (arguments[i]->type.axes == DynamicAxes{} ? 0 : 1),
                 data[i].shape.end());
   }

@@ -29,16 +29,22 @@ std::vector<Function*> held_by(const Function& function) {
 
 }  // namespace
 
-void watch_for_cycles(const std::vector<FunctionPtr>& functions) {
+std::vector<FunctionPtr> closing_cycles(const std::vector<FunctionPtr>& functions) {
   std::unordered_set<const Function*> later;
   for (const FunctionPtr& function : functions) later.insert(function.get());
-  const std::scoped_lock lock(watched().mutex);
+  std::vector<FunctionPtr> closing;
   for (const FunctionPtr& function : functions) {
     for (const VariablePtr& operand : function->operands) {
-      if (later.contains(operand->owner)) watched().members.push_back(function);
+      if (later.contains(operand->owner)) closing.push_back(function);
     }
     later.erase(function.get());
   }
+  return closing;
+}
+
+void watch_for_cycles(const std::vector<FunctionPtr>& functions) {
+  const std::scoped_lock lock(watched().mutex);
+  for (const FunctionPtr& function : closing_cycles(functions)) watched().members.push_back(function);
   if (watched().members.size() > 2 * watched().survivors) free_unused_cycles();
 }
 

@@ -6,6 +6,9 @@
 
 namespace cntk::library {
 
+/// Those of `functions`, which are in the order of functions_behind(), that read a later one or themselves.
+std::vector<FunctionPtr> closing_cycles(const std::vector<FunctionPtr>& functions);
+
 /// Remembers the recurrences among `functions`, which are in the order of functions_behind(). Now and then it also
 /// calls free_unused_cycles().
 void watch_for_cycles(const std::vector<FunctionPtr>& functions);

@@ -21,17 +21,13 @@ Attributes input_attributes(const VariableType& type) {
   return attributes;
 }
 
-bool is_unsettled(const VariablePtr& leaf) {
-  return leaf->has_value() && std::ranges::count(leaf->type.shape.value_or(Ints{}), kInferred) != 0;
-}
+bool is_unsettled(const VariablePtr& leaf) { return leaf->has_value() && has_size(leaf->type, kInferred); }
 
 }  // namespace
 
 Flattened::Flattened(const VariableList& roots, bool is_for_file) {
   // Another function's use may have settled what this one was waiting for.
-  const auto is_unknown = [](const VariablePtr& root) {
-    return !root->type.shape || std::ranges::count(*root->type.shape, kInferred) != 0;
-  };
+  const auto is_unknown = [](const VariablePtr& root) { return !root->type.shape || has_size(root->type, kInferred); };
   if (std::ranges::any_of(roots, is_unknown) || std::ranges::any_of(leaves_behind(roots), is_unsettled))
     infer_types(functions_behind(roots), true);
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <unordered_set>
 
 #include "base/text.h"
 #include "builder/inference.h"
 #include "builder/open_shapes.h"
 #include "formats/cntk/translation.h"
+#include "library/cycles.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
 
@@ -25,10 +25,6 @@ bool is_among(const std::string& operation, std::initializer_list<std::string_vi
 }
 
 bool is_delay(const Function& function) { return cntk::is_delay({.operation = function.operation}); }
-
-bool has_size(const VariableType& type, int64_t size) {
-  return type.shape && std::ranges::count(*type.shape, size) != 0;
-}
 
 /// Passes what is learned about a block's argument on to the variable behind it.
 void settle(VariablePtr variable, const std::function<void(VariableType&)>& change) {
@@ -277,23 +273,16 @@ std::vector<VariableType> result_types(Function& function, std::optional<Error>&
   return types;
 }
 
-bool has_cycle(const std::vector<FunctionPtr>& functions) {
-  std::unordered_set<const Function*> later;
-  for (const FunctionPtr& function : functions) later.insert(function.get());
-  return std::ranges::any_of(functions, [&](const FunctionPtr& function) {
-    const bool reads_ahead =
-        std::ranges::any_of(function->operands, [&](const VariablePtr& x) { return later.contains(x->owner); });
-    later.erase(function.get());
-    return reads_ahead;
-  });
-}
-
 }  // namespace
+
+bool has_size(const VariableType& type, int64_t size) {
+  return type.shape && std::ranges::count(*type.shape, size) != 0;
+}
 
 // An early round through a recurrence sees guesses, so only a fault that remains in the last round counts.
 void infer_types(const std::vector<FunctionPtr>& functions, bool tolerant) {
   constexpr int kMostRounds = 64;
-  const bool repeats = has_cycle(functions);
+  const bool repeats = !closing_cycles(functions).empty();
   for (int round = 0; round < kMostRounds; ++round) {
     bool changed = false;
     std::optional<Error> fault;
