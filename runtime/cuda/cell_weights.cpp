@@ -5,7 +5,7 @@
 namespace cntk::cuda {
 namespace {
 
-constexpr int64_t kTile = 16;
+constexpr int64_t kTile = CellLayout::kTile;
 
 /// The input and the column, within a block of 16 by 16, of the weight at a position in memory.
 std::pair<int64_t, int64_t> place_in_block(int64_t position, bool for_tensor_cores) {

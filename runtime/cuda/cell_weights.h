@@ -1,13 +1,13 @@
 #pragma once
 
-#include "exec/cell.h"
+#include "cuda/cell_layout.h"
 
 namespace cntk::cuda {
 
 /// A cell's weights in the order in which its kernel reads them: by stage, tile, product, 16 inputs, and gate.
 class CellWeights {
  public:
-  static constexpr int kPieceSize = 16 * 16;
+  static constexpr int kPieceSize = CellLayout::kTile * CellLayout::kTile;
 
   /// The cell outlives this.
   CellWeights(const Cell& cell, DType type);

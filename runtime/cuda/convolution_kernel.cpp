@@ -5,7 +5,6 @@
 #include "cuda/convolution_graph.h"
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
-#include "cuda/trials.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
 #include "ops/training.h"
@@ -70,12 +69,23 @@ std::vector<Way> ways_of(const std::vector<ConvolutionGraph>& graphs) {
 /// nothing.
 Ints find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const std::vector<Way>& ways,
                   const std::function<Launch(const Way&)>& launch_of) {
-  const Trials trials(gpu, stream, call);
+  std::vector<std::shared_ptr<std::byte>> memory;
+  std::vector<void*> pointers;
+  for (size_t i = 0; i <= call.in.size(); ++i) {
+    const size_t bytes = i < call.in.size() ? element_count(call.in[i]) * size_of(call.input_type(i))
+                                            : element_count(call.out[0]) * size_of(call.output_type());
+    pointers.push_back(memory.emplace_back(gpu.allocate(bytes)).get());
+    // A byte that makes a small number in every type.
+    constexpr int kFiller = 0x2c;
+    stream.fill(pointers.back(), kFiller, bytes);
+  }
   constexpr size_t kMostTimed = 12;
   std::vector<std::pair<float, size_t>> times;
   for (size_t i = 0; i < ways.size() && times.size() < kMostTimed; ++i) {
     const Launch launch = launch_of(ways[i]);
-    if (launch.run) times.emplace_back(trials.milliseconds(launch), i);
+    if (!launch.run) continue;
+    const std::shared_ptr<std::byte> scratch = gpu.allocate(launch.scratch_bytes);
+    times.emplace_back(stream.time([&] { launch.run({pointers.data(), call.in.size(), scratch.get()}); }), i);
   }
   if (times.empty()) return {};
   const Way& best = ways[std::ranges::min(times).second];

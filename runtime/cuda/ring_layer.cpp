@@ -84,7 +84,7 @@ RingLayer RingLayer::best_for(const LayerProblem& problem, const Chip& chip) {
 }
 
 double RingLayer::microseconds(const LayerProblem& problem, const Chip& chip) const {
-  const int64_t waves = ceil_div(ceil_div(problem.rows, rows()) * ceil_div(problem.columns, columns), chip.processors);
+  const int64_t waves = ceil_div(tiles(problem), chip.processors);
   const int64_t steps = problem.taps() * ceil_div(problem.channels, depth);
   const auto copied = static_cast<double>(steps * (rows() + columns) * std::max<int64_t>(depth, 48));
   const auto results = static_cast<double>(rows() * columns);
@@ -109,9 +109,9 @@ Launch RingLayer::launch(const Gpu& gpu, CudaStream& stream, const LayerProblem&
                     .has_windows = problem.has_windows ? 1 : 0,
                     .across = problem.across,
                     .down = problem.down};
-  const int64_t tiles = ceil_div(problem.rows, rows()) * ceil_div(problem.columns, columns);
   const int64_t room = gpu.chip.processors * (shared_bytes() * 2 < gpu.chip.shared_bytes ? 2 : 1);
-  const Grid grid{std::min(tiles, room), slabs * columns > 128 ? 384 : 288, static_cast<size_t>(shared_bytes())};
+  const Grid grid{std::min(tiles(problem), room), slabs * columns > 128 ? 384 : 288,
+                  static_cast<size_t>(shared_bytes())};
   return {[=, *this, &stream, function = gpu.function(source(*problem.node))](const Buffers& buffers) {
     const int64_t channels = problem.channels;
     Layer layer = sizes;

@@ -15,6 +15,9 @@ struct RingLayer {
   /// An estimate, fitted on an H100.
   double microseconds(const LayerProblem& problem, const Chip& chip) const;
   int64_t rows() const { return 64 * slabs; }
+  int64_t tiles(const LayerProblem& problem) const {
+    return ceil_div(problem.rows, rows()) * ceil_div(problem.columns, columns);
+  }
   int64_t shared_bytes() const;
   /// With as long a ring as fits.
   RingLayer within(int64_t bytes) const;

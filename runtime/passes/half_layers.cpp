@@ -10,7 +10,7 @@
 namespace cntk {
 namespace {
 
-bool is_plain_layer(const Node& node) {
+bool can_be_lowered(const Node& node) {
   return (node.is(op::dense) || node.is(op::conv_last)) && node.types()[0].dtype == DType::f32 &&
          node.attributes().integer_or("groups", 1) == 1 && !node.attributes().flag("transposed") &&
          node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
@@ -22,7 +22,7 @@ std::unordered_set<Value, ValueHash> exact_values(const Graph& graph) {
   const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
   for (const NodePtr& node : std::views::reverse(nodes)) {
     if (node->is(op::reshape) && !exact.contains({node, 0})) continue;
-    if (!is_plain_layer(*node)) {
+    if (!can_be_lowered(*node)) {
       exact.insert(node->inputs().begin(), node->inputs().end());
     } else if (node->is(op::dense) && node->inputs().size() > kResidual) {
       exact.insert(node->input(kResidual));
@@ -36,7 +36,7 @@ std::unordered_set<Value, ValueHash> exact_values(const Graph& graph) {
 void lower_layers_to_half(Graph& graph, DType half) {
   const auto exact = exact_values(graph);
   rebuild(graph, [&](const NodePtr& node, Values inputs) {
-    if (!is_plain_layer(*node)) return with_inputs(node, std::move(inputs));
+    if (!can_be_lowered(*node)) return with_inputs(node, std::move(inputs));
     inputs[kWeights] = constant(constant_of(inputs[kWeights])->converted(half));
     const Attributes& attributes = node->attributes();
     return apply_all(node->operation(), std::move(inputs),
