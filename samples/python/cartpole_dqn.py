@@ -44,7 +44,7 @@ class Agent:
             lagging.value = current.value
 
 
-def solves(agent: Agent, world: gymnasium.Env, episodes: int = 100) -> bool:
+def solves(agent: Agent, world: gymnasium.Env[np.ndarray, int], episodes: int = 100) -> bool:
     """Whether the mean reward reaches the task's threshold. It gives up as soon as the mean so far is below that."""
     total = 0.0
     for episode in range(1, episodes + 1):

@@ -14,7 +14,9 @@ EPISODES_PER_UPDATE = 5
 EPISODES_JUDGED = 100
 
 
-def play(policy: C.Function, world: gymnasium.Env, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+def play(
+    policy: C.Function, world: gymnasium.Env[np.ndarray, int], random: np.random.Generator
+) -> tuple[np.ndarray, ...]:
     """The states, actions and rewards of one episode."""
     steps, (state, _), is_over = [], world.reset(), False
     while not is_over:
