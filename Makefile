@@ -12,7 +12,7 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test lint format bench docs abi install package nuget sanitize clean
+.PHONY: all demo test test-cpp test-python lint format bench docs abi install package nuget sanitize clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -25,9 +25,15 @@ demo: all
 	    --top 1 --class-names samples/configs/data/tags.txt --output $(BUILD)/demo/tags.csv
 	head -n 8 $(BUILD)/demo/tags.csv
 
-test: all $(DEPS)/python/.peer $(DEPS)/dotnet/.installed
+test: all
+	$(MAKE) --no-print-directory --keep-going --jobs 2 test-cpp test-python
+
+test-cpp: all
 	$(BUILD)/bin/cntk-tests --gtest_brief=1
-	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests
+
+# Each worker takes whole files, so a file's fixtures are made once. The tests that call make get none of our flags.
+test-python: all $(DEPS)/python/.peer $(DEPS)/dotnet/.installed
+	MAKEFLAGS= CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests -n $$(nproc) --maxprocesses 8 --dist loadfile
 
 lint: all $(DEPS)/python/.installed $(DEPS)/lint/.installed
 	tools/lint $(BUILD)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,10 @@ SHARED = Path(os.environ.get("CNTK_SHARED", ROOT.parent / "shared"))
 DEVICE_FLAGS = os.environ.get("CNTK_TEST_FLAGS", "").split()
 
 sys.path.insert(0, str(BUILD / "python"))
+
+# Two of Open MPI's launchers that share a folder may remove it under each other, so each worker has its own.
+MPI_FOLDER = tempfile.TemporaryDirectory()
+os.environ.update(OMPI_MCA_orte_tmpdir_base=MPI_FOLDER.name)
 
 needs_shared = pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="the public cases are not here")
 
