@@ -1,30 +1,30 @@
-# What `make` installs into .deps/. Every package comes from conda-forge.
+# What `make` installs into .deps/. Minor versions are fixed, so that every checkout gets the same warnings.
 name: cntk
 channels:
   - conda-forge
 dependencies:
   # Toolchain
-  - gxx=14
+  - gxx=14.4
   - sysroot_linux-64=2.28
-  - cmake>=3.28
-  - ninja
-  - ccache
-  - mold
-  - patchelf>=0.18
-  - pkg-config
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - mold=2.40
+  - patchelf=0.19
+  - pkg-config=0.29
   # libcntkeval
   - onednn ==3.13.4 threadpool*
   - libprotobuf=7.35
   - libhwy=1.4
-  - fmt=12
+  - fmt=12.2
   # Programs and tests
-  - cli11=2
-  - fast_float=8
-  - libzip=1
-  - libjpeg-turbo=3
+  - cli11=2.7
+  - fast_float=8.1
+  - libzip=1.12
+  - libjpeg-turbo=3.2
   - libpng=1.6
-  - nlohmann_json=3
-  - flatbuffers=25
-  - gtest=1
+  - nlohmann_json=3.12
+  - flatbuffers=25.12
+  - gtest=1.18
   # Parallel training
   - openmpi=4.1
