@@ -1,15 +1,25 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
+# CLI11 is slow to compile, so its functions are compiled once for all the programs.
+set(includes App Argv Config Encoding ExtraValidators Formatter Option Split StringTools TypeTools Validators)
+list(TRANSFORM includes REPLACE ".+" "#include <CLI/impl/\\0_inl.hpp>\n")
+string(JOIN "" includes ${includes})
+file(CONFIGURE OUTPUT cli11.cpp CONTENT "${includes}")
+add_library(cntk_cli11 STATIC ${CMAKE_CURRENT_BINARY_DIR}/cli11.cpp)
+target_link_libraries(cntk_cli11 PUBLIC CLI11::CLI11)
+target_compile_definitions(cntk_cli11 PRIVATE CLI11_COMPILE)
+set_source_files_properties(cntk-eval/options.cpp cntk-convert/options.cpp PROPERTIES COMPILE_DEFINITIONS CLI11_COMPILE)
+
 file(GLOB sources CONFIGURE_DEPENDS cntk-eval/*.cpp)
 add_executable(cntk-eval ${sources})
-target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_feeding cntk_plugins CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_feeding cntk_plugins cntk_cli11 nlohmann_json::nlohmann_json)
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-convert/*.cpp)
 add_executable(cntk-convert ${sources})
-target_link_libraries(cntk-convert PRIVATE cntk_converter CLI11::CLI11)
+target_link_libraries(cntk-convert PRIVATE cntk_converter cntk_cli11)
 cntk_ship(cntk-convert)
 install(TARGETS cntk-convert)
 
