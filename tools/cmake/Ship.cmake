@@ -49,13 +49,16 @@ if(CMAKE_SCRIPT_MODE_FILE)
   file(MAKE_DIRECTORY ${BUNDLE})
   file(LOCK ${BUNDLE}/../bundle.lock)
   file(TOUCH ${RENAMES})
+  # The file keeps the time of its link. Ninja would take a later one for someone else's edit, and link it again.
+  file(TIMESTAMP ${BINARY} linked "%s.%f" UTC)
   cntk_use_private_copies(${BINARY})
+  execute_process(COMMAND touch -d @${linked} ${BINARY} COMMAND_ERROR_IS_FATAL ANY)
   return()
 endif()
 
 if(CNTK_BUNDLE_FROM)
   find_program(PATCHELF patchelf REQUIRED)
-  install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk TYPE LIB)
+  install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cntk TYPE LIB PATTERN "libgtest*" EXCLUDE)
 endif()
 
 function(cntk_ship target)
