@@ -82,7 +82,24 @@ def test_the_archive_does_not_look_back_to_the_checkout(unpacked):
     texts = [path.read_text() for kind in ("cmake", "pc") for path in unpacked.rglob(f"*.{kind}")]
     for text in output_of(tool("READELF"), "--dynamic", *binaries), *texts:
         assert [line for line in text.splitlines() if str(ROOT) in line or "/.deps/" in line] == []
-    assert (unpacked / "share/doc/cntk/third-party/onednn/PACKAGE").exists()
+
+
+def test_the_archive_carries_only_libraries_that_it_needs(unpacked):
+    needed = output_of(tool("READELF"), "--dynamic", *unpacked.glob("bin/*"), *unpacked.glob("lib/**/*.so*"))
+    carried = [path.name for path in unpacked.glob("lib/cntk/*")]
+    assert carried and [name for name in carried if f"Shared library: [{name}]" not in needed] == []
+
+
+def test_the_archive_has_the_text_of_each_licence(unpacked):
+    texts = {
+        folder.name: "".join(
+            path.read_text() for path in folder.rglob("*") if path.is_file() and path.name != "PACKAGE"
+        )
+        for folder in (unpacked / "share/doc/cntk/third-party").iterdir()
+    }
+    assert "onednn" in texts and [name for name, text in texts.items() if not text] == []
+    for name in "libgcc", "libstdcxx":
+        assert "GNU GENERAL PUBLIC LICENSE" in texts[name] and "GCC RUNTIME LIBRARY EXCEPTION" in texts[name]
 
 
 def test_the_samples_build_against_the_archive(unpacked, tmp_path):

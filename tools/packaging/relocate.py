@@ -32,16 +32,20 @@ def forget(environment: Path, binary: Path) -> None:
 
 def copy_licences(environment: Path, installed: Path) -> None:
     bundled = {"lib/" + path.name.replace("-cntk.so", ".so") for path in installed.glob("lib/cntk/*")}
-    for record in environment.glob("conda-meta/*.json"):
-        package = json.loads(record.read_text())
+    records = (json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json"))
+    packages = {record["name"]: record for record in records}
+    for package in packages.values():
         if package["name"] not in COMPILED_IN and bundled.isdisjoint(package["files"]):
             continue
         folder = installed / "share/doc/cntk/third-party" / package["name"]
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "PACKAGE").write_text("{name} {version}, as built by conda-forge: {license}\n".format(**package))
-        texts = Path(package["extracted_package_dir"]) / "info/licenses"
-        if texts.is_dir():
-            shutil.copytree(texts, folder, dirs_exist_ok=True)
+        for place in "info/licenses", "share/licenses":
+            if (texts := Path(package["extracted_package_dir"], place)).is_dir():
+                shutil.copytree(texts, folder, dirs_exist_ok=True)
+        # GCC's libraries come with their exception to the GPL, but only the linker comes with the GPL itself.
+        if package["license"].startswith("GPL-3.0"):
+            shutil.copy(Path(packages["ld_impl_linux-64"]["extracted_package_dir"], "info/licenses/COPYING3"), folder)
 
 
 def main() -> None:
