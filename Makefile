@@ -26,7 +26,7 @@ demo: all
 	head -n 8 $(BUILD)/demo/tags.csv
 
 test: all
-	$(MAKE) --no-print-directory --keep-going --jobs 2 test-cpp test-python
+	$(MAKE) --no-print-directory --old-file=all --keep-going --jobs 2 test-cpp test-python
 
 test-cpp: all
 	$(BUILD)/bin/cntk-tests --gtest_brief=1
