@@ -6,6 +6,7 @@
 #include "ops/leaves.h"
 #include "ops/movement.h"
 #include "ops/products.h"
+#include "ops/recurrent.h"
 #include "ops/reductions.h"
 #include "support/cases.h"
 #include "support/checks.h"
@@ -32,14 +33,40 @@ constexpr std::array kSettings{Setting{"cpu", DType::f32, 2e-5},  Setting{"cpu",
                                Setting{"gpu", DType::f64, 1e-12}, Setting{"gpu", DType::f16, 5e-3},
                                Setting{"gpu", DType::bf16, 4e-2}};
 
+void skip_if_missing(const Setting& setting) {
+  static const std::string reason = why_no_gpu();
+  if (std::string_view(setting.device) == "gpu" && !reason.empty()) GTEST_SKIP() << reason;
+  if (is_half(setting.precision) && !open_device(setting.device)->runs_layers_in(setting.precision))
+    GTEST_SKIP() << "this processor has no AMX";
+}
+
 class OnEachDevice : public testing::TestWithParam<Setting> {
  protected:
-  void SetUp() override {
-    static const std::string reason = why_no_gpu();
-    if (std::string_view(GetParam().device) == "gpu" && !reason.empty()) GTEST_SKIP() << reason;
-    if (is_half(GetParam().precision) && !open_device(GetParam().device)->runs_layers_in(GetParam().precision))
-      GTEST_SKIP() << "this processor has no AMX";
+  void SetUp() override { skip_if_missing(GetParam()); }
+};
+
+struct Trial {
+  Setting setting;
+  const Case* entry;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Trial& trial) {
+  return stream << trial.setting << "_" << *trial.entry;
+}
+
+std::vector<Trial> all_trials() {
+  std::vector<Trial> trials;
+  for (const Setting& setting : kSettings) {
+    for (const Case& entry : all_cases()) {
+      if (!entry.is_quantized || !is_half(setting.precision)) trials.push_back({setting, &entry});
+    }
   }
+  return trials;
+}
+
+class EachCase : public testing::TestWithParam<Trial> {
+ protected:
+  void SetUp() override { skip_if_missing(GetParam().setting); }
 };
 
 Ints varied_lengths(int64_t count) {
@@ -60,20 +87,13 @@ void expect_reference_results(const ModelGraph& model, Session& session, const F
   }
 }
 
-TEST_P(OnEachDevice, KernelsMatchTheReference) {
-  for (const Case& entry : all_cases()) {
-    if (entry.is_quantized && is_half(GetParam().precision)) continue;
-    SCOPED_TRACE(entry.name);
-    const ModelGraph model = entry.model(computed_as(GetParam().precision));
-    EXPECT_NO_THROW({
-      Session session(GetParam().compile(model), 0, false);
-      // The second call of a size records its work, and the third replays it. The last lengths change only the data.
-      for (const Ints& lengths : {Ints{6}, Ints{3, 1, 9, 2}, varied_lengths(37), Ints{2, 9, 1, 3}}) {
-        expect_reference_results(model, session, Feeds(model, lengths, 5 + std::ssize(lengths) % 8),
-                                 GetParam().tolerance, 3);
-      }
-    });
-  }
+TEST_P(EachCase, MatchesTheReference) {
+  const auto& [setting, entry] = GetParam();
+  const ModelGraph model = entry->model(computed_as(setting.precision));
+  Session session(setting.compile(model), 0, false);
+  // The second call of a size records its work, and the third replays it. The last lengths change only the data.
+  for (const Ints& lengths : {Ints{6}, Ints{3, 1, 9, 2}, varied_lengths(37), Ints{2, 9, 1, 3}})
+    expect_reference_results(model, session, Feeds(model, lengths, 5 + std::ssize(lengths) % 8), setting.tolerance, 3);
 }
 
 TEST_P(OnEachDevice, RecurrencesTakeLargeBatches) {
@@ -83,6 +103,42 @@ TEST_P(OnEachDevice, RecurrencesTakeLargeBatches) {
     Session session(GetParam().compile(model), 0, false);
     expect_reference_results(model, session, Feeds(model, varied_lengths(1500)), GetParam().tolerance, 1);
   }
+}
+
+// On an H100 its blocks fill the card and wait for each other, and the larger batch goes in passes of 16 rows.
+TEST_P(OnEachDevice, SessionsRunAWideRecurrenceAtOnce) {
+  if (GetParam().precision == DType::f64) GTEST_SKIP() << "no device has cells in float64";
+  constexpr int64_t kHidden = 1100;
+  Builder b;
+  const ModelGraph model = b.finish(recur(b.sequences({8}), {.cell = RecurrentLayer::Cell::lstm,
+                                                             .input_weights = b.matrix(8, 4 * kHidden),
+                                                             .state_weights = b.matrix(kHidden, 4 * kHidden),
+                                                             .input_bias = b.weights({4 * kHidden}, 4),
+                                                             .state_bias = b.weights({4 * kHidden}, 4)}));
+  const auto shared = GetParam().compile(model);
+  std::vector<std::jthread> threads;
+  for (const int64_t batch : {3, 27}) {
+    threads.emplace_back([&, batch] {
+      Session session(shared, 1, false);
+      expect_reference_results(model, session, Feeds(model, varied_lengths(batch)), GetParam().tolerance, 10);
+    });
+  }
+}
+
+TEST_P(OnEachDevice, MapsTakeMillionsOfElements) {
+  Builder b(computed_as(GetParam().precision));
+  const Value wide = call(Fn::sin, {matmul(b.batch({8}), b.matrix(8, 1024))}) * b.weights({1024});
+  const ModelGraph model = b.finish({matmul(wide, b.matrix(1024, 8))});
+  Session session(GetParam().compile(model), 0, false);
+  expect_reference_results(model, session, Feeds(model, Ints(1031, 1)), GetParam().tolerance, 1);
+}
+
+TEST_P(OnEachDevice, ProductsTakeMoreMatricesThanAGridHasPlanes) {
+  Builder b(computed_as(GetParam().precision));
+  const Value left = b.batch({2, 3});
+  const ModelGraph model = b.finish({matmul(left, b.batch({3, 2}))});
+  Session session(GetParam().compile(model), 0, false);
+  expect_reference_results(model, session, Feeds(model, Ints(70'000, 1)), GetParam().tolerance, 1);
 }
 
 TEST_P(OnEachDevice, ThreadsShareAModelAndGetTheSerialResults) {
@@ -135,6 +191,7 @@ TEST_P(OnEachDevice, AnOverflowOfHalfPrecisionNamesItsNode) {
   EXPECT_TRUE(fails_with("node huge: a result is out of range for fp16", check));
 }
 
+INSTANTIATE_TEST_SUITE_P(Kernels, EachCase, testing::ValuesIn(all_trials()), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Kernels, OnEachDevice, testing::ValuesIn(kSettings), testing::PrintToStringParamName());
 
 }  // namespace
