@@ -6,9 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/window_reader.h"
-#include "ops/leaves.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/plain_layers.h"
 
 namespace cntk::cpu {
 namespace {
@@ -20,19 +18,19 @@ const float* residual_at(const Buffers& buffers, int64_t place) {
 }
 
 /// A convolution is a product too, whose rows are the pixels under each window.
-class LayerKernel final : public PackedLayerKernel {
+class LayerKernel final : public FloatLayerKernel {
  public:
   explicit LayerKernel(const Node& node)
-      : PackedLayerKernel(node, constant_of(node.input(kWeights))->size() / constant_of(node.input(kBias))->size()),
+      : FloatLayerKernel(node, constant_of(node.input(kWeights))->size() / constant_of(node.input(kBias))->size()),
         activation_(activation_of(node)) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const int64_t depth = weights().depth;
-    const int64_t rows = element_count(call.out[0]) / weights().columns;
+    const int64_t rows = element_count(call.out[0]) / columns();
     // With few rows, reading the weights is the cost.
     constexpr int64_t kRowsThatHideReading = 4;
-    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * weights().columns / 8), rows,
+    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * columns() / 8), rows,
                            weights().count(), kBlockRows);
     const SlidingWindow window(call);
     if (window.is_pointwise()) {
@@ -55,9 +53,9 @@ class LayerKernel final : public PackedLayerKernel {
 
  private:
   void multiply(const Buffers& buffers, const ProductGrid::Block& block, Panels::Operands operands) const {
-    const int64_t start = block.first_row * weights().columns;
+    const int64_t start = block.first_row * columns();
     operands.result = buffers.out<float>() + start;
-    operands.result_stride = weights().columns;
+    operands.result_stride = columns();
     operands.rows = block.rows;
     operands.residual = residual_at(buffers, start);
     operands.activation = activation_;
@@ -104,18 +102,18 @@ class DepthwiseKernel final : public Kernel {
   Activation activation_;
 };
 
-bool has_constant_parameters(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last)) && !node.attributes().flag("transposed") &&
-         node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
-}
-
 }  // namespace
 
-PackedLayerKernel::PackedLayerKernel(const Node& node, int64_t depth) : node_(node) {
-  const Tensor& bias = *constant_of(node.input(kBias));
-  bias_ = Tensor::filled(DType::f32, {Panels::floats_for(1, bias.size())}, 0);
-  std::copy_n(bias.data<float>(), bias.size(), bias_.data<float>());
-  panels_ = {nullptr, depth, bias.size(), bias_.data<float>()};
+PackedLayerKernel::PackedLayerKernel(const Node& node, int64_t column_multiple)
+    : node_(node),
+      columns_(constant_of(node.input(kBias))->size()),
+      column_multiple_(column_multiple),
+      bias_(padded(*constant_of(node.input(kBias)), DType::f32)) {}
+
+Tensor PackedLayerKernel::padded(const Tensor& values, DType dtype) const {
+  const Tensor result = Tensor::filled(dtype, {round_up(values.size(), column_multiple_)}, 0);
+  convert(values.data(), values.dtype(), 1, result.data(), dtype, 1, values.size());
+  return result;
 }
 
 void PackedLayerKernel::prepare(std::span<const Tensor> saved) {
@@ -123,26 +121,27 @@ void PackedLayerKernel::prepare(std::span<const Tensor> saved) {
     if (const Tensor& given = *constant_of(node_.input(kWeights)); given.storage()) pack(given);
     return;
   }
-  if (saved[0].bytes() != panels_.depth * bias_.bytes()) fail("the packed weights are damaged");
-  elements_ = saved[0];
-  panels_.data = elements_.data<float>();
+  if (!std::ranges::equal(saved, packed_bytes(), {}, &Tensor::bytes)) fail("the packed weights are damaged");
+  parts_.assign(saved.begin(), saved.end());
 }
 
-void PackedLayerKernel::pack(const Tensor& weights) {
-  elements_ = Tensor(DType::f32, {panels_.depth, bias_.size()});
-  panels_.data = elements_.data<float>();
-  const bool by_columns = node_.is(op::conv_last);
-  panels_.pack(weights.data<float>(), by_columns ? 1 : panels_.columns, by_columns ? panels_.depth : 1);
+FloatLayerKernel::FloatLayerKernel(const Node& node, int64_t depth)
+    : PackedLayerKernel(node, Panels::floats_for(1, 1)), depth_(depth) {}
+
+std::vector<Tensor> FloatLayerKernel::packed_from(const Tensor& weights) const {
+  const Tensor elements(DType::f32, {depth_, padded_columns()});
+  const bool by_columns = node().is(op::conv_last);
+  Panels{elements.data<float>(), depth_, columns()}.pack(weights.data<float>(), by_columns ? 1 : columns(),
+                                                         by_columns ? depth_ : 1);
+  return {elements};
 }
 
-bool accepts_layer(const Node& node) {
-  return has_constant_parameters(node) && node.attributes().integer_or("groups", 1) == 1;
-}
+bool accepts_layer(const Node& node) { return is_plain_layer(node); }
 
 std::unique_ptr<Kernel> compile_layer(const Node& node) { return std::make_unique<LayerKernel>(node); }
 
 bool accepts_depthwise(const Node& node) {
-  return has_constant_parameters(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
+  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
          node.input(kWeights).dim(0) == node.attributes().integer("groups");
 }
 

@@ -1,27 +1,57 @@
 #pragma once
 
+#include "base/error.h"
 #include "cpu/packed_matrix.h"
 #include "exec/device.h"
 
 namespace cntk::cpu {
 
-/// What the kernels of Dense and ConvLast share: their own packed copy of the weights and bias.
+/// What the kernels of layers share: their own packed copy of the weights, which a plan can save, and of the bias.
 class PackedLayerKernel : public Kernel {
  public:
-  /// `depth` is the number of packed weights for each output.
-  PackedLayerKernel(const Node& node, int64_t depth);
-
-  void prepare(std::span<const Tensor> saved) override;
-  void pack(const Tensor& weights) override;
-  std::vector<Tensor> packed() const override { return {elements_}; }
+  void prepare(std::span<const Tensor> saved) final;
+  void pack(const Tensor& weights) final { parts_ = packed_from(weights); }
+  std::vector<Tensor> packed() const final { return parts_; }
 
  protected:
-  const Panels& weights() const { return panels_; }
+  /// The bias is padded with zeros to a multiple of `column_multiple`.
+  PackedLayerKernel(const Node& node, int64_t column_multiple);
+
+  virtual std::vector<Tensor> packed_from(const Tensor& weights) const = 0;
+  /// Of each tensor that packed_from() gives.
+  virtual std::vector<size_t> packed_bytes() const = 0;
+
+  const Node& node() const { return node_; }
+  /// Fails if the weights have neither been packed nor found in a plan.
+  const Tensor& part(size_t position) const {
+    if (parts_.empty()) fail("the packed weights are missing");
+    return parts_[position];
+  }
+  const float* bias() const { return bias_.data<float>(); }
+  int64_t columns() const { return columns_; }
+  int64_t padded_columns() const { return bias_.size(); }
+  /// A number for each column, padded as the bias is.
+  Tensor padded(const Tensor& values, DType dtype) const;
 
  private:
   const Node& node_;
-  Tensor elements_, bias_;
-  Panels panels_{};
+  int64_t columns_, column_multiple_;
+  Tensor bias_;
+  std::vector<Tensor> parts_;
+};
+
+/// A layer whose weights are panels of float32.
+class FloatLayerKernel : public PackedLayerKernel {
+ protected:
+  /// `depth` is the number of packed weights for each output.
+  FloatLayerKernel(const Node& node, int64_t depth);
+
+  std::vector<Tensor> packed_from(const Tensor& weights) const override;
+  std::vector<size_t> packed_bytes() const final { return {depth_ * padded_columns() * sizeof(float)}; }
+  Panels weights() const { return {part(0).data<float>(), depth_, columns(), bias()}; }
+
+ private:
+  int64_t depth_;
 };
 
 }  // namespace cntk::cpu

@@ -150,18 +150,21 @@ class TiledConvolution {
   int64_t term_width_, sum_width_;
 };
 
-class WinogradKernel final : public PackedLayerKernel {
+class WinogradKernel final : public FloatLayerKernel {
  public:
   explicit WinogradKernel(const Node& node)
-      : PackedLayerKernel(node, kPatchTerms * node.input(kWeights).dim(3).constant()) {}
-
-  void pack(const Tensor& filters) override { PackedLayerKernel::pack(spread_filters(filters)); }
+      : FloatLayerKernel(node, kPatchTerms * node.input(kWeights).dim(3).constant()) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const TiledConvolution convolution(call, weights(), pool);
     return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); },
             convolution.scratch_bytes()};
+  }
+
+ private:
+  std::vector<Tensor> packed_from(const Tensor& filters) const override {
+    return FloatLayerKernel::packed_from(spread_filters(filters));
   }
 };
 

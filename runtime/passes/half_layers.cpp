@@ -1,20 +1,14 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "ops/leaves.h"
 #include "ops/movement.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/plain_layers.h"
 #include "passes/passes.h"
 
 namespace cntk {
 namespace {
 
-bool can_be_lowered(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last)) && node.types()[0].dtype == DType::f32 &&
-         node.attributes().integer_or("groups", 1) == 1 && !node.attributes().flag("transposed") &&
-         node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
-}
+bool can_be_lowered(const Node& node) { return is_plain_layer(node) && node.types()[0].dtype == DType::f32; }
 
 /// The values that something other than a layer's product reads. A Dense's running sum, which may grow large, is one.
 std::unordered_set<Value, ValueHash> exact_values(const Graph& graph) {

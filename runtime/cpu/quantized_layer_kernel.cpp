@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/kernels.h"
+#include "cpu/layer_kernel.h"
+#include "cpu/product_grid.h"
+#include "cpu/stream.h"
+#include "cpu/tiled_product.h"
+#include "cpu/vector_bytes.h"
+#include "cpu/window_reader.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
+#include "ops/quantized.h"
+
+namespace cntk::cpu {
+namespace {
+
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kQuad = 4;
+
+class QuantizedLayerKernel final : public PackedLayerKernel {
+ public:
+  QuantizedLayerKernel(const Node& node, const TileUnit* unit)
+      : PackedLayerKernel(node, byte_ops().lanes),
+        depth_(product(node.input(kWeights).shape()).constant() / columns()),
+        run_(taps_in_a_run(node.attributes()) * node.input(kWeights).dim(by_columns() ? -1 : 0).constant()),
+        padded_depth_(depth_ / run_ * round_up(run_, kQuad)),
+        zeros_(padded(node.attributes().tensor("zeros"), DType::i32)),
+        scales_(padded(node.attributes().tensor("scales"), DType::f32)),
+        activation_(activation_of(node)) {
+    for (int32_t& zero : std::span(zeros_.data<int32_t>(), columns())) {
+      zero -= weight_shift();
+      needs_row_sums_ |= zero != 0;
+    }
+    if (unit != nullptr && !needs_row_sums_) tiled_.emplace(*unit, node);
+    if (!node.attributes().has("result_zero")) return;
+    result_scale_ = static_cast<float>(node.attributes().tensor("result_scale").at(0));
+    result_zero_ = static_cast<int32_t>(node.attributes().tensor("result_zero").at(0));
+  }
+
+  Launch bind(const Call& call, Stream& stream) const override {
+    if (tiled_)
+      return tiled_->bind(call, stream, part(kPanels), [this](const Buffers& buffers) { return epilogue_of(buffers); });
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    const int64_t rows = element_count(call.out[0]) / columns();
+    constexpr int64_t kRowsThatHideReading = 4;
+    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
+                           ceil_div(columns(), ops_.panel_width), kBlockRows);
+    const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
+    return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
+              const Epilogue epilogue = epilogue_of(buffers);
+              grid.run(pool, [&](const ProductGrid::Block& block) {
+                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
+                multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch),
+                         runs);
+              });
+            },
+            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
+  }
+
+ private:
+  enum Part : uint8_t { kPanels, kColumnSums };
+
+  std::vector<Tensor> packed_from(const Tensor& weights) const override {
+    return {tiled_ ? tiled_->packed(weights) : packed_for_vectors(weights), column_sums(weights)};
+  }
+
+  std::vector<size_t> packed_bytes() const override {
+    return {tiled_ ? tiled_->packed_bytes() : padded_depth_ * padded_columns(), padded_columns() * sizeof(int32_t)};
+  }
+
+  /// The kernel's weights are signed.
+  int weight_shift() const { return node().input(kWeights).dtype() == DType::u8 ? 128 : 0; }
+  int8_t* panel_at(int64_t column) const { return part(kPanels).data<int8_t>() + column * padded_depth_; }
+
+  bool by_columns() const { return node().attributes().has("kernel"); }
+
+  Tensor column_sums(const Tensor& weights) const {
+    const Tensor result = Tensor::filled(DType::i32, {padded_columns()}, 0);
+    auto* sums = result.data<int32_t>();
+    const int shift = weight_shift();
+    const bool is_by_columns = by_columns();
+    const int64_t length = is_by_columns ? depth_ : columns();
+    for (int64_t line = 0; line < weights.size() / length; ++line) {
+      const uint8_t* from = weights.data<uint8_t>() + line * length;
+      for (int64_t i = 0; i < length; ++i) sums[is_by_columns ? line : i] += static_cast<int8_t>(from[i] - shift);
+    }
+    for (int64_t i = 0; i < columns(); ++i) sums[i] -= static_cast<int32_t>(depth_ * zeros_.data<int32_t>()[i]);
+    return result;
+  }
+
+  Tensor packed_for_vectors(const Tensor& weights) const {
+    const Tensor panels(DType::i8, {padded_depth_ * padded_columns()});
+    std::memset(panels.data(), 0, panels.bytes());
+    const int64_t row_stride = by_columns() ? 1 : columns();
+    const int64_t column_stride = by_columns() ? depth_ : 1;
+    const int shift = weight_shift();
+    for (int64_t first = 0; first < columns(); first += ops_.panel_width) {
+      const int64_t count = std::min(ops_.panel_width, columns() - first);
+      int8_t* panel = panels.data<int8_t>() + first * padded_depth_;
+      for (int64_t row = 0; row < depth_; ++row) {
+        const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
+        const int64_t place = row / run_ * round_up(run_, kQuad) + row % run_;
+        int8_t* to = panel + place / kQuad * kQuad * round_up(count, ops_.lanes) + place % kQuad;
+        for (int64_t i = 0; i < count; ++i) to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
+      }
+    }
+    return panels;
+  }
+
+  void multiply(const Epilogue& epilogue, const ProductGrid::Block& block, const uint8_t* const* origins,
+                const Ints& runs) const {
+    std::array<int32_t, kBlockRows> row_sums{};
+    for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
+      for (const int64_t run : runs) row_sums[row] += ops_.sum(origins[row] + run, run_);
+    }
+    for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
+      const int64_t column = panel * ops_.panel_width;
+      ops_.multiply(
+          {.origins = origins,
+           .runs = runs,
+           .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
+           .b = panel_at(column),
+           .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
+           .first_row = block.first_row,
+           .rows = block.rows,
+           .quads = ceil_div(run_, kQuad),
+           .first_column = column,
+           .columns = std::min(ops_.panel_width, columns() - column),
+           .epilogue = &epilogue});
+    }
+  }
+
+  Epilogue epilogue_of(const Buffers& buffers) const {
+    return {.scales = scales_.data<float>(),
+            .operand_scale = *buffers.in<float>(kOperandScale),
+            .operand_zero = *buffers.in<uint8_t>(kOperandZero),
+            .column_sums = part(kColumnSums).data<int32_t>(),
+            .weight_zeros = zeros_.data<int32_t>(),
+            .bias = bias(),
+            .addend = buffers.input_count > kQuantizedResidual ? buffers.in(kQuantizedResidual) : nullptr,
+            .activation = activation_,
+            .result = buffers.out(),
+            .result_type = node().types()[0].dtype,
+            .columns = columns(),
+            .result_scale = result_scale_,
+            .result_zero = result_zero_,
+            .reals = node().types().size() > 1 ? buffers.out<float>(1) : nullptr};
+  }
+
+  const ByteOps& ops_ = byte_ops();
+  int64_t depth_, run_, padded_depth_;  // Each run is padded to whole quads.
+  Tensor zeros_, scales_;
+  Activation activation_;
+  bool needs_row_sums_ = false;
+  std::optional<TiledProduct> tiled_;
+  float result_scale_ = 1;
+  int32_t result_zero_ = 0;
+};
+
+}  // namespace
+
+bool accepts_quantized_layer(const Node& node) {
+  // Beyond this depth, a sum could overflow int32.
+  constexpr int64_t kDeepest = INT32_MAX / UINT8_MAX / UINT8_MAX;
+  return node.is(op::quantized_layer) && node.attributes().integer_or("groups", 1) == 1 &&
+         node.input(0).dtype() == DType::u8 && node.types()[0].dtype != DType::i8 &&
+         node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant) &&
+         product(node.input(kWeights).shape()).constant() / node.input(kBias).dim(0).constant() <= kDeepest;
+}
+
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const TileUnit* unit) {
+  return std::make_unique<QuantizedLayerKernel>(node, unit);
+}
+
+}  // namespace cntk::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/leaves.h"
+#include "ops/products.h"
+#include "ops/windows.h"
+
+namespace cntk {
+
+/// A Dense, or a ConvLast that is not transposed, whose weights and bias are constants.
+inline bool is_constant_layer(const Node& node) {
+  return (node.is(op::dense) || node.is(op::conv_last)) && !node.attributes().flag("transposed") &&
+         node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
+}
+
+/// Such a layer with one group: a single product with a known matrix.
+inline bool is_plain_layer(const Node& node) {
+  return is_constant_layer(node) && node.attributes().integer_or("groups", 1) == 1;
+}
+
+}  // namespace cntk
