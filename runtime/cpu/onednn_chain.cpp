@@ -20,6 +20,8 @@ OneDnnChain::OneDnnChain(const dnnl::engine& engine, ThreadPool& pool)
 dnnl::primitive_attr OneDnnChain::attributes() {
   dnnl::primitive_attr made;
   made.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // Otherwise an environment variable, meant for another part of the process, could lower the precision.
+  made.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return made;
 }
 
@@ -56,6 +58,7 @@ void OneDnnChain::run(const Buffers& buffers) {
   for (const auto& [primitive, memories, handles] : steps_) {
     const dnnl_status_t status =
         dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(handles.size()), handles.data());
+    if (status == dnnl_out_of_memory) throw std::bad_alloc();
     if (status != dnnl_success) fail_device("oneDNN failed with status {}", static_cast<int>(status));
   }
 }

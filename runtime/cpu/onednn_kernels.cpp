@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include "base/error.h"
@@ -77,24 +78,26 @@ dnnl::post_ops epilogue_of(const Node& node, const Layout& result) {
   return steps;
 }
 
+/// Numbers that tell layouts apart. oneDNN's own serialisation won't do for a file: it is read back without any check.
+Ints signature_of(const Layout& layout) {
+  Ints numbers;
+  for (const Ints& part :
+       {layout.get_padded_dims(), layout.get_strides(), layout.get_inner_blks(), layout.get_inner_idxs()})
+    numbers.insert(numbers.end(), part.begin(), part.end());
+  return numbers;
+}
+
 class OneDnnKernel final : public Kernel {
  public:
-  // Each packed copy is saved as its layout, and then its bytes.
+  // Each packed copy is saved as the signature of its layout, and then its bytes.
   void prepare(std::span<const Tensor> saved) override {
-    for (; saved.size() >= 2; saved = saved.subspan(2)) {
-      const Layout layout(std::vector(saved[0].data<uint8_t>(), saved[0].data<uint8_t>() + saved[0].bytes()));
-      if (layout.get_size() != saved[1].bytes()) fail("the packed weights are damaged");
-      packed_.emplace_back(dnnl::memory(layout, engine_, saved[1].data()), saved[1]);
-    }
+    for (; saved.size() >= 2; saved = saved.subspan(2)) packed_[saved[0].to_ints()] = saved[1];
   }
 
   std::vector<Tensor> packed() const override {
     const std::scoped_lock lock(mutex_);
     std::vector<Tensor> saved;
-    for (const auto& [memory, bytes] : packed_) {
-      const std::vector<uint8_t> layout = memory.get_desc().get_blob();
-      saved.insert(saved.end(), {Tensor::copy_of(layout.data(), DType::u8, {std::ssize(layout)}, DType::u8), bytes});
-    }
+    for (const auto& [signature, bytes] : packed_) saved.insert(saved.end(), {Tensor::of(signature), bytes});
     return saved;
   }
 
@@ -113,6 +116,7 @@ class OneDnnKernel final : public Kernel {
     }
     return chain->is_empty() ? plain_launch(call, &pool) : OneDnnChain::launch(chain);
   } catch (const dnnl::error& error) {
+    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     fail_device("oneDNN: {}", error.what());
   }
 
@@ -225,18 +229,22 @@ class OneDnnKernel final : public Kernel {
   /// The weights are packed once for each layout that oneDNN asks for; it has only a few.
   dnnl::memory packed_as(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(packed_, layout, [](const auto& copy) { return copy.first.get_desc(); });
-    if (found != packed_.end()) return found->first;
+    const Ints signature = signature_of(layout);
+    if (const auto found = packed_.find(signature); found != packed_.end()) {
+      if (found->second.bytes() != layout.get_size()) fail("the packed weights are damaged");
+      return {layout, engine_, found->second.data()};
+    }
     const Tensor bytes(DType::u8, {static_cast<int64_t>(layout.get_size())});
     dnnl::memory memory(layout, engine_, bytes.data());
     dnnl::reorder(original, memory).execute(stream, original, memory);
     stream.wait();
-    return packed_.emplace_back(memory, bytes).first;
+    packed_[signature] = bytes;
+    return memory;
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   mutable std::mutex mutex_;
-  mutable std::vector<std::pair<dnnl::memory, Tensor>> packed_;
+  mutable std::map<Ints, Tensor> packed_;  // by the signature of the layout
 };
 
 }  // namespace
