@@ -102,9 +102,10 @@ class Collectives::Channel {
   void reserve(Message& message, int64_t block, Stream& stream) const {
     constexpr int64_t kAlignment = 256;
     if (block <= message.block_capacity) return;
-    message.block_capacity = round_up(std::max(block, 2 * message.block_capacity), kAlignment);
-    message.received_offset = blocks_sent_ * message.block_capacity;
-    message.memory = stream.allocate((blocks_sent_ + blocks_received_) * message.block_capacity, transport_.place());
+    const int64_t capacity = round_up(std::max(block, 2 * message.block_capacity), kAlignment);
+    message.memory = stream.allocate((blocks_sent_ + blocks_received_) * capacity, transport_.place());
+    message.block_capacity = capacity;
+    message.received_offset = blocks_sent_ * capacity;
   }
 
   void fill_with_zeros(Message& message, int64_t block, Stream& stream) const {

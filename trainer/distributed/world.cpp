@@ -119,8 +119,9 @@ int World::launched() {
 
 void World::join() {
   const int expected = launched();
-  mpi_ = std::make_unique<Mpi>();
-  mpi_->calls.join(add_halves, &rank_, &size_);
+  auto mpi = std::make_unique<Mpi>();
+  if (const char* failure = mpi->calls.join(add_halves, &rank_, &size_)) fail_device("{}", failure);
+  mpi_ = std::move(mpi);
   if (size_ != expected) {
     fail("{} processes were started, but MPI finds {}; use the mpirun beside cntk-train, or srun --mpi=pmix", expected,
          size_);

@@ -20,7 +20,7 @@ class World {
 
   /// How many processes mpirun or Slurm has started; 0 if neither has started this one.
   static int launched();
-  /// Fails if MPI can't be loaded.
+  /// Fails if MPI can't be loaded, or can't be called from several threads.
   void join();
   void leave();
   /// Stops every process.

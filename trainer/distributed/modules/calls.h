@@ -17,7 +17,8 @@ enum cntk_collective {
 
 /// MPI ends the whole run on any error, with a message of its own.
 struct cntk_mpi_calls {
-  void (*join)(void (*add_halves)(const void* from, void* to, int count), int* rank, int* size);
+  /// Returns null, or why MPI can't be used.
+  const char* (*join)(void (*add_halves)(const void* from, void* to, int count), int* rank, int* size);
   void (*leave)(void);
   void (*abort)(int status);
 

@@ -6,6 +6,10 @@
 
 static void (*add_halves)(const void* from, void* to, int count);
 static MPI_Op sum_of_halves;
+/// Our own copy of the world, so that no collective of the host program is matched with one of ours.
+static MPI_Comm ranks;
+/// The host program, as through mpi4py, has started MPI, and will end it.
+static int is_guest;
 
 static void reduce_halves(void* from, void* to, int* count, MPI_Datatype* type) {
   (void)type;
@@ -18,16 +22,32 @@ static void* allocate(size_t bytes) {
   return memory;
 }
 
-static void join(void (*add)(const void*, void*, int), int* rank, int* size) {
+static const char* join(void (*add)(const void*, void*, int), int* rank, int* size) {
+  int has_ended = 0;
+  MPI_Finalized(&has_ended);
+  if (has_ended) return "this process has already ended its use of MPI";
+  MPI_Initialized(&is_guest);
+  // A thread of ours calls MPI, and can take no turns with the calls of a host.
+  const int needed = is_guest ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED;
   int provided = 0;
-  MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
-  MPI_Comm_rank(MPI_COMM_WORLD, rank);
-  MPI_Comm_size(MPI_COMM_WORLD, size);
+  is_guest ? MPI_Query_thread(&provided) : MPI_Init_thread(NULL, NULL, needed, &provided);
+  if (provided < needed)
+    return is_guest ? "this process has started MPI without MPI_THREAD_MULTIPLE"
+                    : "this MPI has no support for threads";
+  MPI_Comm_dup(MPI_COMM_WORLD, &ranks);
+  MPI_Comm_set_errhandler(ranks, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_rank(ranks, rank);
+  MPI_Comm_size(ranks, size);
   add_halves = add;
   MPI_Op_create(reduce_halves, 1, &sum_of_halves);
+  return NULL;
 }
 
-static void leave(void) { MPI_Finalize(); }
+static void leave(void) {
+  MPI_Op_free(&sum_of_halves);
+  MPI_Comm_free(&ranks);
+  if (!is_guest) MPI_Finalize();
+}
 
 static void abort_all(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
 
@@ -35,22 +55,22 @@ static void* start(enum cntk_collective collective, const void* from, void* to, 
   MPI_Request* request = (MPI_Request*)allocate(sizeof(MPI_Request));
   switch (collective) {
     case CNTK_SUM_FLOATS:
-      MPI_Iallreduce(from, to, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, request);
+      MPI_Iallreduce(from, to, count, MPI_FLOAT, MPI_SUM, ranks, request);
       break;
     case CNTK_SUM_DOUBLES:
-      MPI_Iallreduce(from, to, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, request);
+      MPI_Iallreduce(from, to, count, MPI_DOUBLE, MPI_SUM, ranks, request);
       break;
     case CNTK_SUM_HALVES:
-      MPI_Iallreduce(from, to, count, MPI_UINT16_T, sum_of_halves, MPI_COMM_WORLD, request);
+      MPI_Iallreduce(from, to, count, MPI_UINT16_T, sum_of_halves, ranks, request);
       break;
     case CNTK_ALL_TO_ALL:
-      MPI_Ialltoall(from, count, MPI_BYTE, to, count, MPI_BYTE, MPI_COMM_WORLD, request);
+      MPI_Ialltoall(from, count, MPI_BYTE, to, count, MPI_BYTE, ranks, request);
       break;
     case CNTK_ALL_GATHER:
-      MPI_Iallgather(from, count, MPI_BYTE, to, count, MPI_BYTE, MPI_COMM_WORLD, request);
+      MPI_Iallgather(from, count, MPI_BYTE, to, count, MPI_BYTE, ranks, request);
       break;
     case CNTK_BROADCAST:
-      MPI_Ibcast(to, count, MPI_BYTE, 0, MPI_COMM_WORLD, request);
+      MPI_Ibcast(to, count, MPI_BYTE, 0, ranks, request);
       break;
   }
   return (void*)request;
@@ -65,15 +85,20 @@ static int is_done(void* request) {
 
 static void poll(void) {
   int found = 0;
-  MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, ranks, &found, MPI_STATUS_IGNORE);
 }
 
 static void* open_window(size_t bytes) {
   MPI_Win* window = (MPI_Win*)allocate(sizeof(MPI_Win));
   void* memory = NULL;
-  MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void*)&memory, window);
+  MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, ranks, (void*)&memory, window);
+  // Others are sure to see a store only if it was made under the lock.
+  int rank = 0;
+  MPI_Comm_rank(ranks, &rank);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, *window);
   if (bytes > 0) memset(memory, 0, bytes);
-  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Win_unlock(rank, *window);
+  MPI_Barrier(ranks);
   return (void*)window;
 }
 
