@@ -9,6 +9,7 @@
 #include "ops/elementwise.h"
 #include "step/step.h"
 #include "support/checks.h"
+#include "support/late_device.h"
 
 namespace cntk::test {
 namespace {
@@ -139,6 +140,8 @@ void expect_as_built_in(const Device& device) {
 }
 
 TEST(CustomOperation, TrainsAsBuiltInOnesDo) { expect_as_built_in(*open_device("cpu")); }
+
+TEST(CustomOperation, TrainsOnADeviceWithAQueue) { expect_as_built_in(*open_late_device()); }
 
 TEST(CustomOperation, TrainsOnAGpu) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;

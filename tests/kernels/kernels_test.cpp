@@ -10,6 +10,7 @@
 #include "ops/reductions.h"
 #include "support/cases.h"
 #include "support/checks.h"
+#include "support/late_device.h"
 
 namespace cntk::test {
 namespace {
@@ -94,6 +95,17 @@ TEST_P(EachCase, MatchesTheReference) {
   // The second call of a size records its work, and the third replays it. The last lengths change only the data.
   for (const Ints& lengths : {Ints{6}, Ints{3, 1, 9, 2}, varied_lengths(37), Ints{2, 9, 1, 3}})
     expect_reference_results(model, session, Feeds(model, lengths, 5 + std::ssize(lengths) % 8), setting.tolerance, 3);
+}
+
+TEST(LateDevice, GetsAllTheTransfersAndWaitsThatTheHostsStepsNeed) {
+  for (const char* name : {"attention", "shifts", "per_sequence", "sizes_from_data", "measured_sizes", "branches",
+                           "growing_loop", "gradient_of_attention"}) {
+    SCOPED_TRACE(name);
+    const ModelGraph model = case_called(name).model();
+    Session session(std::make_shared<const Model>(model, open_late_device(), DType::f32), 1, false);
+    for (const Ints& lengths : {Ints{3, 1, 9, 2}, varied_lengths(37), Ints{2, 9, 1, 3}})
+      expect_reference_results(model, session, Feeds(model, lengths), 2e-5, 2);
+  }
 }
 
 TEST_P(OnEachDevice, RecurrencesTakeLargeBatches) {

@@ -1,0 +1,98 @@
+#include "support/late_device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "cpu/device.h"
+
+namespace cntk::test {
+namespace {
+
+struct Queue {
+  void finish() {
+    for (const auto& work : std::exchange(waiting, {})) work();
+  }
+  bool owns(const void* address) const {
+    const auto next = ends.upper_bound(address);
+    return next != ends.begin() && address < std::prev(next)->second;
+  }
+
+  std::vector<std::function<void()>> waiting;
+  std::map<const void*, const void*> ends;  // of the blocks that the stream has given out
+};
+
+class LateStream final : public Stream {
+ public:
+  explicit LateStream(std::unique_ptr<Stream> stream) : inner(std::move(stream)) {}
+  LateStream(const LateStream&) = delete;
+  LateStream& operator=(const LateStream&) = delete;
+  ~LateStream() override { queue->waiting.clear(); }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override {
+    const std::shared_ptr<std::byte> memory = inner->allocate(bytes, place);
+    std::memset(memory.get(), 0xff, bytes);
+    queue->ends[memory.get()] = memory.get() + bytes;
+    return {memory.get(), [memory, queue = queue](std::byte* block) {
+              queue->finish();
+              queue->ends.erase(block);
+            }};
+  }
+
+  /// As with CUDA, a copy from or to the host's ordinary memory is done at once.
+  void copy(void* to, const void* from, size_t bytes) override {
+    queue->waiting.emplace_back([=, this] { inner->copy(to, from, bytes); });
+    if (!queue->owns(to) || !queue->owns(from)) synchronize();
+  }
+  void synchronize() override { queue->finish(); }
+
+  std::unique_ptr<Stream> inner;
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+};
+
+class LateKernel final : public Kernel {
+ public:
+  explicit LateKernel(std::unique_ptr<Kernel> inner) : inner_(std::move(inner)) {}
+
+  void prepare(std::span<const Tensor> saved) override { inner_->prepare(saved); }
+
+  Launch bind(const Call& call, Stream& any_stream) const override {
+    auto& stream = dynamic_cast<LateStream&>(any_stream);
+    const auto launch = std::make_shared<Launch>(inner_->bind(call, *stream.inner));
+    return {
+        [launch, &stream, count = call.in.size() + call.out.size()](const Buffers& buffers) {
+          stream.queue->waiting.emplace_back([=, pointers = std::vector(buffers.pointers, buffers.pointers + count)] {
+            launch->run({pointers.data(), buffers.input_count, buffers.scratch});
+          });
+        },
+        launch->scratch_bytes};
+  }
+
+ private:
+  std::unique_ptr<Kernel> inner_;
+};
+
+class LateDevice final : public Device {
+ public:
+  std::string name() const override { return "late " + cpu_->name(); }
+  bool shares_host_memory() const override { return false; }
+  bool multiplies_in(DType /*half*/) const override { return false; }
+  bool accepts(const Node& node) const override { return cpu_->accepts(node); }
+  std::unique_ptr<Kernel> compile(const Node& node) const override {
+    return std::make_unique<LateKernel>(cpu_->compile(node));
+  }
+  std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return cpu_->upload(constant); }
+  std::unique_ptr<Stream> open_stream(int threads) const override {
+    return std::make_unique<LateStream>(cpu_->open_stream(threads));
+  }
+
+ private:
+  std::unique_ptr<Device> cpu_ = cpu::open_device();
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_late_device() { return std::make_unique<LateDevice>(); }
+
+}  // namespace cntk::test
