@@ -53,13 +53,15 @@ class Conversion {
       if (node.outputs_size() > 0 && !node.outputs(0).empty()) everything.outputs.push_back(node.outputs(0));
     }
     const ModelGraph model = lower(source, everything);
+    if (model.precision == DType::f64) type_ = DType::f64;
     for (const Port& port : model.outputs) values_[port.name] = model.graph.outputs[port.position];
     for (const Port& port : model.inputs) {
       if (port.type.shape.empty()) refuse("the input {} has no batch axis", quote(port.name));
       values_[port.name] = model.graph.inputs[port.position];
       batches_.push_back(port.type.shape[0]);
+      if ((batches_.back() == 1) != (batches_[0] == 1)) refuse("an input is broadcast along the batch");
       const Attributes attributes{
-          {"shape", reversed(sample_of(port.name))}, {"dtype", DType::f32}, {"batch", 1}, {"sparse", 0}, {"axis", ""}};
+          {"shape", reversed(sample_of(port.name))}, {"dtype", type_}, {"batch", 1}, {"sparse", 0}, {"axis", ""}};
       network_.tags["feature"].push_back(fed_[port.name] = add(port.name, "Input", {}, attributes));
     }
   }
@@ -97,10 +99,11 @@ class Conversion {
   }
 
   int number(double value) {
-    return network_.add_constant(format("onnx.{}", network_.nodes.size()), DType::f32, {1}, value);
+    return network_.add_constant(format("onnx.{}", network_.nodes.size()), type_, {1}, value);
   }
 
   Ints sample_of(const std::string& name) const {
+    if (!values_.contains(name)) refuse("{} is one of several results", quote(name));
     const Shape& shape = values_.at(name).shape();
     if (shape.empty() || std::ranges::count(batches_, shape[0]) == 0) refuse("its first axis is not the batch");
     if (!is_static(axes_of(shape, 1))) refuse("the sizes of {} are not fixed", quote(name));
@@ -115,7 +118,7 @@ class Conversion {
 
   /// A constant, with axes of size 1 added at the end or dropped at the front. Single numbers don't learn.
   int parameter(const std::string& name, size_t appended = 0, size_t most_axes = SIZE_MAX, bool learns = true) {
-    const Tensor value = constant_of(name).converted(DType::f32);
+    const Tensor value = constant_of(name).converted(type_);
     Extents extents = value.extents();
     extents.resize(extents.size() + appended, 1);
     while (extents.size() > most_axes && extents[0] == 1) extents.erase(extents.begin());
@@ -125,7 +128,7 @@ class Conversion {
       const bool learnable = learns && !value.extents().empty();
       found->second = add(name, "Parameter", {},
                           {{"value", value.reshaped(extents)},
-                           {"dtype", DType::f32},
+                           {"dtype", type_},
                            {"learnable", learnable},
                            {"rate", learnable ? 1.0 : 0.0}});
     }
@@ -261,7 +264,14 @@ class Conversion {
 
   int leaky(const NodeData& node) {
     constexpr double kDefaultSlope = 0.01;
-    const int slope = has_operand(node, 1) ? operand(node, 1) : number(real_of(node, "alpha", kDefaultSlope));
+    // Before opset 7, a vector had a slope for each channel.
+    constexpr int64_t kBroadcasts = 7;
+    const size_t rank = sample_of(node.outputs(0)).size();
+    const bool is_by_channel = has_operand(node, 1) && source_.version < kBroadcasts && rank > 1 &&
+                               constant_of(node.inputs(1)).extents().size() == 1;
+    const int slope = is_by_channel          ? parameter(node.inputs(1), rank - 1)
+                      : has_operand(node, 1) ? operand(node, 1)
+                                             : number(real_of(node, "alpha", kDefaultSlope));
     return step("Select",
                 {step("Greater", {fed(node), number(0)}), fed(node), step("ElementTimes", {fed(node), slope})});
   }
@@ -274,6 +284,7 @@ class Conversion {
   }
 
   int quotient(const NodeData& node) {
+    if (!is_real(values_.at(node.outputs(0)).dtype())) refuse("it divides whole numbers");
     return step("ElementTimes", {operand(node, 0), step("Reciprocal", {operand(node, 1)})});
   }
 
@@ -338,7 +349,9 @@ class Conversion {
   int convert_or_mark(const NodeData& node, int output) {
     try {
       if (output != 0 || !values_.contains(node.outputs(0))) refuse("only its first result is kept");
-      return convert(node);
+      const int result = convert(node);
+      // Where a sample is one number, a setting such as a bound would give it an axis.
+      return values_.at(node.outputs(0)).rank() == 1 ? reshaped(result, node) : result;
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::unsupported) throw;
       std::vector<int> operands;
@@ -350,6 +363,7 @@ class Conversion {
   }
 
   const Source& source_;
+  DType type_ = DType::f32;
   const onnx::GraphData& graph_;
   std::map<std::string, const onnx::TensorData*> initializers_;
   std::map<std::string, Value> values_;
