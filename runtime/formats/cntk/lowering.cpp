@@ -47,6 +47,7 @@ class Lowering {
         translator_.variables[group[0]] = translator_.translate(node, std::move(operands));
       }
     }
+    for (const Value& measuring : translator_.measurements) model_.add_output(measuring);
   }
 
   void add_output(int node, const std::string& name) {

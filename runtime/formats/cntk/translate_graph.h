@@ -4,8 +4,8 @@
 
 namespace cntk {
 
-/// A Foreign node that stands for a whole "graph", which has an input for each operand. Its symbols take the operands'
-/// sizes, but for any in the bodies of its nodes. Files never hold it.
+/// A Foreign node that stands for a whole "graph". That has an input for each operand and, if it "draws", a counter of
+/// calls; its results follow so many "measurements". Files never hold it.
 Variable translate_graph(const Site& site);
 
 }  // namespace cntk

@@ -31,6 +31,15 @@ struct Translator {
   Variables variables;  ///< of the nodes translated so far
   bool mixes_sequences = false;
   Value call_counter;
+  /// Nodes that measure sizes which others mention without reading them, so that only an output can keep them.
+  Values measurements;
+  /// A graph that a node holds, on some operands.
+  struct Embedded {
+    const Graph* graph;
+    Values operands;
+    Values results;
+  };
+  std::vector<Embedded> embedded;
   /// Is asked first for every node, so that training can give some another meaning.
   std::function<std::optional<Variable>(const Site&)> intercept;
   /// The recurrence whose body is being translated, if any.
