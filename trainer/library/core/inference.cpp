@@ -45,7 +45,9 @@ void settle_open_sizes(const Function& function) {
     if (operand->owner != nullptr || !has_size(operand->type, kInferred) || has_size(operand->type, kFree)) continue;
     std::vector<std::optional<Ints>> shapes;
     for (const VariablePtr& each : function.operands) shapes.push_back(as_open_shape(each->type));
-    const Ints declared = shapes[i].value_or(Ints{});
+    // A stack decides the whole shape of its weights, which scripts often give as (-1, 1).
+    const bool is_stack = function.operation == "OptimizedRNNStack" && i == 1;
+    const Ints declared = is_stack ? Ints{0} : shapes[i].value_or(Ints{});
     // Unlike V1, an operand of an elementwise operation keeps its rank.
     for (std::optional<Ints>& shape : shapes) {
       if (!shape || !scalar_function_of(function.operation)) continue;
