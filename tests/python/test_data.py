@@ -75,6 +75,10 @@ def test_a_value_shows_its_sequences_padded():
     assert value.data.asarray()[1].tolist() == [[0, 0, 1, 0], [0] * 4, [0] * 4]
 
 
+def test_a_one_hot_sequence_may_be_empty():
+    assert C.Value.one_hot([[1], []], 3).mask.tolist() == [[2], [0]]
+
+
 def test_a_sequence_goes_on_from_the_last_call():
     total = C.layers.Recurrence(C.plus)(C.sequence.input_variable(1))
     found = [total.eval(([[[1], [2]]], [begins]))[0][-1].item() for begins in (True, False, False, True)]

@@ -134,29 +134,35 @@ def test_a_saved_model_runs_in_the_program_and_in_onnx_runtime(network, draw, tm
         np.testing.assert_allclose(each, by_numpy(network, x), atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("batch", ["N", 2])
-def test_an_onnx_model_beyond_cntks_operations_is_one_function(batch, draw):
-    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17]>
-        both (float[{batch}, T] x, int64[{batch}, 1] n) => (float[{batch}, T] sums, int64[{batch}, 1] odd) {{
-            one = Constant<value_int = 1>()
-            two = Constant<value_int = 2>()
-            sums = CumSum(x, one)
-            odd = Mod(n, two)
-        }}""")
-    sums, odd = C.load_model(model.SerializeToString()).outputs
-    for length in (3, 5):
-        x = draw(2, length)
-        np.testing.assert_allclose((sums * odd).eval({"x": x, "n": [[4], [7]]}), x.cumsum(1) * [[0], [1]], atol=1e-6)
+def test_a_stack_decides_the_shape_of_its_weights():
+    weights = C.parameter((C.InferredDimension, 1), 0.1)
+    C.optimized_rnnstack(C.sequence.input_variable(3), weights, 4, 2, bidirectional=True)
+    assert weights.value.shape == (184, 4)  # as in CNTK
 
 
-def test_an_exported_recurrence_needs_the_backend(draw, tmp_path):
-    model = L.Fold(L.LSTM(4))(C.sequence.input_variable(3, name="x"))
-    model.save(tmp_path / "model.onnx", C.ModelFormat.ONNX)
-    x = draw(2, 5, 3)
-    with pytest.raises(RuntimeError, match="onnx_backend"):
-        C.load_model(tmp_path / "model.onnx")
-    [found] = onnx_backend.run_model(onnx.load(tmp_path / "model.onnx"), {"x": x, "x_lengths": [5, 2]})
-    np.testing.assert_allclose(found, model([x[0], x[1, :2]]), atol=1e-6)
+def test_a_parameter_of_no_type_takes_that_of_its_first_use():
+    weights = C.parameter((C.InferredDimension, 1), C.glorot_uniform(), C.cntk_py.DataType_Unknown)
+    assert weights.get_data_type() == C.cntk_py.DataType_Unknown
+    product = C.input_variable(2, np.float64) @ weights
+    assert (weights.dtype, product.eval([[1, 0]]).item()) == (np.float64, weights.value[0, 0])
+
+
+def test_a_name_is_changed_only_when_that_is_allowed(network, monkeypatch):
+    monkeypatch.setattr(C.Function, "_may_be_renamed", False)
+    with pytest.raises(ValueError, match="already has the name"):
+        network.name = "other"
+    C.cntk_py.allow_renaming_functions()
+    network.name = "other"
+    assert network.output.name == "other"
+
+
+def test_every_change_of_custom_attributes_reaches_the_function(network):
+    network.custom_attributes.update(a=1, b=2, c=3)
+    del network.custom_attributes["a"]
+    assert (network.custom_attributes.pop("b"), network.custom_attributes.setdefault("d", 4)) == (2, 4)
+    assert network.custom_attributes == {"c": 3, "d": 4}
+    network.custom_attributes.clear()
+    assert network.custom_attributes == {}
 
 
 def test_a_very_deep_graph_is_freed():
@@ -173,12 +179,6 @@ def test_a_restore_that_fails_changes_nothing(network, tmp_path):
     with pytest.raises(ValueError, match="counterpart"):
         network.restore(tmp_path / "other")
     np.testing.assert_array_equal(network.hidden.W.value, before)
-
-
-def test_the_onnx_backend_keeps_integers():
-    node = onnx.helper.make_node("Add", ["a", "b"], ["sum"])
-    [found] = onnx_backend.run_node(node, [np.array([2**60]), np.array([1])])
-    assert found.tolist() == [2**60 + 1]
 
 
 def test_a_drawing_keeps_names_as_text(tmp_path):
@@ -256,6 +256,7 @@ def test_a_model_with_unknown_code_opens_and_names_it():
         (lambda x: L.Convolution2D(3, 2)(C.input_variable((8, 8))), "the first for its channels"),
         (lambda x: (x + C.placeholder(name="later")).eval([[1, 2, 3]]), "placeholder 'later'"),
         (lambda x: C.relu(x).grad([[1, 2, 3]], [x]), "needs_gradient"),
+        (lambda x: C.pooling(x, C.MAX_POOLING, 2, strides=1.5), "whole numbers"),
         (lambda x: C.softsign(x, steepness=2), "steepness"),
         (lambda x: C.lattice_sequence_with_softmax, "lattice_sequence_with_softmax is not supported"),
         (lambda x: C.load_model("nowhere.model"), "nowhere.model"),

@@ -1,6 +1,7 @@
 """cntk.io. The readers' own tests cover the formats; these cover how Python asks for them."""
 
 import base64
+import os
 import struct
 
 import cntk as C
@@ -174,3 +175,20 @@ def test_no_argument_is_ignored(tmp_path):
     deserializer = C.io.CTFDeserializer(tmp_path / "data", StreamDefs(x=StreamDef("x", 1)))
     with pytest.warns(RuntimeWarning, match="skipSequenceIds"):
         MinibatchSource({**deserializer, "skipSequenceId": True})
+
+
+def test_paths_and_messages_need_not_be_utf8(tmp_path):
+    (path := tmp_path / os.fsdecode(b"caf\xe9.ctf")).write_bytes(b"|x 1\n|x \xe9\n|x 3\n")
+    text = C.io.CTFDeserializer(path, StreamDefs(x=StreamDef("x", 1)))
+    with pytest.raises(ValueError, match=r"caf.xe9\.ctf:2"):
+        MinibatchSource(text).next_minibatch(3)
+    with pytest.warns(RuntimeWarning, match=r"caf.xe9\.ctf:2"):
+        assert sweep(MinibatchSource(text, max_sweeps=1, randomize=False, max_errors=1)) == [[1], [3]]
+
+
+def test_a_stream_may_have_the_name_of_a_dictionarys_method(tmp_path):
+    (path := tmp_path / "ratings.ctf").write_text("|i 1 |v 2 |k 3\n")
+    streams = StreamDefs(items=StreamDef("i", 1), values=StreamDef("v", 1), keys=StreamDef("k", 1))
+    source = MinibatchSource(C.io.CTFDeserializer(path, streams))
+    minibatch = source.next_minibatch(1)
+    assert [minibatch[each].asarray().item() for each in (source.streams.items, source["keys"])] == [1, 3]

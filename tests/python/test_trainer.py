@@ -256,3 +256,9 @@ def test_tensorboard(tmp_path):
     assert summary == pytest.approx(np.mean(losses))
     with pytest.raises(RuntimeError, match="closed"):
         writer.write_value("late", 1, 1)
+
+
+def test_one_output_may_be_asked_for_without_a_list():
+    model = C.layers.Dense(1, init=2)(C.input_variable(1))
+    trainer = C.Trainer(model, C.square(model), C.sgd(model.parameters, 0.1))
+    assert trainer.train_minibatch([[3]], outputs=model)[1][model].tolist() == [[6]]

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from cntk import _native
 from cntk._types import Array, as_dtype
+from cntk._unused import warn_unused
 from cntk.core import NDArrayView, Value, dense_values, sparse_batch
 from cntk.tensor import TensorOpsMixin
 from cntk.variables import Variable, as_variable
@@ -53,7 +54,10 @@ def by_variable(variables: Sequence[Variable], given: Any) -> dict[Variable, Any
 
 def _variable_for(key: Any, variables: Sequence[Variable]) -> Variable:
     if isinstance(key, TensorOpsMixin):
-        return as_variable(key)
+        variable = as_variable(key)
+        if variable not in variables and not variable.is_input and all(each.is_input for each in variables):
+            warn_unused(f"the data for {variable!r}", "only inputs are fed; clone() can put one in its place")
+        return variable
     if not isinstance(key, str):
         raise TypeError(f"expected a variable or its name, found {type(key).__name__}")
     found = [variable for variable in variables if key in (variable.name, variable.uid)]

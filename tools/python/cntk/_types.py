@@ -25,6 +25,7 @@ NATIVE_TYPES = {np.float32: _native.DType.f32, np.float64: _native.DType.f64, np
 NUMPY_TYPES = {native: scalar for scalar, native in NATIVE_TYPES.items()}
 #: The numbers by which CNTK's files and `cntk_py` name the types.
 TYPE_CODES = {np.float32: 1, np.float64: 2, np.float16: 4}
+UNKNOWN_TYPE = 0
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -33,6 +34,13 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 def as_shape(shape: ShapeLike) -> Shape:
     return tuple(operator.index(size) for size in as_tuple(shape))
+
+
+def for_each_axis(setting: Any, rank: int, what: str) -> tuple[Any, ...]:
+    values = as_tuple(setting)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{what} needs one value, or one for each of {rank} axes, but is {setting}")
+    return values * rank if len(values) == 1 else values
 
 
 def as_dtype(dtype: Any) -> Any:

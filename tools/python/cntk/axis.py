@@ -11,6 +11,7 @@ __all__ = ["Axis"]
 
 # What an attribute holds for the axes that are no one static axis.
 _ALL_STATIC, _ALL, _SEQUENCE, _BATCH, _NEW_LEADING = range(1000, 1005)
+_NAMES = {_ALL_STATIC: "AllStaticAxes", _ALL: "AllAxes", _NEW_LEADING: "NewLeadingAxis"}
 _UNKNOWN = "UnknownAxes"
 _unique = itertools.count()
 
@@ -60,7 +61,8 @@ class Axis:
         return hash((self._index, self._name))
 
     def __repr__(self) -> str:
-        return f"Axis({self._name!r})" if self.is_dynamic_axis else f"Axis({self._index})"
+        shown = self._name if self.is_dynamic_axis else _NAMES.get(self._index, self._index)
+        return f"Axis({shown!r})"
 
     @staticmethod
     def default_batch_axis() -> Axis:

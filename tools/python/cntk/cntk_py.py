@@ -3,7 +3,7 @@
 import warnings
 
 from cntk import _missing, _native
-from cntk._types import AUTO_SEED, FREE, INFERRED
+from cntk._types import AUTO_SEED, FREE, INFERRED, TYPE_CODES, UNKNOWN_TYPE
 from cntk.axis import Axis
 from cntk.core import NDArrayView, Value
 from cntk.device import DeviceDescriptor, cpu, use_default_device
@@ -28,7 +28,8 @@ __all__ = [
 InferredDimension = INFERRED
 FreeDimension = FREE
 sentinel_value_for_auto_select_random_seed = AUTO_SEED
-DataType_Unknown, DataType_Float, DataType_Double, DataType_Float16 = 0, 1, 2, 4
+DataType_Unknown = UNKNOWN_TYPE
+DataType_Float, DataType_Double, DataType_Float16 = TYPE_CODES.values()
 DeviceKind_CPU, DeviceKind_GPU = 0, 1
 PoolingType_Max, PoolingType_Average = 0, 1
 
@@ -66,6 +67,11 @@ def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
     """Workers always exchange whole gradients."""
     if enable:
         raise NotImplementedError("workers can't exchange just the rows of a gradient that are not zero")
+
+
+def allow_renaming_functions() -> None:
+    """From now on, a function that has a name can be given another."""
+    Function._may_be_renamed = True
 
 
 def always_allow_setting_default_device() -> None:

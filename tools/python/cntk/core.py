@@ -14,15 +14,15 @@ from scipy import sparse
 import cntk
 from cntk import _native
 from cntk._types import Array, Shape, ShapeLike, as_dtype, as_shape
-from cntk.device import DeviceDescriptor, cpu
+from cntk.device import DeviceDescriptor, check_home_of_data, cpu
 from cntk.variables import Variable
 
 __all__ = ["NDArrayView", "Value", "asarray", "asvalue"]
 
 
-def sparse_batch(matrix: Any, shape: Shape, starts: Any = None, begins: Sequence[int] = ()) -> _native.Batch:
+def sparse_batch(matrix: Any, shape: Shape, starts: Any = None) -> _native.Batch:
     rows = matrix.tocsr()
-    return _native.Batch(rows.data, shape, starts, rows.indptr, rows.indices, begins)
+    return _native.Batch(rows.data, shape, starts, rows.indptr, rows.indices)
 
 
 def _matrix_of(batch: _native.Batch) -> Any:
@@ -77,6 +77,7 @@ class NDArrayView(_HostData):
     """A dense or sparse array. Its constructor gives zeros."""
 
     def __init__(self, shape: ShapeLike, data_type: Any, device: DeviceDescriptor | None = None) -> None:
+        check_home_of_data(device)
         self._batch = _native.Batch(np.zeros(as_shape(shape), as_dtype(data_type)), as_shape(shape))
 
     @staticmethod
@@ -90,6 +91,7 @@ class NDArrayView(_HostData):
         np_array: Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
         """Copies the array, unless it may `borrow` it."""
+        check_home_of_data(device)
         if not isinstance(np_array, np.ndarray):
             raise TypeError(f"expected a NumPy array, found {type(np_array).__name__}")
         return NDArrayView._of(_native.Batch(np_array if borrow else np_array.copy(), np_array.shape), read_only)
@@ -103,6 +105,7 @@ class NDArrayView(_HostData):
         shape: ShapeLike | None = None,
     ) -> NDArrayView:
         """`shape` may split the rows into several axes."""
+        check_home_of_data(device)
         if not sparse.issparse(csr_array):
             raise TypeError(f"expected a SciPy sparse matrix, found {type(csr_array).__name__}")
         sizes = as_shape(csr_array.shape if shape is None else shape)
@@ -115,7 +118,8 @@ class NDArrayView(_HostData):
         data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
         if isinstance(data, NDArrayView):
-            return data
+            check_home_of_data(device)
+            return NDArrayView._of(data._batch, read_only) if read_only else data
         if sparse.issparse(data):
             return NDArrayView.from_csr(data, device, read_only, borrow)
         return NDArrayView.from_dense(
@@ -153,16 +157,14 @@ class Value(_HostData):
     def __init__(
         self, batch: Any, seq_starts: Sequence[bool] | None = None, device: DeviceDescriptor | None = None
     ) -> None:
-        given = NDArrayView.from_data(batch)._batch
-        begins = [int(begins) for begins in seq_starts or ()]
+        given = NDArrayView.from_data(batch, device)._batch
+        begins = [] if seq_starts is None else [int(begins) for begins in seq_starts]
         self._batch = _native.Batch(given.values, given.shape, None, given.row_starts, given.columns, begins)
 
     @staticmethod
-    def _of(batch: _native.Batch | Array, variable: Variable | None = None) -> Value:
+    def _of(batch: _native.Batch | Array) -> Value:
         value = object.__new__(Value)
         value._batch = batch if isinstance(batch, _native.Batch) else _native.Batch(batch, batch.shape)
-        if variable is not None:
-            value._batch = _native.fitted(value._batch, variable._handle)
         return value
 
     @staticmethod
@@ -174,6 +176,7 @@ class Value(_HostData):
         read_only: bool = False,
     ) -> Value:
         """A copy of `data`, which is anything that `eval` takes for `var`."""
+        check_home_of_data(device)
         if not isinstance(var, Variable):
             raise TypeError(f"expected a variable, found {type(var).__name__}")
         batch = _native.fitted(cntk._feeding.to_batch(var, data, seq_starts), var._handle)
@@ -187,11 +190,14 @@ class Value(_HostData):
     @staticmethod
     def one_hot(batch: Any, num_classes: ShapeLike, dtype: Any = None, device: DeviceDescriptor | None = None) -> Value:
         """Sparse data from a list of classes, or from a list of sequences of them."""
+        check_home_of_data(device)
         if not isinstance(batch, list | np.ndarray) or len(batch) == 0:
             raise ValueError("expected a list of classes, or a list of lists of them")
         sample = as_shape(num_classes)
         has_sequences = np.ndim(batch[0]) > 0
-        classes = np.concatenate([np.ravel(each) for each in batch]) if has_sequences else np.asarray(batch)
+        # NumPy takes an empty list for reals.
+        parts = (np.ravel(each) if np.size(each) else np.zeros(0, np.uint8) for each in batch)
+        classes = np.concatenate(list(parts)) if has_sequences else np.asarray(batch)
         if classes.dtype.kind not in "iu":
             raise ValueError(f"classes must be integers, not {classes.dtype}")
         present = classes != Value.ONE_HOT_SKIP

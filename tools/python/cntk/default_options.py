@@ -2,9 +2,11 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
+
+from cntk._unused import warn_unused
 
 __all__ = [
     "default_options",
@@ -16,8 +18,29 @@ __all__ = [
     "set_global_option",
 ]
 
-# The innermost first: the functions that each block is for, or None for all, and its options.
-_scopes: ContextVar[tuple[tuple[list[Any] | None, dict[str, Any]], ...]] = ContextVar("scopes", default=())
+#: Those of our own layers. A block may set one although it makes no layer that has it.
+_OPTIONS = {
+    "activation",
+    "bias",
+    "disable_regularization",
+    "dtype",
+    "enable_self_stabilization",
+    "epsilon",
+    "go_backwards",
+    "init",
+    "init_bias",
+    "initial_state",
+    "map_rank",
+    "normalization_time_constant",
+    "pad",
+    "pure",
+    "use_cntk_engine",
+    "use_peepholes",
+}
+
+
+# The innermost first.
+_scopes: ContextVar[tuple["_Scope", ...]] = ContextVar("scopes", default=())
 _global_options: dict[str, Any] = {}
 
 
@@ -31,23 +54,36 @@ class default_override_or:
         return f"default_override_or({self.value!r})"
 
 
-@contextlib.contextmanager
-def _scope(functions: list[Any] | None, options: dict[str, Any]) -> Iterator[None]:
-    token = _scopes.set(((functions, options), *_scopes.get()))
-    try:
-        yield
-    finally:
-        _scopes.reset(token)
+class _Scope(contextlib.ContextDecorator):
+    """The options of a block, for some functions or, without any, for all."""
+
+    def __init__(self, functions: list[Any] | None, options: dict[str, Any], known: set[str]) -> None:
+        self.functions, self.options = functions, options
+        self.unknown = options.keys() - known  # until a layer of the user's asks for them
+
+    def __enter__(self) -> None:
+        _scopes.set((self, *_scopes.get()))
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        _scopes.set(_scopes.get()[1:])
+        for key in sorted(self.unknown) if error is None else ():
+            warn_unused(f"the option {key!r}", "nothing that was made in the block takes it")
+
+
+def _options_of(function: Any) -> set[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name for each in parameters if is_default_override(each.default)}
 
 
 def default_options(**kwargs: Any) -> contextlib.AbstractContextManager[None]:
     """Sets defaults for whatever is made inside the block, such as `activation`, `init`, `pad` or `dtype`."""
-    return _scope(None, kwargs)
+    return _Scope(None, kwargs, _OPTIONS)
 
 
 def default_options_for(functions: Any, **kwargs: Any) -> contextlib.AbstractContextManager[None]:
     """As `default_options`, for one kind of layer or a list of them."""
-    return _scope(functions if isinstance(functions, list) else [functions], kwargs)
+    listed = functions if isinstance(functions, list) else [functions]
+    return _Scope(listed, kwargs, set().union(*map(_options_of, listed)))
 
 
 def is_default_override(value: Any) -> bool:
@@ -58,10 +94,10 @@ def resolve(owner: Callable[..., Any] | None, key: str, value: Any) -> Any:
     """What `owner` should use for its argument `key`, which was given as `value`."""
     if not is_default_override(value):
         return value
-    for functions, options in _scopes.get():
-        if key in options and (functions is None or owner is None or owner in functions):
-            return options[key]
-    return value.value
+    scopes = [each for each in _scopes.get() if each.functions is None or owner is None or owner in each.functions]
+    for scope in scopes:
+        scope.unknown.discard(key)
+    return next((each.options[key] for each in scopes if key in each.options), value.value)
 
 
 def resolve_all(owner: Callable[..., Any], **arguments: Any) -> list[Any]:

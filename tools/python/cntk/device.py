@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cntk import _native
+from cntk._unused import warn_unused
 
 __all__ = [
     "DeviceDescriptor",
@@ -97,13 +98,34 @@ def use_default_device() -> DeviceDescriptor:
     return _default
 
 
+def _check_is_device(device: object) -> None:
+    if not isinstance(device, DeviceDescriptor):
+        raise TypeError(f"expected a device, found {type(device).__name__}")
+
+
+def check_home_of_weights(device: DeviceDescriptor | None) -> None:
+    """Weights go to the device of each call, so asking for the default one changes nothing."""
+    if device is None:
+        return
+    _check_is_device(device)
+    if device != use_default_device():
+        warn_unused("device", "each call chooses where it computes; give it the device, or use try_set_default_device")
+
+
+def check_home_of_data(device: DeviceDescriptor | None) -> None:
+    """Data waits on the CPU for a call to take it."""
+    if device != cpu():
+        check_home_of_weights(device)
+
+
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
     """Returns False if the device is excluded."""
     global _default
-    if not isinstance(new_default_device, DeviceDescriptor):
-        raise TypeError(f"expected a device, found {type(new_default_device).__name__}")
+    _check_is_device(new_default_device)
     if acquire_device_lock and new_default_device.type() == DeviceKind.GPU:
         raise NotImplementedError("acquire_device_lock is not supported; share out GPUs with CUDA_VISIBLE_DEVICES")
+    if acquire_device_lock:
+        warn_unused("acquire_device_lock", "the CPU can't be locked")
     if new_default_device in _excluded:
         return False
     _default = new_default_device

@@ -8,8 +8,10 @@ import dataclasses
 
 from cntk import _native
 from cntk._types import AUTO_SEED
+from cntk._unused import warn_unused
 
 __all__ = [
+    "DefaultParamInitScale",
     "bilinear",
     "glorot_normal",
     "glorot_uniform",
@@ -21,6 +23,8 @@ __all__ = [
     "uniform",
     "xavier",
 ]
+
+DefaultParamInitScale = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +62,10 @@ def normal(
     scale: float, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """With the standard deviation `scale`."""
-    return _random("normal", scale, output_rank, filter_rank, seed)
+    for argument, rank in (("output_rank", output_rank), ("filter_rank", filter_rank)):
+        if rank is not None:
+            warn_unused(argument, "the deviation of normal() does not depend on the shape")
+    return _random("normal", scale, None, None, seed)
 
 
 def xavier(

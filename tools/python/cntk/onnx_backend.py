@@ -11,6 +11,7 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from cntk import _native
+from cntk._unused import warn_unused
 
 __all__ = ["CntkBackend", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -56,7 +57,8 @@ class CntkBackend(Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """The types of the outputs are inferred, so `outputs_info` is not needed."""
+        if outputs_info is not None:
+            warn_unused("outputs_info", "the types of the outputs are inferred")
         opset = kwargs.pop("opset_version", None) or onnx.defs.get_schema(node.op_type).since_version
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         declared = [

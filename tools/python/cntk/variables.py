@@ -11,10 +11,23 @@ import numpy as np
 
 import cntk
 from cntk import _native
-from cntk._types import NATIVE_TYPES, NUMPY_TYPES, UNKNOWN_SHAPE, Array, Operand, Shape, ShapeLike, as_dtype, as_shape
+from cntk._types import (
+    NATIVE_TYPES,
+    NUMPY_TYPES,
+    TYPE_CODES,
+    UNKNOWN_SHAPE,
+    UNKNOWN_TYPE,
+    Array,
+    Operand,
+    Shape,
+    ShapeLike,
+    as_dtype,
+    as_shape,
+)
+from cntk._unused import warn_unused
 from cntk.axis import Axis, from_native_axes, to_native_axes
 from cntk.default_options import default_override_or, resolve
-from cntk.device import DeviceDescriptor
+from cntk.device import DeviceDescriptor, check_home_of_weights
 from cntk.initializer import Initializer
 from cntk.tensor import TensorOpsMixin
 
@@ -134,6 +147,10 @@ class Variable(TensorOpsMixin):
         native = self._handle.dtype
         return None if native is None else NUMPY_TYPES[native]
 
+    def get_data_type(self) -> int:
+        """One of `cntk_py.DataType_Float` and its like."""
+        return TYPE_CODES.get(self.dtype, UNKNOWN_TYPE)
+
     @property
     def dynamic_axes(self) -> tuple[Axis, ...]:
         return from_native_axes(self._handle.axes)
@@ -200,20 +217,31 @@ class Variable(TensorOpsMixin):
         return f"{self._handle.kind.name.capitalize()}({self.name or self.uid!r}, [{axes}], [{sizes}])"
 
 
+def _check_shape(sizes: Shape, values: Array) -> None:
+    """As in CNTK, the array's own shape holds. An open size may stand for several axes."""
+    fixed = [size for size in sizes if size > 0]
+    if len(fixed) == len(sizes) and values.size != np.prod(sizes):
+        raise ValueError(f"the shape is {sizes}, but the value has the shape {values.shape}")
+    axes = iter(values.shape)
+    if not all(size in axes for size in fixed):
+        warn_unused(f"the shape {sizes}", f"the array has its own, {values.shape}")
+
+
 class _Stored(Variable):
     """A variable with a value. That lives on the host, and is copied to whichever device computes with it."""
 
     def _fill(self, kind: _native.Kind, shape: ShapeLike | None, given: Any, dtype: Any, name: str) -> None:
         dtype = resolve(type(self), "dtype", dtype)
-        if dtype is None and getattr(given, "dtype", None) in tuple(NATIVE_TYPES):
-            dtype = given.dtype
+        is_open = isinstance(dtype, int) and dtype == UNKNOWN_TYPE  # until its first use
+        if dtype is None or is_open:
+            dtype = given.dtype if getattr(given, "dtype", None) in tuple(NATIVE_TYPES) else None
         element_type = NATIVE_TYPES[as_dtype(dtype)]
         sizes = None if shape is None else as_shape(shape)
         if not isinstance(given, Initializer):
             values = np.asarray(given, as_dtype(dtype))
             if values.ndim > 0 or not sizes:
-                if sizes and min(sizes) > 0 and values.size != np.prod(sizes):
-                    raise ValueError(f"the shape is {sizes}, but the value has the shape {values.shape}")
+                if sizes:
+                    _check_shape(sizes, values)
                 self._adopt(_native.make_leaf(kind, values, element_type, name))
                 return
             given = Initializer("fixedValue", float(values))
@@ -221,7 +249,7 @@ class _Stored(Variable):
             raise ValueError("an initializer needs a shape")
         if given.window not in (None, sizes[-2:]):
             raise ValueError(f"a bilinear kernel of {given.window} does not fit the shape {sizes}")
-        self._adopt(_native.make_initialized(kind, sizes, element_type, given._to_native(), name))
+        self._adopt(_native.make_initialized(kind, sizes, None if is_open else element_type, given._to_native(), name))
 
     @property
     def value(self) -> Array:
@@ -257,6 +285,7 @@ class Parameter(_Stored):
             raise TypeError(
                 "parameters cannot be created inside a @Function: make the layers first, and call them in it"
             )
+        check_home_of_weights(device)
         self._fill(_native.Kind.parameter, shape, 0 if init is None else init, dtype, name)
 
 
@@ -273,6 +302,7 @@ class Constant(_Stored):
     ) -> None:
         if value is None and shape is None:
             raise ValueError("a constant needs a value or a shape")
+        check_home_of_weights(device)
         self._fill(_native.Kind.constant, shape, 0 if value is None else value, dtype, name)
 
 

@@ -75,6 +75,10 @@ nb::object to_array(const Tensor& tensor) {
   return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr, described(type)).cast();
 }
 
+Tensor copy_of(const Tensor& tensor, std::optional<DType> dtype) {
+  return Tensor::copy_of(tensor.data(), tensor.dtype(), tensor.extents(), dtype.value_or(tensor.dtype()));
+}
+
 Batch to_batch(nb::handle data) {
   return nb::isinstance<Batch>(data) ? nb::cast<const Batch&>(data) : Batch::dense(to_tensor(data));
 }
@@ -82,6 +86,18 @@ Batch to_batch(nb::handle data) {
 nb::object from_batch(Batch batch) {
   if (batch.is_sparse() || !batch.sequence_starts.empty()) return nb::cast(std::move(batch));
   return to_array(batch.values.reshaped(batch.shape));
+}
+
+std::vector<Batch> to_batches(const nb::list& data) {
+  std::vector<Batch> batches;
+  for (const nb::handle item : data) batches.push_back(to_batch(item));
+  return batches;
+}
+
+nb::list from_batches(std::vector<Batch> batches) {
+  nb::list converted;
+  for (Batch& batch : batches) converted.append(from_batch(std::move(batch)));
+  return converted;
 }
 
 void bind_arrays(nb::module_& module) {

@@ -3,11 +3,11 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "library/batch.h"
 #include "library/function.h"
+#include "text.h"
 
 // Python holds the pointers themselves, so that a graph does not hold their wrappers and can be freed without the GIL.
 NB_MAKE_OPAQUE(cntk::library::VariablePtr)
@@ -16,15 +16,20 @@ NB_MAKE_OPAQUE(cntk::library::FunctionPtr)
 namespace cntk::python {
 
 namespace nb = nanobind;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 /// From a NumPy array or any DLPack tensor in host memory. It shares the elements if they are contiguous.
 Tensor to_tensor(nb::handle array);
 /// A NumPy array that shares the elements.
 nb::object to_array(const Tensor& tensor);
+/// For handing over what the other side may go on to change.
+Tensor copy_of(const Tensor& tensor, std::optional<DType> dtype = {});
 /// From a Batch or an array.
 library::Batch to_batch(nb::handle data);
 /// An array, unless the batch has sequences or is sparse.
 nb::object from_batch(library::Batch batch);
+std::vector<library::Batch> to_batches(const nb::list& data);
+nb::list from_batches(std::vector<library::Batch> batches);
 
 /// From a dictionary of whole numbers, reals, texts, lists of whole numbers, and arrays.
 Attributes to_attributes(const nb::dict& entries);

@@ -15,14 +15,11 @@ using library::FunctionPtr;
 using library::VariableList;
 
 nb::list run(Computation& computation, const nb::list& given, ForwardRecord* record) {
-  std::vector<Batch> data;
-  for (const nb::handle item : given) data.push_back(to_batch(item));
+  const std::vector<Batch> data = to_batches(given);
   std::vector<Batch> results;
   run_interruptibly([&] { results = computation.run(data, record); },
                     [&](bool cancelled) { computation.set_cancelled(cancelled); });
-  nb::list converted;
-  for (Batch& result : results) converted.append(from_batch(std::move(result)));
-  return converted;
+  return from_batches(std::move(results));
 }
 
 library::UserFactory factory_of(const nb::callable& make) {
@@ -30,6 +27,8 @@ library::UserFactory factory_of(const nb::callable& make) {
     return nb::cast<std::optional<FunctionPtr>>(make(operands, name, from_attributes(saved))).value_or(nullptr);
   };
 }
+
+nb::tuple to_pair(const library::Loaded& loaded) { return nb::make_tuple(FunctionPtr(loaded.root), loaded.is_onnx); }
 
 }  // namespace
 
@@ -49,12 +48,14 @@ void bind_computing(nb::module_& module) {
   module.def("save", [](const FunctionPtr& root, const std::string& path, bool as_onnx) {
     return save(root, path, as_onnx ? library::FileFormat::onnx : library::FileFormat::native);
   });
-  module.def("load",
-             [](const std::string& path, const nb::callable& make) { return library::load(path, factory_of(make)); });
-  module.def("load_bytes", [](const nb::bytes& bytes, const nb::callable& make) {
-    return library::load_bytes({bytes.c_str(), bytes.size()}, factory_of(make));
+  module.def("load", [](const std::string& path, const nb::callable& make) {
+    return to_pair(library::load(path, factory_of(make)));
   });
-  module.def("restore", [](const FunctionPtr& root, const std::string& path) { restore(root, library::load(path)); });
+  module.def("load_bytes", [](const nb::bytes& bytes, const nb::callable& make) {
+    return to_pair(library::load_bytes({bytes.c_str(), bytes.size()}, factory_of(make)));
+  });
+  module.def("restore",
+             [](const FunctionPtr& root, const std::string& path) { restore(root, library::load(path).root); });
 
   module.def("gpu_count", &gpu_count);
   module.def("describe_device", [](const std::string& name) { return open_device(name)->name(); });

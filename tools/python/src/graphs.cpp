@@ -1,7 +1,5 @@
 #include <array>
 
-#include "base/error.h"
-#include "base/text.h"
 #include "bindings.h"
 #include "library/cycles.h"
 
@@ -21,12 +19,7 @@ Attribute to_attribute(nb::handle value) {
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (nb::isinstance<nb::list>(value)) return nb::cast<Ints>(value);
-  const Tensor array = to_tensor(value);
-  return Tensor::copy_of(array.data(), array.dtype(), array.extents(), array.dtype());
-}
-
-Tensor copy_of(const Tensor& tensor, DType dtype) {
-  return Tensor::copy_of(tensor.data(), tensor.dtype(), tensor.extents(), dtype);
+  return copy_of(to_tensor(value));
 }
 
 /// It may wait for a trainer's step, which may need the GIL.
@@ -145,8 +138,7 @@ nb::dict from_attributes(const Attributes& attributes) {
     if (const auto* real = std::get_if<double>(&value)) entries[key.c_str()] = *real;
     if (const auto* text = std::get_if<std::string>(&value)) entries[key.c_str()] = *text;
     if (const auto* list = std::get_if<Ints>(&value)) entries[key.c_str()] = *list;
-    if (const auto* array = std::get_if<Tensor>(&value))
-      entries[key.c_str()] = to_array(copy_of(*array, array->dtype()));
+    if (const auto* array = std::get_if<Tensor>(&value)) entries[key.c_str()] = to_array(copy_of(*array));
   }
   return entries;
 }

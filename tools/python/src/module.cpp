@@ -3,6 +3,19 @@
 #include "bindings.h"
 #include "interrupts.h"
 
+namespace {
+
+/// Unlike nanobind's own translator, it takes a message that quotes bytes which are not UTF-8.
+void raise_in_python(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const cntk::Error& error) {
+    PyErr_SetObject(static_cast<PyObject*>(type), nanobind::cast(std::string(error.what())).ptr());
+  }
+}
+
+}  // namespace
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param,modernize-avoid-c-arrays): the macro's own
 NB_MODULE(_native, module) {
   namespace nb = nanobind;
@@ -11,6 +24,7 @@ NB_MODULE(_native, module) {
   // CNTK raised either of these for bad input, and scripts catch one or the other.
   const nb::exception<cntk::Error> error(module, "Error",
                                          nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
+  nb::register_exception_translator(&raise_in_python, error.ptr());
   module.def("version", [] { return std::string(cntk::version()); });
   cntk::python::note_main_thread();
   cntk::python::bind_arrays(module);

@@ -25,7 +25,7 @@ ConfigTree to_tree(nb::handle value, std::string key = {}) {
     tree.kind = ConfigTree::Kind::list;
     for (const nb::handle part : value) tree.parts.push_back(to_tree(part));
   } else {
-    tree.text = nb::str(value).c_str();
+    tree.text = nb::cast<std::string>(nb::str(value));
   }
   return tree;
 }
@@ -69,7 +69,6 @@ nb::object next(MinibatchSource& source, int64_t samples, int64_t worker, int64_
 
 void bind_reading(nb::module_& module) {
   using nb::arg;
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<std::string, Ints, bool, DType, bool>())
       .def_ro("name", &Stream::name)

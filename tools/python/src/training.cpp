@@ -24,19 +24,6 @@ using library::Trainer;
 using library::VariableList;
 using LiveLearner = library::Learner;
 using Rule = LiveLearner::Rule;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
-std::vector<Batch> to_batches(const nb::list& data) {
-  std::vector<Batch> batches;
-  for (const nb::handle item : data) batches.push_back(to_batch(item));
-  return batches;
-}
-
-nb::list from_batches(std::vector<Batch> batches) {
-  nb::list converted;
-  for (Batch& batch : batches) converted.append(from_batch(std::move(batch)));
-  return converted;
-}
 
 /// From pairs of a variable and its data.
 Arguments to_arguments(const nb::list& pairs) {
@@ -44,10 +31,6 @@ Arguments to_arguments(const nb::list& pairs) {
   for (const nb::handle pair : pairs)
     arguments.emplace_back(nb::cast<library::VariablePtr>(pair[0]), to_batch(pair[1]));
   return arguments;
-}
-
-Tensor copy_of(const Tensor& tensor) {
-  return Tensor::copy_of(tensor.data(), tensor.dtype(), tensor.extents(), tensor.dtype());
 }
 
 std::vector<double> sums_of(const std::vector<Total>& totals) {
@@ -209,7 +192,7 @@ void bind_trainers(nb::module_& module) {
           "totals", [](Trainer& self) { return sums_of(self.totals()); }, Unlocked())
       .def("reset_totals", &Trainer::reset_totals, Unlocked())
       .def("gradients", [](Trainer& self, const LiveLearner& learner) { return from_batches(self.gradients(learner)); })
-      .def("save_checkpoint", &Trainer::save_checkpoint)
+      .def("save_checkpoint", &Trainer::save_checkpoint, Unlocked())
       .def("restore_checkpoint", &Trainer::restore_checkpoint, Unlocked());
   nb::class_<Evaluator>(module, "Evaluator")
       .def(nb::init<library::VariablePtr>())

@@ -17,9 +17,9 @@ void write_file(const std::string& path, std::string_view bytes) {
   file.commit();
 }
 
-FunctionPtr function_of(Source source, const UserFactory& factory) {
-  if (!source.network) return function_from_onnx(source);
-  return to_function(with_program_plugins(std::move(*source.network)), factory);
+Loaded function_of(Source source, const UserFactory& factory) {
+  if (!source.network) return {function_from_onnx(source), true};
+  return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
 }
 
 /// In an order that saving and loading keep.
@@ -53,12 +53,12 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
   return artifact.notes;
 }
 
-FunctionPtr load(const std::string& path, const UserFactory& factory) {
+Loaded load(const std::string& path, const UserFactory& factory) {
   const MappedFile file(path);
   return with_context(path, [&] { return function_of(read_source(file.bytes(), side_files_of(path)), factory); });
 }
 
-FunctionPtr load_bytes(std::string_view bytes, const UserFactory& factory) {
+Loaded load_bytes(std::string_view bytes, const UserFactory& factory) {
   return function_of(read_source(bytes), factory);
 }
 

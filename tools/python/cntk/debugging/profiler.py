@@ -1,9 +1,9 @@
 """Times every kernel that trainers and evaluators run."""
 
 import os
-import warnings
 
 from cntk._native import training as native
+from cntk._unused import warn_unused
 from cntk.debugging._timing import state
 
 __all__ = ["disable_profiler", "enable_profiler", "start_profiler", "stop_profiler"]
@@ -14,7 +14,7 @@ def start_profiler(
 ) -> None:
     """Timing begins with enable_profiler(), or at a session's first checkpoint. The trace keeps `reserve_mem` bytes."""
     if not sync_gpu:
-        warnings.warn("sync_gpu=False has no effect: each kernel is waited for", RuntimeWarning, stacklevel=2)
+        warn_unused("sync_gpu=False", "each kernel is waited for")
     state.profile, state.folder, state.is_profiling = native.Profile(reserve_mem), os.fspath(dir), False
 
 

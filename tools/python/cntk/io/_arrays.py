@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from cntk import _native
 from cntk.core import Value
-from cntk.device import DeviceDescriptor
+from cntk.device import DeviceDescriptor, check_home_of_data
 from cntk.io._streams import FULL_DATA_SWEEP, INFINITELY_REPEAT, MinibatchData, StreamInformation, UserMinibatchSource
-
-
-def _is_sparse(data: Any) -> bool:
-    return hasattr(data, "tocsr")
 
 
 def count_of(data: Any) -> int:
@@ -27,7 +24,7 @@ def packed(data: Any, stream: StreamInformation, has_frames: bool = False) -> _n
     is_list = isinstance(data, list | tuple)
     parts = list(data) if is_list else [data]
     is_sparse = stream.storage_format == "sparse"
-    if any(_is_sparse(part) != is_sparse for part in parts):
+    if any(issparse(part) != is_sparse for part in parts):
         raise TypeError(f"the stream {stream.name!r} takes {'SciPy matrices' if is_sparse else 'NumPy arrays'}")
     parts = [part.tocsr() if is_sparse else np.asarray(part, stream.dtype) for part in parts]
     for part in parts:
@@ -56,20 +53,20 @@ class _Column:
         self.has_frames = isinstance(data, list) if kind is None else len(getattr(kind, "dynamic_axes", ())) > 1
         if isinstance(data, Value):
             data = data.as_sequences() if self.has_frames else data.asarray()
-        self.data = data.tocsr() if _is_sparse(data) else data
-        if not (isinstance(data, list | np.ndarray) or _is_sparse(data)):
+        self.data = data.tocsr() if issparse(data) else data
+        if not (isinstance(data, list | np.ndarray) or issparse(data)):
             raise TypeError(f"{name!r} must be an array, a sparse matrix or a list of those, not {type(data).__name__}")
         if count_of(data) == 0:
             raise ValueError(f"{name!r} is empty")
         first = self.data[0]
-        if _is_sparse(data) or not self.has_frames:
+        if issparse(data) or not self.has_frames:
             self.has_frames, lengths = False, [1] * count_of(data)
         else:
             lengths = [np.shape(sequence)[0] for sequence in data]
         self.starts = np.cumsum([0, *lengths])
-        shape = np.shape(first)[1:] if self.has_frames or _is_sparse(first) else np.shape(first)
+        shape = np.shape(first)[1:] if self.has_frames or issparse(first) else np.shape(first)
         dtype = np.float64 if getattr(first, "dtype", None) == np.float64 else np.float32
-        self.stream = StreamInformation(name, index, "sparse" if _is_sparse(first) else "dense", dtype, shape)
+        self.stream = StreamInformation(name, index, "sparse" if issparse(first) else "dense", dtype, shape)
 
 
 class MinibatchSourceFromData(UserMinibatchSource):
@@ -100,6 +97,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
         self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
         """Whole sequences, at least one. They are in host memory, and suit any device."""
+        check_home_of_data(device)
         begin, room = self._cursor, min(num_samples, self._most_samples - self._samples)
         if room <= 0 or (self._most_samples == FULL_DATA_SWEEP and self._samples > 0 and begin == 0):
             return {}

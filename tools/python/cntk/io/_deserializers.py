@@ -12,6 +12,7 @@ _Path = str | os.PathLike[str]
 _LONGEST = 65535
 _DEFAULTS: dict[str, object] = {"stream_alias": None, "is_sparse": False, "max_sequence_length": _LONGEST}
 
+#: A stream called "items" hides that method, so the functions below copy this to a plain dictionary.
 StreamDefs = Record
 
 
@@ -84,7 +85,7 @@ def _size(stream: Mapping[str, Any]) -> int:
 def CTFDeserializer(filename: _Path, streams: Mapping[str, Record]) -> Deserializer:
     """CNTK's text format."""
     result = Deserializer("CNTKTextFormatDeserializer", file=os.fspath(filename))
-    for name, stream in streams.items():
+    for name, stream in dict(streams).items():
         section = result.add(name, stream, ["stream_alias", "dim"], ["is_sparse"])
         section.update(
             alias=stream["stream_alias"], dim=_size(stream), format="sparse" if stream["is_sparse"] else "dense"
@@ -95,7 +96,7 @@ def CTFDeserializer(filename: _Path, streams: Mapping[str, Record]) -> Deseriali
 def CBFDeserializer(filename: _Path, streams: Mapping[str, Record] | None = None) -> Deserializer:
     """CNTK's binary format. The file describes its streams, so `streams` is needed only to rename them."""
     result = Deserializer("CNTKBinaryFormatDeserializer", file=os.fspath(filename))
-    for name, stream in (streams or {}).items():
+    for name, stream in dict(streams or {}).items():
         section = result.add(name, stream, [], ["stream_alias", "dim", "is_sparse"])
         section.update(alias=stream["stream_alias"] or name, **({"dim": _size(stream)} if "dim" in stream else {}))
     return result
@@ -113,12 +114,12 @@ def _image_shape(transforms: Sequence[Mapping[str, Any]]) -> tuple[int, int, int
 
 def _images(kind: str, filename: _Path, streams: Mapping[str, Record]) -> Deserializer:
     result = Deserializer(kind, file=os.fspath(filename))
-    fields = sorted(str(stream["stream_alias"]) for stream in streams.values())
+    fields = sorted(str(stream["stream_alias"]) for stream in dict(streams).values())
     if fields not in (["image"], ["image", "label"]):
         raise ValueError(
             f"{kind} takes a stream with field='image', and one with field='label' or none; found {fields}"
         )
-    for name, stream in streams.items():
+    for name, stream in dict(streams).items():
         if stream["stream_alias"] == "label":
             result.add(name, stream, ["stream_alias", "dim"], ["is_sparse"])["labelDim"] = _size(stream)
             continue
@@ -148,7 +149,7 @@ def Base64ImageDeserializer(filename: _Path, streams: Mapping[str, Record]) -> D
 def HTKFeatureDeserializer(streams: Mapping[str, Record]) -> Deserializer:
     """Speech features, in the files that each stream's `scp` lists."""
     result = Deserializer("HTKFeatureDeserializer")
-    for name, stream in streams.items():
+    for name, stream in dict(streams).items():
         result.add(name, stream, ["scp", "dim"], ["context", "broadcast"]).update(
             scpFile=os.fspath(stream["scp"]),
             dim=_size(stream),
@@ -163,9 +164,10 @@ def HTKMLFDeserializer(
 ) -> Deserializer:
     """A label for each frame, from master label files. `phoneBoundaries` marks each label's first frame, for CTC."""
     result = Deserializer("HTKMLFDeserializer")
-    for name, stream in streams.items():
+    for name, stream in dict(streams).items():
         section = result.add(name, stream, ["mlf", "dim"], ["is_sparse"])
-        paths = [os.fspath(path) for path in (stream["mlf"] if isinstance(stream["mlf"], list) else [stream["mlf"]])]
+        files = stream["mlf"] if isinstance(stream["mlf"], list | tuple) else [stream["mlf"]]
+        paths = [os.fspath(path) for path in files]
         section.update({"mlfFile": paths[0]} if len(paths) == 1 else {"mlfFileList": paths})
         section.update(
             labelDim=_size(stream),

@@ -8,7 +8,7 @@ import numpy as np
 
 from cntk import _native
 from cntk._native import training as native
-from cntk.device import DeviceDescriptor
+from cntk.device import DeviceDescriptor, check_home_of_data
 from cntk.io._arrays import packed
 from cntk.io._deserializers import Deserializer
 from cntk.io._streams import FULL_DATA_SWEEP, INFINITELY_REPEAT, HasStreams, MinibatchData, StreamInformation
@@ -150,6 +150,7 @@ class MinibatchSource(HasStreams):
 
         They are in host memory, and suit any device. Each partition gets its share of the same minibatch.
         """
+        check_home_of_data(device)
         read = self._handle.next(int(minibatch_size_in_samples), partition_index or 0, num_data_partitions or 1)
         self._pass_on_warnings()
         if read is None:

@@ -1,6 +1,7 @@
 """Layers. Each makes its parameters and returns a `Function`; applying that to several inputs shares them."""
 
-from cntk.layers._windows import *
+from cntk.layers._convolutions import *
+from cntk.layers._pooling import *
 from cntk.layers.blocks import *
 from cntk.layers.higher_order_layers import *
 from cntk.layers.layers import *

@@ -16,7 +16,7 @@ __all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
 def Sequential(layers: Any, name: str = "") -> Any:
     """Applies a list of layers in turn. A list in it is spliced in, and a tuple is applied side by side."""
     if not isinstance(layers, list):
-        return layers
+        return Sequential([layers], name) if name else layers
     return named(functools.reduce(operator.rshift, map(Sequential, layers), identity), name)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from cntk import ops
 from cntk._types import AUTO_SEED, INFERRED, ShapeLike, as_dtype, as_shape
+from cntk._unused import warn_unused
 from cntk.default_options import default_override_or, is_default_override, resolve, resolve_all
 from cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
-from cntk.layers._windows import *  # Scripts import these from here too.
+from cntk.layers._convolutions import *  # Scripts import these from here too.
+from cntk.layers._pooling import *
 from cntk.layers.blocks import identity
 from cntk.ops.functions import BlockFunction, Function
 from cntk.variables import Constant, Parameter, Variable
@@ -101,6 +103,8 @@ def BatchNormalization(
         use_cntk_engine=use_cntk_engine,
         disable_regularization=disable_regularization,
     )
+    if use_cntk_engine:
+        warn_unused("use_cntk_engine", "there is only one engine")
     if map_rank not in (None, 1):
         raise NotImplementedError(f"the map_rank of BatchNormalization must be None or 1, not {map_rank}")
     dtype = np.promote_types(as_dtype(resolve(None, "dtype", default_override_or(None))), np.float32)
@@ -120,8 +124,7 @@ def BatchNormalization(
             memory,
             blend_time_constant,
             epsilon,
-            not use_cntk_engine,
-            unregularized,
+            disable_regularization=unregularized,
             running_count=count,
         )
 

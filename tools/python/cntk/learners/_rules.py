@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cntk._native import training as native
+from cntk._unused import warn_unused
 from cntk.learners._learner import Learner, listed
 from cntk.learners._schedules import (
     IGNORE,
@@ -23,7 +24,6 @@ from cntk.learners._schedules import (
     for_learner,
     learning_parameter_schedule_per_sample,
     momentum_as_time_constant_schedule,
-    warn_unused,
 )
 from cntk.variables import Parameter
 

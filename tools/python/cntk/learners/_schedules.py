@@ -2,11 +2,11 @@
 
 import enum
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from cntk._native import training as native
+from cntk._unused import warn_unused
 
 IGNORE = 0
 """As a minibatch size: the values hold for a minibatch of any size."""
@@ -43,10 +43,6 @@ class Schedule:
 
 
 ScheduleLike: TypeAlias = Schedule | Stages
-
-
-def warn_unused(argument: str, reason: str) -> None:
-    warnings.warn(f"{argument} has no effect: {reason}", RuntimeWarning, stacklevel=4)
 
 
 def staged(values: object, epoch_size: float | None, minibatch_size: int | None) -> native.Schedule:

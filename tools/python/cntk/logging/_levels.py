@@ -2,6 +2,8 @@
 
 import enum
 
+__all__ = ["TraceLevel", "get_trace_level", "set_trace_level"]
+
 
 class TraceLevel(enum.IntEnum):
     """Error silences the warnings of minibatch sources. Info adds nothing to Warning."""

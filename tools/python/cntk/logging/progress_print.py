@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from cntk._unused import warn_unused
 from cntk.logging._tensorboard import TensorBoardProgressWriter
 from cntk.logging._writer import NEVER, ProgressWriter, Span, Tally, mean
 from cntk.ops.functions import Function
@@ -179,12 +180,15 @@ class TrainingSummaryProgressCallback(ProgressWriter):
     """Calls `callback(index, loss, metric, samples)` with the sums at each summary, which is what ends an epoch."""
 
     def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], object]) -> None:
-        super().__init__(test_frequency=epoch_size)
+        super().__init__()
+        self._epoch_size = epoch_size
         self._callback = callback
 
     def on_write_training_summary(
         self, samples: int, updates: int, summaries: int, loss: float, metric: float, milliseconds: float, /
     ) -> None:
+        if samples >= 2 * self._epoch_size:
+            warn_unused("epoch_size", "an epoch ends at each summary; give the session a progress_frequency")
         self._callback(summaries - 1, loss, metric, samples)
 
 

@@ -1,6 +1,7 @@
 """The settings of operations, between the library's spelling and Python's."""
 
 import json
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,18 @@ _FLAGS_BY_AXIS = {"autoPadding", "sharing"}
 
 
 def column_major(sizes: Any) -> list[int]:
-    return [int(size) for size in reversed(np.ravel(sizes))]
+    listed = np.ravel(sizes).tolist()
+    if any(size != int(size) for size in listed):
+        raise ValueError(f"expected whole numbers, found {sizes}")
+    return [int(size) for size in reversed(listed)]
 
 
 def shown(attributes: dict[str, Any]) -> dict[str, Any]:
     def convert(key: str, value: Any) -> Any:
         if key in _AXES:
             return Axis(value)
+        if key == "rngSeed":
+            return value % 2**64
         if key == "axisVec":
             return [Axis(index) for index in value]
         if key in _FLAGS_BY_AXIS:
@@ -70,7 +76,7 @@ def decode(text: str) -> Any:
 
 
 class CustomAttributes(dict[str, Any]):
-    """Assigning to an entry changes the function's own."""
+    """Changing an entry changes the function's own."""
 
     def __init__(self, function: _native.Function) -> None:
         super().__init__(decode(function.attributes.get(CUSTOM, "{}")))
@@ -79,3 +85,21 @@ class CustomAttributes(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
         self._function.set_attribute(CUSTOM, encode({**CustomAttributes(self._function), key: value}))
+
+    def __delitem__(self, key: str) -> None:
+        super().__delitem__(key)
+        rest = {name: value for name, value in CustomAttributes(self._function).items() if name != key}
+        self._function.set_attribute(CUSTOM, encode(rest))
+
+    # Those of a dictionary would bypass the two above.
+    clear = MutableMapping.clear
+    popitem = MutableMapping.popitem
+    setdefault = MutableMapping.setdefault
+    update = MutableMapping.update
+
+    def pop(self, key: str, /, *default: Any) -> Any:
+        if key not in self:
+            return super().pop(key, *default)
+        value = self[key]
+        del self[key]
+        return value

@@ -69,8 +69,9 @@ __all__ = [
 def _chain(operation: Any, operands: tuple[Operand, ...], name: str) -> Function:
     """Joins two or more operands, the last of which may be the name."""
     if isinstance(operands[-1], str):
-        *rest, name = operands
-        operands = tuple(rest)
+        if name or len(operands) < 3:
+            raise TypeError(f"expected two or more operands and one name, but the last operand is {operands[-1]!r}")
+        operands, name = operands[:-1], operands[-1]
     *leading, last = variables_of(operands)
     joined: Function = operation([functools.reduce(lambda a, b: operation([a, b], ""), leading), last], name)
     return joined

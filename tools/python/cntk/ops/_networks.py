@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cntk._types import AUTO_SEED, Operand, as_seed
+from cntk._unused import warn_unused
 from cntk.ops import _elementwise as each
 from cntk.ops._attributes import check_dropout_rate
 from cntk.ops._building import block, known_shape, primitive
@@ -81,8 +82,10 @@ def batch_normalization(
     """Normalises by the batch in training, and by the running statistics otherwise.
 
     Despite its name, `running_inv_std` holds the variance. The time constants count samples. If it is `spatial`, each
-    channel has one mean and variance. Either engine gives the same results, so there is only one.
+    channel has one mean and variance.
     """
+    if use_cudnn_engine:
+        warn_unused("use_cudnn_engine", "there is only one engine")
     if running_count is None:
         warnings.warn("batch_normalization should be given a running_count, such as constant(0)", stacklevel=2)
         running_count = constant(0)

@@ -1,13 +1,13 @@
 """Convolution and pooling.
 
 Settings by axis belong to the last axes, and a short list repeats its first entry over the rest of the window.
-`max_temp_mem_size_in_samples` bounded a workspace of CNTK's; there is no such workspace here.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from cntk._types import INFERRED, Operand, ShapeLike, as_shape
+from cntk._unused import warn_unused
 from cntk.axis import Axis
 from cntk.ops._attributes import column_major
 from cntk.ops._building import block, known_shape, primitive, variables_of
@@ -50,6 +50,11 @@ def _check_reduction_rank(reduction_rank: int) -> None:
         raise ValueError(f"reduction_rank must be 0 or 1, not {reduction_rank}")
 
 
+def check_workspace(max_temp_mem_size_in_samples: int) -> None:
+    if max_temp_mem_size_in_samples:
+        warn_unused("max_temp_mem_size_in_samples", "it bounded a workspace of CNTK's, which is not needed here")
+
+
 def convolution(
     convolution_map: Operand,
     operand: Operand,
@@ -69,6 +74,7 @@ def convolution(
     runs along the sequence.
     """
     _check_reduction_rank(reduction_rank)
+    check_workspace(max_temp_mem_size_in_samples)
     if groups < 1 or (groups > 1 and reduction_rank == 0):
         raise ValueError(f"there can't be {groups} groups with a reduction_rank of {reduction_rank}")
     weights, x = variables_of([convolution_map, operand])
@@ -115,6 +121,7 @@ def convolution_transpose(
 ) -> Function:
     """The gradient of a convolution, as an operation. The filters are (channels, maps, window...)."""
     _check_reduction_rank(reduction_rank)
+    check_workspace(max_temp_mem_size_in_samples)
     weights, x = variables_of([convolution_map, operand])
     rank = len(known_shape(x, "a convolution without channels")) if reduction_rank == 0 else None
     settings = _settings(strides, sharing, auto_padding, dilation, rank)

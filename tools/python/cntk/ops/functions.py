@@ -12,7 +12,8 @@ import cntk
 from cntk import _missing, _native
 from cntk._feeding import bind
 from cntk._types import Operand
-from cntk.device import DeviceDescriptor, use_default_device
+from cntk._unused import warn_unused
+from cntk.device import DeviceDescriptor, check_home_of_weights, use_default_device
 from cntk.ops import _attributes, _signatures
 from cntk.ops._calls import BackPropState, Call, Calls
 from cntk.tensor import TensorOpsMixin
@@ -49,6 +50,7 @@ class Function(TensorOpsMixin):
     _handle: _native.Function
     _calls: Calls
     _is_primitive = False
+    _may_be_renamed = False
 
     def __init__(
         self,
@@ -57,6 +59,8 @@ class Function(TensorOpsMixin):
         op_name: str | None = None,
         name: str | None = None,
     ) -> None:
+        if op_name and not make_block:
+            warn_unused("op_name", "it names a block, and there is no make_block")
         block = (op_name or definition.__name__) if make_block else None
         self._adopt(_signatures.trace(definition, block, name or ""))
 
@@ -76,7 +80,7 @@ class Function(TensorOpsMixin):
 
     @name.setter
     def name(self, name: str) -> None:
-        if self.name:
+        if self.name and not self._may_be_renamed:
             raise _native.Error(f"the function already has the name {self.name!r}")
         self._handle.name = name
 
@@ -405,10 +409,15 @@ class Function(TensorOpsMixin):
     @staticmethod
     def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
         """Reads a path or bytes. The format is recognised by the contents, and each call chooses its own device."""
+        check_home_of_weights(device)
         revive = cntk.ops._user.revive
         if isinstance(model, bytes | bytearray | memoryview):
-            return wrap_graph(_native.load_bytes(bytes(model), revive))
-        return wrap_graph(_native.load(os.fspath(model), revive))
+            root, is_onnx = _native.load_bytes(bytes(model), revive)
+        else:
+            root, is_onnx = _native.load(os.fspath(model), revive)
+        if ModelFormat(format) == ModelFormat.ONNX and not is_onnx:
+            warn_unused("format", "the file is not standard ONNX, and has been read as what it is")
+        return wrap_graph(root)
 
     @staticmethod
     def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Function]) -> None:

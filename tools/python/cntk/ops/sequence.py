@@ -7,7 +7,7 @@ import numpy as np
 
 from cntk._types import Operand, ShapeLike
 from cntk.axis import Axis, axis_attribute
-from cntk.default_options import default_override_or
+from cntk.default_options import default_override_or, is_default_override, resolve
 from cntk.ops import _elementwise as each
 from cntk.ops import _graph
 from cntk.ops._building import block, primitive
@@ -48,6 +48,9 @@ def input_variable(
 ) -> Variable:
     """An input with a batch and a sequence axis. Inputs whose sequences differ in length need axes of their own."""
     axes = [Axis.default_batch_axis(), sequence_axis]
+    if is_default_override(dtype):
+        # An option for either kind of input holds.
+        dtype = resolve(input_variable, "dtype", default_override_or(dtype))
     return _graph.input_variable(shape, dtype, needs_gradient, is_sparse, axes, name)
 
 

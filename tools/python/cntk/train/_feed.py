@@ -78,8 +78,10 @@ class Feed:
             return {}
         workers, rank = (native.worker_count(), native.rank()) if is_shared else (1, 0)
         if isinstance(self.source, MinibatchSource):
-            return self.source.next_minibatch(samples, self.streams, device, workers, rank)
-        read = self.source.next_minibatch(samples, workers, rank, device)
+            return self.source.next_minibatch(samples, self.streams, None, workers, rank)
+        # Only a source of the user's may have a use for the device.
+        is_ours = type(self.source).next_minibatch is MinibatchSourceFromData.next_minibatch
+        read = self.source.next_minibatch(samples, workers, rank, None if is_ours else device)
         return {each: read[stream] for each, stream in self.streams.items()} if read else {}
 
     def measure(

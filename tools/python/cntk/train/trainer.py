@@ -85,7 +85,7 @@ class Trainer(Evaluator):
     def train_minibatch(
         self,
         arguments: Any,
-        outputs: Iterable[Operand] | None = None,
+        outputs: Operand | Iterable[Operand] | None = None,
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
     ) -> Any:
@@ -97,7 +97,8 @@ class Trainer(Evaluator):
         pairs, ends_sweep = self._paired(arguments)
         if ends_sweep is not None and is_sweep_end is not None:
             raise ValueError("is_sweep_end can't be given with a source's minibatch, which says so itself")
-        wanted = {each: as_variable(each) for each in outputs} if outputs else {}
+        listed = [outputs] if isinstance(outputs, Operand) else outputs or ()
+        wanted = {each: as_variable(each) for each in listed}
         has_learned, self._samples, ends_sweep, has_synchronized, results = self._trainer.train(
             pairs,
             bool(ends_sweep or is_sweep_end),
@@ -144,13 +145,9 @@ class Trainer(Evaluator):
 
     def total_number_of_units_seen(self, unit: DataUnit) -> int:
         counts = self._learners[0]._handle
-        return (
-            counts.samples
-            if unit == DataUnit.sample
-            else counts.sweeps
-            if unit == DataUnit.sweep
-            else counts.minibatches
-        )
+        if unit == DataUnit.sample:
+            return counts.samples
+        return counts.sweeps if DataUnit(unit) == DataUnit.sweep else counts.minibatches
 
     def summarize_training_progress(self) -> None:
         """Has the progress writers sum up the minibatches since the last summary, as an epoch."""

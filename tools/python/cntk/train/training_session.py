@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cntk._unused import warn_unused
 from cntk.debugging import _timing
 from cntk.device import DeviceDescriptor, use_default_device
 from cntk.learners._schedules import Stages
 from cntk.ops.functions import Function
-from cntk.train._feed import UNLIMITED, Feed, InputMap, SizeSchedule, as_sizes
+from cntk.train._feed import UNLIMITED, Feed, InputMap, SizeSchedule, Source, as_sizes
 from cntk.train.distributed import DistributedLearner
 from cntk.train.trainer import DataUnit, Trainer
 
@@ -51,6 +52,12 @@ def _renamed(value: Any, name: str, older: Any, older_name: str) -> Any:
     if older is not None:
         warnings.warn(f"{older_name} is now called {name}", DeprecationWarning, stacklevel=3)
     return value if older is None else older
+
+
+def _feed_to_measure(data: Any, streams: InputMap | None, criterion: Function | None) -> Feed | None:
+    if criterion is not None and (data is None or isinstance(data, Source)):
+        warn_unused("criterion", "it only gives the order of arrays, and the trainer's metric is measured")
+    return None if data is None else Feed.of(data, streams, criterion, repeats=False)
 
 
 class CheckpointConfig:
@@ -102,7 +109,7 @@ class CrossValidationConfig:
         if is_off and frequency:
             raise ValueError("cross-validation needs a minibatch_source or a callback")
         self.callback = callback
-        self._feed = None if data is None else Feed.of(data, model_inputs_to_streams, criterion, repeats=False)
+        self._feed = _feed_to_measure(data, model_inputs_to_streams, criterion)
         self._period = _period(0 if is_off else frequency)
         self._sizes = as_sizes(_renamed(minibatch_size, "minibatch_size", mb_size, "mb_size") or 1)
         self._most_samples = UNLIMITED if max_samples is None else max_samples
@@ -123,7 +130,7 @@ class TestConfig:
         mb_size: int | SizeSchedule | None = None,
     ) -> None:
         data = _renamed(minibatch_source, "minibatch_source", source, "source")
-        self._feed = None if data is None else Feed.of(data, model_inputs_to_streams, criterion, repeats=False)
+        self._feed = _feed_to_measure(data, model_inputs_to_streams, criterion)
         self._sizes = as_sizes(_renamed(minibatch_size, "minibatch_size", mb_size, "mb_size"))
 
 
