@@ -241,6 +241,22 @@ def test_a_user_function_lives_as_long_as_its_graph():
     assert alive() is None
 
 
+def test_a_recurrence_that_nothing_refers_to_is_freed():
+    x, state = C.sequence.input_variable(1), L.ForwardDeclaration()
+    function = Scale(x)
+    total = C.sequence.past_value(state) + function
+    state.resolve_to(total)
+    alive = weakref.ref(function)
+    del function, state
+    C._native.free_unused_cycles()
+    assert total.eval([np.ones((2, 1))])[0].ravel().tolist() == [2, 4]
+    del total
+    gc.collect()
+    C._native.free_unused_cycles()
+    gc.collect()
+    assert alive() is None
+
+
 def test_a_model_with_unknown_code_opens_and_names_it():
     model = C.load_model(FIXTURES / "user-function.cntk")
     assert C.combine(model.before).eval([[1, 2]]).tolist() == [[2, 3]]

@@ -211,8 +211,8 @@ VariablePtr primitive(const std::string& operation, VariableList operands, Attri
   return make_function(operation, std::move(operands), std::move(attributes))->output();
 }
 
-VariablePtr filled(double value, const Ints& shape) {
-  return make_leaf(Variable::Kind::constant, shape, std::nullopt, {.kind = "fixedValue", .value = value});
+VariablePtr filled(double value) {
+  return make_leaf(Variable::Kind::constant, {}, std::nullopt, {.kind = "fixedValue", .value = value});
 }
 
 VariablePtr reduced(const VariablePtr& x, const std::string& kind, const Ints& axes, bool keeps_axes) {

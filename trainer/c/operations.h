@@ -24,7 +24,7 @@ std::vector<Recipe> criterion_recipes();
 
 VariablePtr primitive(const std::string& operation, VariableList operands, Attributes attributes = {});
 /// A constant, which takes the type of what it is combined with.
-VariablePtr filled(double value, const Ints& shape = {});
+VariablePtr filled(double value);
 /// `kind` is CNTK's name, such as "Sum", and the axes are those of an attribute.
 VariablePtr reduced(const VariablePtr& x, const std::string& kind, const Ints& axes, bool keeps_axes = false);
 /// Fails unless it is known.

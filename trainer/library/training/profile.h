@@ -11,7 +11,6 @@ class Profile {
   explicit Profile(size_t trace_bytes = 0) : room_(trace_bytes / sizeof(TimedKernel)) {}
 
   void add_minibatch(const std::vector<TimedKernel>& kernels);
-  int64_t minibatches() const { return minibatches_; }
 
   /// The time for each node, slowest first.
   std::string table() const;
