@@ -95,6 +95,12 @@ def test_an_output_that_is_constant_is_kept():
     assert [each.tolist() for each in model([[-1, 1]])] == [[[0, 1]], 7]
 
 
+@pytest.mark.parametrize("format", C.ModelFormat)
+def test_saving_one_operation_is_refused(format, tmp_path):
+    with pytest.raises(RuntimeError, match="loaded as one operation"):
+        loaded("sign (float[N] x) => (float[N] y) { y = Sign(x) }").save(tmp_path / "model", format)
+
+
 def test_sizes_of_one_name_must_agree():
     model = loaded("sum (float[A, B] x, float[A, B] y) => (float[B, A] z) { s = Add(x, y) z = Transpose(s) }")
     with pytest.raises(ValueError, match=r"'y' must have the shape \[2, 3\], not \[3, 2\]"):

@@ -35,8 +35,8 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
   Flattened graph(root->outputs(), format == FileFormat::native);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
-    if (owner != nullptr && owner->attributes.has("graph") && format == FileFormat::native)
-      refuse("an ONNX model without an equivalent in CNTK's operations can be saved only as ONNX");
+    if (owner != nullptr && owner->attributes.has("graph"))
+      refuse("an ONNX model that was loaded as one operation can't be saved; keep its file, and save the rest apart");
     if (owner == nullptr || !owner->user) continue;
     const Attributes saved = owner->user->saved();
     for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
