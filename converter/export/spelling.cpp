@@ -5,6 +5,7 @@
 #include <numbers>
 #include <unordered_set>
 
+#include "converter/export/proposals.h"
 #include "converter/export/verbatim.h"
 #include "converter/export/windows.h"
 #include "ops/determinant.h"
@@ -198,7 +199,7 @@ void spell_out(Graph& graph) {
   };
   simplify_with(graph,
                 {fold, rules::drop_identity, rules::merge_transposes, rules::transpose_to_reshape, widen_integers,
-                 spell_operation, spell_function, spell_windows, guard_gather},
+                 spell_operation, spell_function, spell_windows, spell_proposals, guard_gather},
                 {});
 }
 

@@ -12,7 +12,6 @@ namespace cntk {
 namespace {
 
 constexpr std::array kAspectRatios{0.5, 1.0, 2.0};
-constexpr float kAnchorSide = 16;
 
 /// Inclusive corners; index 0 is x.
 struct Box {
@@ -27,18 +26,6 @@ struct Box {
     return shared / (side(0) * side(1) + other.side(0) * other.side(1) - shared);
   }
 };
-
-std::vector<std::array<float, 2>> anchor_sizes(const Ints& scales) {
-  std::vector<std::array<float, 2>> sizes;
-  for (const double ratio : kAspectRatios) {
-    const double width = std::rint(kAnchorSide / std::sqrt(ratio));
-    for (const int64_t scale : scales) {
-      const auto factor = static_cast<double>(scale);
-      sizes.push_back({static_cast<float>(width * factor), static_cast<float>(std::rint(width * ratio) * factor)});
-    }
-  }
-  return sizes;
-}
 
 /// The corrected anchors of one image that are large enough, clipped to where the image lies within its padding.
 std::vector<Box> candidates_of(const Call& call, const Buffers& buffers, int64_t image) {
@@ -108,6 +95,18 @@ Types infer_proposals(const Attributes& attributes, const Types& inputs) {
 }
 
 }  // namespace
+
+std::vector<std::array<float, 2>> anchor_sizes(const Ints& scales) {
+  std::vector<std::array<float, 2>> sizes;
+  for (const double ratio : kAspectRatios) {
+    const double width = std::rint(kAnchorSide / std::sqrt(ratio));
+    for (const int64_t scale : scales) {
+      const auto factor = static_cast<double>(scale);
+      sizes.push_back({static_cast<float>(width * factor), static_cast<float>(std::rint(width * ratio) * factor)});
+    }
+  }
+  return sizes;
+}
 
 const Operation op::propose_regions{.name = "ProposeRegions",
                                     .summary = "Faster R-CNN's proposal layer",

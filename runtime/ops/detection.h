@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "graph/graph.h"
 
 namespace cntk {
@@ -17,6 +19,12 @@ struct Proposals {
   double stride = 16;
   Ints scales{8, 16, 32};
 };
+
+/// Of the square from which the anchors are derived.
+constexpr float kAnchorSide = 16;
+
+/// The width and height of each of a cell's anchors.
+std::vector<std::array<float, 2>> anchor_sizes(const Ints& scales);
 
 /// Boxes [N, count, 4] from scores [N, 2 * anchors, H, W], corrections [N, 4 * anchors, H, W], and the padded, scaled
 /// and original width and height of each image [N, 6].
