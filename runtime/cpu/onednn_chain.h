@@ -14,7 +14,8 @@ class OneDnnChain {
   using Memory = dnnl::memory;
   using Arguments = std::vector<std::pair<int, Memory>>;
 
-  OneDnnChain(const dnnl::engine& engine, ThreadPool& pool);
+  /// oneDNN divides even the smallest task, so `work`, as the pool counts it, decides whether any thread is woken.
+  OneDnnChain(const dnnl::engine& engine, ThreadPool& pool, int64_t work);
 
   /// What each primitive must be described with.
   static dnnl::primitive_attr attributes();
@@ -34,7 +35,7 @@ class OneDnnChain {
   /// Lends the threads to oneDNN.
   class Threads final : public dnnl::threadpool_interop::threadpool_iface {
    public:
-    explicit Threads(ThreadPool& pool) : pool_(pool) {}
+    Threads(ThreadPool& pool, bool wakes_others) : pool_(pool), wakes_others_(wakes_others) {}
 
     int get_num_threads() const override { return pool_.size(); }
     bool get_in_parallel() const override { return pool_.busy(); }
@@ -44,6 +45,7 @@ class OneDnnChain {
 
    private:
     ThreadPool& pool_;
+    bool wakes_others_;
   };
 
   struct Step {

@@ -87,6 +87,14 @@ Ints signature_of(const Layout& layout) {
   return numbers;
 }
 
+/// As if each element of the largest tensor met a whole window of all the channels.
+int64_t most_work_of(const Call& call) {
+  int64_t elements = element_count(call.out[0]);
+  for (const Extents& operand : call.in) elements = std::max(elements, element_count(operand));
+  const int64_t taps = call.node->is(op::matmul) ? 1 : element_count(call.attributes().ints("kernel"));
+  return elements * taps * (call.node->is(op::pool_last) ? 1 : call.in[0].back()) / 8;
+}
+
 class OneDnnKernel final : public Kernel {
  public:
   // Each packed copy is saved as the signature of its layout, and then its bytes.
@@ -103,7 +111,7 @@ class OneDnnKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& stream) const override try {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const auto chain = std::make_shared<OneDnnChain>(engine_, pool);
+    const auto chain = std::make_shared<OneDnnChain>(engine_, pool, most_work_of(call));
     if (element_count(call.in[0]) == 0) return plain_launch(call, &pool);
     if (call.node->is(op::conv_last)) {
       add_convolution(call, *chain);
