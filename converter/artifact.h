@@ -14,6 +14,9 @@ struct Artifact {
   /// What the user should know, a sentence each.
   std::vector<std::string> notes;
 
+  /// With its data beside it. Earlier files stay as they are if there is no room for both.
+  void write(const std::string& path) const;
+
   /// Good while the artifact is.
   ModelBytes bytes() const {
     return {model, nullptr, [this](const std::string&) { return std::string_view(data); }};

@@ -10,6 +10,7 @@
 #include "data/arrays.h"
 #include "data/csv.h"
 #include "data/ctf.h"
+#include "data/paths.h"
 
 namespace cntk::converter {
 namespace {
@@ -137,9 +138,10 @@ void read_samples(const std::string& path, const ModelGraph& model, const std::f
   }
   Samples samples;
   std::unique_ptr<data::Reader> reader;
-  if (path.ends_with(".npz") || path.ends_with(".npy")) {
-    const data::Arrays arrays = path.ends_with(".npz") ? data::read_npz(path, [](const std::string&) { return true; })
-                                                       : data::Arrays{{model.inputs.at(0).name, data::read_npy(path)}};
+  const std::string extension = data::extension_of(path);
+  if (extension == ".npz" || extension == ".npy") {
+    const data::Arrays arrays = extension == ".npz" ? data::read_npz(path, [](const std::string&) { return true; })
+                                                    : data::Arrays{{model.inputs.at(0).name, data::read_npy(path)}};
     if (std::ranges::all_of(model.inputs, [](const Port& port) { return port.layout == Layout::tensor; })) {
       for (const data::StreamRequest& request : requests)
         samples[request.names[0]] = {data::array_for(arrays, request).converted(DType::f64)};
@@ -147,8 +149,8 @@ void read_samples(const std::string& path, const ModelGraph& model, const std::f
     }
     reader = data::open_arrays(arrays, requests, {});
   } else {
-    reader = path.ends_with(".csv") ? data::open_csv(data::Lines(path), requests, {}, {})
-                                    : data::open_ctf(data::Lines(path), requests, {});
+    reader = extension == ".csv" ? data::open_csv(data::Lines(path), requests, {}, {})
+                                 : data::open_ctf(data::Lines(path), requests, {});
   }
   const bool varies =
       std::ranges::any_of(requests, [](const data::StreamRequest& request) { return request.size() < 0; }) ||

@@ -7,6 +7,7 @@
 
 #include "api/feed.h"
 #include "base/error.h"
+#include "base/exhaustion.h"
 #include "cntk/eval.h"
 #include "exec/device.h"
 
@@ -34,9 +35,8 @@ cntk_status guarded(const Work& work) noexcept {
     return report(kStatuses[static_cast<size_t>(error.kind())], "", error.what());
   } catch (const Cancelled& cancelled) {
     return report(CNTK_STATUS_CANCELLED, "", cancelled.what());
-  } catch (const std::bad_alloc&) {
-    return report(CNTK_STATUS_OUT_OF_MEMORY, "", "out of memory");
   } catch (const std::exception& error) {
+    if (const char* message = exhaustion_message(error)) return report(CNTK_STATUS_OUT_OF_MEMORY, "", message);
     return report(CNTK_STATUS_INTERNAL, "internal error: ", error.what());
   } catch (...) {
     return report(CNTK_STATUS_INTERNAL, "internal error: ", "an exception of an unknown type");

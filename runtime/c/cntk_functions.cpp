@@ -30,7 +30,9 @@ CNTK_StatusCode status_of(const Work& work) noexcept {
   } catch (const std::exception& error) {
     const auto* refusal = dynamic_cast<const Refusal*>(&error);
     status.value = refusal != nullptr ? refusal->code : CNTK_ERROR_INTERNAL_ERROR;
-    std::string_view(error.what()).copy(status.description, sizeof status.description - 1);
+    const char* exhaustion = exhaustion_message(error);
+    std::string_view(exhaustion != nullptr ? exhaustion : error.what())
+        .copy(status.description, sizeof status.description - 1);
   }
   return status;
 }

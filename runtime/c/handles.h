@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "api/model.h"
 #include "c/boundary.h"
 
@@ -30,15 +28,6 @@ struct CallersLog {
   void operator()(cntk_log_level level, const std::string& message) const {
     if (callback != nullptr) callback(context, level, message.c_str());
   }
-};
-
-class CallTimer {
- public:
-  double milliseconds() const { return std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
 };
 
 struct LoadOptions;

@@ -1,6 +1,7 @@
 // The C functions for the library as a whole, and for models.
 #include "api/devices.h"
 #include "api/load.h"
+#include "base/stopwatch.h"
 #include "base/version.h"
 #include "c/handles.h"
 
@@ -43,7 +44,7 @@ PublicPort::PublicPort(const Port& port) : parts_(std::make_unique<Parts>(port.n
 }
 
 cntk_model* new_model(const std::string& source, const cntk_model_options* given, const ModelMaker& make) {
-  const CallTimer timer;
+  const Stopwatch timer;
   const cntk_model_options options = complete(given);
   const LoadOptions request = load_options(options);
   std::unique_ptr<Device> device = open_device(options.device == nullptr ? "cpu" : options.device);

@@ -1,5 +1,6 @@
 // The C functions for sessions and states.
 #include "api/session.h"
+#include "base/stopwatch.h"
 #include "c/handles.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C header's
@@ -41,7 +42,7 @@ cntk_status running(cntk_session* handle, const Work& work) {
   return guarded([&] {
     Session& session = required(handle, "session").session;
     if (handle->log.callback == nullptr) return work(session);
-    const CallTimer timer;
+    const Stopwatch timer;
     const int64_t before = session.preparations();
     work(session);
     if (session.preparations() != before)

@@ -188,7 +188,7 @@ TEST(CntkEval, InputsAreInAlphabeticalOrderAsInAV1File) {
   const Config script = Config::from_text(
       "BrainScriptNetworkBuilder = { c = Input {1} ; a = Input {1} ; B = Input {1} ; outputNodes = (c + a + B) }");
   const std::string path = testing::TempDir() + "inputs" + std::to_string(getpid());
-  loop::SavedModel(build_network(script, {}).network, path).write();
+  loop::save_network(build_network(script, {}).network, path);
   v1::IEvaluateModelExtended<float>* model = nullptr;
   v1::GetEvalExtendedF(&model);
   model->CreateNetwork("modelPath=\"" + path + "\"");

@@ -96,6 +96,14 @@ def test_an_utterance_without_fitting_labels_is_named_and_left_out(tmp_path, spe
     assert warning in found["log"] and len(found["keys"]) == 2
 
 
+def test_scripts_that_spell_their_keys_differently_show_both_spellings(tmp_path, speech):
+    (tmp_path / "lists/other.scp").write_text("".join(f"data/{key}=all.htk[0,0]\n" for key in LENGTHS))
+    finished = attempt(tmp_path, f"{READER}; z = {{ dim = 2; scpFile = lists/other.scp }}", {"x": 6, "z": 2})
+    assert finished.returncode == 1 and "there are no usable sequences" in finished.stderr
+    assert "other.scp has no sequence with the key 'two', which lists/all.scp has" in finished.stderr
+    assert "its own first key is 'data/a/one'" in finished.stderr
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [

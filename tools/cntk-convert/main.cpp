@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/output.h"
+#include "base/program.h"
 #include "converter/inspect.h"
 #include "converter/verify.h"
 #include "options.h"
@@ -14,6 +16,8 @@ namespace cntk::converter {
 namespace {
 
 namespace fs = std::filesystem;
+
+void report(const std::string& message) { std::fprintf(stderr, "cntk-convert: %s\n", message.c_str()); }
 
 struct Job {
   fs::path source;
@@ -53,16 +57,12 @@ class Run {
  public:
   explicit Run(const Options& options) : options_(options), jobs_(jobs_of(options)) {}
 
-  /// One failure does not stop the other models.
+  /// One failure does not stop the other models, unless nothing more can be said of them.
   int all() {
     int status = 0;
     for (const Job& job : jobs_) {
-      try {
-        one(job);
-      } catch (const std::exception& error) {
-        fmt::print(stderr, "cntk-convert: {}\n", error.what());
-        status = kFailed;
-      }
+      status |= run_program([&] { return one(job), 0; }, report, ", for " + job.source.string());
+      if (std::ferror(stdout) != 0) break;
     }
     return status;
   }
@@ -76,9 +76,10 @@ class Run {
       const Source source =
           with_plugins(read_source(file.bytes(), side_files_of(job.source)), options_.settings.plugins);
       const std::vector<std::string>& nodes = options_.settings.nodes;
-      if (options_.info)
-        fmt::print("{}{}", jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "",
-                   describe(source, nodes, options_.json));
+      if (options_.info) {
+        const std::string title = jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "";
+        write_standard_output(title + describe(source, nodes, options_.json));
+      }
       if (!options_.weights.empty()) write_weights(source, nodes, claim(options_.weights, job, false));
       if (!options_.dot.empty()) write_file(claim(options_.dot, job, false), to_dot(source, nodes));
       if (!options_.output.empty()) convert_one(job, source);
@@ -93,15 +94,10 @@ class Run {
       fail("{} is a source{}", path.string(),
            &other == &job && path == job.result ? "; give --overwrite to replace it" : ", and would be overwritten");
     }
-    if (!claimed_.insert(fs::weakly_canonical(path)).second)
+    std::error_code unresolved;  // as a pipe is
+    if (!claimed_.insert(fs::weakly_canonical(path, unresolved)).second && !unresolved)
       fail("{} has just been written for another model", path.string());
     return path;
-  }
-
-  static void write_file(const std::string& path, std::string_view bytes) {
-    AtomicFile file(path);
-    file.write(bytes);
-    file.commit();
   }
 
   /// What ends the line about a conversion.
@@ -127,14 +123,11 @@ class Run {
     const Artifact result = convert(source, options_.settings, data.filename());
     const std::string verdict = verdict_on(source, result);
 
-    if (job.result != options_.output) fs::create_directories(job.result.parent_path());
-    AtomicFile file(job.result);
-    file.write(result.model);
-    if (!result.data.empty()) write_file(claim(data, job, false), result.data);
-    file.commit();
-    fmt::print("{} ({}, {} {}) -> {}{}\n", job.source.string(), source.format,
-               source.format == "ONNX" ? "opset" : "version", source.version, job.result.string(), verdict);
-    std::fflush(stdout);
+    if (!result.data.empty()) claim(data, job, false);
+    result.write(job.result);
+    write_standard_output(cntk::format("{} ({}, {} {}) -> {}{}\n", job.source.string(), source.format,
+                                       source.format == "ONNX" ? "opset" : "version", source.version,
+                                       job.result.string(), verdict));
     for (const std::string& note : result.notes) fmt::print(stderr, "  {}\n", note);
   }
 
@@ -147,12 +140,10 @@ class Run {
 }  // namespace cntk::converter
 
 int main(int argc, char** argv) {
-  try {
+  const auto convert = [&] {
     cntk::converter::Options options;
     if (const std::optional<int> status = cntk::converter::parse_command_line(argc, argv, options)) return *status;
     return cntk::converter::Run(options).all();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "cntk-convert: %s\n", error.what());
-    return cntk::converter::kFailed;
-  }
+  };
+  return cntk::run_program(convert, cntk::converter::report);
 }

@@ -1,21 +1,18 @@
 #include "options.h"
 
-#include <CLI/CLI.hpp>
-
 #include "api/devices.h"
 #include "base/version.h"
+#include "command_line.h"
 
 namespace cntk::converter {
 namespace {
 
-constexpr const char* kExamples = R"(Examples:
-  cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
+constexpr const char* kExamples = R"(  cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
   cntk-convert old-models/ -o upgraded/
   cntk-convert resnet.model -o features.plan --to plan --node pool5
   cntk-convert resnet.model -o small.onnx --precision int8 --calibrate samples.npy
   cntk-convert resnet.model --info
-
-Exit status: 0 done, 1 bad file or failed run, 2 bad usage.)";
+)";
 
 void add_conversion_options(CLI::App& app, Options& options) {
   using Format = Settings::Format;
@@ -40,9 +37,9 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->type_name(""),
         app.add_option("--calibrate", settings.calibration, "For int8: typical inputs, as CTF, CSV or NumPy")
             ->type_name("FILE"),
-        app.add_option("--opset", settings.opset, "For --to onnx; default 17, or that of an ONNX source")
+        app.add_option("--opset", settings.opset, "For --to onnx: 17 to 23; default 17, or that of an ONNX source")
             ->check(CLI::Range(kOldestOpset, kNewestOpset))
-            ->type_name(""),
+            ->type_name("N"),
         app.add_option("--device", settings.device, "What --to plan compiles for; default cpu")
             ->type_name("cpu|gpu[:N]"),
         app.add_option("--external-data-over", settings.size_limit,
@@ -86,12 +83,7 @@ void check_combination(const CLI::App& app, const Options& options) {
 
 std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options) {
   CLI::App app("Upgrades, exports and inspects CNTK and ONNX models.", "cntk-convert");
-  app.footer(kExamples);
-  app.get_formatter()->enable_footer_formatting(false);
-  app.set_version_flag(
-      "--version",
-      [] { return CLI::detail::trim_copy(std::string("cntk-convert ") + version() + "\n" + describe_system()); },
-      "Print the release, libraries and devices");
+  introduce(app, kExamples, [] { return std::string(version()) + "\n" + describe_system(); });
   app.add_option("MODEL", options.models, "Models, under any names, or folders of them")->required()->type_name("");
   app.add_option("--node", options.settings.nodes, "Cut the graph down to this node, by name or uid; repeatable")
       ->allow_extra_args(false)
@@ -101,15 +93,9 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
       ->type_name("FILE");
   add_conversion_options(app, options);
   add_inspection_options(app, options);
-  try {
-    app.parse(argc, argv);
-    check_combination(app, options);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
-  }
-  std::set<std::string> seen;
-  std::erase_if(options.settings.nodes, [&](const std::string& name) { return !seen.insert(name).second; });
-  return std::nullopt;
+  const std::optional<int> status = parse(app, argc, argv, [&] { check_combination(app, options); });
+  drop_repeats(options.settings.nodes);
+  return status;
 }
 
 }  // namespace cntk::converter

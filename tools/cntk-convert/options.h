@@ -4,9 +4,6 @@
 
 namespace cntk::converter {
 
-constexpr int kFailed = 1;
-constexpr int kBadUsage = 2;
-
 struct Options {
   std::vector<std::string> models;
   std::string output;

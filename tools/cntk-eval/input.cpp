@@ -7,6 +7,7 @@
 #include "configured_input.h"
 #include "data/arrays.h"
 #include "data/ctf.h"
+#include "data/paths.h"
 
 namespace cntk::scoring {
 namespace {
@@ -54,7 +55,7 @@ data::BatchLimit limit_for(const Options& options, const eval::Model& model, con
 }
 
 std::string format_from_name(const std::string& path) {
-  const std::string extension = extension_of(path);
+  const std::string extension = data::extension_of(path);
   if (extension == ".npz" || extension == ".npy" || extension == ".csv") return extension.substr(1);
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored) || data::has_image_extension(path) ? "images" : "";
@@ -66,9 +67,10 @@ bool is_image_map(data::Lines& lines) {
   while (line && data::trimmed(*line).empty()) line = lines.next();
   if (!line) return false;
   lines.put_back();
-  for (size_t end = 1; end <= line->size() && line->find('|') == std::string_view::npos; ++end) {
-    if ((end == line->size() || data::is_blank((*line)[end])) && data::has_image_extension(line->substr(0, end)))
-      return true;
+  if (line->find('|') != std::string_view::npos) return false;
+  for (size_t end = 1; end <= line->size(); ++end) {
+    const bool ends_field = end == line->size() || line->find_first_of(" \t\",;", end) == end;
+    if (ends_field && data::has_image_extension(line->substr(0, end))) return true;
   }
   return false;
 }

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <future>
 
+#include "base/program.h"
+#include "data/paths.h"
 #include "reports.h"
 #include "writer.h"
 
@@ -22,7 +24,7 @@ std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& m
     names.nodes.emplace_back(port.name);
     names.are_half.push_back(port.declared_type == CNTK_TYPE_FLOAT16 && options.load.precision != CNTK_TYPE_FLOAT32);
   }
-  const std::string extension = extension_of(options.output);
+  const std::string extension = data::extension_of(options.output);
   return (extension == ".npz"   ? open_npz
           : extension == ".csv" ? open_csv
                                 : open_jsonl)(options.output, std::move(names));
@@ -86,15 +88,12 @@ void run(Options& options) {
 }  // namespace cntk::scoring
 
 int main(int argc, char** argv) {
-  try {
+  const auto score = [&] {
     cntk::scoring::Options options;
     if (const std::optional<int> status = cntk::scoring::parse_command_line(argc, argv, options)) return *status;
     cntk::scoring::run(options);
     return 0;
-  } catch (const std::bad_alloc&) {
-    std::fputs("cntk-eval: out of memory; a smaller --batch may help\n", stderr);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "cntk-eval: %s\n", error.what());
-  }
-  return cntk::scoring::kFailed;
+  };
+  const auto report = [](const std::string& message) { std::fprintf(stderr, "cntk-eval: %s\n", message.c_str()); };
+  return cntk::run_program(score, report, "; a smaller --batch or fewer --threads may help");
 }

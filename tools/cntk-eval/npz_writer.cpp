@@ -43,7 +43,9 @@ class Spool {
 
  private:
   size_t frame_bytes() const { return element_count(sample_) * size_of(dtype_); }
-  [[noreturn]] static void fail_to_use() { fail("a temporary file can't be used: {}", last_system_error()); }
+  [[noreturn]] void fail_to_use() const {
+    fail("{} can't wait in {} for the end of the input: {}", quote(name_), P_tmpdir, last_system_error());
+  }
 
   void fill(std::span<std::byte> buffer) {
     while (!buffer.empty()) {

@@ -1,19 +1,18 @@
 #include "options.h"
 
-#include <CLI/CLI.hpp>
-#include <filesystem>
+#include "command_line.h"
+#include "data/paths.h"
 
 namespace cntk::scoring {
 namespace {
 
-constexpr const char* kExamples = R"(Examples:
-  cntk-eval tagger.model --input test.ctf --alias query=S0 --labels S2 --output tags.jsonl
+constexpr const char* kExamples =
+    R"(  cntk-eval tagger.model --input test.ctf --alias query=S0 --labels S2 --output tags.jsonl
   cntk-eval resnet.model --input photos/ --crop 0.875 --mean mean.xml --top 5 --class-names classes.txt
   cntk-eval model.onnx --input batch.npz --output scores.npz --device gpu --precision fp16
   cntk-eval resnet.model --input resnet.cntk --reader test --labels labels
   cntk-eval churn.model --input customers.csv --id-column customer --output scores.csv
-
-Exit status: 0 done, 1 bad file or failed run, 2 bad usage.)";
+)";
 
 const CLI::Range kPositive(1, INT32_MAX, "");
 
@@ -44,7 +43,7 @@ std::string check_device(const std::string& name) {
 }
 
 std::string check_output(const std::string& path) {
-  const std::string extension = extension_of(path);
+  const std::string extension = data::extension_of(path);
   return extension.empty() || extension == ".jsonl" || extension == ".npz" || extension == ".csv"
              ? ""
              : "expected a .jsonl, .npz or .csv file, found " + path;
@@ -160,18 +159,9 @@ void add_image_options(CLI::App& app, data::ImageOptions& images) {
 
 }  // namespace
 
-std::string extension_of(const std::string& path) {
-  return CLI::detail::to_lower(std::filesystem::path(path).extension());
-}
-
 std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options) {
   CLI::App app("Scores a file with a CNTK or ONNX model.", "cntk-eval");
-  app.footer(kExamples);
-  app.get_formatter()->enable_footer_formatting(false);
-  app.set_version_flag(
-      "--version",
-      [] { return CLI::detail::trim_copy(std::string("cntk-eval ") + cntk_version() + "\n" + cntk_describe_system()); },
-      "Print the release, libraries and devices");
+  introduce(app, kExamples, [] { return std::string(cntk_version()) + "\n" + cntk_describe_system(); });
   app.add_option("MODEL", options.model, "A CNTK or ONNX model, under any name")->required()->type_name("");
   const auto group = [&](const char* title) -> CLI::App& {
     app.option_defaults()->group(title);
@@ -182,22 +172,17 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
   add_run_options(group("Running"), options);
   add_csv_options(group("CSV input"), options.csv);
   add_image_options(group("Image input"), options.images);
-  try {
-    app.parse(argc, argv);
+  const std::optional<int> status = parse(app, argc, argv, [&] {
     if (!options.settings.empty() && options.reader.empty() && options.deserializer.empty())
       throw CLI::RequiresError("--set", "--reader or --deserializer");
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
-  }
+  });
   for (const CLI::Option* option : app.get_options()) {
     const std::string& title = option->get_group();
     if (option->count() > 0 && title.ends_with(" input"))
       options.format_options.emplace_back(option->get_name(), title == "CSV input" ? "csv" : "images");
   }
-  // A node that is named twice is given once.
-  std::set<std::string> seen;
-  std::erase_if(options.load.outputs, [&](const std::string& name) { return !seen.insert(name).second; });
-  return std::nullopt;
+  drop_repeats(options.load.outputs);
+  return status;
 }
 
 }  // namespace cntk::scoring

@@ -10,9 +10,6 @@
 
 namespace cntk::scoring {
 
-constexpr int kFailed = 1;
-constexpr int kBadUsage = 2;
-
 struct Options {
   std::string model;
   std::string input;
@@ -39,8 +36,5 @@ struct Options {
 
 /// Returns the exit status if the command line was all there was to do, or was wrong.
 std::optional<int> parse_command_line(int argc, const char* const* argv, Options& options);
-
-/// In lower case, with its dot.
-std::string extension_of(const std::string& path);
 
 }  // namespace cntk::scoring

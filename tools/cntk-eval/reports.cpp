@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/output.h"
 #include "base/process.h"
 #include "json_text.h"
 
@@ -52,7 +53,7 @@ void print_benchmark(eval::Session& session, const eval::Model& model, double lo
   const auto time_call = [&] {
     const Stopwatch clock;
     session.run();
-    return clock.seconds() * 1000;
+    return clock.milliseconds();
   };
   const double first = time_call();
   for (const Stopwatch warm_up; warm_up.seconds() < duration / 5;) session.run();
@@ -61,11 +62,11 @@ void print_benchmark(eval::Session& session, const eval::Model& model, double lo
     times.push_back(time_call());
   std::ranges::sort(times);
 
-  fmt::print(
+  write_standard_output(cntk::format(
       R"({{"load_ms": {:.3f}, "first_ms": {:.3f}, "median_ms": {:.5f}, "p99_ms": {:.5f}, "peak_mb": {:.1f}, "device": {}, "calls": {}}})"
       "\n",
       load_seconds * 1000, first, times[times.size() / 2], times[times.size() * 99 / 100], peak_megabytes(),
-      json_string(model.device()), times.size());
+      json_string(model.device()), times.size()));
 }
 
 }  // namespace cntk::scoring

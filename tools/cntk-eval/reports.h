@@ -1,18 +1,9 @@
 #pragma once
 
-#include <chrono>
-
+#include "base/stopwatch.h"
 #include "scorer.h"
 
 namespace cntk::scoring {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 /// A line on standard error, if that is a terminal which the results do not go to. It is wiped at the end.
 class ProgressBar {

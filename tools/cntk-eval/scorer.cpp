@@ -107,6 +107,7 @@ std::vector<Output> Scorer::call(const data::Batch& batch) {
     if (batch.streams.size() > inputs_.size()) count_errors(batch, outputs[0]);
     return outputs;
   } catch (const eval::Error& error) {
+    if (error.status() == CNTK_STATUS_OUT_OF_MEMORY) throw std::bad_alloc();
     if (error.status() != CNTK_STATUS_INVALID) throw;
     // Running the sequences alone finds the one at fault.
     for (size_t i = 0; i < batch.size() && batch.size() > 1; ++i) call(batch.select({&i, 1}));

@@ -3,9 +3,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstdio>
 
 #include "base/error.h"
+#include "base/output.h"
 
 namespace cntk::scoring {
 
@@ -36,11 +36,7 @@ void TextSink::add_number(const Tensor& values, int64_t index) {
 }
 
 void TextSink::flush() {
-  if (file_) {
-    file_->write(text);
-  } else if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("standard output: can't be written: {}", last_system_error());
-  }
+  file_ ? file_->write(text) : write_standard_output(text);
   text.clear();
 }
 

@@ -5,9 +5,9 @@
 
 #include "action.h"
 #include "base/error.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "loop/files.h"
 #include "loop/interrupt.h"
 #include "loop/parallel_settings.h"
 #include "plugins/plugins.h"

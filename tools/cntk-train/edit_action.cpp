@@ -1,4 +1,5 @@
 #include "action.h"
+#include "base/output.h"
 #include "brainscript/build.h"
 #include "loop/files.h"
 #include "loop/machine.h"
@@ -10,7 +11,7 @@ namespace cntk::loop {
 namespace {
 
 void save(const Network& network, const std::string& path, Log& log) {
-  SavedModel(network, path).write();
+  save_network(network, path);
   log.line(format("Model with {} nodes saved as '{}'.", network.nodes.size(), path));
 }
 

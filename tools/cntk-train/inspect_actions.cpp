@@ -1,4 +1,5 @@
 #include "action.h"
+#include "base/output.h"
 #include "builder/dump.h"
 #include "converter/inspect.h"
 #include "loop/files.h"

@@ -4,6 +4,8 @@
 
 #include "api/devices.h"
 #include "base/error.h"
+#include "base/output.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "commands.h"
@@ -12,9 +14,6 @@
 
 namespace cntk::loop {
 namespace {
-
-constexpr int kFailed = 1;
-constexpr int kBadUsage = 2;
 
 constexpr const char* kHelp = R"(Trains and tests networks from CNTK's configs.
 
@@ -47,11 +46,11 @@ Exit status: 0 done, 1 bad file or failed run, 2 bad usage.
 
 int run(std::vector<std::string> arguments, Log& log) {
   if (std::erase(arguments, "--help") + std::erase(arguments, "-h") > 0) {
-    fmt::print("{}", kHelp);
+    write_standard_output(kHelp);
     return 0;
   }
   if (std::erase(arguments, "--version") > 0) {
-    fmt::print("cntk-train {}\n{}", version(), describe_system());
+    write_standard_output(format("cntk-train {}\n{}", version(), describe_system()));
     return 0;
   }
   const bool only_checks = std::erase(arguments, "--check") > 0;
@@ -83,14 +82,12 @@ void report_failure(std::string_view message, Log& log) {
 int main(int argc, char** argv) {
   cntk::loop::Log log;
   try {
-    return cntk::loop::run({argv + 1, argv + argc}, log);
+    return cntk::run_program([&] { return cntk::loop::run({argv + 1, argv + argc}, log); },
+                             [&](const std::string& message) { cntk::loop::report_failure(message, log); },
+                             "; try a smaller minibatchSize or randomizationWindow");
   } catch (const cntk::loop::Interrupted& interrupted) {
     // Ending by the signal tells a shell to stop its script too.
     std::raise(interrupted.signal);
-  } catch (const std::bad_alloc&) {
-    cntk::loop::report_failure("out of memory; try a smaller minibatchSize or randomizationWindow", log);
-  } catch (const std::exception& error) {
-    cntk::loop::report_failure(error.what(), log);
+    return cntk::kFailed;
   }
-  return cntk::loop::kFailed;
 }

@@ -159,7 +159,7 @@ class BatchStatistics final : public Action {
     Network network = source_.get(log_);
     measure_batch_normalizations(network, criteria_of(network, names_).nodes, reader_, minibatch_size_, minibatches_,
                                  machine_, log_);
-    SavedModel(network, result_).write();
+    save_network(network, result_);
     log_.line("Written to " + result_);
   }
 

@@ -1,4 +1,5 @@
 #include "action.h"
+#include "base/output.h"
 #include "converter/network_edits.h"
 #include "loop/adaptation.h"
 #include "loop/feeder.h"
@@ -13,10 +14,8 @@ namespace {
 /// The lines that CNTK printed for a cluster's dashboard.
 ProgressListener progress_tracing(const Context& context, int64_t epochs_before) {
   return [&context, epochs_before](double epochs, double criterion) {
-    fmt::print("PROGRESS: {:.2f}%\nEVALERR: {:.7f}%\n",
-               100 * (static_cast<double>(epochs_before) + epochs) / static_cast<double>(context.total_epochs),
-               criterion);
-    std::fflush(stdout);
+    const double done = (static_cast<double>(epochs_before) + epochs) / static_cast<double>(context.total_epochs);
+    write_standard_output(format("PROGRESS: {:.2f}%\nEVALERR: {:.7f}%\n", 100 * done, criterion));
   };
 }
 

@@ -2,11 +2,10 @@
 #include <array>
 #include <cmath>
 #include <filesystem>
-#include <iterator>
-#include <sstream>
 #include <unordered_map>
 
 #include "action.h"
+#include "base/output.h"
 #include "data/lines.h"
 #include "loop/files.h"
 #include "loop/keys.h"
@@ -79,10 +78,10 @@ class WriteVocabulary final : public Action {
     std::string class_starts;
     for (int64_t group = 0; group < classes_; ++group)
       class_starts += format("{}\n", std::ranges::lower_bound(words, group, {}, &Word::group) - words.begin());
-    if (!mapping_.empty()) write_file(mapping_, mapping);
-    if (classes_ > 0) write_file(word_classes_, word_classes);
-    if (classes_ > 0) write_file(class_starts_, class_starts);
-    write_file(vocabulary_, vocabulary);
+    std::vector<FileToWrite> files{
+        {mapping_, mapping}, {word_classes_, word_classes}, {class_starts_, class_starts}, {vocabulary_, vocabulary}};
+    std::erase_if(files, [](const FileToWrite& file) { return file.path.empty(); });
+    write_files(files);
     log_.line(format("Created vocabulary file with {} entries.", words.size()));
   }
 
@@ -101,12 +100,11 @@ class WriteVocabulary final : public Action {
     std::unordered_map<std::string, int64_t> counts;
     data::Lines lines(text_);
     while (const std::optional<std::string_view> line = lines.next()) {
-      std::istringstream stream{std::string(*line)};
-      std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
+      std::vector<std::string_view> words = data::words_of(*line);
       if (words.empty()) continue;
       if (words.front() != begin_) words.insert(words.begin(), begin_);
       if (words.back() != end_ || words.size() == 1) words.push_back(end_);
-      for (size_t i = begin_ == end_ ? 1 : 0; i < words.size(); ++i) ++counts[words[i]];
+      for (size_t i = begin_ == end_ ? 1 : 0; i < words.size(); ++i) ++counts[std::string(words[i])];
     }
     std::vector<Word> all;
     for (const auto& [text, count] : counts) all.push_back({text, count});

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "data/lines.h"
 #include "feeding/htk_file.h"
 #include "feeding/source.h"
-#include "loop/files.h"
 #include "loop/keys.h"
 
 namespace cntk::loop {
@@ -36,11 +36,7 @@ class TextWriter final : public NodeWriter {
   }
 
  private:
-  void put(std::string_view text) {
-    if (file_) return file_->write(text);
-    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
-      fail("standard output: can't be written: {}", last_system_error());
-  }
+  void put(std::string_view text) { file_ ? file_->write(text) : write_standard_output(text); }
 
   ValueFormat format_;
   std::string node_;

@@ -105,13 +105,11 @@ Tensor bilinear_kernel(const Ints& shape) {
 
 /// Appends the numbers of a line.
 void parse_row(std::string_view line, std::vector<double>& numbers) {
-  constexpr std::string_view kSpace = " \t\r";
-  for (size_t begin = line.find_first_not_of(kSpace); begin < line.size();) {
-    const size_t end = std::min(line.find_first_of(kSpace, begin), line.size());
-    const std::optional<double> number = data::parse_number(line.substr(begin, end - begin));
-    if (!number) fail("expected a number, found {}", quote(line.substr(begin, end - begin)));
+  for (const std::string_view word : data::words_of(line, " \t\r")) {
+    const std::optional<double> number = data::parse_number(word);
+    if (!number)
+      fail("expected a number, found {}; values are separated by spaces, and decimals use a point", quote(word));
     numbers.push_back(*number);
-    begin = line.find_first_not_of(kSpace, end);
   }
 }
 

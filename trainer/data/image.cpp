@@ -8,8 +8,6 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "data/lines.h"
 
 namespace cntk::data {
 namespace {
@@ -133,24 +131,6 @@ Image decode_image(std::string_view bytes, int64_t channels, const Choose& choos
   if (!bytes.starts_with("\x89PNG") && !bytes.starts_with("BM")) fail("this is not a JPEG or PNG image, nor a BMP");
   const Image image = bytes.starts_with("BM") ? decode_bmp(bytes, channels) : decode_png(bytes, channels);
   return crop(image, choose(image.width, image.height));
-}
-
-std::vector<double> read_opencv_matrix(const std::string& path, const std::string& name) {
-  constexpr std::string_view kOpen = "<data>";
-  const MappedFile file(path);
-  std::string_view text = file.bytes();
-  const size_t begin = text.find(kOpen, text.find("<" + name));
-  const size_t end = text.find("</data>", begin);
-  if (end == std::string_view::npos)
-    fail("{}: this is not a {} file: it has no <data>", path, name.empty() ? "mean" : name);
-  text = text.substr(0, end).substr(begin + kOpen.size());
-  std::vector<double> numbers;
-  for (const std::string_view word : words_of(text, " \t\r\n")) {
-    const std::optional<double> number = parse_number(word);
-    if (!number) fail("{}: value {} is not a number", path, numbers.size() + 1);
-    numbers.push_back(*number);
-  }
-  return numbers;
 }
 
 }  // namespace cntk::data

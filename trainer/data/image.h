@@ -46,7 +46,4 @@ struct Fitting {
 
 Image fitted(const Image& image, int64_t width, int64_t height, const Fitting& fitting);
 
-/// The numbers of the matrix `name`, or else of the first, in one of OpenCV's XML files.
-std::vector<double> read_opencv_matrix(const std::string& path, const std::string& name = "");
-
 }  // namespace cntk::data

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "data/image.h"
+#include "data/opencv_matrix.h"
 
 namespace cntk::data {
 namespace {

@@ -1,13 +1,14 @@
 #include "data/images.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 #include <functional>
 
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "data/image_map.h"
 #include "data/image_transform.h"
+#include "data/paths.h"
 
 namespace cntk::data {
 namespace {
@@ -108,33 +109,22 @@ std::vector<fs::path> images_under(const fs::path& root) {
 }
 
 Entry parse_entry(std::string_view line, const fs::path& folder) {
-  std::vector<std::string> fields;
-  for (size_t begin = 0; begin < line.size();) {
-    const size_t end = std::min(line.find('\t', begin), line.size());
-    if (const std::string_view field = trimmed(line.substr(begin, end - begin)); !field.empty())
-      fields.emplace_back(field);
-    begin = end + 1;
-  }
-  // A hand-written map may have a space where the tab should be.
-  if (const size_t space = fields[0].rfind(' ');
-      fields.size() == 1 && space != std::string::npos && !has_image_extension(fields[0])) {
-    fields = {std::string(trimmed(fields[0].substr(0, space))), fields[0].substr(space + 1)};
-  }
-  if (fields.size() > 3) fail("expected a path and a label, perhaps after a key, but found {} fields", fields.size());
-  std::string path = fields[fields.size() == 3 ? 1 : 0];
+  const std::vector<std::string_view> fields = map_fields(line);
+  if (fields.empty() || fields.size() > 3)
+    fail("expected a path and a label, perhaps after a key, but found {} fields", fields.size());
+  std::string path(fields[fields.size() == 3 ? 1 : 0]);
   std::ranges::replace(path, '\\', '/');
   // CNTK writes "..." for the folder of the map.
   if (path.starts_with(".../")) path.erase(0, 4);
   std::error_code ignored;
-  return {fields[0], fs::exists(folder / path, ignored) ? (folder / path).string() : path,
-          fields.size() > 1 ? fields.back() : ""};
+  return {std::string(fields[0]), fs::exists(folder / path, ignored) ? (folder / path).string() : path,
+          std::string(fields.size() > 1 ? fields.back() : "")};
 }
 
 }  // namespace
 
 bool has_image_extension(std::string_view path) {
-  std::string extension(path.substr(std::min(path.rfind('.'), path.size())));
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string extension = extension_of(path);
   return extension == ".jpg" || extension == ".jpeg" || extension == ".png" || extension == ".bmp";
 }
 

@@ -44,11 +44,11 @@ std::optional<std::string_view> Lines::next() {
   consumed_ += length;
   line_ = {buffer, static_cast<size_t>(length)};
   ++number_;
-  if (consumed_ == length) {
-    if (line_.find('\0') != std::string_view::npos)
-      fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
-    if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);
-  }
+  if (consumed_ == length &&
+      (line_.starts_with("\xFF\xFE") || line_.starts_with("\xFE\xFF") || line_.find('\0') != std::string_view::npos))
+    fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
+  // Files that have been joined keep their marks.
+  if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);
   while (line_.ends_with('\n') || line_.ends_with('\r')) line_.remove_suffix(1);
   if (line_.find('\r') != std::string_view::npos)
     fail("{}:{}: lines end in a lone carriage return; save the file with LF or CRLF", name_, number_);
@@ -85,6 +85,9 @@ std::vector<std::string> read_class_names(const std::string& path) {
   while (const auto line = lines.next()) names.emplace_back(trimmed(*line));
   while (!names.empty() && names.back().empty()) names.pop_back();
   if (names.empty()) fail("{}: the file is empty", path);
+  if (const auto blank = std::ranges::find(names, ""); blank != names.end())
+    fail("{}:{}: a blank line would shift the classes after it; remove it, or name its class", path,
+         blank - names.begin() + 1);
   return names;
 }
 

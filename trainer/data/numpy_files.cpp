@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <sstream>
 
 #include "base/error.h"
@@ -13,6 +14,8 @@
 
 namespace cntk::data {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
@@ -182,7 +185,11 @@ Arrays read_npz(const std::string& path, const std::function<bool(const std::str
 void write_npz(const std::string& path, std::vector<ArraySource> arrays) {
   std::vector<Member> members;
   members.reserve(arrays.size());
-  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
+  // libzip renames a file of its own to the path, which would replace a link, a device or a pipe.
+  std::error_code ignored;
+  if (fs::is_other(fs::status(path, ignored))) fail("{}: an archive can be written only to a regular file", path);
+  Archive archive = open_archive(fs::is_symlink(path, ignored) ? fs::weakly_canonical(path).string() : path,
+                                 ZIP_CREATE | ZIP_TRUNCATE);
   for (ArraySource& array : arrays) {
     const std::string name = array.name + std::string(kSuffix);
     zip_source_t* source = zip_source_function(archive.get(), Member::serve, &members.emplace_back(std::move(array)));

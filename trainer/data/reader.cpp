@@ -1,8 +1,8 @@
 #include "data/reader.h"
 
 #include <algorithm>
-
 #include <cmath>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "data/lines.h"
@@ -50,7 +50,8 @@ void Stream::add_class(const std::string& label, const std::vector<std::string>&
   const double number =
       named != class_names.end() ? static_cast<double>(named - class_names.begin()) : parse_number(label).value_or(-1);
   if (number < 0 || number > static_cast<double>(last) || number != std::floor(number)) {
-    fail("the label {} is neither a number from 0 to {} nor one of --class-names", quote(label), last);
+    fail("the label {} is neither a number from 0 to {} nor one of the {} names of classes that are listed",
+         quote(label), last, class_names.size());
   }
   for (int64_t i = 0; i < width; ++i) add(width == 1 ? number : static_cast<double>(i) == number ? 1 : 0);
 }

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "data/opencv_matrix.h"
 #include "feeding/batches.h"
 
 namespace cntk::feeding {

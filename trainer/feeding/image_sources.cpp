@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "data/image_map.h"
 #include "feeding/augmentation.h"
 #include "feeding/batches.h"
 #include "feeding/text_file.h"
@@ -61,12 +62,11 @@ struct Entry {
 struct ImageMap {
   /// `[key TAB] path TAB label`, or `[key TAB] label TAB base64`.
   Entry parse(std::string_view line, int64_t number) const {
-    std::vector<std::string_view> fields = data::words_of(line, "\t");
+    const std::vector<std::string_view> fields = data::map_fields(line);
     if (fields.size() < 2 || fields.size() > 3) {
       fail("expected {}, perhaps after a key, with tabs between them; found {}",
            is_base64 ? "a label and an image" : "a path and a label", quote(line));
     }
-    for (std::string_view& field : fields) field = data::trimmed(field);
     const std::string_view label = fields.end()[is_base64 ? -2 : -1];
     Entry entry{fields.size() == 3 ? std::string(fields[0]) : std::to_string(number - 1),
                 std::string(fields.end()[is_base64 ? -1 : -2]), -1};

@@ -1,6 +1,7 @@
 #include "feeding/join.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <set>
 #include <unordered_map>
@@ -103,7 +104,8 @@ class Join final : public Deserializer {
         const Index& index = held_[part].empty() ? looked_up[part] : held_[part];
         const auto found = index.find(keys[sequence]);
         if (found == index.end()) {
-          leave_out(part, format("has no sequence with the key {}, which {} has", quote(keys[sequence]), name()));
+          leave_out(part, format("has no sequence with the key {}, which {} has{}", quote(keys[sequence]), name(),
+                                 example_of_key(part)));
         } else if (fits(part, found->second, matches[0])) {
           matches.push_back(found->second);
         }
@@ -114,6 +116,17 @@ class Join final : public Deserializer {
   }
 
  private:
+  /// Keys mostly fail to match because one file spells them with a folder, or another prefix.
+  std::string example_of_key(size_t part) {
+    const std::scoped_lock lock(mutex_);
+    const auto [example, is_new] = examples_.try_emplace(part);
+    if (is_new) {
+      const ChunkPtr first = parts_[part].data->read(0);
+      if (first->size() > 0) example->second = format(" (its own first key is {})", quote(first->key(0)));
+    }
+    return example->second;
+  }
+
   bool fits(size_t part, const Match& match, const Match& first) {
     const JoinPart::Length rule = parts_[part].length;
     const int64_t wanted = rule == JoinPart::Length::same ? first.length(0) : 1;
@@ -137,6 +150,7 @@ class Join final : public Deserializer {
   std::vector<Origin> origins_;
   std::mutex mutex_;
   std::set<std::string> warned_;
+  std::map<size_t, std::string> examples_;  // by part
 };
 
 }  // namespace

@@ -23,6 +23,16 @@ struct Slot {
 
 struct Prefetcher::Queue {
   explicit Queue(Packer from) : packer(std::move(from)) {}
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue() {
+    {
+      const std::scoped_lock lock(mutex);
+      has_ended = true;
+    }
+    has_room.notify_all();
+    for (std::thread& thread : threads) thread.join();
+  }
 
   /// The threads sleep from full until half empty, so that small minibatches don't each pay for waking them.
   bool is_full() const {
@@ -77,14 +87,7 @@ Prefetcher::Prefetcher(Packer packer) : queue_(std::make_unique<Queue>(std::move
   for (size_t i = 0; i < queue_->workers; ++i) queue_->threads.emplace_back(&Queue::work, queue_.get());
 }
 
-Prefetcher::~Prefetcher() {
-  {
-    const std::scoped_lock lock(queue_->mutex);
-    queue_->has_ended = true;
-  }
-  queue_->has_room.notify_all();
-  for (std::thread& thread : queue_->threads) thread.join();
-}
+Prefetcher::~Prefetcher() = default;
 
 std::optional<Minibatch> Prefetcher::next() {
   Queue& queue = *queue_;

@@ -184,6 +184,16 @@ Source feature_source(const Config& input) {
           .length = input.flag("expandToUtterance", false) ? JoinPart::Length::expands : JoinPart::Length::same};
 }
 
+std::vector<std::string> paths_listed_in(const std::string& list) {
+  std::vector<std::string> paths;
+  data::Lines lines(list);
+  while (const auto line = lines.next()) {
+    if (!data::trimmed(*line).empty()) paths.push_back(listed_path(data::trimmed(*line), list));
+  }
+  if (paths.empty()) fail("{}: the file is empty", list);
+  return paths;
+}
+
 Source label_source(const Config& input) {
   for (const char* key : {"labelType", "type"}) {
     if (const auto type = input.find_here(key)) type->choice({"category"});
@@ -197,10 +207,7 @@ Source label_source(const Config& input) {
   stream.is_sparse = true;
   const auto open = [options, is_listed = list && options.paths.size() == 1](Opening opening) {
     MlfOptions own = options;
-    if (is_listed) {
-      own.paths = data::read_class_names(options.paths[0]);
-      for (std::string& path : own.paths) path = listed_path(path, options.paths[0]);
-    }
+    if (is_listed) own.paths = paths_listed_in(options.paths[0]);
     return open_mlf(own, std::move(opening.streams));
   };
   return {.streams = {stream}, .open = open, .length = JoinPart::Length::same};

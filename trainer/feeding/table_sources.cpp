@@ -31,28 +31,38 @@ struct Columns {
 };
 
 struct UciDialect {
-  std::string separators;
+  /// The first `count`. None, for a spreadsheet's empty row.
+  std::vector<std::string_view> cells_of(std::string_view line, int64_t count) const {
+    std::vector<std::string_view> cells = data::words_of(line, " \t" + delimiter);
+    if (cells.empty()) return cells;
+    if (std::ssize(cells) < count) {
+      const size_t mark = line.find(';') != std::string_view::npos ? line.find(';') : line.find(',');
+      fail("expected at least {} columns, found {}{}", count, cells.size(),
+           delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark]) : "");
+    }
+    cells.resize(count);
+    for (int64_t i = 1; i < count && delimiter.size() == 1 && !data::is_blank(delimiter[0]); ++i) {
+      if (std::count(cells[i - 1].end(), cells[i].begin(), delimiter[0]) > 1) fail("column {} is empty", i + 1);
+    }
+    return cells;
+  }
+
+  double number_in(std::string_view cell) const {
+    std::string text(cell);
+    if (!decimal_point.empty()) std::ranges::replace(text, decimal_point[0], '.');
+    if (const std::optional<double> number = data::parse_number(text)) return *number;
+    fail("expected a number, found {}{}", quote(cell),
+         text.find(',') != std::string::npos ? "; for decimal commas, give customDecimalPoint = \",\"" : "");
+  }
+
+  std::string delimiter;
   std::string decimal_point;
 };
 
 void parse_columns(std::span<const std::string_view> words, const Columns& columns, bool is_label,
                    const UciDialect& dialect, data::Stream& stream) {
-  if (columns.first + columns.count > std::ssize(words)) {
-    const bool has_commas = words.size() == 1 && words[0].find(',') != std::string_view::npos;
-    fail("expected at least {} columns, found {}{}", columns.first + columns.count, words.size(),
-         has_commas ? "; for comma-separated values, give customDelimiter = \",\"" : "");
-  }
-  for (const std::string_view word : words.subspan(columns.first, columns.count)) {
-    std::string text(word);
-    if (is_label) {
-      stream.add_class(text, columns.class_names);
-      continue;
-    }
-    if (!dialect.decimal_point.empty()) std::ranges::replace(text, dialect.decimal_point[0], '.');
-    const std::optional<double> number = data::parse_number(text);
-    if (!number) fail("expected a number, found {}", quote(word));
-    stream.add(*number);
-  }
+  for (const std::string_view word : words.subspan(columns.first, columns.count))
+    is_label ? stream.add_class(std::string(word), columns.class_names) : stream.add(dialect.number_in(word));
   end_sequence(stream, 1);
 }
 
@@ -101,7 +111,7 @@ DeserializerPtr open_arrays(const std::string& name, const data::Arrays& arrays,
 
 Sources uci_sources(const Config& section) {
   const TextFile file(section);
-  const UciDialect dialect{" \t" + section.text("customDelimiter", ""), section.text("customDecimalPoint", "")};
+  const UciDialect dialect{section.text("customDelimiter", ""), section.text("customDecimalPoint", "")};
   Source source{.window = file.window()};
   std::map<std::string, Columns> columns;
   for (const Config& input : sections_with(section, {"dim", "start"})) {
@@ -121,13 +131,16 @@ Sources uci_sources(const Config& section) {
   }
   source.open = [file, dialect, columns](Opening opening) {
     std::vector<Columns> wanted;
+    int64_t width = 0;
     for (const data::StreamRequest& request : opening.streams) {
       wanted.push_back(columns.at(request.names[0]));
+      width = std::max(width, wanted.back().first + wanted.back().count);
       if (request.is_label) wanted.back().class_names = class_names_in(wanted.back().mapping);
     }
-    const auto parse = [dialect, wanted, requests = opening.streams](data::Lines lines, const Skip& skip) {
+    const auto parse = [dialect, wanted, width, requests = opening.streams](data::Lines lines, const Skip& skip) {
       return parse_lines(lines, requests, skip, [&](std::string_view line, std::vector<data::Stream>& streams) {
-        const std::vector<std::string_view> words = data::words_of(line, dialect.separators);
+        const std::vector<std::string_view> words = dialect.cells_of(line, width);
+        if (words.empty()) return false;
         for (size_t i = 0; i < streams.size(); ++i)
           parse_columns(words, wanted[i], requests[i].is_label, dialect, streams[i]);
         return true;

@@ -22,6 +22,7 @@ class TextDeserializer final : public Deserializer {
         warn_(std::move(opening.warn)),
         tolerance_(std::move(tolerance)) {
     if (size_ == 0) fail("{}: the file is empty: it holds no samples", name());
+    lines(0, size_).next();  // Only the first line tells the encoding, and its chunk may come late.
   }
 
   size_t chunk_count() const override { return (size_ - 1) / chunk_bytes_ + 1; }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/output.h"
 #include "checkpoint.pb.h"
 #include "formats/cntk_v1/cursor.h"
 #include "formats/onnx/tensors.h"

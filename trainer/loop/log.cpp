@@ -2,19 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <ctime>
+#include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/output.h"
 #include "base/process.h"
-#include "loop/files.h"
 
 namespace cntk::loop {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
+/// For what is not worth a failure.
 void put(FILE* file, std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), file);
   std::fflush(file);
@@ -36,10 +36,6 @@ size_t line_width() {
 
 }  // namespace
 
-double Stopwatch::now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 Log::Log() : is_terminal_(cntk::is_terminal(stderr)) {}
 
 Log::~Log() {
@@ -51,13 +47,15 @@ void Log::redirect(const std::string& path, bool appends) {
   if (is_silent_) return;
   if (path == "-") {
     file_ = stdout;
+    file_name_ = "standard output";
     return;
   }
   make_folders_for(path);
-  FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
-  if (file == nullptr) fail("{}: can't be written: {}", path, last_system_error());
   line("Redirecting stderr to file " + path);
+  FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
+  write_and_flush(file, path, "");
   file_ = file;
+  file_name_ = path;
 }
 
 void Log::line(std::string_view text) {
@@ -68,7 +66,7 @@ void Log::write(std::string_view text) {
   if (is_silent_) return;
   const std::scoped_lock lock(mutex_);
   erase_bar();
-  put(file_, text);
+  write_and_flush(file_, file_name_, text);
 }
 
 std::function<void(const std::string&)> Log::warner() {
@@ -77,8 +75,10 @@ std::function<void(const std::string&)> Log::warner() {
 
 void Log::error(std::string_view message) {
   const std::string text = cntk::format("cntk-train: {}\n", message);
-  write(text);
-  if (file_ != stderr || is_silent_) put(stderr, text);
+  const std::scoped_lock lock(mutex_);
+  erase_bar();
+  if (file_ != stderr) put(file_, text);
+  put(stderr, text);
 }
 
 void Log::erase_bar() {

@@ -4,19 +4,12 @@
 #include <mutex>
 #include <string>
 
+#include "base/stopwatch.h"
+
 namespace cntk::loop {
 
-class Stopwatch {
- public:
-  double seconds() const { return now() - start_; }
-
- private:
-  static double now();
-  double start_ = now();
-};
-
 /// Standard error, or the file that stands in for it; and a progress bar, if standard error is a terminal.
-/// Any thread may write.
+/// Any thread may write. A line that can't be written is an Error, so that no run goes on unrecorded.
 class Log {
  public:
   Log();
@@ -36,7 +29,7 @@ class Log {
   void write(std::string_view text);
   void warn(const std::string& message) { line("WARNING: " + message); }
   std::function<void(const std::string&)> warner();
-  /// Goes to standard error as well as to the file.
+  /// Goes to standard error as well as to the file, and to each as far as it can.
   void error(std::string_view message);
 
   /// Cheap enough for every minibatch. The bar lasts until the next line.
@@ -47,6 +40,7 @@ class Log {
 
   std::mutex mutex_;
   FILE* file_ = stderr;
+  std::string file_name_ = "standard error";
   bool is_terminal_;
   bool is_silent_ = false;
   bool has_timestamps_ = false;

@@ -15,10 +15,7 @@ using distributed::world;
 
 /// The ranks on a machine take its GPUs in turn.
 std::unique_ptr<Device> open_gpu_of_rank() {
-  const std::string system = describe_system();
-  int count = 0;
-  while (system.find(format("\ngpu:{}:", count)) != std::string::npos) ++count;
-  return open_device(format("gpu:{}", world().local_rank() % std::max(count, 1)));
+  return open_device(format("gpu:{}", world().local_rank() % std::max(gpu_count(), 1)));
 }
 
 }  // namespace

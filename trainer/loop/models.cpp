@@ -1,11 +1,8 @@
 #include "loop/models.h"
 
-#include <absl/crc/crc32c.h>
-
 #include <algorithm>
 #include <climits>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "brainscript/build.h"
 #include "builder/load.h"
@@ -15,14 +12,6 @@
 
 namespace cntk::loop {
 namespace {
-
-converter::Artifact serialized(const Network& network, const std::string& path) {
-  onnx::Model model = converter::to_native(network);
-  model.set_producer("cntk-train");
-  converter::Artifact artifact{path.substr(path.rfind('/') + 1) + ".data"};
-  converter::store(model, artifact, INT_MAX);
-  return artifact;
-}
 
 /// As CNTK wrote it: column-major, with * for the dynamic axes.
 std::string shape_text(const Port& port) {
@@ -36,6 +25,14 @@ std::string shape_text(const Port& port) {
 
 }  // namespace
 
+converter::Artifact serialized(const Network& network, const std::string& path) {
+  onnx::Model model = converter::to_native(network);
+  model.set_producer("cntk-train");
+  converter::Artifact artifact{path.substr(path.rfind('/') + 1) + ".data"};
+  converter::store(model, artifact, INT_MAX);
+  return artifact;
+}
+
 Network as_saved(const Network& network) {
   const converter::Artifact artifact = serialized(network, "model");
   return with_program_plugins(read_source(artifact.model, artifact.bytes().side_files).network.value_or(Network()));
@@ -43,27 +40,12 @@ Network as_saved(const Network& network) {
 
 Network load_network(const std::string& path) { return as_saved(read_network(path)); }
 
-SavedModel::SavedModel(const Network& network, std::string path) : path_(std::move(path)) {
-  converter::Artifact artifact = serialized(network, path_);
-  bytes_ = std::move(artifact.model);
-  weights_ = std::move(artifact.data);
-}
-
-uint32_t SavedModel::checksum() const { return static_cast<uint32_t>(absl::ComputeCrc32c(bytes_)); }
-
-void SavedModel::write() const {
-  if (!weights_.empty()) write_file(path_ + ".data", weights_);
-  write_file(path_, bytes_);
-}
+void save_network(const Network& network, const std::string& path) { serialized(network, path).write(path); }
 
 std::string model_path(const Config& section) {
   const Setting path = section.at("modelPath");
   if (path.text().empty()) path.reject("expected the path of a file");
   return path.path();
-}
-
-uint32_t checksum_of_file(const std::string& path) {
-  return static_cast<uint32_t>(absl::ComputeCrc32c(MappedFile(path).bytes()));
 }
 
 ConfiguredBuilder::ConfiguredBuilder(const Config& command, DType precision)

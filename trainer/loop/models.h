@@ -5,6 +5,10 @@
 #include "graph/model_graph.h"
 #include "loop/log.h"
 
+namespace cntk::converter {
+struct Artifact;
+}
+
 namespace cntk::loop {
 
 /// The network as saving and loading it gives it back. Training starts from that, so that a resumed run computes
@@ -14,23 +18,12 @@ Network as_saved(const Network& network);
 /// A model of any format, as_saved().
 Network load_network(const std::string& path);
 
-/// A network in the native format, ready to be written.
-class SavedModel {
- public:
-  SavedModel(const Network& network, std::string path);
-  uint32_t checksum() const;
-  void write() const;
-
- private:
-  std::string path_;
-  std::string bytes_;
-  std::string weights_;  // if they are too many for one protobuf
-};
+/// In the native format, to be written at `path`.
+converter::Artifact serialized(const Network& network, const std::string& path);
+void save_network(const Network& network, const std::string& path);
 
 /// The section's modelPath.
 std::string model_path(const Config& section);
-
-uint32_t checksum_of_file(const std::string& path);
 
 /// Runs the command's network builder, and logs what it prints.
 class ConfiguredBuilder {

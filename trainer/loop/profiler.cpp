@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/output.h"
 #include "distributed/world.h"
-#include "loop/files.h"
 
 namespace cntk::loop {
 namespace {

@@ -1,11 +1,15 @@
 #include "loop/run_files.h"
 
+#include <absl/crc/crc32c.h>
+
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "base/text.h"
+#include "converter/artifact.h"
 #include "loop/files.h"
 #include "loop/models.h"
 
@@ -13,6 +17,9 @@ namespace cntk::loop {
 namespace {
 
 namespace fs = std::filesystem;
+
+uint32_t checksum_of(std::string_view model) { return static_cast<uint32_t>(absl::ComputeCrc32c(model)); }
+uint32_t checksum_of_file(const std::string& path) { return checksum_of(MappedFile(path).bytes()); }
 
 std::optional<Checkpoint> checkpoint_for(const std::string& model, const std::string& path) {
   if (!file_exists(model) || !is_checkpoint(path)) return std::nullopt;
@@ -36,14 +43,17 @@ Ints RunFiles::numbered(std::string_view suffix) const {
   const fs::path path = fs::absolute(final_);
   const std::string stem = path.filename().string() + ".";
   Ints numbers;
-  std::error_code no_folder;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path(), no_folder)) {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path(), error)) {
     const std::string name = entry.path().filename();
     int64_t number = -1;
     if (name.starts_with(stem)) std::from_chars(name.data() + stem.size(), name.data() + name.size(), number);
     if (number >= 0 && number < epochs_ && name == cntk::format("{}{}{}", stem, number, suffix))
       numbers.push_back(number);
   }
+  // Going on as if there were no models would train afresh, over them.
+  if (error == std::errc::permission_denied || error == std::errc::io_error)
+    fail("{}: can't be listed: {}", path.parent_path().string(), error.message());
   std::ranges::sort(numbers, std::greater{});
   return numbers;
 }
@@ -85,9 +95,9 @@ void RunFiles::forget() const {
 
 std::string RunFiles::save(const Network& network, const Progress& progress, Checkpoint::Tensors state) const {
   std::string path = progress.has_stopped ? final_ : model_after(progress.epochs);
-  const SavedModel model(network, path);
-  write_checkpoint(path + ".ckp", {model.checksum(), progress, std::move(state)});
-  model.write();
+  const converter::Artifact model = serialized(network, path);
+  write_checkpoint(path + ".ckp", {checksum_of(model.model), progress, std::move(state)});
+  model.write(path);
 
   remove_checkpoint(partial());
   // The next review of the rate may go back as far as the last.

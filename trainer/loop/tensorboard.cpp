@@ -9,9 +9,8 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/output.h"
 #include "base/process.h"
-#include "loop/files.h"
 #include "tensorboard.pb.h"
 
 namespace cntk::loop {
@@ -110,9 +109,7 @@ void TensorBoard::add_images(const std::string& tag, const Tensor& images, int64
 }
 
 void TensorBoard::append(std::string_view record) {
-  const std::string bytes = with_checksum(bytes_of<uint64_t>(record.size())) + with_checksum(record);
-  if (!file_ || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1 || std::fflush(file_.get()) != 0)
-    fail("{}: can't be written: {}", path_, last_system_error());
+  write_and_flush(file_.get(), path_, with_checksum(bytes_of<uint64_t>(record.size())) + with_checksum(record));
 }
 
 }  // namespace cntk::loop

@@ -270,7 +270,7 @@ class Training {
       Progress::Best& best = progress.best.try_emplace(name, Range::kInfinity, 0).first->second;
       if (mean_of(totals[i]) < best.value) {
         best = {mean_of(totals[i]), progress.epochs};
-        if (world().leads()) SavedModel(network_, best_model(name)).write();
+        if (world().leads()) save_network(network_, best_model(name));
       }
       parts.push_back(format("{} = {:f} (Epoch {})", name, best.value, best.epoch));
     }

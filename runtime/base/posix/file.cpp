@@ -45,13 +45,15 @@ AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   constexpr mode_t kMode = 0666;
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  // Standard output may be a file that the shell has opened, and that others write too.
+  if (exists && (!S_ISREG(existing.st_mode) || path == "/dev/stdout")) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     std::error_code ignored;  // A path that can't be resolved can't be opened either, and that says why.
     const auto target = std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
     target_ = target;
     temporary_ = format("{}.{}.partial", target_, syscall(SYS_gettid));
+    unlink(temporary_.c_str());  // A killed process may have left it, and in a container each has the same number.
     descriptor_ = open(target.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
     if (descriptor_ < 0) {
       descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kMode);
@@ -80,7 +82,12 @@ void AtomicFile::commit() {
   if (fdatasync(descriptor_) != 0) fail_to_write();
   if (!named_) {
     const std::string self = format("/proc/self/fd/{}", descriptor_);
-    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail_to_write();
+    const auto link_as = [&](const std::string& name) {
+      return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    };
+    // Only a rename replaces a file, so only then is there a moment with a second name.
+    if (link_as(target_)) return;
+    if (!link_as(temporary_)) fail_to_write();
     named_ = true;
   }
   if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_to_write();

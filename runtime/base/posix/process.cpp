@@ -86,7 +86,7 @@ void run_on_stack(size_t bytes, const std::function<void()>& work) {
   pthread_t thread{};
   const int status = pthread_create(&thread, &attributes, run, &job);
   pthread_attr_destroy(&attributes);
-  if (status != 0) fail("there is no room for a stack of {} MiB", bytes >> 20);
+  if (status != 0) fail("out of memory: there is no room for a stack of {} MiB", bytes >> 20);
   pthread_join(thread, nullptr);
   if (job.error) std::rethrow_exception(job.error);
 }

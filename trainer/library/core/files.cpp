@@ -11,12 +11,6 @@
 namespace cntk::library {
 namespace {
 
-void write_file(const std::string& path, std::string_view bytes) {
-  AtomicFile file(path);
-  file.write(bytes);
-  file.commit();
-}
-
 Loaded function_of(Source source, const UserFactory& factory) {
   if (!source.network) return {function_from_onnx(source), true};
   return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
@@ -48,8 +42,7 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
   }
   const converter::Artifact artifact = converter::convert({.network = std::move(graph.network)}, settings,
                                                           std::filesystem::path(path).filename().string() + ".data");
-  if (!artifact.data.empty()) write_file(path + ".data", artifact.data);
-  write_file(path, artifact.model);
+  artifact.write(path);
   return artifact.notes;
 }
 

@@ -65,7 +65,6 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
     for (size_t i = 0; i < learners_.size(); ++i) add_part(saved.state, state_prefix(i), learners_[i]->checkpoint());
     const VariableList leaves = values_behind(roots_);
     for (size_t i = 0; i < leaves.size(); ++i) saved.parameters[std::to_string(i)] = leaves[i]->value();
-    loop::make_folders_for(path);
     save(make_function("Combine", roots_), path);
     loop::write_checkpoint(path + ".ckp", saved);
   }

@@ -1,6 +1,6 @@
 #include "training/profile.h"
 
-#include "loop/files.h"
+#include "base/output.h"
 #include "loop/profiler.h"
 
 namespace cntk::library {
@@ -26,8 +26,8 @@ std::string Profile::table() const {
 }
 
 void Profile::write(const std::string& folder) const {
-  loop::write_file(folder + "/summary.txt", table());
-  loop::write_file(folder + "/trace.json", loop::chrome_trace(trace_));
+  write_file(folder + "/summary.txt", table());
+  write_file(folder + "/trace.json", loop::chrome_trace(trace_));
 }
 
 }  // namespace cntk::library
