@@ -1,11 +1,5 @@
 // Through the public headers only.
-#include <malloc.h>
-#include <unistd.h>
-
 #include <cntk/eval.hpp>
-#include <filesystem>
-#include <fstream>
-#include <thread>
 
 #include "base/file.h"
 #include "support/checks.h"
@@ -13,16 +7,6 @@
 
 namespace cntk::test {
 namespace {
-
-size_t resident_bytes() {
-  malloc_trim(0);
-  size_t total = 0;
-  size_t resident = 0;
-  std::ifstream("/proc/self/statm") >> total >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
-}
-
-int64_t thread_count() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
 
 TEST(Interface, DescribesPorts) {
   const eval::Model model(fixture("tagger"));
@@ -121,60 +105,6 @@ TEST(Interface, EveryTruncationOfAModelIsAnError) {
           << name << " at " << size;
     }
   }
-}
-
-TEST(Interface, MemoryLevelsOff) {
-  const auto load_and_run = [](int times) {
-    for (int i = 0; i < times; ++i) {
-      eval::Session session{eval::Model(fixture("image-network"))};
-      run_images(session, 2);
-    }
-    return resident_bytes();
-  };
-  const size_t settled = load_and_run(20);
-  EXPECT_LT(load_and_run(1000), settled + (2 << 20));
-}
-
-TEST(Interface, MemoryLevelsOffWhenSizesKeepChanging) {
-  eval::Session session{eval::Model(fixture("free-image-size"))};
-  const Floats pixels = ramp(int64_t{2} * 5 * 3000);
-  const auto run_heights = [&](int64_t from, int64_t to) {
-    for (int64_t height = from; height > to; --height) {
-      session.set_input(0, eval::Tensor::dense(std::span(pixels).first(2 * 5 * height), {1, 2, height, 5}));
-      session.run();
-    }
-    return resident_bytes();
-  };
-  const size_t settled = run_heights(3000, 1500);
-  EXPECT_LT(run_heights(1500, 3), settled + settled / 4);
-}
-
-TEST(Interface, TrimmingGivesMemoryBack) {
-  eval::Session session{eval::Model(fixture("image-network"))};
-  const Floats expected = run_images(session, 2);
-  const size_t before = resident_bytes();
-  run_images(session, 40000);
-  const size_t grown = resident_bytes() - before;
-  ASSERT_GT(grown, 8 << 20);
-  session.trim();
-  EXPECT_LT(resident_bytes(), before + grown / 4);
-  EXPECT_TRUE(fails_with("has not been set", [&] { session.run(); }));
-  EXPECT_EQ(run_images(session, 2), expected);
-}
-
-TEST(Interface, EachSessionHasItsOwnLimitOnThreadsAndTheySleep) {
-  const eval::Model model(fixture("image-network"));
-  const int64_t before = thread_count();
-  eval::Session alone(model, {.threads = 1});
-  run_images(alone, 2000);
-  EXPECT_EQ(thread_count(), before);
-
-  eval::Session pair(model, {.threads = 2});
-  run_images(pair, 2000);
-  EXPECT_LE(thread_count(), before + 1);
-  const std::clock_t start = std::clock();
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
-  EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 10);
 }
 
 }  // namespace

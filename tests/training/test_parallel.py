@@ -120,6 +120,14 @@ def test_each_lossy_method_learns_about_as_well(pair, how):
     assert len(re.findall(r"\[Training\] ce = [\d.]+ \* 201;", log)) == 8 and "WARNING" not in log
 
 
+@pytest.mark.parametrize(
+    "how", [method("DataParallelSGD", "gradientBits=1"), method("BlockMomentumSGD", "blockSizePerWorker=1")]
+)
+def test_a_rank_that_runs_out_of_data_first_holds_nobody_up(tmp_path, how):
+    log = log_of(Project(tmp_path, ctf_lines(*points(5))), 2, WIDE, how, sgd("minibatchSize=2"))
+    assert figures(log, "[Training]", "totalSamplesSeen") == [5, 10, 15]
+
+
 def test_averaging_after_each_minibatch_is_descent_at_half_the_rate(tmp_path):
     alone, together = Project(tmp_path / "alone"), Project(tmp_path / "together")
     alone.log(sgd("momentumPerMB=0; learningRatesPerSample=0.025"))

@@ -1,5 +1,6 @@
 """A run that is stopped in any way goes on to the same bytes."""
 
+import os
 import signal
 import subprocess
 import time
@@ -25,14 +26,15 @@ def sequences():
     return ctf_lines(*points(600), ids=np.sort(np.random.default_rng(5).integers(120, size=600)))
 
 
-def stop_after(project, arguments, minibatches, how):
-    """Sends a signal once so many minibatches have been logged. Returns the status and the log."""
+def stop_after(project, arguments, minibatches, how, delay=0):
+    """Sends a signal once so many minibatches have been logged, and `delay` later. Returns the status and the log."""
     # A suite that runs in the background ignores SIGINT, and would pass that on.
     command = ["env", "--default-signal=INT", BUILD / "bin/cntk-train", "configFile=run.cntk", *arguments]
     with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as process:
         log = ""
         while log.count("]-Minibatch[") < minibatches and (line := process.stderr.readline()):
             log += line
+        time.sleep(delay)
         process.send_signal(how)
         log += process.stderr.read()
     return process.returncode, log
@@ -63,6 +65,26 @@ def test_a_stopped_run_ends_with_the_same_bytes(tmp_path, name, how):
     assert figures(logs, "[Training]", "ce")[-1] == figures(expected, "[Training]", "ce")[-1]
     for file, content in files_of(unbroken).items():
         assert (broken / "models" / file).read_bytes() == content, file
+
+
+def test_kills_at_random_moments_lose_nothing(tmp_path):
+    """CNTK_TEST_KILLS makes it a long run. Most of its time goes into saving, so that is where most kills land."""
+    kills, random = int(os.environ.get("CNTK_TEST_KILLS", "8")), np.random.default_rng(0)
+    arguments = [*COMMON, *RUNS["sweeps"], sgd(f"maxEpochs={4 * kills}; epochSize=50; numMBsToShowResult=1")]
+    unbroken, broken = Project(tmp_path / "unbroken", sequences()), Project(tmp_path / "broken", sequences())
+    unbroken.log(*arguments)
+
+    for _ in range(kills):
+        minibatches, delay = random.integers(10), random.uniform(0, 0.004)
+        status, log = stop_after(
+            broken, [*arguments, sgd("checkpointSeconds=1e-9")], minibatches, signal.SIGKILL, delay
+        )
+        assert status in (0, -signal.SIGKILL) and "starts afresh" not in log, log
+    broken.log(*arguments)
+    # A file that replaces another has a second name for an instant, which a kill may leave behind.
+    assert files_of(unbroken) == {
+        name: data for name, data in files_of(broken).items() if not name.endswith(".partial")
+    }
 
 
 def test_a_timer_saves_within_an_epoch(tmp_path):
