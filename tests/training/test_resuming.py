@@ -81,10 +81,16 @@ def test_kills_at_random_moments_lose_nothing(tmp_path):
         )
         assert status in (0, -signal.SIGKILL) and "starts afresh" not in log, log
     broken.log(*arguments)
-    # A file that replaces another has a second name for an instant, which a kill may leave behind.
-    assert files_of(unbroken) == {
-        name: data for name, data in files_of(broken).items() if not name.endswith(".partial")
-    }
+    assert files_of(broken) == files_of(unbroken)
+
+
+def test_what_a_kill_left_unfinished_is_removed(tmp_path):
+    project, others = Project(tmp_path), ["m.b.7.partial", "m.partial", "m2.7.partial"]
+    (project / "models").mkdir()
+    for name in ("m.7.partial", "m.2.7.partial", "m.2.ckp.7.partial", "m.partial.ckp.7.partial", *others):
+        (project / "models" / name).touch()
+    project.log()
+    assert [name for name in project.models() if name.endswith("partial")] == others
 
 
 def test_a_timer_saves_within_an_epoch(tmp_path):

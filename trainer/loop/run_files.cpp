@@ -33,6 +33,25 @@ void remove_checkpoint(const std::string& path) {
   if (is_checkpoint(path)) remove_file(path);
 }
 
+/// Whether `name` is one of the run's files under the name that it has while it waits: M[.N][.ckp].<thread>.partial.
+bool is_unfinished(fs::path name, const fs::path& model) {
+  const auto drop_number = [&] {
+    const std::string extension = name.extension();
+    if (name == model || extension.size() < 2 || extension.find_first_not_of("0123456789", 1) != std::string::npos)
+      return false;
+    name.replace_extension();
+    return true;
+  };
+  const auto drop = [&](std::string_view extension) {
+    if (name == model || name.extension() != extension) return false;
+    name.replace_extension();
+    return true;
+  };
+  if (!drop(".partial") || !drop_number()) return false;
+  if (!drop(".ckp") || !drop(".partial")) drop_number();
+  return name == model;
+}
+
 }  // namespace
 
 std::string RunFiles::model_after(int64_t epochs) const {
@@ -85,6 +104,10 @@ void RunFiles::prepare() const {
   if (fs::is_directory(final_) || final_.ends_with('/')) fail("{}: modelPath must name a file, not a folder", final_);
   make_folders_for(final_);
   const AtomicFile never_committed(final_);
+  const fs::path path = fs::absolute(final_);
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
+    if (is_unfinished(entry.path().filename(), path.filename())) remove_file(entry.path());
+  }
 }
 
 void RunFiles::forget() const {
