@@ -222,3 +222,11 @@ def test_each_way_of_saving(name, folder):
         if not (kind.file in message and re.search(cause, message) if cause else found == expected):
             wrong[way] = message or found
     assert not wrong, "\n".join(f"{way}: {found}" for way, found in wrong.items())
+
+
+@pytest.mark.parametrize("name", ["run.cntk", "BrainScript", "NDL", "MEL"])
+def test_a_script_that_was_copied_from_a_web_page(name, folder):
+    kind = KINDS[name]
+    expected = outcome(folder, kind.command)
+    (folder / kind.file).write_text(FILES[kind.file].replace(" ", "\N{NO-BREAK SPACE}"), encoding="utf-8")
+    assert expected[0] and outcome(folder, kind.command) == expected

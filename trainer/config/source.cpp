@@ -25,6 +25,19 @@ std::string decoded(std::string_view bytes) {
   return to_utf8(units);
 }
 
+/// Text that is copied from a web page has no-break spaces. Those in quotes stay.
+std::string with_plain_spaces(std::string_view chars) {
+  constexpr std::string_view kNoBreak = "\xC2\xA0";
+  std::string plain;
+  for (bool is_quoted = false; !chars.empty();) {
+    is_quoted = chars[0] != '\n' && is_quoted != (chars[0] == '"');
+    const bool is_space = !is_quoted && chars.starts_with(kNoBreak);
+    plain += is_space ? ' ' : chars[0];
+    chars.remove_prefix(is_space ? kNoBreak.size() : 1);
+  }
+  return plain;
+}
+
 }  // namespace
 
 std::string SourcePlace::name() const {
@@ -61,7 +74,7 @@ SourceText SourceText::read(const std::string& path) {
   const MappedFile file(path);
   const std::string chars = with_context(path, [&] { return decoded(file.bytes()); });
   if (chars.find('\0') != std::string::npos) fail("{}: this is not a text file", path);
-  return of(chars, {.name = path});
+  return of(with_plain_spaces(chars), {.name = path});
 }
 
 SourcePlace SourceText::place_at(size_t offset) const {

@@ -14,6 +14,13 @@ using Columns = std::vector<size_t>;
 
 constexpr std::string_view kChooseColumns = "say which is which with --labels, --id-column or --columns";
 
+/// As 1,500 does, and 0,500 and 1,5 don't.
+bool may_group_thousands(std::string_view number) {
+  if (number.starts_with('-')) number.remove_prefix(1);
+  const size_t comma = number.find(',');
+  return comma >= 1 && comma <= 3 && number.size() == comma + 4 && number[0] != '0';
+}
+
 class CsvReader final : public Reader {
  public:
   CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options)
@@ -148,6 +155,14 @@ class CsvReader final : public Reader {
          rows_ == 0 && filled_width() > width_ ? "; remove any title above the headings" : "");
   }
 
+  /// Spreadsheets separate with semicolons only where commas are decimal, but with tabs everywhere.
+  bool has_decimal_commas() const {
+    const auto shows_one = [&](const std::string& field) {
+      return !parse_number(field) && parse_number(with_point(field)) && !may_group_thousands(field);
+    };
+    return records_.separator() != '\t' || std::ranges::any_of(records_.fields, shows_one);
+  }
+
   double number_in(size_t column) {
     const std::string& field = records_.fields[column];
     std::optional<double> number = parse_number(field);
@@ -159,6 +174,10 @@ class CsvReader final : public Reader {
     }
     if (decimal_mark_ != 0 && mark != decimal_mark_)
       fail("column {}: {} is ambiguous: the file has both decimal points and decimal commas", column + 1, quote(field));
+    if (decimal_mark_ == 0 && mark == ',' && !has_decimal_commas()) {
+      fail("column {}: {} is ambiguous: write thousands without commas, or separate decimal commas with semicolons",
+           column + 1, quote(field));
+    }
     decimal_mark_ = mark;
     return *number;
   }
