@@ -74,20 +74,32 @@ bool may_overwrite(const Program::Step& step, int old, int next) {
   return std::ranges::none_of(code.results, reads_old);
 }
 
-void write_back(Program& program, const NodePtr& node, int old, int next) {
-  Program::Step* last_user = nullptr;
-  for (Program::Segment& segment : program.segments) {
-    for (Program::Step& step : segment.steps) {
-      if (std::ranges::count(step.slots, old) + std::ranges::count(step.slots, next) > 0) last_user = &step;
+/// For each slot, the segment and position of the last step that uses it, if any does.
+using LastUses = std::vector<std::optional<std::pair<size_t, size_t>>>;
+
+LastUses last_uses(const Program& program) {
+  LastUses uses(program.slots.size());
+  for (size_t segment = 0; segment < program.segments.size(); ++segment) {
+    const std::vector<Program::Step>& steps = program.segments[segment].steps;
+    for (size_t position = 0; position < steps.size(); ++position) {
+      for (const int slot : steps[position].slots) uses[slot] = {segment, position};
     }
   }
+  return uses;
+}
+
+void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, int next) {
+  const auto last = std::max(uses[old], uses[next]);
+  Program::Step* last_user = last ? &program.segments[last->first].steps[last->second] : nullptr;
   const bool makes_next =
       last_user != nullptr && std::ranges::count(std::span(last_user->slots).subspan(last_user->input_count), next) > 0;
   if (node->is(op::put_rows) && !makes_next) throw std::logic_error("a table is read after its rows have changed");
   if (makes_next && (node->is(op::put_rows) || may_overwrite(*last_user, old, next))) {
     std::ranges::replace(last_user->slots, next, old);
     std::ranges::replace(program.outputs, next, old);
+    uses[old] = last;
   } else {
+    uses[old] = uses[next] = {program.segments.size() - 1, program.segments.back().steps.size()};
     program.segments.back().steps.push_back({Program::Step::Kind::transfer, node, {next, old}, 1});
   }
 }
@@ -102,9 +114,10 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
   auto program = std::make_unique<Program>(graph, device);
   program->outputs.erase(program->outputs.begin(), program->outputs.begin() + std::ssize(first));
+  LastUses uses = last_uses(*program);
   for (const Resident& resident : step.residents) {
     if (resident.output < 0) continue;
-    write_back(*program, graph.outputs[first.size() + resident.output].node, program->inputs[resident.input],
+    write_back(*program, uses, graph.outputs[first.size() + resident.output].node, program->inputs[resident.input],
                program->outputs[resident.output]);
   }
   if (exchange != nullptr) attach(*exchange, *program);

@@ -363,9 +363,9 @@ class StepBuilder final : public Update, public Exchange::Memory {
   /// A parameter of another precision than the network's is handed out converted, and a table perhaps in part.
   size_t resident_of(const Value& value) const {
     const Value& kept = is_copy(*value.node) || value.is(op::gather) ? value.operand(0) : value;
-    for (size_t i = 0; i < graph_.residents.size(); ++i) {
-      if (graph_.current(graph_.residents[i]) == kept) return i;
-    }
+    for (size_t i = residents_by_value_.size(); i < graph_.residents.size(); ++i)
+      residents_by_value_.emplace(graph_.current(graph_.residents[i]), i);
+    if (const auto found = residents_by_value_.find(kept); found != residents_by_value_.end()) return found->second;
     throw std::logic_error("a learner has taken a computed value for a parameter or state");
   }
 
@@ -381,13 +381,10 @@ class StepBuilder final : public Update, public Exchange::Memory {
     }
     resident.output = graph_.model.add_output(expand(cast(next, current.dtype()), current.shape()));
     // A parameter changes together with its state, and so do all numbers.
-    const auto owner_of = [&](size_t each) { return owners_.contains(each) ? owners_.at(each) : each; };
-    const auto together = std::ranges::find_if(changes_, [&](const Change& change) {
-      return change.condition == condition &&
-             graph_.current(graph_.residents[change.residents[0]]).type() == current.type() &&
-             (current.rank() == 0 || owner_of(change.residents[0]) == owner_of(index));
-    });
-    (together == changes_.end() ? changes_.emplace_back(condition) : *together).residents.push_back(index);
+    const size_t owner = current.rank() == 0 ? SIZE_MAX : owners_.contains(index) ? owners_.at(index) : index;
+    const auto [together, is_new] =
+        change_for_.try_emplace({condition, owner, to_string(current.type())}, changes_.size());
+    (is_new ? changes_.emplace_back(condition) : changes_[together->second]).residents.push_back(index);
   }
 
   /// One node makes all the choices, so that the work before them fuses into it.
@@ -420,8 +417,10 @@ class StepBuilder final : public Update, public Exchange::Memory {
   int applies_ = -1;           // the output that says whether the learner's update is kept
   Value samples_;
   std::vector<Change> changes_;
-  std::map<size_t, size_t> owners_;  // the parameter of each state that has one
-  ValueMap<UsedRows> used_rows_;     // of each table that is looked up
+  std::map<std::tuple<int, size_t, std::string>, size_t> change_for_;  // by condition, owner and type
+  mutable ValueMap<size_t> residents_by_value_;                        // filled as residents are looked for
+  std::map<size_t, size_t> owners_;                                    // the parameter of each state that has one
+  ValueMap<UsedRows> used_rows_;                                       // of each table that is looked up
   std::map<size_t, Value> learner_settings_;
   int64_t noise_seed_ = 0;
 };
