@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/devices.h"
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/export/padding.h"
@@ -15,6 +16,7 @@
 #include "converter/quantize.h"
 #include "converter/trial.h"
 #include "formats/cntk/translation.h"
+#include "formats/stored_size.h"
 #include "ops/control.h"
 
 namespace cntk::converter {
@@ -127,6 +129,7 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
 
 onnx::Model converted(const Source& source, const Settings& settings, Notes& notes) {
   if (settings.precision == DType::i8) return quantized(source, settings, notes);
+  const Budget budget(Budget::for_loading(stored_size(source)));
   if (!source.network) return from_onnx(source, settings, notes);
   if (settings.format == Settings::Format::onnx) return to_standard(source, settings, notes);
   return native_of(*source.network, settings, notes);

@@ -30,7 +30,9 @@ void check_on_gpu(const void* address, const Device& device, const Stream& strea
 }
 
 void DeviceCopy::assign(const void* from, size_t bytes, const Device& device, Stream& stream) {
-  address_ = from;
+  // Kernels add offsets even to the address of an empty tensor, so that is never null.
+  static constexpr std::max_align_t kNothing{};
+  address_ = from != nullptr ? from : &kNothing;
   misaligned_ = {};
   if (device.shares_host_memory()) return;
   arena_.reserve(bytes, Place::device, stream);

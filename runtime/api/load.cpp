@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/budget.h"
 #include "base/error.h"
+#include "formats/stored_size.h"
 #include "ops/leaves.h"
 #include "ops/scan.h"
 #include "passes/streaming.h"
@@ -44,11 +46,33 @@ ModelGraph lowered(const Source& source, const LoadOptions& options) {
   return lower(source, {options.outputs, options.precision.has_value()});
 }
 
-std::shared_ptr<const Model> compile(ModelGraph graph, std::unique_ptr<Device> device, const LoadOptions& options) {
+std::shared_ptr<Model> compile(ModelGraph graph, std::unique_ptr<Device> device, const LoadOptions& options) {
   const std::string obstacle = options.streaming ? try_streaming(graph, options.streaming_is_optional) : "";
   const DType precision = options.precision.value_or(graph.precision);
   auto model = std::make_shared<Model>(std::move(graph), std::move(device), precision);
   if (options.streaming) model->obstacle_to_streaming = obstacle;
+  return model;
+}
+
+std::shared_ptr<Model> read_and_compile(const ModelBytes& file, std::unique_ptr<Device> device,
+                                        const LoadOptions& options) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): we never set any
+  if (plan::recognises(file.bytes) && std::getenv("CNTK_RECOMPILE_PLANS") == nullptr) {
+    if (const plan::File saved(file.bytes, file.owner); saved.was_made_for(device->name())) {
+      plan::Compiled compiled = saved.compiled();
+      if (serves(compiled, *device, options)) return std::make_shared<Model>(std::move(compiled), std::move(device));
+    }
+  }
+  // The source is gone before the caller's bytes are, so they need no real owner.
+  const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
+  ModelGraph graph = lowered(with_plugins(read_source(bytes, file.side_files), options.plugins), options);
+  return compile(std::move(graph), std::move(device), options);
+}
+
+std::shared_ptr<const Model> within_budget(int64_t stored_bytes, const std::function<std::shared_ptr<Model>()>& load) {
+  const Budget budget(Budget::for_loading(stored_bytes));
+  const std::shared_ptr<Model> model = load();
+  model->stored_bytes = stored_bytes + budget.side_file_bytes();
   return model;
 }
 
@@ -62,22 +86,13 @@ Source with_plugins(Source source, const std::vector<std::string>& paths) {
 
 std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options) {
-  if (plan::recognises(file.bytes)) {
-    if (const plan::File saved(file.bytes, file.owner); saved.was_made_for(device->name())) {
-      plan::Compiled compiled = saved.compiled();
-      if (serves(compiled, *device, options))
-        return std::make_shared<const Model>(std::move(compiled), std::move(device));
-    }
-  }
-  // The source is gone before the caller's bytes are, so they need no real owner.
-  const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
-  ModelGraph graph = lowered(with_plugins(read_source(bytes, file.side_files), options.plugins), options);
-  return compile(std::move(graph), std::move(device), options);
+  return within_budget(std::ssize(file.bytes), [&] { return read_and_compile(file, std::move(device), options); });
 }
 
 std::shared_ptr<const Model> compile_model(const Source& source, std::unique_ptr<Device> device,
                                            const LoadOptions& options) {
-  return compile(lowered(source, options), std::move(device), options);
+  return within_budget(stored_size(source),
+                       [&] { return compile(lowered(source, options), std::move(device), options); });
 }
 
 }  // namespace cntk

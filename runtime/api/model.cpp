@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/control.h"
@@ -69,6 +70,7 @@ const Model::Variant& Model::variant(bool with_optional_sparse) const {
   if (!with_optional_sparse) return *variants_[0];
   const std::scoped_lock lock(mutex_);
   if (!variants_[1]) {
+    const Budget budget(Budget::for_loading(stored_bytes.value_or(Budget::kAny)));
     variants_[1] = compile(second_source_);
     second_source_ = {};
   }

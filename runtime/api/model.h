@@ -45,6 +45,8 @@ class Model {
 
   /// Why a sequence can't go on from an earlier call; empty if it can.
   std::string obstacle_to_streaming;
+  /// Of the files that it came from, which bounds what it may demand. A graph that a program built has no bound.
+  std::optional<int64_t> stored_bytes;
 
  private:
   std::unique_ptr<Variant> compile(ModelGraph model) const;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -194,6 +195,10 @@ void Session::queue(std::span<State* const> states) {
   has_outputs_ = false;
   runner_ = &runner_for_inputs();
   is_pending_ = true;
+  int64_t input_bytes = 0;
+  for (size_t i = 0; i < feeds_.size(); ++i)
+    input_bytes += feeds_[i].entries * static_cast<int64_t>(size_of(model_->description().inputs[i].type.dtype));
+  const Budget budget(Budget::for_call(model_->stored_bytes.value_or(Budget::kAny), input_bytes));
   try {
     bind_inputs();
     feed_states(states);

@@ -118,7 +118,8 @@ void convert(const void* from, DType from_type, int64_t from_stride, void* to, D
     visit(to_type, [&]<class To>(To) {
       for (int64_t i = done; i < count; ++i) {
         From element;  // The source may lie unaligned in a file.
-        std::memcpy(&element, static_cast<const std::byte*>(from) + i * from_stride * sizeof(From), sizeof(From));
+        std::memcpy(&element, static_cast<const std::byte*>(from) + i * from_stride * int64_t{sizeof(From)},
+                    sizeof(From));
         static_cast<To*>(to)[i * to_stride] = convert_one<To>(element);
       }
     });

@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include <algorithm>
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -7,13 +9,14 @@ namespace cntk {
 
 int64_t element_count(std::span<const int64_t> extents) {
   constexpr int64_t kLimit = int64_t{1} << 40;
+  // Even an empty tensor has strides, which must not overflow.
   int64_t count = 1;
   for (const int64_t extent : extents) {
-    if (extent < 0 || __builtin_mul_overflow(count, extent, &count) || count > kLimit) {
+    if (extent < 0 || __builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kLimit) {
       fail("the shape {} is impossible", to_string(extents));
     }
   }
-  return count;
+  return std::ranges::count(extents, 0) == 0 ? count : 0;
 }
 
 Ints row_major_strides(std::span<const int64_t> extents) {
@@ -29,10 +32,10 @@ std::string to_string(std::span<const int64_t> extents) {
 }
 
 Tensor::Tensor(DType dtype, Extents extents)
-    : dtype_(dtype),
-      extents_(std::move(extents)),
-      size_(element_count(extents_)),
-      storage_(allocate_aligned(bytes())) {}
+    : dtype_(dtype), extents_(std::move(extents)), size_(element_count(extents_)) {
+  Budget::spend(Resource::tensor_bytes, static_cast<int64_t>(bytes()));
+  storage_ = allocate_aligned(bytes());
+}
 
 Tensor Tensor::filled(DType dtype, Extents extents, double value) {
   Tensor tensor(dtype, std::move(extents));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include "base/budget.h"
 
 namespace cntk {
 namespace {
@@ -30,6 +31,7 @@ bool Arena::reserve(size_t bytes, Place place, Stream& stream) {
   if (bytes <= capacity_) return false;
   constexpr size_t kStepsPerDoubling = 4;
   const size_t capacity = round_up_to(bytes, std::max(std::bit_floor(bytes) / kStepsPerDoubling, kAlignment));
+  Budget::spend(Resource::arena_bytes, static_cast<int64_t>(bytes - capacity_));
   stream.synchronize();
   memory_.reset();
   capacity_ = 0;

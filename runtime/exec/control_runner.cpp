@@ -1,5 +1,6 @@
 #include "exec/control_runner.h"
 
+#include "base/budget.h"
 #include "ops/control.h"
 #include "ops/leaves.h"
 
@@ -51,6 +52,7 @@ void ControlRunner::run_loop(const Buffers& buffers, Sizes& sizes) {
     for (size_t i = carried; i < results_.size(); ++i) take_stack_sizes(node_, i, steps, found[i], sizes);
     if (!is_running || steps >= *buffers.in<int64_t>(0)) return;
 
+    Budget::spend(Resource::loop_steps, 1);
     for (size_t i = 0; i < carried; ++i) body.set_input(i, results_[i].address);
     body.run(sizes);
     for (size_t i = 0; i < results_.size(); ++i) {

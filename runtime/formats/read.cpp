@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -13,20 +14,21 @@
 #include "formats/onnx/parse.h"
 #include "formats/onnx/reader.h"
 #include "formats/plan/reader.h"
+#include "formats/stored_size.h"
+#include "onnx.pb.h"
 
 namespace cntk {
 
 SideFiles side_files_of(const std::string& model_path) {
   namespace fs = std::filesystem;
   return [model_path, open = std::make_shared<std::map<std::string, MappedFile>>()](const std::string& name) {
-    const auto bytes_of = [](const MappedFile& file) { return FileBytes(file.bytes(), file.owner()); };
-    if (const auto found = open->find(name); found != open->end()) return bytes_of(found->second);
     std::error_code ignored;  // What can't be resolved is empty, and so is refused.
     const fs::path folder = fs::canonical(fs::absolute(model_path, ignored).parent_path(), ignored);
     const fs::path inside = fs::weakly_canonical(folder / name, ignored).lexically_relative(folder);
     if (inside.empty() || *inside.begin() == "..")
       fail("the external data {} is outside the model's folder", quote(name));
-    return bytes_of(open->try_emplace(name, folder / inside).first->second);
+    const MappedFile& file = open->try_emplace(inside, folder / inside).first->second;
+    return FileBytes(file.bytes(), file.owner());
   };
 }
 
@@ -36,6 +38,7 @@ bool looks_like_a_model(std::string_view bytes) {
 
 Source read_source(const FileBytes& file, const SideFiles& side_files) {
   const std::string_view bytes = file.bytes;
+  const Budget budget(Budget::for_loading(std::ssize(bytes)));
   if (bytes.empty()) fail("the file is empty");
   if (bytes.starts_with("version https://git-lfs")) fail("this is a Git LFS pointer, not a model; run 'git lfs pull'");
   if (plan::recognises(bytes)) {
@@ -55,7 +58,21 @@ Source read_source(const FileBytes& file, const SideFiles& side_files) {
   return {"ONNX", onnx::opset_of(*model, ""), std::nullopt, model, tensors};
 }
 
+int64_t stored_size(const Source& source) {
+  if (!source.network) return static_cast<int64_t>(source.onnx->ByteSizeLong());
+  constexpr size_t kBytesPerNode = 128;
+  size_t bytes = 0;
+  for (const NetworkNode& node : source.network->nodes) {
+    bytes += kBytesPerNode;
+    for (const auto& [name, attribute] : node.attributes.entries()) {
+      if (const auto* tensor = std::get_if<Tensor>(&attribute)) bytes += tensor->bytes();
+    }
+  }
+  return static_cast<int64_t>(bytes);
+}
+
 ModelGraph lower(const Source& source, const Request& request) {
+  const Budget budget(Budget::for_loading(stored_size(source)));
   return source.network ? lower(*source.network, request) : onnx::lower(*source.onnx, source.side_files, request);
 }
 

@@ -8,6 +8,13 @@
 namespace cntk {
 namespace {
 
+// Each product of two sizes could otherwise square the length of a polynomial.
+constexpr size_t kLongestText = 1 << 16;
+constexpr size_t kMostTerms = 4096;
+constexpr size_t kMostFactors = 64;
+
+[[noreturn]] void refuse_intricate() { refuse("a size depends on the inputs' sizes in too intricate a way"); }
+
 int64_t checked_sum(int64_t a, int64_t b) {
   int64_t sum = 0;
   if (__builtin_add_overflow(a, b, &sum)) fail("a size overflows");
@@ -76,8 +83,7 @@ struct Dim::Term {
 Dim Dim::symbol(std::string name) { return of(Factor{Factor::Kind::symbol, std::move(name), {}, {}}); }
 
 Dim Dim::of(Factor factor) {
-  constexpr size_t kLongestText = 1 << 16;
-  if (factor.text.size() > kLongestText) refuse("a size depends on the inputs' sizes in too intricate a way");
+  if (factor.text.size() > kLongestText) refuse_intricate();
   return of(std::vector<Term>{{{std::move(factor)}, 1}});
 }
 
@@ -232,6 +238,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   std::vector<Dim::Term> terms;
   for (const Dim::Term& left : a.all_terms()) {
     for (const Dim::Term& right : b.all_terms()) {
+      if (terms.size() == kMostTerms || left.factors.size() + right.factors.size() > kMostFactors) refuse_intricate();
       terms.push_back({{}, checked_product(left.coefficient, right.coefficient)});
       std::ranges::merge(left.factors, right.factors, std::back_inserter(terms.back().factors));
     }
@@ -250,8 +257,11 @@ Dim floor_div(const Dim& a, const Dim& b) {
   const Dim::Term divisor = leading(b);
   Dim quotient;
   Dim remainder;
+  size_t steps = 0;
   for (Dim rest = a; rest != 0;) {
+    if (++steps > kMostTerms) refuse_intricate();
     const Dim::Term term = leading(rest);
+    if (term.coefficient == INT64_MIN) fail("a size overflows");
     if (term.coefficient % divisor.coefficient == 0 && std::ranges::includes(term.factors, divisor.factors)) {
       Dim::Term ratio{{}, term.coefficient / divisor.coefficient};
       std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(ratio.factors));

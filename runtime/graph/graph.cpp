@@ -1,8 +1,10 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "graph/operation.h"
 
@@ -16,6 +18,13 @@ void check_attribute_names(const Operation& operation, const Attributes& attribu
   for (const auto& [name, value] : attributes.entries()) {
     if (known.find(" " + name + " ") == std::string::npos) fail("{} has no attribute '{}'", operation.name, name);
   }
+}
+
+void check_fixed_sizes(const Shape& shape) {
+  std::array<int64_t, kMaxRank> sizes{};
+  std::ranges::transform(shape, sizes.begin(), [](const Dim& dim) { return dim.is_constant() ? dim.constant() : 1; });
+  if (std::ranges::min(sizes) < 0) fail("the result would have the shape {}", to_string(shape));
+  element_count(std::span(sizes).first(shape.size()));
 }
 
 }  // namespace
@@ -33,6 +42,8 @@ const Attributes& Value::attributes() const { return node->attributes(); }
 
 Node::Node(const Operation& operation, Values inputs, Attributes attributes)
     : operation_(&operation), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {
+  constexpr int64_t kOperandsPerNode = 8;  // take about as much memory and time as a node
+  Budget::spend(Resource::nodes, 1 + std::ssize(inputs_) / kOperandsPerNode);
   check_attribute_names(operation, attributes_);
   Types given;
   for (const Value& input : inputs_) {
@@ -42,9 +53,7 @@ Node::Node(const Operation& operation, Values inputs, Attributes attributes)
   types_ = operation.infer(attributes_, given);
   for (Type& type : types_) {
     if (type.shape.size() > kMaxRank) refuse("a tensor has {} axes; the limit is {}", type.shape.size(), kMaxRank);
-    if (std::ranges::any_of(type.shape, [](const Dim& dim) { return dim.is_constant() && dim.constant() < 0; })) {
-      fail("the result would have the shape {}", to_string(type.shape));
-    }
+    check_fixed_sizes(type.shape);
     if (type.dtype == DType::f32 && attributes_.has("storage")) type.dtype = attributes_.dtype("storage");
   }
 }
@@ -91,7 +100,8 @@ void label_new_nodes(const Values& values, const std::string& label) {
 
 std::vector<NodePtr> sorted_nodes(const Values& values) {
   std::vector<NodePtr> sorted;
-  std::unordered_set<const Node*> seen;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<const Node*> seen(&memory);
   std::vector<std::pair<NodePtr, size_t>> path;
   const auto enter = [&](const NodePtr& node) {
     if (seen.insert(node.get()).second) path.emplace_back(node, 0);

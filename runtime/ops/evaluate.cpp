@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/budget.h"
 #include "ops/control.h"
 #include "ops/leaves.h"
 #include "ops/offsets.h"
@@ -71,6 +72,7 @@ Tensors evaluate_loop(const Node& node, const Tensors& inputs, Sizes& sizes) {
   for (bool is_running = inputs[1].at(0) != 0;; is_running = steps.back()[0].at(0) != 0) {
     for (size_t i = 0; i < carried; ++i) take_sizes(node, types[i].shape, operands[i].extents(), sizes);
     if (!is_running || std::ssize(steps) >= inputs[0].to_ints()[0]) break;
+    Budget::spend(Resource::loop_steps, 1);
     const Tensors outputs = evaluate(node.attributes().graph("body"), operands, sizes);
     const Tensors& step = steps.emplace_back(outputs.end() - 1 - std::ssize(types), outputs.end());
     std::copy_n(step.begin() + 1, carried, operands.begin());
@@ -118,6 +120,7 @@ Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
     for (const StridedMap& map : operation.maps(call)) run_map(map, buffers, 0, map.size);
   } else if (operation.portable != nullptr) {
     const PortableKernel kernel = operation.portable(call);
+    Budget::spend(Resource::arithmetic, (Dim(kernel.items) * kernel.work_per_item).constant());
     kernel.run(kernel.settings.data(), pointers.data(), 0, kernel.items);
   } else {
     refuse("{} has no reference kernel", operation.name);

@@ -324,6 +324,10 @@ WindowSizes::WindowSizes(const Call& call, size_t wide_input) {
   narrow = evaluate(window.output, call.sizes);
   if (std::ranges::min(narrow) < 1) fail("the window {} does not fit in {}", to_string(kernel), to_string(wide));
   if (call.attributes().flag("transposed")) std::swap(wide, narrow);
+  // Every tap is visited, even in the padding, which costs a file nothing.
+  constexpr int64_t kMostIdleTaps = 1 << 16;
+  if (element_count(kernel) > kMostIdleTaps + 8 * element_count(wide))
+    refuse("the window {} is far larger than its operand {}", to_string(kernel), to_string(wide));
   before = evaluate(window.pads, call.sizes);
   for (size_t axis = 0; axis < window.rank(); ++axis) {
     const int64_t reach = (narrow[axis] - 1) * strides[axis] + window.span(axis) - before[axis];

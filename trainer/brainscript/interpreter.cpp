@@ -71,6 +71,8 @@ const Object& Interpreter::force(Thunk* thunk, std::string_view name) {
 }
 
 const Path* Interpreter::extend(const Path* path, std::string_view name, std::optional<int64_t> index) {
+  constexpr size_t kMostSteps = 10 * kMostValues;
+  if (paths_.size() + scopes_.size() >= kMostSteps) fail("the script does not end; it has taken {} steps", kMostSteps);
   return &paths_.emplace_back(path, name, index, path == nullptr ? 1 : path->depth + 1);
 }
 

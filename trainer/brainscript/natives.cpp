@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "brainscript/networks.h"
 #include "brainscript/nodes.h"
+#include "brainscript/operators.h"
 
 namespace cntk::bs {
 namespace {
@@ -37,13 +38,15 @@ std::string shown(Interpreter& interpreter, const Object& object, const std::str
   if (!object.is<const Array*>() && !object.is<const Scope*>()) return interpreter.describe(object);
   return interpreter.on_behalf_of(interpreter.blame(), [&] {
     std::vector<std::string> parts;
+    size_t size = 0;
+    const auto add = [&](std::string part) { check_text_size(size += parts.emplace_back(std::move(part)).size() + 1); };
     if (object.is<const Array*>()) {
       for (Thunk* element : interpreter.array(object).elements)
-        parts.push_back(shown(interpreter, interpreter.force(element), how));
+        add(shown(interpreter, interpreter.force(element), how));
       return "(" + join(parts, " : ") + ")";
     }
     for (const auto& [name, thunk] : interpreter.record(object).members)
-      parts.push_back(format("{} = {}", name, shown(interpreter, interpreter.force(thunk, name), how)));
+      add(format("{} = {}", name, shown(interpreter, interpreter.force(thunk, name), how)));
     return "{ " + join(parts, " ; ") + " }";
   });
 }
@@ -54,13 +57,17 @@ Object print(const Call& call) {
 }
 
 Object replace(const Call& call) {
-  std::string text = call.text("s");
+  const std::string text = call.text("s");
   const std::string from = call.text("from");
   const std::string to = call.text("to");
   if (from.empty()) fail("there is nothing to replace");
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
-  return {text};
+  std::string result;
+  size_t done = 0;
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, done)) {
+    check_text_size(result.append(text, done, at - done).append(to).size());
+    done = at + from.size();
+  }
+  return {result.append(text, done)};
 }
 
 Object substring(const Call& call) {

@@ -85,9 +85,8 @@ std::optional<Object> combined(Interpreter& interpreter, std::string_view mark, 
   if (left.is<double>() && right.is<double>() && on_numbers != nullptr)
     return Object{on_numbers(interpreter.number(left), interpreter.number(right))};
   if (mark == "+" && left.is<std::string>() && right.is<std::string>()) {
-    constexpr size_t kLongestText = 1 << 24;
     const std::string joined = interpreter.text(left) + interpreter.text(right);
-    if (joined.size() > kLongestText) fail("a text can have at most {} characters", kLongestText);
+    check_text_size(joined.size());
     return Object{joined};
   }
   if ((mark == "&&" || mark == "||") && left.is<bool>() && right.is<bool>()) return Object{right.held};
@@ -98,6 +97,11 @@ std::optional<Object> combined(Interpreter& interpreter, std::string_view mark, 
 }
 
 }  // namespace
+
+void check_text_size(size_t characters) {
+  constexpr size_t kLongestText = 1 << 24;
+  if (characters > kLongestText) fail("a text can have at most {} characters", kLongestText);
+}
 
 Object evaluate_unary(Interpreter& interpreter, const Expr& expr, const Scope* scope, const Path* path) {
   const bool is_not = expr.text == "!";

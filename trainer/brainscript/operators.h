@@ -8,4 +8,7 @@ namespace cntk::bs {
 Object evaluate_unary(Interpreter& interpreter, const Expr& expr, const Scope* scope, const Path* path);
 Object evaluate_binary(Interpreter& interpreter, const Expr& expr, const Scope* scope, const Path* path);
 
+/// Fails if a script makes a text this long.
+void check_text_size(size_t characters);
+
 }  // namespace cntk::bs

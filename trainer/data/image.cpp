@@ -14,6 +14,13 @@ namespace {
 
 using Choose = std::function<Region(int64_t, int64_t)>;
 
+/// No format packs pixels this tightly, so a header that claims more is damaged.
+void check_claimed_size(int64_t width, int64_t height, std::string_view bytes) {
+  constexpr int64_t kMostPixelsPerByte = 1 << 14;
+  if (width * height / kMostPixelsPerByte > std::ssize(bytes))
+    fail("the image is cut short: {} bytes can't hold {} by {} pixels", bytes.size(), width, height);
+}
+
 /// From red, green, blue and a fourth channel.
 Image without_fourth(const Image& full, int64_t channels) {
   Image image = blank_image(full.width, full.height, channels);
@@ -40,6 +47,7 @@ Image decode_jpeg(std::string_view bytes, int64_t channels, const Choose& choose
   check(tj3DecompressHeader(decoder.get(), data, bytes.size()));
   const int64_t width = tj3Get(decoder.get(), TJPARAM_JPEGWIDTH);
   const int64_t height = tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT);
+  check_claimed_size(width, height, bytes);
   Region wanted = choose(width, height);
   Region part{0, 0, width, height};
   if (wanted.width > 0 && wanted.height > 0 && tj3Get(decoder.get(), TJPARAM_SUBSAMP) != TJSAMP_UNKNOWN) {
@@ -79,6 +87,7 @@ Image decode_png(std::string_view bytes, int64_t channels) {
   check(png_image_begin_read_from_memory(&file, bytes.data(), bytes.size()));
   file.format = PNG_FORMAT_RGBA;
   file.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
+  check_claimed_size(file.width, file.height, bytes);
   Image full = blank_image(file.width, file.height, 4);
   check(png_image_finish_read(&file, nullptr, full.pixels.data(), 0, nullptr));
 
@@ -103,6 +112,7 @@ Image decode_bmp(std::string_view bytes, int64_t channels) {
   if ((!has_palette && bits != 24 && bits != 32) ||
       (number(kCompression) != 0 && (number(kCompression) != kMasked || bits != 32)))
     refuse("a BMP that is compressed, or has 16 bits a pixel, is not supported");
+  check_claimed_size(number(kWidth), std::abs(number(kHeight)), bytes);
   Image full = blank_image(number(kWidth), std::abs(number(kHeight)), 4);
   const int64_t stride = (full.width * bits + 31) / 32 * 4;
   for (int64_t y = 0; y < full.height; ++y) {

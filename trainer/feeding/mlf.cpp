@@ -105,12 +105,15 @@ class Parser {
   /// Times count frames, or else HTK's units of 100 ns.
   void close() {
     constexpr double kUnitsInFrame = 100'000;
+    constexpr int32_t kMostFrames = 1 << 24;
     const auto is_long = [](const Label& label) { return label.end - label.begin >= kUnitsInFrame - 1; };
     const double unit = std::ranges::any_of(labels_, is_long) ? kUnitsInFrame : 1;
     std::vector<Run>& runs = utterances.back().runs;
     for (const Label& label : std::exchange(labels_, {})) {
       const int32_t reached = runs.empty() ? 0 : runs.back().end;
-      if (std::round(label.begin / unit) != reached || label.end / unit >= INT32_MAX)
+      if (label.end / unit > kMostFrames)
+        refuse("the labels of {} have over {} frames", quote(utterances.back().key), kMostFrames);
+      if (std::round(label.begin / unit) != reached)
         fail("the labels of {} have a gap or an overlap at frame {}", quote(utterances.back().key), reached);
       runs.push_back({static_cast<int32_t>(std::round(label.end / unit)), label.state});
     }

@@ -157,6 +157,9 @@ Evaluator::Result Evaluator::evaluate(const Term& term, Frame& frame, const std:
     if (term.kind == Term::Kind::list) {
       auto& list = result.held.emplace<std::vector<Result>>();
       for (const Term& part : term.parts) list.push_back(plain(evaluate(part, frame, "")));
+      // Lists of lists could double in size with each line.
+      const auto is_list = [](const Result& part) { return std::holds_alternative<std::vector<Result>>(part.held); };
+      if (std::ranges::any_of(list, is_list)) fail("a list can't hold another list");
     }
     if (term.kind == Term::Kind::word && !data::parse_number(term.text)) {
       std::optional<Result> found = look_up(term.text, frame);

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/budget.h"
 #include "base/error.h"
 
 namespace cntk {
@@ -69,10 +70,12 @@ void handle_interrupts(void (*handler)(int)) {
 void run_on_stack(size_t bytes, const std::function<void()>& work) {
   struct Job {
     const std::function<void()>& work;
+    Budget* budget = Budget::current();
     std::exception_ptr error;
   } job{work};
   const auto run = [](void* pointer) -> void* {
     Job& own = *static_cast<Job*>(pointer);
+    Budget::current() = own.budget;
     try {
       own.work();
     } catch (...) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "formats/cntk/geometry.h"
 
@@ -45,6 +46,7 @@ std::vector<std::pair<int, Placements>> trace_back(Translator& translator, int s
   std::vector<std::pair<int, Placements>> found{{start, {}}};
   std::vector<bool> seen(translator.network.nodes.size());
   for (size_t next = 0; next < found.size(); ++next) {
+    Budget::spend(Resource::nodes, 1);  // Each crop traces back again through all before it.
     auto [index, placements] = found[next];
     const NetworkNode& node = translator.network.nodes[index];
     std::vector<int> inputs = node.inputs;

@@ -175,7 +175,7 @@ Variable sum_sample(const Variable& x) { return x.with(reduce(x.flat().value, "s
 Variable top_k_of(const Site& site) {
   const Variable x = site[0].with_rank_at_least(1);
   const Values best = top_k(x.value, -1, site.attributes().integer("numItems"));
-  return x.with(cast(best.at(site.attributes().integer_or("output", 0)), x.value.dtype()));
+  return x.with(cast(best[site.attributes().flag("output") ? 1 : 0], x.value.dtype()));
 }
 
 Variable unit_length(const Variable& x) {

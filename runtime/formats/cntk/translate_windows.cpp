@@ -133,7 +133,8 @@ Variable convolution(const Site& site) {
 Variable convolution_sequence_shape(const Site& site) {
   const Sequences x = site[1].sequences();
   const Shape sample = site[1].sample();
-  const Variable unpacked = site[1].with(expand(number(x.frames, 0), Shape{1, sample.at(0), 1} + axes_of(sample, 1)));
+  const Variable unpacked =
+      site[1].with(expand(number(x.frames, 0), Shape{1, site[1].value.dim(1), 1} + axes_of(sample, 1)));
   const Geometry geometry = convolution_geometry(site, unpacked);
   const Value lengths = segment_reduce(expand(number(x.frames, 1), {x.axis.frames, 1}), x.axis.offsets, "sum");
   const int64_t margin = geometry.automatic[1] != 0
@@ -213,8 +214,9 @@ Variable proposal_layer(const Site& site) {
     const bool is_whole = found != entries.end() && std::holds_alternative<int64_t>(found->second);
     return is_whole ? static_cast<double>(site.attributes().integer(name)) : site.attributes().real(name);
   };
-  Proposals settings{.candidates = static_cast<int64_t>(setting("test_pre_nms_topN")),
-                     .count = static_cast<int64_t>(setting("test_post_nms_topN")),
+  const auto count = [&](std::string_view name) { return Tensor::filled(DType::i32, {}, setting(name)).to_ints()[0]; };
+  Proposals settings{.candidates = count("test_pre_nms_topN"),
+                     .count = count("test_post_nms_topN"),
                      .overlap = setting("test_nms_thresh"),
                      .min_size = setting("test_min_size")};
   if (site.attributes().has("feat_stride")) settings.stride = setting("feat_stride");

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "formats/cntk/translate_custom.h"
 #include "formats/cntk/translate_graph.h"
+#include "formats/modest_integers.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
@@ -120,6 +121,7 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
       refuse("{} can't be computed here; ask for the nodes before it instead",
              node.attributes.text_or("what", "this operation"));
     }
+    if (node.operation != "Foreign") expect_modest_integers(node.attributes, {"rngOffset", "rngSeed", "runCount"});
     unify_types(operands, translation->takes_indices);
     const Site site{*this, node, std::move(operands)};
     const std::optional<Variable> intercepted = intercept ? intercept(site) : std::nullopt;

@@ -44,6 +44,7 @@ Variable Variable::on_axes_of(const Variable& other) const {
 }
 
 const Variable& leader_of(std::span<const Variable> operands) {
+  if (operands.empty()) fail("the node has no operands");
   return *std::ranges::max_element(operands, {}, &Variable::axes);
 }
 

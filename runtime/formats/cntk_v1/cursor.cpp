@@ -98,13 +98,11 @@ Tensor Cursor::matrix() {
 
 Tensor Cursor::sparse_elements(DType type) {
   constexpr int64_t kRowMajor = 2;
-  constexpr int64_t kLargestDenseForm = int64_t{1} << 31;
   const bool by_rows = (integer() & kRowMajor) != 0;
   const int64_t entries = count();
   const int64_t columns = size();
   const int64_t rows = size();
-  if (element_count(Extents{columns, rows}) > kLargestDenseForm)
-    refuse("a sparse parameter of {} by {} is too large", rows, columns);
+  element_count(Extents{columns, rows});
   const auto read = [&](DType stored, int64_t length) {
     return Tensor::copy_of(take(length * size_of(stored)).data(), stored, {length}, stored);
   };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "formats/onnx/idioms.h"
 #include "ops/evaluate.h"
@@ -98,7 +99,10 @@ const Tensor* KnownValues::constant(const Value& value) {
 
 Elements KnownValues::elements(const Value& value) {
   if (const Tensor* tensor = constant(value)) return elements_of(*tensor);
-  return is_small(value.type()) ? knowledge_of(value).elements : Elements(product(value.shape()).constant());
+  if (is_small(value.type())) return knowledge_of(value).elements;
+  const int64_t count = product(value.shape()).constant();
+  Budget::spend(Resource::nodes, count);  // Each unknown number will be measured by a node.
+  return Elements(count);
 }
 
 std::optional<Dim> KnownValues::integer(const Value& value, size_t position) {
@@ -126,7 +130,12 @@ std::optional<Value> KnownValues::rebuilt(const Value& value) {
 }
 
 const KnownValues::Knowledge& KnownValues::knowledge_of(const Value& value) {
-  if (known_.contains(value) || fold(value.node)) return known_.at(value);
+  if (known_.contains(value)) return known_.at(value);
+  // Only one node with very many operands makes a chain this long of which nothing is known yet.
+  constexpr int kDeepest = 200;
+  if (depth_ == kDeepest) return known_[value] = {.elements = Elements(product(value.shape()).constant())};
+  const std::shared_ptr<void> ascend(nullptr, [this, depth = depth_++](void*) { depth_ = depth; });
+  if (fold(value.node)) return known_.at(value);
   Knowledge found{.elements = holds_sizes(value.dtype()) ? derive(value) : Elements{}};
   found.elements.resize(product(value.shape()).constant());
   Ints counts;

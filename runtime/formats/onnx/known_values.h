@@ -55,6 +55,7 @@ class KnownValues {
   ValueMap<Knowledge> known_;
   std::set<std::string> learnt_;
   std::map<std::string, int64_t> least_;  // of each symbol, where that is over 0
+  int depth_ = 0;                         // of knowledge_of()
 };
 
 }  // namespace cntk::onnx

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/budget.h"
 #include "base/text.h"
+#include "formats/modest_integers.h"
 #include "formats/onnx/needed_nodes.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensor_lists.h"
@@ -219,6 +221,7 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
   if (std::ranges::any_of(operands, is_list, &Operand::value) && !takes_lists(node.operation()))
     fail("an operand is a sequence, but should be a tensor");
   const Site site(*this, node, operands, attributes_of(node));
+  if (node.operation() != "Constant" && node.operation() != "Slice") expect_modest_integers(site.attributes);
   if (is_product(node.operation()) && is_half_type(site.element_type(0)))
     reading_.precision = dtype_of(site.element_type(0));
 
@@ -241,6 +244,7 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
 
 /// After a refusal, reading goes on with a guess at the node's results, to find the other nodes that are refused.
 void Scope::read_node(const NodeData& node) {
+  Budget::spend(Resource::nodes, 1);  // Nested functions can repeat a node that makes none, such as Identity.
   const bool is_own = is_standard(node.domain());
   const std::string kind =
       is_own ? format("{}, opset {}", node.operation(), opset_)

@@ -5,6 +5,7 @@
 #include <climits>
 #include <cstring>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -69,6 +70,7 @@ FileBytes external_bytes(const TensorData& tensor, const SideFiles& side_files) 
   };
   const std::string location(entry_of(tensor.external(), "location"));
   const FileBytes file = side_files(location);
+  Budget::count_side_file(file.bytes);
   const size_t offset = number("offset", 0);
   const size_t size = stored_size(tensor);
   if (const size_t length = number("length", size); length != size) fail_to_fill(tensor, length, "bytes");
