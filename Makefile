@@ -12,7 +12,7 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test test-cpp test-python lint format bench docs abi install package nuget sanitize clean
+.PHONY: all demo test test-cpp test-python lint format bench docs abi install package nuget sanitize fuzz clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -62,11 +62,25 @@ package: all
 nuget: all $(DEPS)/dotnet/.installed
 	python3 tools/packaging/nuget.py $(BUILD) $(BUILD)/nuget
 
-# ThreadSanitizer intercepts the C++ library's functions by name, so this build has no renamed copy of it.
-sanitize:
-	$(MAKE) BUILD=$(BUILD)-sanitize TARGETS=cntk-thread-tests CMAKE_FLAGS='-DCNTK_CUDA=OFF -DCNTK_BUNDLE_FROM= \
-	    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"'
-	$(BUILD)-sanitize/bin/cntk-thread-tests
+# Sanitizers intercept the C++ library's functions by name, so these builds have no renamed copy of it.
+SANITIZED = -DCNTK_CUDA=OFF -DCNTK_BUNDLE_FROM= -DPython_EXECUTABLE= -DCMAKE_BUILD_TYPE=None
+# Clang has libFuzzer. NDEBUG_SANITIZER keeps the layout of Abseil's tables as it is in the prebuilt protobuf.
+ADDRESS_FLAGS = --sysroot=$(shell $(ENV)/bin/g++ -print-sysroot) \
+    --gcc-install-dir=$(shell dirname $$($(ENV)/bin/g++ -print-libgcc-file-name)) -O1 -gline-tables-only \
+    -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function -fno-sanitize-recover=all -DNDEBUG \
+    -DNDEBUG_SANITIZER -w
+ADDRESS_BUILD = $(MAKE) BUILD=$(BUILD)-address CMAKE_FLAGS='$(SANITIZED) -DCMAKE_C_COMPILER=$(DEPS)/lint/bin/clang \
+    -DCMAKE_CXX_COMPILER=$(DEPS)/lint/bin/clang++-22 -DCMAKE_C_FLAGS="$(ADDRESS_FLAGS)" -DCMAKE_CXX_FLAGS="$(ADDRESS_FLAGS)"'
+
+sanitize: $(ENV)/.installed $(DEPS)/lint/.installed
+	$(ADDRESS_BUILD) TARGETS=cntk-tests
+	$(BUILD)-address/bin/cntk-tests --gtest_brief=1
+	$(MAKE) BUILD=$(BUILD)-thread TARGETS=cntk-thread-tests CMAKE_FLAGS='$(SANITIZED) -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"'
+	$(BUILD)-thread/bin/cntk-thread-tests
+
+fuzz: all $(DEPS)/lint/.installed
+	$(ADDRESS_BUILD) TARGETS=cntk-fuzz
+	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python tests/fuzz/fuzz.py $(BUILD)-address $(FUZZ_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/fuzz/")
 if(NOT CNTK_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "/tests/cuda/")
 endif()
@@ -13,6 +14,7 @@ target_link_libraries(cntk-tests PRIVATE ${layers} cntk::eval cntk::train GTest:
 add_dependencies(cntk-tests sample-fasta sample-snake)
 cntk_ship(cntk-tests)
 add_test(NAME cntk-tests COMMAND cntk-tests)
+add_subdirectory(fuzz)
 
 # For `make sanitize`, which need build no more than the library.
 add_executable(cntk-thread-tests EXCLUDE_FROM_ALL api/threads_test.cpp)

@@ -5,3 +5,4 @@ channels:
 dependencies:
   - clang-tools=22.1
   - clang=22.1
+  - llvm-tools=22.1  # names the functions in a sanitizer's report

@@ -1,0 +1,69 @@
+#include <absl/crc/crc32c.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "feeding/packer.h"
+#include "feeding/randomizer.h"
+#include "feeding/reader_settings.h"
+#include "fuzz/targets.h"
+#include "loop/checkpoint.h"
+
+namespace cntk::fuzz {
+namespace {
+
+using feeding::ReaderSettings;
+
+/// The config has a `reader`, and `inputs` with the size of each.
+void read_minibatches(const Config& config, ReaderSettings::Purpose purpose, const feeding::Cursor& from) {
+  constexpr int64_t kLargestInput = 4096;
+  constexpr int kMinibatches = 8;
+  const ReaderSettings settings(config.at("reader"), purpose, [](const std::string& /*warning*/) {});
+  const Config sizes = config.at("inputs").section();
+  std::vector<ReaderSettings::Input> inputs;
+  for (const std::string& name : sizes.keys())
+    inputs.push_back({name, {std::min(sizes.at(name).integer_from(1), kLargestInput)}});
+  const ReaderSettings::Opened opened = settings.open(inputs, 1);
+  feeding::Stretch stretch = feeding::Stretch::first(0, 6 * settings.minibatch_factor());
+  stretch.truncation = settings.truncation();
+  feeding::Packer packer(*opened.order, from, stretch);
+  for (int count = 0; count < kMinibatches; ++count) {
+    std::optional<feeding::Plan> plan = packer.next();
+    if (!plan) return;
+    for (const data::Stream& stream : plan->fill().batch.streams) {
+      for (int64_t row = 0; row < stream.rows(); ++row) stream.best_of(row);
+    }
+  }
+}
+
+/// Otherwise nothing behind the check of the sum would be reached.
+std::string with_right_checksum(std::string bytes) {
+  if (bytes.size() < sizeof(uint32_t)) return bytes;
+  const size_t end = bytes.size() - sizeof(uint32_t);
+  const auto sum = static_cast<uint32_t>(absl::ComputeCrc32c(std::string_view(bytes).substr(0, end)));
+  std::memcpy(&bytes[end], &sum, sizeof sum);
+  return bytes;
+}
+
+}  // namespace
+
+void try_readers(std::string_view bundle) {
+  const auto purpose = bundle.size() % 2 == 0 ? ReaderSettings::Purpose::training : ReaderSettings::Purpose::writing;
+  read_minibatches(Config::from_text(unpack(bundle)), purpose, {});
+}
+
+void try_checkpoint(std::string_view bytes) {
+  std::ofstream("state.ckp", std::ios::binary) << with_right_checksum(std::string(bytes));
+  if (!loop::is_checkpoint("state.ckp")) return static_cast<void>(loop::read_cntk_checkpoint("state.ckp"));
+  const feeding::Cursor cursor = loop::read_checkpoint("state.ckp").progress.cursor;
+  std::ofstream data("data.ctf");
+  for (int frame = 0; frame < 40; ++frame) data << frame / 5 << " |x 1 2\n";
+  data.close();
+  const std::string config = format(R"(inputs = {{ x = 2 }}
+      reader = {{ readerType = CNTKTextFormatReader; file = data.ctf; chunkSizeInBytes = 100; randomizationWindow = 2
+                 truncated = {}; truncationLength = 2; input = {{ x = {{ dim = 2; format = dense }} }} }})",
+                                    !cursor.lanes.empty());
+  read_minibatches(Config::from_text(config), ReaderSettings::Purpose::training, cursor);
+}
+
+}  // namespace cntk::fuzz
