@@ -62,7 +62,7 @@ std::vector<StridedMap> map_transpose(const Call& call) {
 }
 
 void check_slice(int64_t start, int64_t count, int64_t step, int64_t extent) {
-  const int64_t last = (Dim(start) + Dim(count - 1) * step).constant();
+  const int64_t last = (Dim(start) + (Dim(count) - 1) * step).constant();
   if (count > 0 && (std::min(start, last) < 0 || std::max(start, last) >= extent)) {
     fail("positions {} to {} do not fit in an axis of {}", start, last, extent);
   }
@@ -86,8 +86,9 @@ std::vector<StridedMap> map_slice(const Call& call) {
   const int64_t start = call.attributes().shape("range")[0].evaluate(call.sizes);
   check_slice(start, call.out[0][axis], step, call.in[0][axis]);
   View source = whole_input(call, 0);
-  source.offset = start * source.strides[axis];
-  source.strides[axis] *= step;
+  // Where they don't matter, the start and step may be any numbers.
+  if (call.out[0][axis] > 0) source.offset = start * source.strides[axis];
+  if (call.out[0][axis] > 1) source.strides[axis] *= step;
   return copy_from(call, source);
 }
 

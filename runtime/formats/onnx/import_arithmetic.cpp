@@ -128,10 +128,11 @@ Value power_of_two(const Site& site, const Value& x, const NarrowType& type) {
 /// A cast to half precision does nothing, as the graph computes in float32. It rounds only a constant, or if its result
 /// is cast again or is an output.
 Value cast_to(const Site& site, DType type) {
-  const Operand& operand = site.operands.at(0);
+  const Value& given = site[0];
+  const Operand& operand = site.operands[0];
   const int32_t wanted = site.result_element_type;
   const bool rounds_first = operand.is_unrounded && wanted != operand.narrow_type;
-  const Value x = rounds_first ? rounded(site[0], *narrow_type(operand.narrow_type), false) : site[0];
+  const Value x = rounds_first ? rounded(given, *narrow_type(operand.narrow_type), false) : given;
   const NarrowType* narrow = narrow_type(wanted);
   if (narrow == nullptr) return cast(x, type);
   if (!is_real(type)) {

@@ -25,6 +25,7 @@ Values batch_normalization(const Site& site) {
     return reshape(batch_normalize(x, statistic(1), statistic(2), mean, variance, epsilon_of(site)), site[0].shape());
   };
   if (!site.flag("training_mode")) return {normalized(statistic(3), statistic(4))};
+  expect_rank_at_least(x.type(), 2, "the input");
   Ints others = axes_from(1, x.rank());
   others[0] = 0;
   const Value mean = reduce(x, "mean", others);

@@ -1,6 +1,7 @@
 // ONNX's sequences and optionals, inside a model.
 #include <array>
 
+#include "base/budget.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/known_values.h"
 #include "formats/onnx/tensor_lists.h"
@@ -62,6 +63,7 @@ Values split_to_list(const Site& site) {
     return {list_of_rows(move_axis(keeps_axis ? unsqueeze(x, axis + 1) : x, axis, 0))};
   } else {
     const int64_t count = floor_div(extent + each - 1, each).constant();
+    Budget::spend(Resource::nodes, std::max<int64_t>(count, 0));
     for (int64_t i = 0; i < count; ++i) sizes.push_back(min(each, extent - each * i));
   }
   Values items;
@@ -82,11 +84,12 @@ Values join_list(const Site& site) {
 }
 
 Values map_list(const Site& site) {
+  const Dim length = length_of(site[0]);
   std::vector<Values> operands;
   for (const Value& operand : all_operands(site))
-    operands.push_back(is_list(operand) ? items_of(operand) : Values(length_of(site[0]).constant(), operand));
+    operands.push_back(is_list(operand) ? items_of(operand) : Values(length.constant(), operand));
   std::vector<Values> results(site.output_count());
-  for (size_t i = 0; i < operands.at(0).size(); ++i) {
+  for (size_t i = 0; i < operands[0].size(); ++i) {
     Values arguments;
     for (const Values& items : operands) {
       if (items.size() != operands[0].size()) fail("the sequences differ in length");

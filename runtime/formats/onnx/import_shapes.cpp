@@ -239,8 +239,8 @@ Value padded(const Site& site, const Value& x, int axis, const Value& before, co
   const std::optional<Dim> back = site.known().integer(after);
   if (front == 0 && back == 0) return x;
   if (front && back && is_static(Shape{*front, *back})) {
-    const int64_t cut_front = std::max<int64_t>(-front->constant(), 0);
-    const int64_t cut_back = std::max<int64_t>(-back->constant(), 0);
+    const int64_t cut_front = max(0 - *front, 0).constant();
+    const int64_t cut_back = max(0 - *back, 0).constant();
     const int64_t added_front = front->constant() + cut_front;
     const int64_t added_back = back->constant() + cut_back;
     const Value kept = slice(x, axis, cut_front, x.dim(axis) - cut_front - cut_back);
