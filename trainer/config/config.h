@@ -89,6 +89,8 @@ class Setting {
   int64_t integer() const;
   /// An integer of at least `least`.
   int64_t integer_from(int64_t least) const;
+  /// The same, for a size or position within a sample. It has 31 bits, so sums and products of two can't overflow.
+  int64_t size_from(int64_t least) const;
   /// Takes `1#INF` too.
   double number() const;
   /// Which of `options` the value is, ignoring case.

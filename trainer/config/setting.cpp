@@ -64,6 +64,11 @@ int64_t Setting::integer_from(int64_t least) const {
   return integer();
 }
 
+int64_t Setting::size_from(int64_t least) const {
+  if (integer() > INT32_MAX) reject(format("expected a whole number of at most {}", INT32_MAX));
+  return integer_from(least);
+}
+
 double Setting::number() const {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::string word = lower_case(data::trimmed(text()));

@@ -177,8 +177,8 @@ void Augmentation::add_scale(const Config& keys) {
     fitting.mode = static_cast<data::Fitting::Mode>(given->choice({"fill", "crop", "pad"}));
   if (const auto given = keys.find("interpolations"))
     fitting.interpolation = static_cast<data::Interpolation>(given->choice({"linear", "nearest", "cubic", "lanczos"}));
-  const int64_t width = keys.at("width").integer_from(1);
-  const int64_t height = keys.at("height").integer_from(1);
+  const int64_t width = keys.at("width").size_from(1);
+  const int64_t height = keys.at("height").size_from(1);
   channels = keys.at("channels").choice({"1", "3"}) == 0 ? 1 : 3;
   pixels_ = element_count(Ints{width, height});
   shapings_.emplace_back(

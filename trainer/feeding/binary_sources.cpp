@@ -292,7 +292,7 @@ Sources libsvm_sources(const Config& section) {
 
 Sources sparse_pc_sources(const Config& section) {
   const auto length = section.find("microbatchSize");
-  SparsePcFile::Layout layout{.length = length ? length->integer_from(1) : 1,
+  SparsePcFile::Layout layout{.length = length ? length->size_from(1) : 1,
                               .code = static_cast<int32_t>(section.integer("verificationCode", 0))};
   const std::vector<Config> labels = sections_with(section, {"labelDim", "labelType", "labelMappingFile"});
   if (labels.size() != 1)

@@ -32,7 +32,7 @@ StreamSettings stream_of(const Config& section, std::initializer_list<std::strin
   if (const auto alias = section.find_here("alias")) stream.alias = alias->text();
   for (const std::string_view key : size_keys) {
     if (const auto given = section.find_here(key); given && !stream.size_key) {
-      stream.size = given->integer_from(1);
+      stream.size = given->size_from(1);
       stream.size_key = given;
     }
   }

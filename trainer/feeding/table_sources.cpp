@@ -125,7 +125,7 @@ Sources uci_sources(const Config& section) {
         type == kCategory ? sized_stream_of(input, {"labelDim"}) : sized_stream_of(input, {"dim", "labelDim"});
     stream.is_label = type == kCategory;
     if (stream.is_label && input.integer("dim", 1) != 1) input.at("dim").reject("a category takes one column");
-    const int64_t first = input.has("start") ? input.at("start").integer_from(0) : 0;
+    const int64_t first = input.has("start") ? input.at("start").size_from(0) : 0;
     columns[stream.alias] = {first, stream.is_label ? 1 : stream.size, mapping_file(input)};
     source.streams.push_back(std::move(stream));
   }
