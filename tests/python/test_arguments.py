@@ -133,6 +133,7 @@ HINTS = [
     ("criterion", lambda: C.TestConfig(rows(), criterion=C.relu(image()))),
     ("epoch_size", summarize_rarely),
     ("'inner'", feed_an_inner_node),
+    ("'stranger'", lambda: C.relu(image()).clone("share", {C.input_variable(1, name="stranger"): 1})),
     ("'activaton'", lambda: in_block(C.default_options(activaton=C.relu))),
     ("'pad'", lambda: in_block(C.default_options_for(L.Dense, pad=True))),
 ]
@@ -159,6 +160,8 @@ def test_what_takes_effect_gives_no_warning():
             L.Sequential([L.Convolution2D(2, 1), L.BatchNormalization(), L.Dense(2, init=np.ones((1, 4, 4, 2)))])
         with C.default_options_for(C.sequence.input_variable, dtype=np.float64):
             assert C.sequence.input_variable(1).dtype == np.float64
+        inner = C.relu(image())
+        C.tanh(inner).clone("share", {inner: C.placeholder()})
         assert L.Sequential(L.Dense(1), name="alone").name == "alone"
         assert C.NDArrayView.from_data(C.NDArrayView(2, np.float32), read_only=True).is_read_only
 

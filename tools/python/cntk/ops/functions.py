@@ -242,8 +242,16 @@ class Function(TensorOpsMixin):
 
     def clone(self, method: CloneMethod | str, substitutions: dict[Any, Any] | None = None) -> Function:
         """A copy of the graph, in which each key of `substitutions` is replaced by its value."""
-        how = _native.CloneMethod[CloneMethod(method).name]
-        return wrap_graph(self._handle.clone(how, _pairs(substitutions)))
+        copy = self._copy(CloneMethod(method), substitutions)
+        absent = set(_variables(substitutions or ())) - set(self.inputs)
+        if absent:
+            absent -= set(cntk.logging.get_node_outputs(self, depth=-1))
+        for variable in absent:
+            warn_unused(f"the substitution for {variable!r}", "it is not part of this graph")
+        return copy
+
+    def _copy(self, method: CloneMethod, substitutions: dict[Any, Any] | None) -> Function:
+        return wrap_graph(self._handle.clone(_native.CloneMethod[method.name], _pairs(substitutions)))
 
     def replace_placeholders(self, substitutions: dict[Any, Any] | None) -> Function:
         """Changes this graph, and returns it. A placeholder that becomes one of its outputs closes a recurrence."""
@@ -279,7 +287,7 @@ class Function(TensorOpsMixin):
             results = self.eval(given)
             return tuple(results[each] for each in self.outputs) if isinstance(results, dict) else results
         _signatures.check_types(given)
-        return self.clone(CloneMethod.share, {**{each: each for each in self.arguments}, **given})
+        return self._copy(CloneMethod.share, {**{each: each for each in self.arguments}, **given})
 
     def __rshift__(self, other: Any) -> Any:
         """`f >> g` is `g` of what `f` gives. A tuple of functions is applied side by side."""
