@@ -72,9 +72,10 @@ ADDRESS_FLAGS = --sysroot=$(shell $(ENV)/bin/g++ -print-sysroot) \
 ADDRESS_BUILD = $(MAKE) BUILD=$(BUILD)-address CMAKE_FLAGS='$(SANITIZED) -DCMAKE_C_COMPILER=$(DEPS)/lint/bin/clang \
     -DCMAKE_CXX_COMPILER=$(DEPS)/lint/bin/clang++-22 -DCMAKE_C_FLAGS="$(ADDRESS_FLAGS)" -DCMAKE_CXX_FLAGS="$(ADDRESS_FLAGS)"'
 
+# The tests of resources count a process's memory and threads, to which a sanitizer adds its own.
 sanitize: $(ENV)/.installed $(DEPS)/lint/.installed
 	$(ADDRESS_BUILD) TARGETS=cntk-tests
-	$(BUILD)-address/bin/cntk-tests --gtest_brief=1
+	$(BUILD)-address/bin/cntk-tests --gtest_brief=1 --gtest_filter='-Resources.*'
 	$(MAKE) BUILD=$(BUILD)-thread TARGETS=cntk-thread-tests CMAKE_FLAGS='$(SANITIZED) -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"'
 	$(BUILD)-thread/bin/cntk-thread-tests
 

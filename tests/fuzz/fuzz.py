@@ -1,13 +1,13 @@
-"""Runs the coverage-guided fuzz targets, one after the other. Use it through `make fuzz`."""
+"""Runs the coverage-guided fuzz targets, one on each core. Use it through `make fuzz`."""
 
 import argparse
 import hashlib
 import itertools
 import os
 import re
-import resource
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from seeds import LARGEST, TARGETS, TESTS, onnx_seeds, seeds_in
@@ -26,16 +26,10 @@ def gather(written: Path, corpora: Path) -> None:
         (corpora / target / hashlib.sha1(data).hexdigest()).write_bytes(data)
 
 
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def fuzz(program: Path, target: str, work: Path, seconds: int) -> list[Path]:
     """Goes on after a fault. Gives the inputs that cause one."""
     faults = work / "faults" / target
     faults.mkdir(parents=True, exist_ok=True)
-    start = children_seconds()
     options = (
         f"-fork=1 -ignore_crashes=1 -timeout=30 -malloc_limit_mb=1100 -max_len={LARGEST} -max_total_time={seconds}"
     )
@@ -45,9 +39,10 @@ def fuzz(program: Path, target: str, work: Path, seconds: int) -> list[Path]:
         stdin=subprocess.DEVNULL,
         capture_output=True,
     ).stderr.decode(errors="replace")
+    (work / f"{target}.log").write_text(log)
     found = sorted(faults.iterdir())
     inputs, edges = re.findall(r"^#(\d+): cov: (\d+)", log, re.MULTILINE)[-1]
-    print(f"{target}: {inputs} inputs in {children_seconds() - start:.0f} s of CPU, {edges} edges, {len(found)} faults")
+    print(f"{target}: {inputs} inputs, {edges} edges, {len(found)} faults", flush=True)
     return found
 
 
@@ -65,7 +60,9 @@ def main() -> None:
         work.mkdir(exist_ok=True)
         gather(work / "written", work / "corpora")
     program = build / "bin/cntk-fuzz"
-    found = [path for target in arguments.targets for path in fuzz(program, target, work, arguments.seconds)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        each_target = pool.map(lambda target: fuzz(program, target, work, arguments.seconds), arguments.targets)
+    found = list(itertools.chain.from_iterable(each_target))
     for path in found:
         print(f"CNTK_FUZZ_TARGET={path.parent.name} {program} {path}")
     sys.exit(bool(found))

@@ -37,8 +37,10 @@ def bundle(config: bytes, folder: Path) -> bytes:
 def config_seeds(path: Path) -> Seeds:
     config = path.read_bytes()
     yield "config", config
-    if re.search(rb"NDLNetworkBuilder|SimpleNetworkBuilder|editPath", config):
+    if re.search(rb"NDLNetworkBuilder|editPath", config):
         yield "ndl", bundle(config, path.parent)
+    elif b"SimpleNetworkBuilder" in config:  # with its data, it would spend the time on training
+        yield "ndl", config
     elif b"BrainScriptNetworkBuilder" in config:
         yield "brainscript", bundle(config, path.parent) if b"Load" in config else config
     if reader := re.search(rb"reader = .*(?=\}\s*$)", config, re.DOTALL):
