@@ -86,7 +86,8 @@ def test_functions_that_each_call_the_last_twice(tmp_path):
 
 
 def test_a_loop_without_end(tmp_path):
-    assert "10000000 steps of its loops" in refusal(counting_loop(tmp_path, 2**62))
+    # Ten million, and one for each byte of the input.
+    assert "10000004 steps of its loops" in refusal(counting_loop(tmp_path, 2**62))
 
 
 def test_the_limits_can_be_lifted(tmp_path):
