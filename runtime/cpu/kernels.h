@@ -18,6 +18,7 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const TileUnit& unit);
 
+/// ConvLast with a group for each channel.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 

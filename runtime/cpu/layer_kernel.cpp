@@ -65,43 +65,6 @@ class LayerKernel final : public FloatLayerKernel {
   Activation activation_;
 };
 
-/// ConvLast with a group for each channel.
-class DepthwiseKernel final : public Kernel {
- public:
-  explicit DepthwiseKernel(const Node& node) : activation_(activation_of(node)) {
-    const Tensor& given = *constant_of(node.input(kWeights));
-    const int64_t channels = given.extents()[0];
-    const int64_t taps = given.size() / channels;
-    weights_ = Tensor(DType::f32, {taps, channels});
-    product_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
-  }
-
-  Launch bind(const Call& call, Stream& stream) const override {
-    ThreadPool& pool = CpuStream::pool_of(stream);
-    const int64_t channels = call.out[0].back();
-    const int64_t pixels = element_count(call.out[0]) / channels;
-    // Larger blocks copy fewer lines twice.
-    constexpr int64_t kFloatsInCache = 1 << 15;
-    const int64_t block_pixels = std::clamp<int64_t>(kFloatsInCache / channels, 48, 1024);
-    const ProductGrid grid(pool.members_for(pixels * weights_.size() / 4), pixels, 1, block_pixels);
-    const WindowReader reader(SlidingWindow(call), block_pixels);
-    return {[=, this, &pool, taps = reader.offsets(1)](const Buffers& buffers) {
-              grid.run(pool, [&](const ProductGrid::Block& block) {
-                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
-                const int64_t start = block.first_row * channels;
-                product_ops().depthwise({reader.find(buffers.in<float>(0), 0, block, scratch), taps,
-                                         weights_.data<float>(), buffers.in<float>(kBias), residual_at(buffers, start),
-                                         buffers.out<float>() + start, block.rows, channels, activation_});
-              });
-            },
-            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
-  }
-
- private:
-  Tensor weights_;  // [taps, channels]
-  Activation activation_;
-};
-
 }  // namespace
 
 PackedLayerKernel::PackedLayerKernel(const Node& node, int64_t column_multiple)
@@ -139,12 +102,5 @@ std::vector<Tensor> FloatLayerKernel::packed_from(const Tensor& weights) const {
 bool accepts_layer(const Node& node) { return is_plain_layer(node); }
 
 std::unique_ptr<Kernel> compile_layer(const Node& node) { return std::make_unique<LayerKernel>(node); }
-
-bool accepts_depthwise(const Node& node) {
-  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
-         node.input(kWeights).dim(0) == node.attributes().integer("groups");
-}
-
-std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }
 
 }  // namespace cntk::cpu

@@ -94,51 +94,6 @@ void multiply(const ProductTile& tile) {
   }
 }
 
-template <int Pixels, int Vectors, class Count>
-HWY_INLINE void depthwise_block(const DepthwiseTile& tile, int64_t pixel, int64_t channel, Count count) {
-  Vec sums[Pixels][Vectors];
-  CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) sums[p][v] = load(tile.bias + channel + v * kLanes, count);
-  }
-  const float* origins[Pixels];
-  CNTK_UNROLLED(int p = 0; p < Pixels; ++p) origins[p] = tile.origins[pixel + p] + channel;
-  for (int64_t tap = 0; tap < std::ssize(tile.taps); ++tap) {
-    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      const Vec weights = load(tile.weights + tap * tile.channels + channel + v * kLanes, count);
-      CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-        const Vec x = load(origins[p] + tile.taps[tap] + v * kLanes, count);
-        sums[p][v] = hn::MulAdd(x, weights, sums[p][v]);
-      }
-    }
-  }
-  CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      const int64_t place = (pixel + p) * tile.channels + channel + v * kLanes;
-      const Vec sum = tile.addend != nullptr ? sums[p][v] + load(tile.addend + place, count) : sums[p][v];
-      store(tile.activation.clips ? rectified(sum, all(tile.activation.ceiling)) : sum, tile.result + place, count);
-    }
-  }
-}
-
-template <int Pixels>
-void depthwise_pixels(const DepthwiseTile& given, int64_t pixel) {
-  const DepthwiseTile tile = given;  // The compiler then knows that stores leave it alone.
-  int64_t channel = 0;
-  for (; channel + 2 * kLanes <= tile.channels; channel += 2 * kLanes)
-    depthwise_block<Pixels, 2>(tile, pixel, channel, Whole{});
-  for_vectors(tile.channels - channel,
-              [&](int64_t i, auto count) { depthwise_block<Pixels, 1>(tile, pixel, channel + i, count); });
-  float* run = tile.result + pixel * tile.channels;
-  if (tile.activation.other != nullptr) tile.activation.other(run, run, run, run, Pixels * tile.channels);
-}
-
-void depthwise(const DepthwiseTile& tile) {
-  constexpr int kPixels = 4;
-  int64_t pixel = 0;
-  for (; pixel + kPixels <= tile.pixels; pixel += kPixels) depthwise_pixels<kPixels>(tile, pixel);
-  for (; pixel < tile.pixels; ++pixel) depthwise_pixels<1>(tile, pixel);
-}
-
 void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride)
     for_vectors(columns, [&](int64_t i, auto count) { store(load(from + i, count), to + i, count); });
@@ -197,8 +152,7 @@ void vector_times(const float* matrix, int64_t stride, int64_t rows, int64_t col
 }  // namespace
 
 const ProductOps& target_products() {
-  static constexpr ProductOps kOps{kMostVectors * kLanes, multiply,    depthwise, copy, transpose,
-                                   times_vector,          vector_times};
+  static constexpr ProductOps kOps{kMostVectors * kLanes, multiply, copy, transpose, times_vector, vector_times};
   return kOps;
 }
 

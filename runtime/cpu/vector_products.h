@@ -26,24 +26,11 @@ struct ProductTile {
   const float* next_b;  ///< is fetched into the cache meanwhile
 };
 
-/// Pixels of a convolution in which each channel has a filter of its own.
-struct DepthwiseTile {
-  const float* const* origins;    ///< of each pixel's window
-  std::span<const int64_t> taps;  ///< offsets from an origin
-  const float* weights;           ///< [taps, channels]
-  const float* bias;
-  const float* addend;  ///< laid out like the result; may be null
-  float* result;
-  int64_t pixels, channels;
-  Activation activation;
-};
-
 /// The vector kernels on matrices. Strides are those of rows.
 struct ProductOps {
   int64_t panel_width;  ///< the most columns in a tile
 
   void (*multiply)(const ProductTile& tile);
-  void (*depthwise)(const DepthwiseTile& tile);
   void (*copy)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
   /// `from` has the rows and columns.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,

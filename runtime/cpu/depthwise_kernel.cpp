@@ -1,0 +1,132 @@
+// Each weight serves one product, so copying the operand out with its padding would cost as much as the arithmetic.
+// Instead, pixels at the edges leave out the taps that fall in the padding.
+
+#include <algorithm>
+
+#include "cpu/kernels.h"
+#include "cpu/stream.h"
+#include "cpu/vector_depthwise.h"
+#include "cpu/vector_products.h"
+#include "cpu/window_reader.h"
+#include "ops/plain_layers.h"
+
+namespace cntk::cpu {
+namespace {
+
+using Tap = DepthwiseRun::Tap;
+
+class DepthwiseConvolution {
+ public:
+  DepthwiseConvolution(const Call& call, const float* weights, const ThreadPool& pool)
+      : window_(call),
+        weights_(weights),
+        activation_(activation_of(*call.node)),
+        sample_pixels_(element_count(window_.narrow)),
+        pixels_(window_.batch * sample_pixels_),
+        members_(pool.members_for(pixels_ * element_count(window_.kernel) * window_.channels / 4)),
+        // A cache line of them lies between members.
+        member_taps_(element_count(window_.kernel) + 4),
+        x_strides_(row_major_strides(window_.wide)),
+        tap_strides_(row_major_strides(window_.kernel)),
+        result_strides_(row_major_strides(window_.narrow)),
+        ahead_step_(std::clamp<int64_t>(ceil_div(element_count(window_.wide), sample_pixels_), 1, 4)),
+        lead_((window_.kernel[0] * window_.dilations[0] - window_.before[0]) * x_strides_[0]) {}
+
+  size_t scratch_bytes() const { return members_ * member_taps_ * sizeof(Tap); }
+
+  void run(const Buffers& buffers, ThreadPool& pool) const {
+    pool.run(members_, [&](int member) {
+      Tap* taps = static_cast<Tap*>(buffers.scratch) + member * member_taps_;
+      const int64_t end = pixels_ * (member + 1) / members_;
+      for (int64_t pixel = pixels_ * member / members_, count = 0; pixel < end; pixel += count) {
+        count = std::min(end - pixel, pixels_with_same_taps(pixel % window_.narrow.back()));
+        const int64_t sample = pixel / sample_pixels_;
+        const float* x = buffers.in<float>(0) + sample * x_strides_[0] * window_.wide[0] * window_.channels;
+        const int64_t start = pixel * window_.channels;
+        convolve_depthwise({.taps = {taps, list_taps(pixel, x, taps)},
+                            .x_step = window_.strides.back() * window_.channels,
+                            .bias = buffers.in<float>(kBias),
+                            .addend = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + start : nullptr,
+                            .result = buffers.out<float>() + start,
+                            .pixels = count,
+                            .channels = window_.channels,
+                            .activation = activation_,
+                            .ahead = x + (pixel % sample_pixels_ * ahead_step_ + lead_) * window_.channels,
+                            .ahead_step = ahead_step_});
+      }
+    });
+  }
+
+ private:
+  /// From a position on the last axis: the rest of the line's interior, or one pixel at its edges.
+  int64_t pixels_with_same_taps(int64_t position) const {
+    const int64_t first = position * window_.strides.back() - window_.before.back();
+    const int64_t room = window_.wide.back() - 1 - first - (window_.kernel.back() - 1) * window_.dilations.back();
+    if (first < 0 || room < 0) return 1;
+    return std::min(room / window_.strides.back() + 1, window_.narrow.back() - position);
+  }
+
+  /// Returns the end of the list, which grows by one axis at a time.
+  Tap* list_taps(int64_t pixel, const float* sample, Tap* taps) const {
+    taps[0] = {sample, weights_};
+    int64_t count = 1;
+    for (size_t axis = window_.kernel.size(); axis-- > 0;) {
+      const int64_t position = pixel / result_strides_[axis] % window_.narrow[axis];
+      const int64_t first = position * window_.strides[axis] - window_.before[axis];
+      const int64_t dilation = window_.dilations[axis];
+      const int64_t begin = first < 0 ? ceil_div(-first, dilation) : 0;
+      const int64_t end =
+          std::min(window_.kernel[axis], ceil_div(std::max<int64_t>(window_.wide[axis] - first, 0), dilation));
+      if (begin >= end) return taps;
+      for (int64_t tap = end; tap-- > begin;) {
+        const int64_t x_offset = (first + tap * dilation) * x_strides_[axis] * window_.channels;
+        const int64_t weights_offset = tap * tap_strides_[axis] * window_.channels;
+        for (int64_t i = 0; i < count; ++i)
+          taps[(tap - begin) * count + i] = {taps[i].x + x_offset, taps[i].weights + weights_offset};
+      }
+      count *= end - begin;
+    }
+    return taps + count;
+  }
+
+  SlidingWindow window_;
+  const float* weights_;
+  Activation activation_;
+  int64_t sample_pixels_, pixels_;
+  int members_;
+  int64_t member_taps_;
+  Ints x_strides_, tap_strides_, result_strides_;  // in pixels
+  int64_t ahead_step_, lead_;
+};
+
+class DepthwiseKernel final : public Kernel {
+ public:
+  explicit DepthwiseKernel(const Node& node) {
+    const Tensor& given = *constant_of(node.input(kWeights));
+    const int64_t channels = given.extents()[0];
+    const int64_t taps = given.size() / channels;
+    weights_ = Tensor(DType::f32, {taps, channels});
+    product_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
+  }
+
+  Launch bind(const Call& call, Stream& stream) const override {
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    const DepthwiseConvolution convolution(call, weights_.data<float>(), pool);
+    return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); },
+            convolution.scratch_bytes()};
+  }
+
+ private:
+  Tensor weights_;  // [taps, channels]
+};
+
+}  // namespace
+
+bool accepts_depthwise(const Node& node) {
+  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
+         node.input(kWeights).dim(0) == node.attributes().integer("groups");
+}
+
+std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }
+
+}  // namespace cntk::cpu
