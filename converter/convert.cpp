@@ -108,7 +108,7 @@ onnx::Model quantized(const Source& source, Settings settings, Notes& notes) {
   if (source.network && settings.format != Settings::Format::onnx)
     notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
   onnx::Model model = stays ? copy_of(source, settings.nodes) : to_standard(source, settings, notes);
-  quantize_layers(model, given, settings.calibration, notes);
+  quantize_layers(model, given, settings.calibration, settings.reduces_range, notes);
   return model;
 }
 

@@ -14,6 +14,7 @@ struct Settings {
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
   std::string calibration;       ///< for int8: the path of typical inputs
+  bool reduces_range = false;    ///< for int8: see quantize_layers()
   std::optional<int64_t> opset;  ///< without one, an ONNX source keeps its own, and any other gets the oldest
   std::string device = "cpu";    ///< that a plan is compiled for
   /// A larger ONNX file keeps its weights in a second one.

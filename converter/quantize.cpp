@@ -35,15 +35,22 @@ std::optional<int> output_axis(const onnx::NodeData& node, const onnx::TensorDat
   return node.operation() == "MatMul" ? std::optional(1) : std::nullopt;
 }
 
-/// Symmetric int8, and a scale for each position of the axis.
-std::pair<Tensor, Tensor> rounded_weights(const Tensor& weights, int axis) {
+/// Symmetric int8, and a scale for each position of the axis, which is the first or second.
+std::pair<Tensor, Tensor> rounded_weights(const Tensor& weights, int axis, bool reduces_range) {
   const AxisSplit split(weights.extents(), axis);
   const std::span reals(weights.data<float>(), weights.size());
   const Tensor scales = Tensor::filled(DType::f32, {split.extent}, 0);
   const auto scale_of = [&](int64_t i) -> float& { return scales.data<float>()[i / split.inner % split.extent]; };
+  const AxisSplit inputs(weights.extents(), 1 - axis);
   for (int64_t i = 0; i < weights.size(); ++i) {
     if (!std::isfinite(reals[i])) fail("a weight is {}", reals[i]);
-    scale_of(i) = std::max(scale_of(i), std::abs(reals[i]) / INT8_MAX);
+    const float share = reals[i] / INT8_MAX;
+    scale_of(i) = std::max(scale_of(i), std::abs(share));
+    if (!reduces_range) continue;
+    // Runtimes pair an odd number of channels in different ways, so there any weight may meet its like.
+    const int64_t to_partner = i / inputs.inner % 2 == 0 ? inputs.inner : -inputs.inner;
+    const float partner = inputs.extent % 2 == 0 ? reals[i + to_partner] / INT8_MAX : share;
+    scale_of(i) = std::max(scale_of(i), std::abs(share + partner));
   }
   std::ranges::replace_if(
       std::span(scales.data<float>(), scales.size()), [](float x) { return !std::isnormal(x); }, 1.0F);
@@ -55,7 +62,7 @@ std::pair<Tensor, Tensor> rounded_weights(const Tensor& weights, int axis) {
 
 class Quantizer {
  public:
-  explicit Quantizer(onnx::GraphData& graph) : graph_(graph) {
+  Quantizer(onnx::GraphData& graph, bool reduces_range) : graph_(graph), reduces_range_(reduces_range) {
     for (onnx::TensorData& tensor : *graph.mutable_initializers()) {
       weights_[tensor.name()] = &tensor;
       names_.insert(tensor.name());
@@ -128,7 +135,7 @@ class Quantizer {
   void replace_weights(const std::string& name, int axis) {
     const auto entry = weights_.extract(name);
     if (!entry) return;
-    const auto [bytes, scales] = rounded_weights(onnx::read_tensor(*entry.mapped()), axis);
+    const auto [bytes, scales] = rounded_weights(onnx::read_tensor(*entry.mapped()), axis, reduces_range_);
     *entry.mapped() = {};
     set_tensor(*entry.mapped(), unique_name(name + "/int8"), bytes);
     google::protobuf::erase_if(*graph_.mutable_inputs(),
@@ -150,6 +157,7 @@ class Quantizer {
   }
 
   onnx::GraphData& graph_;
+  bool reduces_range_;
   std::map<std::string, onnx::TensorData*> weights_;
   std::map<int, int> layers_;  // the position of each among the nodes, and the axis of its outputs
   std::set<std::string> names_;
@@ -158,9 +166,9 @@ class Quantizer {
 
 }  // namespace
 
-void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::string& data_path,
+void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::string& data_path, bool reduces_range,
                      std::vector<std::string>& notes) {
-  Quantizer quantizer(*model.mutable_graph());
+  Quantizer quantizer(*model.mutable_graph(), reduces_range);
   if (quantizer.operands.empty()) refuse("the model has no product or convolution with float weights to quantise");
   Artifact unquantized{"data"};
   {

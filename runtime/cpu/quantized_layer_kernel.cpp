@@ -45,7 +45,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     const int64_t rows = element_count(call.out[0]) / columns();
     constexpr int64_t kRowsThatHideReading = 4;
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
-                           ceil_div(columns(), ops_.panel_width), kBlockRows);
+                           panel_count(), kBlockRows);
     const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
               const Epilogue epilogue = epilogue_of(buffers);
@@ -59,18 +59,23 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
   }
 
  private:
-  enum Part : uint8_t { kPanels, kColumnSums };
+  enum Part : uint8_t { kPanels, kColumnSums, kSmallPairs };
 
   std::vector<Tensor> packed_from(const Tensor& weights) const override {
-    return {tiled_ ? tiled_->packed(weights) : packed_for_vectors(weights), column_sums(weights)};
+    if (tiled_) return {tiled_->packed(weights), column_sums(weights)};
+    const Tensor panels = packed_for_vectors(weights);
+    return {panels, column_sums(weights), have_small_pairs(panels)};
   }
 
   std::vector<size_t> packed_bytes() const override {
-    return {tiled_ ? tiled_->packed_bytes() : padded_depth_ * padded_columns(), padded_columns() * sizeof(int32_t)};
+    const size_t sums = padded_columns() * sizeof(int32_t);
+    if (tiled_) return {tiled_->packed_bytes(), sums};
+    return {static_cast<size_t>(padded_depth_ * padded_columns()), sums, static_cast<size_t>(panel_count())};
   }
 
   /// The kernel's weights are signed.
   int weight_shift() const { return node().input(kWeights).dtype() == DType::u8 ? 128 : 0; }
+  int64_t panel_count() const { return ceil_div(columns(), ops_.panel_width); }
   int8_t* panel_at(int64_t column) const { return part(kPanels).data<int8_t>() + column * padded_depth_; }
 
   bool by_columns() const { return node().attributes().has("kernel"); }
@@ -108,6 +113,21 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     return panels;
   }
 
+  /// A flag for each panel.
+  Tensor have_small_pairs(const Tensor& panels) const {
+    const Tensor flags(DType::u8, {panel_count()});
+    const int8_t* weights = panels.data<int8_t>();
+    const int64_t size = ops_.panel_width * padded_depth_;
+    for (int64_t panel = 0; panel < flags.size(); ++panel) {
+      const int64_t end = std::min(panels.size(), (panel + 1) * size);
+      int largest = 0;
+      for (int64_t i = panel * size; i < end; i += 2)
+        largest = std::max(largest, std::abs(weights[i] + weights[i + 1]));
+      flags.data<uint8_t>()[panel] = largest <= kLargestSmallPair;
+    }
+    return flags;
+  }
+
   void multiply(const Epilogue& epilogue, const ProductGrid::Block& block, const uint8_t* const* origins,
                 const Ints& runs) const {
     std::array<int32_t, kBlockRows> row_sums{};
@@ -122,6 +142,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
            .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
            .b = panel_at(column),
            .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
+           .has_small_pairs = part(kSmallPairs).data<uint8_t>()[panel] != 0,
            .first_row = block.first_row,
            .rows = block.rows,
            .quads = ceil_div(run_, kQuad),

@@ -55,17 +55,21 @@ constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM ? 4 : 2;
 constexpr int kMostRows = kHasDotProduct ? 6 : 4;
 constexpr int64_t kPanelWidth = kMostVectors * kLanes;
 
+template <bool SmallPairs>
 HWY_INLINE void add_products(hn::Vec<decltype(kBytes)> a, hn::Vec<decltype(kSignedBytes)> b, Integers& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
   // Given the intrinsic, GCC copies every sum to memory in every step.
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
-  sum = hn::SumOfMulQuadAccumulate(kInts, a, b, sum);
+  constexpr hn::ScalableTag<int16_t> kShorts;
+  sum = SmallPairs
+            ? sum + hn::WidenMulPairwiseAdd(kInts, hn::SatWidenMulPairwiseAdd(kShorts, a, b), hn::Set(kShorts, 1))
+            : hn::SumOfMulQuadAccumulate(kInts, a, b, sum);
 #endif
 }
 
 /// Leaves the sums in rows of kPanelWidth. Fetches from `ahead` on, `step` bytes for each four rows of the panel.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool SmallPairs>
 HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const int8_t* ahead, int64_t step,
                                  int32_t* results) {
   Integers sums[Rows][Vectors];
@@ -85,7 +89,7 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
       std::memcpy(&four, a[row] + place, sizeof four);
       const auto factors = hn::BitCast(kBytes, hn::Set(kInts, four));
       CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-        add_products(factors, hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[row][v]);
+        add_products<SmallPairs>(factors, hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[row][v]);
       }
     }
     b += Vectors * kByteLanes;
@@ -102,21 +106,28 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
   }
 }
 
+template <bool SmallPairs>
+constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
+  return std::array{multiply_block<I % kMostRows + 1, I / kMostRows + 1, SmallPairs>...};
+}(std::make_integer_sequence<int, kMostRows * kMostVectors>{});
+
 void multiply(const ByteTile& tile) {
-  static constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{multiply_block<I % kMostRows + 1, I / kMostRows + 1>...};
-  }(std::make_integer_sequence<int, kMostRows * kMostVectors>{});
+  const auto& blocks = tile.has_small_pairs ? kBlocks<!kHasDotProduct> : kBlocks<false>;
   const int64_t vectors = (tile.columns + kLanes - 1) / kLanes;
   const int64_t step = fetch_step(vectors * kByteLanes, (tile.rows + kMostRows - 1) / kMostRows);
-  HWY_ALIGN int32_t sums[kMostRows * kPanelWidth];
+  // Enough sums to repay a call of the epilogue.
+  constexpr int64_t kFinishedRows = 384 / kPanelWidth;
+  HWY_ALIGN int32_t sums[kFinishedRows * kPanelWidth];
   static const auto finish = epilogue_ops().finish;
   const int8_t* ahead = tile.next_b;
-  for (int64_t row = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.quads) {
+  for (int64_t row = 0, first = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.quads) {
     const int64_t rows = next_block_rows(tile.rows - row, kMostRows);
-    kBlocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step, sums);
-    finish(*tile.epilogue, {sums, kPanelWidth, tile.first_row + row, rows, tile.first_column, tile.columns,
-                            tile.row_sums != nullptr ? tile.row_sums + row : nullptr});
+    blocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step, sums + (row - first) * kPanelWidth);
     row += rows;
+    if (row < tile.rows && row - first + kMostRows <= kFinishedRows) continue;
+    finish(*tile.epilogue, {sums, kPanelWidth, tile.first_row + first, row - first, tile.first_column, tile.columns,
+                            tile.row_sums != nullptr ? tile.row_sums + first : nullptr});
+    first = row;
   }
 }
 

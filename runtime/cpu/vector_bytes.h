@@ -6,6 +6,9 @@
 
 namespace cntk::cpu {
 
+/// The products of such a pair of weights with any two bytes have a sum that fits in int16.
+constexpr int kLargestSmallPair = INT16_MAX / UINT8_MAX;
+
 /// One tile of a product of uint8 rows and a packed panel of int8 weights, summed exactly in int32.
 /// The panel has, for each four of its rows, whole vectors of columns side by side, with those four bytes in a lane.
 struct ByteTile {
@@ -16,6 +19,8 @@ struct ByteTile {
 
   const int8_t* b;
   const int8_t* next_b;  ///< is fetched into the cache meanwhile
+  /// Neither pair in any lane of b adds up to more than kLargestSmallPair, or to less than its negative.
+  bool has_small_pairs;
 
   int64_t first_row, rows, quads, first_column, columns;
   const Epilogue* epilogue;

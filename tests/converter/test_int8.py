@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from conftest import FIXTURES, assert_close, convert, results, run
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_models import save
 from onnxruntime import quantization
 
@@ -74,6 +74,41 @@ def test_the_result_is_standard_runs_on_bytes_and_costs_what_is_reported(tmp_pat
     assert f"the top class changes in {(exact.argmax(1) != rounded.argmax(1)).sum()} of 50 rows" in finished.stdout
 
 
+def test_a_reduced_range_keeps_onnx_runtimes_fast_kernels_from_saturating(tmp_path, draw):
+    weights = np.abs(draw(16, 4, 3, 3)) + 5
+    nodes = [helper.make_node("Conv", ["x", "w"], ["a"]), helper.make_node("MatMul", ["a", "m"], ["y"])]
+    constants = {"w": weights, "m": -np.abs(draw(7, 20)) - 5}
+    source = save(tmp_path / "float.onnx", nodes, {"x": ["batch", 4, 5, 9]}, constants=constants)
+    x = np.abs(draw(10, 4, 5, 9)) + 5
+    np.save(tmp_path / "x.npy", x)
+    result = tmp_path / "int8.onnx"
+    assert reported_error(to_int8(source, result, tmp_path / "x.npy", "--reduce-range")) < 1e-2
+    stored = {each.name: numpy_helper.to_array(each).astype(int) for each in onnx.load(result).graph.initializer}
+    assert np.abs(stored["w/int8"][:, ::2] + stored["w/int8"][:, 1::2]).max() in (126, 127, 128)
+    assert np.abs(stored["m/int8"]).max() in (63, 64)
+    optimised = onnxruntime.InferenceSession(result).run(None, {"x": x})[0]
+    assert rms_error(ours(result, tmp_path / "x.npy"), optimised) < 2e-3
+
+
+@pytest.mark.parametrize("pair", [(64, 64), (64, 65), (-64, -64), (-65, -64), (127, 127), (-128, -128), (127, -128)])
+def test_sums_of_the_largest_bytes_are_exact(tmp_path, pair):
+    weights = np.ones((10, 150), np.int8)
+    weights[6:8, 70] = weights[8:10, 149] = pair
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "one", "zero"], ["bytes"]),
+        helper.make_node("DequantizeLinear", ["bytes", "one", "zero"], ["rounded"]),
+        helper.make_node("DequantizeLinear", ["w", "one"], ["weights"]),
+        helper.make_node("MatMul", ["rounded", "weights"], ["y"]),
+    ]
+    constants = {"w": weights, "one": np.array(1, np.float32), "zero": np.array(0, np.uint8)}
+    model = save(tmp_path / "int8.onnx", nodes, {"x": ["batch", 10]}, constants=constants)
+    x = np.full((59, 10), 255, np.float32)
+    x[:, 0] = np.arange(59)
+    np.save(tmp_path / "x.npy", x)
+    assert operations_run(model, tmp_path / "x.npy").count("QuantizedLayer") == 1
+    np.testing.assert_array_equal(ours(model, tmp_path / "x.npy"), x @ weights)
+
+
 def test_verify_measures_on_other_data(tmp_path, draw, images):
     np.save(tmp_path / "bright.npy", draw(7, 3, 6, 6) * 10)
     source = convolutional(tmp_path / "float.onnx", draw)
@@ -121,6 +156,7 @@ def test_what_cannot_be_calibrated_is_refused_and_nothing_is_written(tmp_path, d
     for flags, status, message in [
         (["--precision", "int8"], 2, "need each other"),
         (["--calibrate", images], 2, "need each other"),
+        (["--reduce-range"], 2, "needs --precision int8"),
         (["--precision", "int8", "--calibrate", tmp_path / "missing.npy"], 1, "missing.npy"),
         (["--precision", "int8", "--calibrate", tmp_path / "nan.npy"], 1, "'x': it is nan"),
         (["--precision", "int8", "--calibrate", tmp_path / "empty.npy"], 1, "no samples"),

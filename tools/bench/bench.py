@@ -58,7 +58,10 @@ class Trial:
         np.savez(self.inputs, x=self.x)
         if options.int8:
             self.model = folder / "int8.onnx"
-            self.convert(folder / "model.onnx", "-o", self.model, "--precision", "int8", "--calibrate", self.inputs)
+            settings = ["--precision", "int8", "--calibrate", self.inputs]
+            # Without VNNI, the peers' sums would saturate.
+            settings += [] if "vnni" in Path("/proc/cpuinfo").read_text() else ["--reduce-range"]
+            self.convert(folder / "model.onnx", "-o", self.model, *settings)
 
     def convert(self, *arguments: object) -> None:
         output_of(self.options.build / "bin/cntk-convert", *arguments)

@@ -37,6 +37,8 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->type_name(""),
         app.add_option("--calibrate", settings.calibration, "For int8: typical inputs, as CTF, CSV or NumPy")
             ->type_name("FILE"),
+        app.add_flag("--reduce-range", settings.reduces_range,
+                     "For int8: coarser weights that suit processors without VNNI"),
         app.add_option("--opset", settings.opset, "For --to onnx: 17 to 23; default 17, or that of an ONNX source")
             ->check(CLI::Range(kOldestOpset, kNewestOpset))
             ->type_name("N"),
@@ -75,6 +77,8 @@ void check_combination(const CLI::App& app, const Options& options) {
     throw CLI::ValidationError("--opset needs --to onnx");
   if ((options.settings.precision == DType::i8) == options.settings.calibration.empty())
     throw CLI::ValidationError("--precision int8 and --calibrate FILE need each other");
+  if (options.settings.reduces_range && options.settings.precision != DType::i8)
+    throw CLI::ValidationError("--reduce-range needs --precision int8");
   if (app.count("--device") > 0 && options.settings.format != Settings::Format::plan)
     throw CLI::ValidationError("--device needs --to plan");
 }
