@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+
 #include "base/budget.h"
 
 namespace cntk {
@@ -15,16 +16,23 @@ size_t round_up_to(size_t bytes, size_t step) { return (std::max<size_t>(bytes, 
 
 size_t ArenaPlanner::acquire(size_t bytes) {
   bytes = round_up_to(bytes, kAlignment);
-  size_t offset = 0;
-  auto next = live_.begin();
-  for (; next != live_.end() && next->first - offset < bytes; ++next) offset = next->second;
-  live_.emplace(next, offset, offset + bytes);
-  peak_ = std::max(peak_, offset + bytes);
-  return offset;
+  const auto gap = std::ranges::find_if(gaps_, [&](const auto& each) { return each.second - each.first >= bytes; });
+  if (gap == gaps_.end()) throw std::bad_alloc();
+  const auto [begin, end] = *gap;
+  gaps_.erase(gap);
+  if (begin + bytes < end) gaps_[begin + bytes] = end;
+  live_[begin] = begin + bytes;
+  peak_ = std::max(peak_, begin + bytes);
+  return begin;
 }
 
 void ArenaPlanner::release(size_t offset) {
-  live_.erase(std::ranges::lower_bound(live_, std::pair<size_t, size_t>(offset, 0)));
+  size_t end = live_.at(offset);
+  live_.erase(offset);
+  if (const auto after = gaps_.extract(end)) end = after.mapped();
+  const auto next = gaps_.upper_bound(offset);
+  const bool extends = next != gaps_.begin() && std::prev(next)->second == offset;
+  gaps_[extends ? std::prev(next)->first : offset] = end;
 }
 
 bool Arena::reserve(size_t bytes, Place place, Stream& stream) {

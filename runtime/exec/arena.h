@@ -1,7 +1,6 @@
 #pragma once
 
-#include <utility>
-#include <vector>
+#include <map>
 
 #include "exec/device.h"
 
@@ -16,7 +15,9 @@ class ArenaPlanner {
   size_t peak() const { return peak_; }
 
  private:
-  std::vector<std::pair<size_t, size_t>> live_;  // begin and end, in order
+  // Each maps a beginning to an end.
+  std::map<size_t, size_t> gaps_{{0, SIZE_MAX}};
+  std::map<size_t, size_t> live_;
   size_t peak_ = 0;
 };
 
