@@ -34,6 +34,9 @@ class Stream {
   virtual void follow(void* /*foreign*/) {}
   virtual void lead(void* /*foreign*/) {}
 
+  /// How large a tensor may be and still be in the cache for the next step. With 0, batches are never cut into slices.
+  virtual size_t slice_bytes() const { return 0; }
+
   virtual bool can_record() const { return false; }
   /// Records what `work` queues, without running it, and returns what replays it on the same addresses.
   virtual std::function<void()> record(const std::function<void()>& work) { return work; }

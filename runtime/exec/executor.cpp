@@ -3,11 +3,13 @@
 #include <chrono>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "exec/control_runner.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
+#include "exec/stretches.h"
 #include "ops/strided_map.h"
 
 namespace cntk {
@@ -32,8 +34,15 @@ void naming_node(const Program::Step& step, const Work& work) {
 }  // namespace
 
 struct Executor::Binding {
-  std::vector<Launch> launches;
-  std::vector<size_t> scratch_offsets;
+  struct Step {
+    Launch launch;
+    Launch last_launch;                ///< if the last slice of its stretch is smaller
+    std::vector<size_t> sample_bytes;  ///< in a stretch, how far each slot advances for a sample
+    size_t scratch_offset = 0;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Stretch> stretches;
   std::vector<std::pair<int, size_t>> slot_offsets;
   std::array<size_t, 2> bytes{};  // for each place
   std::function<void()> replay;
@@ -100,30 +109,107 @@ Launch Executor::bind_step(const Program::Step& step, SegmentState& state, const
   return step_loop_launch(call, *body, stream_);
 }
 
-Executor::Binding Executor::bind(size_t segment, const Sizes& sizes) {
-  ++preparations_;
-  Binding binding;
-  std::array<ArenaPlanner, 2> planners;
-  std::vector<size_t> offsets(program_.slots.size());
-  const auto planner_of = [&](int slot) -> ArenaPlanner& {
-    return planners[static_cast<size_t>(program_.slots[slot].place)];
-  };
-  ArenaPlanner& device = planners[static_cast<size_t>(Place::device)];
-  for (const Program::Step& step : program_.segments[segment].steps) {
-    naming_node(step, [&] { binding.launches.push_back(bind_step(step, segments_[segment], sizes)); });
-    for (const int slot : std::span(step.slots).subspan(step.input_count)) {
-      if (std::ranges::binary_search(program_.inputs, slot)) continue;  // It is updated in place.
-      offsets[slot] = planner_of(slot).acquire(bytes_of(program_.slots[slot].type, sizes));
-      binding.slot_offsets.emplace_back(slot, offsets[slot]);
+/// Prepares the launches of a segment, and lays out its memory.
+class Executor::Binder {
+ public:
+  Binder(Executor& executor, size_t segment, const Sizes& sizes)
+      : executor_(executor),
+        program_(executor.program_),
+        segment_(program_.segments[segment]),
+        state_(executor.segments_[segment]),
+        sizes_(sizes),
+        offsets_(program_.slots.size()) {}
+
+  Binding bind() && {
+    binding_.stretches = find_stretches(segment_, sizes_, executor_.stream_.slice_bytes());
+    for (const Stretch& stretch : binding_.stretches) {
+      add_whole_steps(stretch.begin);
+      add(stretch);
     }
-    const size_t scratch = binding.launches.back().scratch_bytes;
-    binding.scratch_offsets.push_back(scratch == 0 ? 0 : device.acquire(scratch));
-    if (scratch != 0) device.release(binding.scratch_offsets.back());
-    for (const int slot : step.released) planner_of(slot).release(offsets[slot]);
+    add_whole_steps(segment_.steps.size());
+    binding_.bytes = {planners_[0].peak(), planners_[1].peak()};
+    return std::move(binding_);
   }
-  binding.bytes = {planners[0].peak(), planners[1].peak()};
-  return binding;
-}
+
+ private:
+  static std::span<const int> results_of(const Program::Step& step) {
+    return std::span(step.slots).subspan(step.input_count);
+  }
+
+  Launch launch_of(const Program::Step& step, const Sizes& sizes) {
+    Launch launch;
+    naming_node(step, [&] { launch = executor_.bind_step(step, state_, sizes); });
+    return launch;
+  }
+
+  ArenaPlanner& planner_of(int slot) { return planners_[static_cast<size_t>(program_.slots[slot].place)]; }
+
+  void acquire(int slot, const Sizes& sizes) {
+    if (std::ranges::binary_search(program_.inputs, slot)) return;  // It is updated in place.
+    offsets_[slot] = planner_of(slot).acquire(bytes_of(program_.slots[slot].type, sizes));
+    binding_.slot_offsets.emplace_back(slot, offsets_[slot]);
+  }
+
+  void release(int slot) { planner_of(slot).release(offsets_[slot]); }
+
+  void find_scratch(Binding::Step& bound) {
+    const size_t bytes = std::max(bound.launch.scratch_bytes, bound.last_launch.scratch_bytes);
+    if (bytes == 0) return;
+    ArenaPlanner& device = planners_[static_cast<size_t>(Place::device)];
+    bound.scratch_offset = device.acquire(bytes);
+    device.release(bound.scratch_offset);
+  }
+
+  void add_whole_steps(size_t end) {
+    while (binding_.steps.size() < end) {
+      const Program::Step& step = segment_.steps[binding_.steps.size()];
+      binding_.steps.push_back({launch_of(step, sizes_)});
+      for (const int slot : results_of(step)) acquire(slot, sizes_);
+      find_scratch(binding_.steps.back());
+      for (const int slot : step.released) release(slot);
+    }
+  }
+
+  /// What enters or leaves a stretch is whole, and has its room throughout.
+  void add(const Stretch& stretch) {
+    const auto steps = std::span(segment_.steps).subspan(stretch.begin, stretch.end - stretch.begin);
+    std::set<int> leaving;
+    std::set<int> inner;
+    std::vector<int> used_up;
+    for (const Program::Step& step : steps) {
+      leaving.insert(results_of(step).begin(), results_of(step).end());
+      for (const int slot : step.released) {
+        if (!inner.insert(leaving.extract(slot)).inserted) used_up.push_back(slot);
+      }
+    }
+    for (const int slot : leaving) acquire(slot, sizes_);
+    const Sizes sizes = stretch.sizes_for(stretch.slice, sizes_);
+    for (const Program::Step& step : steps) {
+      Binding::Step bound{.launch = launch_of(step, sizes), .sample_bytes = sample_bytes_of(step, sizes_)};
+      if (stretch.last_slice() != stretch.slice)
+        bound.last_launch = launch_of(step, stretch.sizes_for(stretch.last_slice(), sizes_));
+      for (size_t i = 0; i < step.slots.size(); ++i) {
+        if (!inner.contains(step.slots[i])) continue;
+        bound.sample_bytes[i] = 0;
+        if (i >= step.input_count) acquire(step.slots[i], sizes);
+      }
+      find_scratch(binding_.steps.emplace_back(std::move(bound)));
+      for (const int slot : step.released) {
+        if (inner.contains(slot)) release(slot);
+      }
+    }
+    for (const int slot : used_up) release(slot);
+  }
+
+  Executor& executor_;
+  const Program& program_;
+  const Program::Segment& segment_;
+  SegmentState& state_;
+  const Sizes& sizes_;
+  Binding binding_;
+  std::array<ArenaPlanner, 2> planners_;
+  std::vector<size_t> offsets_;  // of each slot
+};
 
 Buffers Executor::buffers_of(const Program::Step& step) {
   pointers_.clear();
@@ -144,16 +230,32 @@ void Executor::timed(size_t segment, size_t position, int64_t calls, const Work&
   times[position].calls += calls;
 }
 
+void Executor::run_step(size_t segment, const Binding& binding, size_t position, int64_t first_sample, bool is_last) {
+  const Binding::Step& bound = binding.steps[position];
+  const Launch& launch = is_last && bound.last_launch.run ? bound.last_launch : bound.launch;
+  if (!launch.run) return;
+  if (stream_.cancelled) throw Cancelled();
+  const Program::Step& step = program_.segments[segment].steps[position];
+  Buffers buffers = buffers_of(step);
+  for (size_t i = 0; i < bound.sample_bytes.size(); ++i)
+    pointers_[i] = static_cast<std::byte*>(pointers_[i]) + first_sample * bound.sample_bytes[i];
+  buffers.scratch = segments_[segment].arenas[static_cast<size_t>(Place::device)].data() + bound.scratch_offset;
+  timed(segment, position, first_sample == 0 ? 1 : 0, [&] { launch.run(buffers); });
+  if (checked_sizes_ != nullptr && bound.sample_bytes.empty()) check_finite(step);
+}
+
 void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, size_t end) {
-  SegmentState& state = segments_[segment];
-  for (size_t i = begin; i < end; ++i) {
-    if (!binding.launches[i].run) continue;
-    if (stream_.cancelled) throw Cancelled();
-    const Program::Step& step = program_.segments[segment].steps[i];
-    Buffers buffers = buffers_of(step);
-    buffers.scratch = state.arenas[static_cast<size_t>(Place::device)].data() + binding.scratch_offsets[i];
-    timed(segment, i, 1, [&] { binding.launches[i].run(buffers); });
-    if (checked_sizes_ != nullptr) check_finite(step);
+  auto stretch = std::ranges::lower_bound(binding.stretches, begin, {}, &Stretch::begin);
+  for (size_t position = begin; position < end;) {
+    if (stretch == binding.stretches.end() || position < stretch->begin) {
+      run_step(segment, binding, position++);
+      continue;
+    }
+    for (int64_t first = 0; first < stretch->samples; first += stretch->slice) {
+      for (position = stretch->begin; position < stretch->end; ++position)
+        run_step(segment, binding, position, first, first + stretch->slice >= stretch->samples);
+    }
+    ++stretch;
   }
 }
 
@@ -176,7 +278,10 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
 
   key_.clear();
   for (const std::string& symbol : plan.symbols) key_.push_back(sizes.get(symbol));
-  Binding& binding = state.bindings.get(key_, [&] { return bind(segment, sizes); });
+  Binding& binding = state.bindings.get(key_, [&] {
+    ++preparations_;
+    return Binder(*this, segment, sizes).bind();
+  });
   for (const Place place : {Place::host, Place::device}) {
     const auto index = static_cast<size_t>(place);
     if (state.arenas[index].reserve(binding.bytes[index], place, stream_)) ++layout_version_;

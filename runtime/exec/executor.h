@@ -47,9 +47,9 @@ class Executor {
 
  private:
   struct Binding;
+  class Binder;
   struct SegmentState;
 
-  Binding bind(size_t segment, const Sizes& sizes);
   Launch bind_step(const Program::Step& step, SegmentState& state, const Sizes& sizes);
   Buffers buffers_of(const Program::Step& step);
   /// Does a step's work, naming its node in any error, and adds it to the profile if there is one.
@@ -59,6 +59,9 @@ class Executor {
   void* offered_for(int slot, const Sizes& sizes) const;
   void run_segment(size_t segment, Sizes& sizes);
   void check_finite(const Program::Step& step);
+  /// On the slice of a stretch that begins with this sample, or on everything.
+  void run_step(size_t segment, const Binding& binding, size_t position, int64_t first_sample = 0,
+                bool is_last = false);
   void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);
 
   const Program& program_;

@@ -25,7 +25,7 @@ struct Queue {
 
 class LateStream final : public Stream {
  public:
-  explicit LateStream(std::unique_ptr<Stream> stream) : inner(std::move(stream)) {}
+  LateStream(std::unique_ptr<Stream> stream, size_t slice) : inner(std::move(stream)), slice_limit(slice) {}
   LateStream(const LateStream&) = delete;
   LateStream& operator=(const LateStream&) = delete;
   ~LateStream() override { queue->waiting.clear(); }
@@ -46,8 +46,10 @@ class LateStream final : public Stream {
     if (!queue->owns(to) || !queue->owns(from)) synchronize();
   }
   void synchronize() override { queue->finish(); }
+  size_t slice_bytes() const override { return slice_limit; }
 
   std::unique_ptr<Stream> inner;
+  size_t slice_limit;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
 };
 
@@ -75,6 +77,8 @@ class LateKernel final : public Kernel {
 
 class LateDevice final : public Device {
  public:
+  explicit LateDevice(size_t slice_bytes) : slice_bytes_(slice_bytes) {}
+
   std::string name() const override { return "late " + cpu_->name(); }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return false; }
@@ -84,15 +88,16 @@ class LateDevice final : public Device {
   }
   std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return cpu_->upload(constant); }
   std::unique_ptr<Stream> open_stream(int threads) const override {
-    return std::make_unique<LateStream>(cpu_->open_stream(threads));
+    return std::make_unique<LateStream>(cpu_->open_stream(threads), slice_bytes_);
   }
 
  private:
   std::unique_ptr<Device> cpu_ = cpu::open_device();
+  size_t slice_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_late_device() { return std::make_unique<LateDevice>(); }
+std::unique_ptr<Device> open_late_device(size_t slice_bytes) { return std::make_unique<LateDevice>(slice_bytes); }
 
 }  // namespace cntk::test
