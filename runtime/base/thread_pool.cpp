@@ -40,7 +40,7 @@ struct alignas(64) ThreadPool::Worker {
   }
 };
 
-ThreadPool::ThreadPool(int size) : size_(size) {}
+ThreadPool::ThreadPool(int size) : size_(size), queues_(size) {}
 
 ThreadPool::~ThreadPool() {
   call_ = nullptr;

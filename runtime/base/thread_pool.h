@@ -44,8 +44,38 @@ class ThreadPool {
     run(members, [&](int member) { job(count * member / members, count * (member + 1) / members); });
   }
 
+  /// Gives each of `members` as many tasks, and runs job(member, owner, task) once for every one. A member starts with
+  /// its own task 0 and goes through its own in order. It then takes those that a slower member has not reached.
+  template <class Job>
+  void share_tasks(int members, int64_t tasks_each, const Job& job) {
+    if (members <= 1 || tasks_each == 1) {
+      return run(members, [&](int member) {
+        for (int64_t task = 0; task < tasks_each; ++task) job(member, member, task);
+      });
+    }
+    for (int owner = 0; owner < members; ++owner) queues_[owner].next.store(1, std::memory_order_relaxed);
+    run(members, [&](int member) {
+      job(member, member, int64_t{0});
+      for (int turn = 0; turn < members; ++turn) {
+        const int owner = (member + turn) % members;
+        Queue& queue = queues_[owner];
+        for (int64_t task = queue.take(tasks_each); task < tasks_each; task = queue.take(tasks_each))
+          job(member, owner, task);
+      }
+    });
+  }
+
  private:
   struct Worker;
+  struct alignas(64) Queue {
+    std::atomic<int64_t> next = 0;
+
+    /// Only reads an empty queue, so that its cache line need not move.
+    int64_t take(int64_t end) {
+      return next.load(std::memory_order_relaxed) < end ? next.fetch_add(1, std::memory_order_relaxed) : end;
+    }
+  };
+
   void run_erased(int members, const void* job, void (*call)(const void*, int));
   void serve(Worker& worker, int member);
 
@@ -54,6 +84,7 @@ class ThreadPool {
   const void* job_ = nullptr;
   void (*call_)(const void*, int) = nullptr;  // null tells workers to stop
   std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<Queue> queues_;
   alignas(64) std::atomic<int> unfinished_ = 0;
 };
 

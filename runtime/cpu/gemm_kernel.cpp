@@ -32,7 +32,7 @@ class Product {
     // With few rows, packing is the cost.
     constexpr int64_t kRowsThatHidePacking = 8;
     const ProductGrid grid(pool.members_for(std::max(rows_, kRowsThatHidePacking) * depth_ * columns_ / 16), rows_,
-                           ceil_div(columns_, Panels::width()), kBlockRows);
+                           ceil_div(columns_, Panels::width()), kBlockRows, {.prepares_rows = transposes_a_});
     const int64_t floats = kBlockDepth * (Panels::width() + (transposes_a_ ? kBlockRows : 0));
     return {[*this, grid, floats, &pool](const Buffers& buffers) {
               grid.run(pool, [&](const ProductGrid::Block& block) {

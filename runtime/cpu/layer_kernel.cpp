@@ -31,7 +31,7 @@ class LayerKernel final : public FloatLayerKernel {
     // With few rows, reading the weights is the cost.
     constexpr int64_t kRowsThatHideReading = 4;
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * columns() / 8), rows,
-                           weights().count(), kBlockRows);
+                           weights().count(), kBlockRows, {});
     const SlidingWindow window(call);
     if (window.is_pointwise()) {
       return {[=, this, &pool](const Buffers& buffers) {

@@ -45,7 +45,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     const int64_t rows = element_count(call.out[0]) / columns();
     constexpr int64_t kRowsThatHideReading = 4;
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
-                           panel_count(), kBlockRows);
+                           panel_count(), kBlockRows, {});
     const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
               const Epilogue epilogue = epilogue_of(buffers);

@@ -170,7 +170,7 @@ Launch TiledProduct::bind(const Call& call, Stream& stream, const Tensor& packed
   constexpr int64_t kRowsThatHideReading = 48;
   const int64_t work = (rows + kRowsThatHideReading) * columns_ * (taps_ * pitch_ / 256 + 1);
   const ProductGrid grid(pool.members_for(work), rows, ceil_div(columns_, kPanel), block_rows,
-                         {.rows_to_read_panel = kRowsThatHideReading, .row_multiple = kPanel});
+                         {.rows_to_read_panel = kRowsThatHideReading, .row_multiple = kPanel, .prepares_rows = true});
 
   const int64_t line_stride = window.strides.back() * pitch_;
   const bool narrows = call.input_type(0) == DType::f32;

@@ -63,7 +63,7 @@ class TiledConvolution {
         reader_(patches(call), kBlockTiles),
         line_stride_(reader_.offsets(kPatchSide)[1]),
         grid_(pool.members_for(call.out[0][0] * down_ * across_ * weights.depth * weights.columns / 8),
-              call.out[0][0] * down_ * across_, weights.count(), kBlockTiles),
+              call.out[0][0] * down_ * across_, weights.count(), kBlockTiles, {.prepares_rows = true}),
         term_width_(Panels::floats_for(1, inputs_)),
         sum_width_(std::min(Panels::width(), Panels::floats_for(1, weights.columns))) {}
 
