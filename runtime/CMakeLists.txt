@@ -41,7 +41,7 @@ add_library(cntk::eval ALIAS cntkeval)
 target_link_libraries(cntkeval PRIVATE $<BUILD_LOCAL_INTERFACE:cntk_boundary>)
 target_include_directories(cntkeval INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_options(cntkeval PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+cntk_seal(cntkeval)
 set_target_properties(cntkeval PROPERTIES SOVERSION 1 EXPORT_NAME eval)
 cntk_ship(cntkeval)
 

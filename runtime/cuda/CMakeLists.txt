@@ -22,6 +22,6 @@ target_sources(cntk_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 
 add_library(cntkeval_cuda MODULE ../cuda_module.cpp)
 target_link_libraries(cntkeval_cuda PRIVATE cntk_cuda)
-target_link_options(cntkeval_cuda PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/../exports.map LINKER:--no-undefined)
+cntk_seal(cntkeval_cuda)
 cntk_ship(cntkeval_cuda)
 install(TARGETS cntkeval_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -73,3 +73,12 @@ function(cntk_ship target)
               -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   endif()
 endfunction()
+
+# For a library that exports our C interfaces and nothing else.
+function(cntk_seal target)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+  # A sanitizer's functions come from the program.
+  if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+endfunction()

@@ -5,7 +5,7 @@ target_link_libraries(cntktrain PRIVATE $<BUILD_LOCAL_INTERFACE:cntk_boundary> $
                                         $<BUILD_LOCAL_INTERFACE:cntk_training>
                                 INTERFACE cntkeval)
 target_include_directories(cntktrain PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/trainer/include>)
-target_link_options(cntktrain PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map LINKER:--no-undefined)
+cntk_seal(cntktrain)
 set_target_properties(cntktrain PROPERTIES SOVERSION 1 EXPORT_NAME train)
 cntk_ship(cntktrain)
 add_custom_target(cntk_train_with_modules DEPENDS cntktrain cntk_eval_with_modules)

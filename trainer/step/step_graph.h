@@ -26,7 +26,7 @@ struct Resident {
 };
 
 /// A scalar input that is taken from the settings of each step.
-struct Setting {
+struct SettingInput {
   int input;
   std::function<double(const StepSettings&)> read;
 };
@@ -48,7 +48,7 @@ struct StepGraph {
   /// Its input ports are the data, and its output ports the watched nodes. `continues` holds StepData's.
   ModelGraph model;
   std::deque<Resident> residents;
-  std::vector<Setting> settings;
+  std::vector<SettingInput> settings;
   std::vector<int> learnables;
   /// For each criterion, its samples in a minibatch; 0 for one that covers the whole epoch by itself.
   std::vector<Dim> samples;

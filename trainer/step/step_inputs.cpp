@@ -97,7 +97,7 @@ void StepInputs::send(std::vector<const void*>& addresses) {
     addresses[position] =
         deliver(parcel, model.graph.inputs[position].attributes().flag("host") ? Place::host : Place::device);
   const auto* scalar = static_cast<const int64_t*>(deliver(scalar_parcel_, Place::device));
-  for (const Setting& setting : graph_.settings) addresses[setting.input] = scalar++;
+  for (const SettingInput& setting : graph_.settings) addresses[setting.input] = scalar++;
   if (model.call_counter >= 0) addresses[model.call_counter] = scalar;
   turn_ = 1 - turn_;
 }

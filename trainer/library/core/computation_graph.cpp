@@ -101,7 +101,7 @@ class GraphBuilder {
     StepGraph step;
     lowered_ = lower_for_training(network_, network_.roots, {.training = training}, step);
     model_ = std::move(step.model);
-    for (const Setting& setting : step.settings) {
+    for (const SettingInput& setting : step.settings) {
       const Value& given = model_.graph.inputs[setting.input];
       unset_settings_[given] = scalar(given.dtype(), NAN);
     }
