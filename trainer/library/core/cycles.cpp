@@ -12,8 +12,9 @@ struct Watched {
   size_t survivors = 0;
 };
 
+/// Never destroyed: what awaits collection at exit stays reachable, and a GPU's memory can't safely be freed that late.
 Watched& watched() {
-  static Watched all;
+  static Watched& all = *new Watched;
   return all;
 }
 
