@@ -37,10 +37,11 @@ void keep_pads(Graph& graph) {
     if (!node->is(op::gather) || !node->input(1).is(op::pad_index)) return {};
     const Value& x = node->input(0);
     const Attributes& padding = node->input(1).attributes();
-    if (padding.text("mode") == "symmetric") return {};
+    const auto axis = static_cast<int>(node->attributes().integer("axis"));
+    if (padding.text("mode") == "symmetric" || padding.shape("extent")[0] != x.dim(axis)) return {};
     Ints amounts(size_t{2} * x.rank());
-    amounts[node->attributes().integer("axis")] = padding.ints("amounts")[0];
-    amounts[node->attributes().integer("axis") + x.rank()] = padding.ints("amounts")[1];
+    amounts[axis] = padding.ints("amounts")[0];
+    amounts[axis + x.rank()] = padding.ints("amounts")[1];
     const Value padded = verbatim("Pad", {x, constant(Tensor::of(amounts)), number(x, node->attributes().real("fill"))},
                                   node->types()[0], {{"mode", padding.text("mode")}});
     from_data.insert(padded.node.get());
@@ -48,8 +49,10 @@ void keep_pads(Graph& graph) {
   });
 }
 
-Values fold_unless_dequantized(const NodePtr& node, const Uses& uses) {
-  return node->is(op::dequantize) ? Values{} : rules::fold_constants(node, uses);
+/// Quantised weights stay small, and an axis of sequences stays recognisable even if its sizes are fixed.
+Values fold_for_export(const NodePtr& node, const Uses& uses) {
+  const bool stays = node->is(op::dequantize) || node->is(op::uniform_offsets) || node->is(op::length_offsets);
+  return stays ? Values{} : rules::fold_constants(node, uses);
 }
 
 Values lower_shift(const NodePtr& node, const Uses& /*uses*/) {
@@ -188,14 +191,14 @@ void simplify_for_export(Graph& graph) {
   keep_pads(graph);
   simplify_with(
       graph,
-      {fold_unless_dequantized, drop_identity, lower_shift, merge_transposes, make_dense, make_lookup,
-       fold_affine_after_layer, fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
+      {fold_for_export, drop_identity, lower_shift, merge_transposes, make_dense, make_lookup, fold_affine_after_layer,
+       fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
       {split_dense_of_concat, slice_before_elementwise});
 }
 
 void spell_out(Graph& graph) {
   const Rule fold = [](const NodePtr& node, const Uses& uses) {
-    return node->is(kVerbatim) ? Values{} : fold_unless_dequantized(node, uses);
+    return node->is(kVerbatim) ? Values{} : fold_for_export(node, uses);
   };
   simplify_with(graph,
                 {fold, rules::drop_identity, rules::merge_transposes, rules::transpose_to_reshape, widen_integers,

@@ -228,6 +228,22 @@ class StandardWriter {
                               size(node.attributes().integer("axis")), size(step)});
   }
 
+  std::string wrapped(const Node& check) {
+    const std::string index = name_of_value(check.input(0));
+    const std::string from_end = out_.add("Add", {index, scalar_size(check.attributes().shape("extent")[0])});
+    return out_.add("Where", {out_.add("Less", {index, scalar_size(0)}), from_end, index});
+  }
+
+  /// ONNX's Gather counts negative indices from the end by itself.
+  std::string gathered(const Node& node) {
+    const int64_t axis = node.attributes().integer("axis");
+    const Value& data = node.input(0);
+    const Value& indices = node.input(1);
+    const bool is_checked =
+        indices.is(op::check_index) && indices.attributes().shape("extent")[0] == data.shape()[axis];
+    return compute("Gather", {data, is_checked ? indices.operand(0) : indices}, data.dtype(), {{"axis", axis}});
+  }
+
   std::string reduced(const Node& node) {
     const std::map<std::string, std::string> names{{"sum", "Sum"}, {"mean", "Mean"},    {"max", "Max"},
                                                    {"min", "Min"}, {"product", "Prod"}, {"log_sum_exp", "LogSumExp"}};
@@ -246,6 +262,8 @@ class StandardWriter {
     if (!pads || (node.is(op::pool) && window.rank() > 3)) return {};
     Attributes attributes{{"kernel_shape", window.kernel}, {"strides", window.strides}, {"pads", *pads}};
     if (std::ranges::max(window.dilations) > 1) attributes.set("dilations", window.dilations);
+    if (attributes.has("dilations") && given.flag("average") && out_.opset < 19)
+      refuse("node {}: a dilated AveragePool needs --opset 19 or later", quote(node.label()));
     if (node.is(op::conv)) attributes.set("group", given.integer("groups"));
     if (given.flag("count_padding")) attributes.set("count_include_pad", 1);
     const char* operation = node.is(op::conv)       ? (given.flag("transposed") ? "ConvTranspose" : "Conv")
@@ -336,8 +354,8 @@ class StandardWriter {
     if (node.is(op::transpose)) return {compute("Transpose", inputs, type.dtype, given)};
     if (node.is(op::slice)) return {sliced(node)};
     if (node.is(op::concat)) return {compute("Concat", inputs, type.dtype, given)};
-    if (node.is(op::gather)) return {compute("Gather", inputs, type.dtype, {{"axis", given.integer("axis")}})};
-    if (node.is(op::check_index)) return {name_of_value(inputs[0])};
+    if (node.is(op::gather)) return {gathered(node)};
+    if (node.is(op::check_index)) return {given.flag("wrap") ? wrapped(node) : name_of_value(inputs[0])};
     if (node.is(op::matmul)) return {compute("MatMul", inputs, type.dtype)};
     if (node.is(op::dense)) {
       const std::string product = compute("MatMul", {inputs[0], inputs[kWeights]}, type.dtype);

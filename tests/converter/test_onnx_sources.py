@@ -92,3 +92,10 @@ def test_what_cannot_be_written_afresh_is_named(tmp_path):
     )
     assert "can't express these nodes: 'res' (If)" in finished.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_an_operator_that_the_opset_lacks_is_named(tmp_path):
+    source = onnx_suite.DATA / "node/test_averagepool_2d_dilations/model.onnx"
+    finished = run("cntk-convert", source, "-o", tmp_path / "new", "--opset", 17, "--to", "onnx")
+    assert "node 'y': a dilated AveragePool needs --opset 19" in finished.stderr
+    assert not any(tmp_path.iterdir())

@@ -1,10 +1,13 @@
 """ONNX's own tests of its operators: as they are, as real models have them, and in older opsets."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx_suite
 import onnxruntime
 import pytest
+from conftest import run
 from onnx import defs, helper, numpy_helper
 
 NO_CODECS = "the library holds no image codecs; cntk-eval reads images itself"
@@ -51,6 +54,24 @@ def test_as_it_is(case, tmp_path):
 def test_with_constant_settings_and_a_free_size(case, tmp_path):
     """The suite feeds shapes, axes and weights at run time. Real models hold them, and leave sizes open instead."""
     onnx.save(case.with_constants(), tmp_path / "model")
+    case.check(tmp_path, tmp_path / "model")
+
+
+# What the manual says can't be written afresh.
+UNWRITABLE = re.compile(
+    "bit|cumprod|if|loop|scan|nonmax|roialign|top_k|unique|training_dropout|scatter.*(max|min)$"
+    "|cast.*to_FLOAT16|quantizelinear_(blocked|u?int16)"
+)
+
+
+@pytest.mark.parametrize("case", [case for case in SINGLE_NODES if case.is_plain], ids=lambda case: case.name)
+def test_written_afresh(case, tmp_path):
+    opset = 19 if onnx.load(case.path).opset_import[0].version != 19 else 20
+    finished = run("cntk-convert", case.path, "-o", tmp_path / "model", "--to", "onnx", "--opset", opset)
+    if UNWRITABLE.match(case.name) and "can't express these nodes" in finished.stderr:
+        return
+    assert "written afresh" in finished.stderr
+    onnx.checker.check_model(tmp_path / "model", full_check=True)
     case.check(tmp_path, tmp_path / "model")
 
 
