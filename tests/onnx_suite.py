@@ -67,15 +67,15 @@ class Case:
             port.type.tensor_type.elem_type < TensorProto.BFLOAT16 for port in (*self.graph.input, *self.graph.output)
         )
 
-    def with_constants(self):
-        """The model with all but its first input held as constants, and the first size of that left open."""
+    def with_constants(self, frees_size=True):
+        """The model with all but its first input held as constants, and perhaps the first size of that left open."""
         model = onnx.load(self.path)
         for port in list(model.graph.input)[1:]:
             model.graph.initializer.append(numpy_helper.from_array(self.inputs[port.name], port.name))
             model.graph.input.remove(port)
         model.ir_version = max(model.ir_version, 4)
         dims = model.graph.input[0].type.tensor_type.shape.dim
-        if dims and model.graph.node[0].op_type not in FIRST_INPUT_SETS_A_RANK:
+        if frees_size and dims and model.graph.node[0].op_type not in FIRST_INPUT_SETS_A_RANK:
             dims[0].dim_param = "batch"
         return model
 

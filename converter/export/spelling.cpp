@@ -51,7 +51,7 @@ void keep_pads(Graph& graph) {
 
 /// Quantised weights stay small, and an axis of sequences stays recognisable even if its sizes are fixed.
 Values fold_for_export(const NodePtr& node, const Uses& uses) {
-  const bool stays = node->is(op::dequantize) || node->is(op::uniform_offsets) || node->is(op::length_offsets);
+  const bool stays = node->is(op::dequantize) || node->is(op::uniform_offsets);
   return stays ? Values{} : rules::fold_constants(node, uses);
 }
 

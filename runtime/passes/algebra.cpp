@@ -43,6 +43,8 @@ Value folded(const Value& value) { return value.is(op::constant) ? value : evalu
 
 Values fold_constants(const NodePtr& node, const Uses& /*uses*/) {
   if (node->is(op::constant) || node->is(op::input) || mentions_symbols(node->attributes())) return {};
+  // Other nodes need the size that it measures.
+  if (node->operation().measure != nullptr) return {};
   // A broadcast is cheaper to redo than to store.
   constexpr int64_t kAlwaysFolded = 1 << 16;
   int64_t allowance = kAlwaysFolded;

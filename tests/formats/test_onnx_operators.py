@@ -51,9 +51,10 @@ def test_as_it_is(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", [marked(case) for case in SINGLE_NODES if len(case.graph.input) > 1 and case.is_plain])
-def test_with_constant_settings_and_a_free_size(case, tmp_path):
-    """The suite feeds shapes, axes and weights at run time. Real models hold them, and leave sizes open instead."""
-    onnx.save(case.with_constants(), tmp_path / "model")
+@pytest.mark.parametrize("frees_size", [True, False], ids=["free size", "fixed size"])
+def test_with_constant_settings(case, frees_size, tmp_path):
+    """The suite feeds shapes, axes and weights at run time. Real models hold them, and may leave sizes open instead."""
+    onnx.save(case.with_constants(frees_size), tmp_path / "model")
     case.check(tmp_path, tmp_path / "model")
 
 

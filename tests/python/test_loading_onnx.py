@@ -134,3 +134,8 @@ def test_the_onnx_backend_keeps_integers():
     node = onnx.helper.make_node("Add", ["a", "b"], ["sum"])
     [found] = onnx_backend.run_node(node, [np.array([2**60]), np.array([1])])
     assert found.tolist() == [2**60 + 1]
+
+
+def test_crossed_bounds_of_a_clip_give_the_upper_one():
+    clip = loaded("g (float[N, 3] x) => (float[N, 3] y) <float low = {2}, float high = {1}> { y = Clip(x, low, high) }")
+    np.testing.assert_array_equal(clip.eval([[-2, 1.5, 6]]), [[1, 1, 1]])

@@ -256,10 +256,11 @@ class Conversion {
   int clip(const NodeData& node) {
     constexpr double kLargest = std::numeric_limits<float>::max();
     const auto bound = [&](int position, std::string_view name, double absent) {
-      return number(has_operand(node, position) ? constant_of(node.inputs(position)).at(0)
-                                                : real_of(node, name, absent));
+      return has_operand(node, position) ? constant_of(node.inputs(position)).at(0) : real_of(node, name, absent);
     };
-    return step("Clip", {fed(node), bound(1, "min", -kLargest), bound(2, "max", kLargest)});
+    // Where the bounds cross, ONNX gives the upper one.
+    const double upper = bound(2, "max", kLargest);
+    return step("Clip", {fed(node), number(std::min(bound(1, "min", -kLargest), upper)), number(upper)});
   }
 
   int leaky(const NodeData& node) {
