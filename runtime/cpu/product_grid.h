@@ -39,7 +39,7 @@ class ProductGrid {
     step_ = std::min(most_block_rows, round_up(ceil_div(band, ceil_div(band, most_block_rows)), kernel.row_multiple));
     blocks_ = ceil_div(band, step_);
     // With few rows, reading the weights is the cost, and each core is best left with those in its own cache.
-    if (down_ * across_ > 1 && !kernel.prepares_rows && rows > kernel.rows_to_read_panel)
+    if (this->members() > 1 && !kernel.prepares_rows && rows > kernel.rows_to_read_panel)
       pieces_ = std::clamp<int64_t>(std::bit_width(static_cast<uint64_t>(panels / across_ / 2)), 1, kMostPieces);
   }
 
