@@ -53,19 +53,18 @@ class ColumnKernel final : public Kernel {
     const size_t last_input = call.in.size() - 1;
     const size_t last_output = call.out.size() - 1;
     return {[=, this, &stream = CudaStream::of(any_stream)](const Buffers& buffers) {
-              Columns given{buffers.in(0),
-                            buffers.in(last_input / 2),
-                            buffers.in(last_input),
-                            buffers.out(0),
-                            buffers.out(last_output),
-                            buffers.scratch,
-                            rows,
-                            static_cast<int>(columns),
-                            static_cast<int>(stripes),
-                            static_cast<int>(across)};
-              void* argument = &given;
-              stream.launch(add_up_stripe_, {blocks * stripes, kThreads}, &argument);
-              if (stripes > 1) stream.launch(add_up_stripes_, {ceil_div(columns * 32, kThreads), kThreads}, &argument);
+              const Columns given{buffers.in(0),
+                                  buffers.in(last_input / 2),
+                                  buffers.in(last_input),
+                                  buffers.out(0),
+                                  buffers.out(last_output),
+                                  buffers.scratch,
+                                  rows,
+                                  static_cast<int>(columns),
+                                  static_cast<int>(stripes),
+                                  static_cast<int>(across)};
+              stream.launch_with(add_up_stripe_, {blocks * stripes, kThreads}, given);
+              if (stripes > 1) stream.launch_with(add_up_stripes_, {ceil_div(columns * 32, kThreads), kThreads}, given);
             },
             2 * columns * stripes * size_of(call.output_type())};
   }

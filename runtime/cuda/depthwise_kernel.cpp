@@ -58,14 +58,13 @@ class DepthwiseKernel final : public Kernel {
     } image{runs / narrow[1] * ceil_div(narrow[1], pixels), {}};
     std::ranges::transform(std::array{wide[0], wide[1], narrow[0], narrow[1], before[0], before[1]},
                            image.sizes.begin(), [](int64_t size) { return static_cast<int>(size); });
-    return {[this, &stream, image,
-             function = gpu_.function(depthwise_source(*call.node, pixels))](const Buffers& buffers) mutable {
-      std::array<const void*, 5> addresses{buffers.in(0), weights_.get(), buffers.in(kBias),
-                                           buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr,
-                                           buffers.out()};
-      std::array<void*, 2> arguments{&image, &addresses};
-      stream.launch(function, Grid::covering(image.items), arguments.data());
-    }};
+    return {
+        [this, &stream, image, function = gpu_.function(depthwise_source(*call.node, pixels))](const Buffers& buffers) {
+          const std::array<const void*, 5> addresses{buffers.in(0), weights_.get(), buffers.in(kBias),
+                                                     buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr,
+                                                     buffers.out()};
+          stream.launch_with(function, Grid::covering(image.items), image, addresses);
+        }};
   }
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "cuda/gpu.h"
 #include "exec/device.h"
 
@@ -44,6 +46,10 @@ class CudaStream final : public Stream {
 
   /// `arguments` points to each of the kernel's.
   void launch(const Function& function, const Grid& grid, void** arguments);
+  /// The arguments have the very types that the kernel takes.
+  void launch_with(const Function& function, const Grid& grid, auto... arguments) {
+    launch(function, grid, std::array{static_cast<void*>(&arguments)...}.data());
+  }
   void fill(void* memory, int byte, size_t bytes);
   /// The milliseconds that the work takes on the card, without the gaps between launches.
   float time(const std::function<void()>& work);
