@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cuda/attention_graph.h"
+#include "cuda/embedded.h"
 #include "ops/movement.h"
 
 namespace cntk::cuda {
@@ -16,6 +17,17 @@ std::shared_ptr<std::byte> allocate_pinned(size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating host memory");
   return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+/// Whether kernels can read this memory of the host's, at the same address.
+bool is_pinned(const void* address) {
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, address), "looking at a buffer");
+  return found.type == cudaMemoryTypeHost && found.devicePointer == address;
+}
+
+bool are_multiples(size_t unit, size_t bytes, const void* first, const void* second = nullptr) {
+  return (bytes | reinterpret_cast<uintptr_t>(first) | reinterpret_cast<uintptr_t>(second)) % unit == 0;
 }
 
 std::shared_ptr<CUevent_st> mark(cudaStream_t stream) {
@@ -48,7 +60,15 @@ std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) {
 }
 
 void CudaStream::copy(void* to, const void* from, size_t bytes) {
-  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
+  if (bytes == 0) return;
+  // Between kernels, the copy engine's start and end take several times as long as a few kilobytes do.
+  constexpr size_t kMostFetched = 64 << 10;
+  if (!gpu_.chip.starts_early() || bytes > kMostFetched || !are_multiples(4, bytes, to, from) || !is_pinned(from) ||
+      !is_device_memory(to))
+    return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
+  if (fetching_.kernel == nullptr) fetching_ = gpu_.function(std::string(fetch_text));
+  const auto words = static_cast<int64_t>(bytes / 4);
+  launch_with(fetching_, Grid::covering(words), to, from, words);
 }
 
 void CudaStream::synchronize() {
@@ -98,12 +118,11 @@ std::function<void()> CudaStream::record(const std::function<void()>& work) {
 void CudaStream::launch(const Function& function, const Grid& grid, void** arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
-  constexpr int kFirstToStartEarly = 90;
   cudaLaunchAttribute attribute{};
   if (grid.blocks_wait_for_each_other) {
     attribute.id = cudaLaunchAttributeCooperative;
     attribute.val.cooperative = 1;
-  } else if (gpu_.chip.architecture >= kFirstToStartEarly) {
+  } else if (gpu_.chip.starts_early()) {
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
   }
@@ -112,7 +131,12 @@ void CudaStream::launch(const Function& function, const Grid& grid, void** argum
 }
 
 void CudaStream::fill(void* memory, int byte, size_t bytes) {
-  if (bytes > 0) check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
+  if (bytes == 0) return;
+  if (!gpu_.chip.starts_early() || !are_multiples(16, bytes, memory))
+    return check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
+  if (filling_.kernel == nullptr) filling_ = gpu_.function(std::string(fill_text));
+  const auto runs = static_cast<int64_t>(bytes / 16);
+  launch_with(filling_, Grid::covering(runs), memory, 0x01010101U * static_cast<uint8_t>(byte), runs);
 }
 
 float CudaStream::time(const std::function<void()>& work) {

@@ -68,6 +68,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUevent_st> handed_over_;
   std::shared_ptr<std::byte> fault_;
+  Function fetching_, filling_;  // compiled when first needed
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;
   std::shared_ptr<AttentionPlans> attention_plans_;
