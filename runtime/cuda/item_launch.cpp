@@ -14,6 +14,8 @@
 #include "ops/normalization.h"
 #include "ops/portable.h"
 #include "ops/reductions.h"
+#include "ops/training.h"
+#include "ops/windows.h"
 
 namespace cntk::cuda {
 namespace {
@@ -21,6 +23,20 @@ namespace {
 std::vector<std::byte> bytes_of(const Ints& numbers) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(numbers));
   return {bytes.begin(), bytes.end()};
+}
+
+/// The neighbouring results that a thread of a portable kernel takes. See device/runs.cuh.
+int64_t run_of(const Call& call) {
+  // Few elements are better spread over more threads.
+  constexpr int64_t kFewest = 1 << 12;
+  const Node& node = *call.node;
+  const bool pools = node.is(op::pool_last) || node.is(op::pool_gradient);
+  if ((!pools && !node.is(op::gather)) || element_count(call.out[0]) < kFewest) return 1;
+  const Shape& shape = node.input(0).shape();
+  const Dim inner = pools ? shape.back() : product(axes_of(shape, node.attributes().integer("axis") + 1));
+  // In a loop an operand may begin at any row, and only a fixed size is sure to divide a row.
+  if (!inner.is_constant()) return 1;
+  return std::gcd(inner.constant(), is_half(call.output_type()) ? 8 : 4);
 }
 
 }  // namespace
@@ -93,10 +109,11 @@ void ItemCode::set_portable(const Call& call) {
   for (const auto* all : {&call.in, &call.out}) {
     for (const Extents& extents : *all) largest = std::max(largest, element_count(extents));
   }
+  const int64_t run = run_of(call);
   settings = bytes_of({kernel.items});
   settings.insert(settings.end(), kernel.settings.begin(), kernel.settings.end());
   settings.resize(round_up(std::ssize(settings), sizeof(int64_t)));
-  grid = Grid::covering(kernel.items);
+  grid = Grid::covering(kernel.items / run);
 
   // As constants, the settings let the compiler unroll loops and drop divisions.
   std::string setup = "  const Kernel& kernel = settings.kernel;";
@@ -107,14 +124,18 @@ void ItemCode::set_portable(const Call& call) {
         format("  alignas(8) const uint8 bytes[] = {{{}}};\n  Kernel kernel;\n  memcpy(&kernel, bytes, sizeof kernel);",
                bytes);
   }
-  set_source(call,
-             format("using Index = {};\nusing Long = long long;\n{}\nusing Kernel = cntk::portable::{};\nstruct "
-                    "Settings {{ int64 items; Kernel "
-                    "kernel; }};",
-                    largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, kernel.name),
-             format("{}\n  const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n  if (i < settings.items) "
-                    "kernel(i, BUFFERS);",
-                    setup));
+  const std::string definitions =
+      format(R"(using Index = {};
+using Long = long long;
+{}{}
+using Kernel = cntk::portable::{};
+struct Settings {{ int64 items; Kernel kernel; }};)",
+             largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, run > 1 ? runs_text : "", kernel.name);
+  const std::string_view thread = "Index(blockIdx.x) * blockDim.x + threadIdx.x";
+  set_source(call, definitions,
+             format("{}\n  const Index i = {};\n  if (i < settings.items) {}i, BUFFERS);", setup,
+                    run > 1 ? format("({}) * {}", thread, run) : thread,
+                    run > 1 ? format("in_runs<{}>(kernel, ", run) : "kernel("));
 }
 
 void ItemCode::set_rows(const Call& call) {

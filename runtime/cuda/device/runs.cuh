@@ -1,0 +1,74 @@
+// Some portable kernels again, with a thread for each `Run` neighbouring channels, which move in one access.
+
+template <int Run, class T>
+CNTK_FN Pack<T, Run> run_at(const T* elements, Index first) {
+  return *reinterpret_cast<const Pack<T, Run>*>(elements + first);
+}
+
+template <int Run>
+CNTK_FN void for_run(const auto& work) {
+#pragma unroll
+  for (int k = 0; k < Run; ++k) work(k);
+}
+
+template <int Run, class T>
+CNTK_FN void store_run(T* place, const auto& value) {
+  Pack<T, Run> run;
+  for_run<Run>([&](int k) { store(run.at + k, value(k)); });
+  *reinterpret_cast<Pack<T, Run>*>(place) = run;
+}
+
+template <int Run>
+CNTK_FN void in_runs(const cntk::portable::Gather& gather, Index i, const auto* data, const auto* indices, auto* out) {
+  const Index row = i / Index(gather.inner);
+  const Long index = indices[row % Index(gather.count)];
+  if (index < 0 || index >= gather.extent) return store_run<Run>(out + i, [&](int) { return gather.fill; });
+  const Index source = row / Index(gather.count) * gather.extent + index;
+  const auto run = run_at<Run>(data, source * Index(gather.inner) + i % Index(gather.inner));
+  store_run<Run>(out + i, [&](int k) { return widen(run.at[k]); });
+}
+
+template <int Run>
+CNTK_FN void in_runs(const cntk::portable::Pool& pool, Index i, const auto* x, auto* out) {
+  decltype(accumulator(x)) results[Run] = {};
+  int count = 0;
+  pool.window.for_each_tap<false>(i / pool.channels, [&](Index, Index source) {
+    const auto run = run_at<Run>(x, source * pool.channels + i % pool.channels);
+    for_run<Run>([&](int k) {
+      const auto value = widen(run.at[k]);
+      results[k] = pool.average != 0 ? results[k] + value : count == 0 || value > results[k] ? value : results[k];
+    });
+    ++count;
+  });
+  const int divisor = pool.count_padding != 0 ? pool.window.volume(pool.window.kernel) : count;
+  store_run<Run>(out + i, [&](int k) { return pool.average != 0 && count > 0 ? results[k] / divisor : results[k]; });
+}
+
+template <int Run>
+CNTK_FN void in_runs(const cntk::portable::PoolGradient& pool, Index i, const auto* x, const auto* gradient,
+                     auto* out) {
+  using Real = decltype(accumulator(gradient));
+  const Index channel = i % pool.channels;
+  Real sums[Run] = {};
+  pool.window.for_each_tap<true>(i / pool.channels, [&](Index, Index target) {
+    Real largest[Run] = {};
+    bool is_own[Run] = {};
+    int count = 0;
+    pool.window.for_each_tap<false>(target, [&](Index, Index source) {
+      if (++count; pool.average != 0) return;
+      const auto run = run_at<Run>(x, source * pool.channels + channel);
+      for_run<Run>([&](int k) {
+        if (count > 1 && !(widen(run.at[k]) > largest[k])) return;
+        largest[k] = widen(run.at[k]);
+        is_own[k] = source == i / pool.channels;
+      });
+    });
+    const auto shares = run_at<Run>(gradient, target * pool.channels + channel);
+    const int divisor = pool.count_padding != 0 ? pool.window.volume(pool.window.kernel) : count;
+    for_run<Run>([&](int k) {
+      const Real share = widen(shares.at[k]);
+      sums[k] += pool.average != 0 ? share / divisor : is_own[k] ? share : 0;
+    });
+  });
+  store_run<Run>(out + i, [&](int k) { return sums[k]; });
+}
