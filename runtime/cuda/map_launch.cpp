@@ -59,15 +59,19 @@ class MapRunner {
 }  // namespace
 
 int MapCode::widest_run(const StridedMap& map) {
-  constexpr int kRun = 4;
-  // Few elements are better spread over more threads.
-  constexpr int64_t kFewest = 1 << 14;
-  const auto is_aligned = [](const View& view) {
-    return view.strides.back() != 1 ||
-           (view.offset % kRun == 0 && std::all_of(view.strides.begin(), view.strides.end() - 1,
-                                                   [](int64_t stride) { return stride % kRun == 0; }));
+  const auto suits = [&](int run) {
+    return map.extents.back() % run == 0 && std::ranges::all_of(map.views, [&](const View& view) {
+             return view.strides.back() != 1 ||
+                    (view.offset % run == 0 && std::all_of(view.strides.begin(), view.strides.end() - 1,
+                                                           [&](int64_t stride) { return stride % run == 0; }));
+           });
   };
-  return map.size >= kFewest && map.extents.back() % kRun == 0 && std::ranges::all_of(map.views, is_aligned) ? kRun : 1;
+  const bool streams_halves =
+      std::ranges::any_of(map.views, is_half, &View::dtype) &&
+      std::ranges::all_of(map.views, [](const View& view) { return std::abs(view.strides.back()) <= 1; });
+  // Few elements are better spread over more threads.
+  if (map.size >= 1 << 20 && streams_halves && suits(8)) return 8;
+  return map.size >= 1 << 14 && suits(4) ? 4 : 1;
 }
 
 MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{map.size} {
