@@ -6,6 +6,7 @@
 #include "cuda/compiler.h"
 #include "cuda/device.h"
 #include "cuda/direct_layer.h"
+#include "cuda/embedded.h"
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
@@ -69,6 +70,10 @@ TEST(GeneratedCode, CompilesForEveryCase) {
     }
   }
   EXPECT_GT(compiled.size(), all_cases().size());
+}
+
+TEST(GeneratedCode, CompilesForWideningPixels) {
+  EXPECT_NO_THROW(cuda::compile(std::string(cuda::widen_pixels_text), 90));
 }
 
 TEST(GeneratedCode, AnUnknownCardIsRefusedAtOnce) {
