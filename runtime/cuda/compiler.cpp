@@ -4,48 +4,18 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <filesystem>
+#include <memory>
 #include <vector>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "cuda/disk_cache.h"
 #include "cuda/embedded.h"
 
 namespace cntk::cuda {
 namespace {
 
-namespace fs = std::filesystem;
-
 void check(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) fail_device("NVRTC failed: {}", nvrtcGetErrorString(status));
-}
-
-std::string hash_of(std::string_view text) { return cntk::format("{:016x}", std::hash<std::string_view>{}(text)); }
-
-/// Empty if there is no place for one.
-fs::path cache_folder() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): we never set any
-  if (const char* folder = std::getenv("CNTK_CACHE")) return folder;
-  if (const char* folder = std::getenv("XDG_CACHE_HOME"); folder != nullptr && *folder != 0)
-    return fs::path(folder) / "cntk";
-  const char* home = std::getenv("HOME");
-  // NOLINTEND(concurrency-mt-unsafe)
-  return home == nullptr ? fs::path() : fs::path(home) / ".cache" / "cntk";
-}
-
-void forget_oldest(const fs::path& folder) {
-  constexpr size_t kMostFiles = 4096;
-  std::vector<fs::directory_entry> files;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
-    if (file.path().extension() == ".kernel") files.push_back(file);
-  }
-  if (files.size() <= kMostFiles) return;
-  std::vector<std::pair<fs::file_time_type, fs::path>> by_age;
-  by_age.reserve(files.size());
-  for (const fs::directory_entry& file : files) by_age.emplace_back(file.last_write_time(), file.path());
-  std::ranges::sort(by_age);
-  for (size_t i = 0; i < kMostFiles / 2; ++i) fs::remove(by_age[i].second);
 }
 
 }  // namespace
@@ -89,32 +59,9 @@ std::string compile(const std::string& source, int architecture) {
   return code;
 }
 
-// A file holds all that went into the code, then the code's hash, and then the code. So neither a clash of names nor a
-// damaged file can give a wrong kernel.
 std::string compile_cached(const std::string& source, int architecture) {
-  const fs::path folder = cache_folder();
-  if (folder.empty()) return compile(source, architecture);
-  const std::string key = cntk::format("{} {}\n{}{}", compiler_version(), architecture, prelude_text, source);
-  const std::string name = hash_of(key);
-  const fs::path path = folder / (name + ".kernel");
-  // NOLINTBEGIN(bugprone-empty-catch): see the contract
-  try {
-    const MappedFile file(path);
-    const std::string_view code = file.bytes().substr(key.size() + name.size());
-    if (file.bytes().starts_with(key + hash_of(code))) return std::string(code);
-  } catch (const std::exception&) {
-  }
-  std::string code = compile(source, architecture);
-  try {
-    fs::create_directories(folder);
-    forget_oldest(folder);
-    AtomicFile file(path);
-    file.write(key + hash_of(code) + code);
-    file.commit();
-  } catch (const std::exception&) {
-  }
-  // NOLINTEND(bugprone-empty-catch)
-  return code;
+  return cached_on_disk(cntk::format("{} {}\n{}{}", compiler_version(), architecture, prelude_text, source),
+                        [&] { return compile(source, architecture); });
 }
 
 }  // namespace cntk::cuda

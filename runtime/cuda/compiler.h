@@ -11,8 +11,7 @@ void check_can_compile_for(int architecture, std::string_view card);
 /// Machine code for generated source, which gets device/prelude.cuh in front.
 std::string compile(const std::string& source, int architecture);
 
-/// The same, through a bounded folder: $CNTK_CACHE, or else cntk under $XDG_CACHE_HOME or ~/.cache.
-/// The folder only saves time, so a failure to use it is ignored.
+/// The same, through the cache on disk.
 std::string compile_cached(const std::string& source, int architecture);
 
 /// Such as 13000.

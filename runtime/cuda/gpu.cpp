@@ -1,7 +1,13 @@
 #include "cuda/gpu.h"
 
+#include <cudnn_graph.h>
+
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/version.h"
 #include "cuda/compiler.h"
+#include "cuda/disk_cache.h"
 
 namespace cntk::cuda {
 
@@ -70,7 +76,15 @@ Ints Gpu::fastest_way(const Ints& problem, const std::function<Ints()>& measure)
   const std::scoped_lock lock(trials_mutex_);
   if (const auto found = fastest_.find(problem); found != fastest_.end()) return found->second;
   if (fastest_.size() == kMostTrials) return {};
-  return fastest_.emplace(problem, measure()).first->second;
+  const std::string key = format("{} {} {} {} {}\n", version(), static_cast<const char*>(properties.name),
+                                 chip.processors, cudnnGetVersion(), to_string(problem));
+  const std::string bytes = cached_on_disk(key, [&] {
+    const Ints way = measure();
+    return std::string(reinterpret_cast<const char*>(way.data()), way.size() * sizeof(int64_t));
+  });
+  Ints& way = fastest_[problem] = Ints(bytes.size() / sizeof(int64_t));
+  std::ranges::copy(bytes, reinterpret_cast<char*>(way.data()));
+  return way;
 }
 
 }  // namespace cntk::cuda

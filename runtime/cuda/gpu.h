@@ -34,7 +34,7 @@ class Gpu {
   /// The kernel called `run` in generated source.
   Function function(const std::string& source) const;
 
-  /// Calls `measure` once for each problem, and remembers the way that it describes. After many problems it gives
+  /// Calls `measure` once for each problem, and keeps the way that it describes on disk. After many problems it gives
   /// nothing without measuring: sizes that keep changing would spend more time on trials than they save.
   Ints fastest_way(const Ints& problem, const std::function<Ints()>& measure) const;
 
