@@ -6,8 +6,7 @@ namespace {
 /// Spells attention out in just the way that cuDNN recognises.
 class AttentionGraph {
  public:
-  AttentionGraph(const AttentionSizes& s, bool has_mask, DType type)
-      : half_(type == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16) {
+  AttentionGraph(const AttentionSizes& s, bool has_mask, DType type) : half_(cudnn_type(type)) {
     using enum AttentionPlans::Id;
     const auto strides_of = [](const AttentionSizes::Rows& rows) {
       return Ints{rows.batch_stride, rows.head_stride, rows.row_stride, 1};
@@ -69,16 +68,7 @@ class AttentionGraph {
   }
 
   Descriptor pointwise(cudnnPointwiseMode_t mode, const std::vector<Descriptor>& operands, const Descriptor& result) {
-    const Descriptor settings = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                    .finalize();
-    Descriptor& operation = operations.emplace_back(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-    if (operands.size() > 1) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operands[1]);
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, operands[0])
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
-        .finalize();
+    operations.push_back(cuda::pointwise(mode, DType::f32, operands, result));
     return result;
   }
 

@@ -45,8 +45,7 @@ Launch library_launch(const Gpu& gpu, CudaStream& stream, const Call& call, Atte
   if (!plan) return {};
 
   constexpr int64_t kHalfBytes = 2;
-  const int64_t workspace =
-      round_up(plan->get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0), 256);
+  const int64_t workspace = round_up(static_cast<int64_t>(workspace_bytes(*plan)), 256);
   const int64_t mask_bytes = has_mask ? element_count(call.in[kMask]) / sizes.keys * mask_stride * kHalfBytes : 0;
   const Launch convert_mask =
       has_mask ? map_launch(gpu, stream, *call.node, {mask_conversion(call, mask_stride)}) : Launch{};
@@ -63,13 +62,7 @@ Launch library_launch(const Gpu& gpu, CudaStream& stream, const Call& call, Atte
                                                           buffers.out(),
                                                           &factor,
                                                           half_mask};
-        Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-        pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
-            .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
-                      static_cast<const void*>(addresses.data()))
-            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, buffers.scratch)
-            .finalize();
-        check_cudnn(cudnnBackendExecute(stream.cudnn(), plan.handle(), pack.handle()));
+        execute(stream.cudnn(), plan, ids, addresses, buffers.scratch);
       },
       static_cast<size_t>(workspace + mask_bytes)};
 }

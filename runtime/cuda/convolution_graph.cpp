@@ -11,13 +11,6 @@
 namespace cntk::cuda {
 namespace {
 
-cudnnDataType_t library_type(DType type) {
-  return type == DType::f16    ? CUDNN_DATA_HALF
-         : type == DType::bf16 ? CUDNN_DATA_BFLOAT16
-         : type == DType::f64  ? CUDNN_DATA_DOUBLE
-                               : CUDNN_DATA_FLOAT;
-}
-
 /// cuDNN wants at least two spatial axes.
 Ints at_least_planar(Ints values, int64_t filler) {
   if (values.size() == 1) values.insert(values.begin(), filler);
@@ -77,21 +70,17 @@ ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t h
   // The order is that of cuDNN's ready-made fused kernels.
   Descriptor result = next_result();
   std::vector<Descriptor> operations{convolution(call, result)};
-  const auto append = [&](cudnnPointwiseMode_t mode, const Descriptor* other) {
-    const Descriptor x = std::exchange(result, next_result());
-    operations.push_back(pointwise(mode, x, other, result));
+  const auto append = [&](cudnnPointwiseMode_t mode, std::vector<Descriptor> operands) {
+    operands.insert(operands.begin(), std::exchange(result, next_result()));
+    operations.push_back(pointwise(mode, computed_as(type_), operands, result));
   };
-  if (adds_residual) {
-    const Descriptor residual = tensor(kResidual, call.out[0]);
-    append(CUDNN_POINTWISE_ADD, &residual);
-  }
+  if (adds_residual) append(CUDNN_POINTWISE_ADD, {tensor(kResidual, call.out[0])});
   if (fused) {
     Extents channels(call.out[0].size(), 1);
     channels.back() = call.out[0].back();
-    const Descriptor bias = tensor(kBias, channels);
-    append(CUDNN_POINTWISE_ADD, &bias);
+    append(CUDNN_POINTWISE_ADD, {tensor(kBias, channels)});
   }
-  if (activates) append(CUDNN_POINTWISE_RELU_FWD, nullptr);
+  if (activates) append(CUDNN_POINTWISE_RELU_FWD, {});
   is_supported_ = graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
                       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
                       .try_finalize();
@@ -114,7 +103,7 @@ Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_v
   Ints strides = row_major_strides(sizes);
   for (Ints* values : {&sizes, &strides}) std::rotate(values->begin() + 1, values->end() - 1, values->end());
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, library_type(is_virtual ? computed_as(type_) : type_))
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(is_virtual ? computed_as(type_) : type_))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes)
       .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
@@ -138,7 +127,7 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
 
   const Descriptor settings =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(computed_as(type_)))
           .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
           .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::max<int64_t>(std::ssize(window.kernel), 2))
           .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, at_least_planar(window.strides, 1))
@@ -158,21 +147,6 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
       .set(direction.first, tensor(0, call.in[0]))
       .set(direction.second, tensor(1, call.in[1]))
       .set(direction.result, result)
-      .finalize();
-}
-
-Descriptor ConvolutionGraph::pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* other,
-                                       const Descriptor& result) const {
-  const Descriptor settings =
-      Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-          .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, library_type(computed_as(type_)))
-          .finalize();
-  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  if (other != nullptr) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *other);
-  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
       .finalize();
 }
 

@@ -30,8 +30,6 @@ class ConvolutionGraph {
  private:
   Descriptor tensor(int64_t id, Extents channels_last, bool is_virtual = false);
   Descriptor convolution(const Call& call, const Descriptor& result);
-  Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* other,
-                       const Descriptor& result) const;
 
   DType type_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};

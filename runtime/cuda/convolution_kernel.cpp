@@ -23,24 +23,17 @@ Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids
            .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine)
            .try_finalize())
     return {};
-  const auto workspace =
-      static_cast<size_t>(plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0));
+  const size_t workspace = workspace_bytes(plan);
   constexpr size_t kAlwaysAllowed = 64 << 20;
   if (workspace >
       kAlwaysAllowed + 4 * (element_count(call.in[0]) + element_count(call.out[0])) * size_of(call.output_type()))
     return {};
   return {[&stream, plan, ids, bias](const Buffers& buffers) {
-            std::array<void*, kResidual + 2> addresses{};
+            std::array<const void*, kResidual + 2> addresses{};
             std::ranges::transform(ids, addresses.begin(), [&](int64_t id) {
               return id == kBias && bias != nullptr ? bias : buffers.pointers[id];
             });
-            Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-            pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
-                .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
-                          static_cast<const void*>(addresses.data()))
-                .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, buffers.scratch)
-                .finalize();
-            check_cudnn(cudnnBackendExecute(stream.cudnn(), plan.handle(), pack.handle()));
+            execute(stream.cudnn(), plan, ids, addresses, buffers.scratch);
           },
           workspace};
 }

@@ -60,4 +60,40 @@ std::vector<Descriptor> Descriptor::get(Name name, cudnnBackendDescriptorType_t 
   return found;
 }
 
+cudnnDataType_t cudnn_type(DType type) {
+  return type == DType::f16    ? CUDNN_DATA_HALF
+         : type == DType::bf16 ? CUDNN_DATA_BFLOAT16
+         : type == DType::f64  ? CUDNN_DATA_DOUBLE
+                               : CUDNN_DATA_FLOAT;
+}
+
+Descriptor pointwise(cudnnPointwiseMode_t mode, DType arithmetic, const std::vector<Descriptor>& operands,
+                     const Descriptor& result) {
+  const Descriptor settings = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, cudnn_type(arithmetic))
+                                  .finalize();
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  if (operands.size() > 1) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operands[1]);
+  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, operands[0])
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
+      .finalize();
+}
+
+size_t workspace_bytes(const Descriptor& plan) {
+  return plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0);
+}
+
+void execute(cudnnHandle_t handle, const Descriptor& plan, const Ints& ids, std::span<const void* const> addresses,
+             void* workspace) {
+  Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+  pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+      .set_many(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, ids.size(),
+                static_cast<const void*>(addresses.data()))
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+      .finalize();
+  check_cudnn(cudnnBackendExecute(handle, plan.handle(), pack.handle()));
+}
+
 }  // namespace cntk::cuda

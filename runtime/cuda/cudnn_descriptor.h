@@ -3,6 +3,7 @@
 #include <cudnn_graph.h>
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/tensor.h"
@@ -50,5 +51,16 @@ class Descriptor {
   std::vector<Descriptor> parts_;
   std::shared_ptr<void> handle_;
 };
+
+cudnnDataType_t cudnn_type(DType type);
+
+/// An operation on one or two tensors.
+Descriptor pointwise(cudnnPointwiseMode_t mode, DType arithmetic, const std::vector<Descriptor>& operands,
+                     const Descriptor& result);
+
+size_t workspace_bytes(const Descriptor& plan);
+/// Queues a plan's work. `addresses` begins with that of each tensor in `ids`.
+void execute(cudnnHandle_t handle, const Descriptor& plan, const Ints& ids, std::span<const void* const> addresses,
+             void* workspace);
 
 }  // namespace cntk::cuda
