@@ -40,6 +40,14 @@ Descriptor& Descriptor::set(Name name, const std::vector<Descriptor>& others) {
                   static_cast<const void*>(handles_of(others).data()));
 }
 
+bool Descriptor::try_finalize() {
+  const cudnnStatus_t status = cudnnBackendFinalize(handle());
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+    check_cudnn(status);
+  return status == CUDNN_STATUS_SUCCESS;
+}
+
 Descriptor& Descriptor::finalize() {
   check_cudnn(cudnnBackendFinalize(handle()));
   return *this;

@@ -30,8 +30,8 @@ class Descriptor {
   Descriptor& set(Name name, const std::vector<Descriptor>& others);
   Descriptor& set(Name name, const Descriptor& other) { return set(name, std::vector{other}); }
 
-  /// False if cuDNN does not support what has been described.
-  bool try_finalize() { return cudnnBackendFinalize(handle()) == CUDNN_STATUS_SUCCESS; }
+  /// False if cuDNN does not support what has been described. A lack of memory is an error.
+  bool try_finalize();
   Descriptor& finalize();
 
   /// Up to `most` numbers or enumerators.

@@ -40,9 +40,16 @@ void Gpu::activate() const { check(cudaSetDevice(index), "opening the GPU"); }
 std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
   activate();
   void* memory = nullptr;
-  if (const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1)); status != cudaSuccess) {
-    check(status, format("allocating {} MiB", bytes >> 20U));
+  const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "allocating memory");
+    fail_device("gpu:{} is out of memory: {} MiB more are needed, and {} of its {} are free", index, (bytes >> 20U) + 1,
+                free >> 20U, total >> 20U);
   }
+  check(status, "allocating memory");
   return {static_cast<std::byte*>(memory), cudaFree};
 }
 
