@@ -13,10 +13,14 @@ namespace {
 /// cuDNN reads rows 16 bytes at a time.
 constexpr int64_t kAlignment = 8;
 
-/// cuDNN prepares for each size, which only long texts repay.
+/// cuDNN prepares for each size, which only long texts repay. Our own kernels count in 64 bits.
 bool suits_library(const Call& call, const AttentionSizes& sizes) {
   constexpr int64_t kShortest = 384;
-  return has_half_runs(call) && std::min(sizes.queries, sizes.keys) >= kShortest;
+  // Another part of the process may have loaded an older one.
+  constexpr size_t kFirstWithKernelCaches = 90500;
+  const auto is_small = [](const Extents& extents) { return element_count(extents) < INT32_MAX / 2; };
+  return has_half_runs(call) && std::min(sizes.queries, sizes.keys) >= kShortest &&
+         std::ranges::all_of(call.in, is_small) && is_small(call.out[0]) && cudnnGetVersion() >= kFirstWithKernelCaches;
 }
 
 /// Copies the mask, as buffer 0, into aligned rows of half precision, as buffer 1. A finite number stays finite.

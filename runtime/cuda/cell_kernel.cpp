@@ -54,7 +54,7 @@ class CellKernel final : public Kernel {
     CudaStream& stream = CudaStream::of(any_stream);
     const int64_t batch = call.in[1][0];
     const int64_t rows = batch + call.attributes().shape("frames")[0].evaluate(call.sizes);
-    if (rows > INT32_MAX) refuse("the batch is too large for one GPU kernel");
+    check_fits_in_32_bits(rows, "frames and sequences");
     const int64_t processors = gpu_.chip.processors;
     const bool is_small = batch <= processors / quick_.members() * quick_.stages[0].rows;
     const CellLayout& layout = is_small ? quick_ : compact_;

@@ -100,6 +100,8 @@ class ConvolutionKernel final : public Kernel {
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
     if (element_count(call.in[0]) == 0) return portable_launch(call, stream);
+    check_fits_in_32_bits(std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])}),
+                          "elements in a tensor");
     std::vector<ConvolutionGraph> graphs{{call, false, stream.cudnn()}};
     Ints signature = graphs[0].signature;
     if (bias_) {

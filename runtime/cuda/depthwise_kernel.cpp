@@ -51,7 +51,8 @@ class DepthwiseKernel final : public Kernel {
     constexpr int64_t kEnoughThreads = 1 << 18;
     const int64_t runs = element_count(call.out[0]) / run_of(*call.node);
     const int pixels = runs >= kEnoughThreads ? 4 : 1;
-    if (element_count(call.out[0]) / call.out[0].back() > INT32_MAX) refuse("a tensor is too large for one GPU kernel");
+    check_fits_in_32_bits(std::max(element_count(call.in[0]), element_count(call.out[0])) / call.out[0].back(),
+                          "pixels");
     struct Image {
       int64_t items;
       std::array<int, 6> sizes;

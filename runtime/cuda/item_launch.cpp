@@ -182,7 +182,8 @@ void ItemCode::set_attention(const Call& call, const Chip& chip) {
   const bool in_tiles = sizes.queries > kMostTakenSingly;
   const char* buffers = call.in.size() > kMask ? "BUFFERS" : "buffer0, buffer1, buffer2, NoMask{}, buffer3";
   if (in_tiles && chip.has_wide_products() && has_half_runs(call) &&
-      std::max(sizes.key_width, sizes.value_width) <= kWidestInRegisters) {
+      std::max(sizes.key_width, sizes.value_width) <= kWidestInRegisters &&
+      std::max(sizes.queries, sizes.keys) < INT32_MAX / 2) {
     // While there are processors to spare, each warp has one to itself.
     const int64_t warps = matrices * ceil_div(sizes.queries, 16);
     const int together = warps <= 2 * chip.processors ? 1 : 4;

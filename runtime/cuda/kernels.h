@@ -2,9 +2,15 @@
 
 // The GPU's tuned kernels. For each, `accepts_` says whether it can run a node.
 
+#include "base/error.h"
 #include "cuda/stream.h"
 
 namespace cntk::cuda {
+
+/// For kernels that count in 32 bits. Refuses a call of which `count` of `things` are too many for that.
+inline void check_fits_in_32_bits(int64_t count, std::string_view things) {
+  if (count > INT32_MAX) refuse("{} {} are more than its GPU kernel takes, which is {}", count, things, INT32_MAX);
+}
 
 /// Dense, MatMul and Gemm, on cuBLASLt.
 bool accepts_product(const Node& node);

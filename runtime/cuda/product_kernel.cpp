@@ -33,8 +33,11 @@ class Product {
     const bool transposes_b = call.attributes().flag("transpose_b");
     const int64_t k = transposes_a ? call.in[0][0] : call.in[0].back();
     const int64_t n = call.out[0].back();
-    const auto batch = static_cast<int32_t>(element_count(call.in[1]) / (k * n));
-    const int64_t m = element_count(call.out[0]) / (batch * n);
+    const int64_t matrices = element_count(call.in[1]) / (k * n);
+    const int64_t m = element_count(call.out[0]) / (matrices * n);
+    check_fits_in_32_bits(matrices, "matrices");
+    check_fits_in_32_bits(std::max({m, n, k}), "rows or columns");
+    const auto batch = static_cast<int32_t>(matrices);
     // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
     check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
                                         is_double_ ? CUDA_R_64F : CUDA_R_32F));
