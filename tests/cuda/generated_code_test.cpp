@@ -19,23 +19,25 @@
 namespace cntk::test {
 namespace {
 
-void collect_sources(const Graph& graph, Sizes sizes, std::set<std::string>& sources) {
+void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, std::set<std::string>& sources) {
   sizes.set(kRows, 2);
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
     const Operation& operation = node->operation();
     if (node->attributes().has("measured")) sizes.set(node->attributes().text("measured"), 5);
-    if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, sources);
-    if (cuda::accepts_layer(*node, {})) {
+    if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, chip, sources);
+    if (cuda::accepts_layer(*node, chip)) {
       const cuda::LayerProblem problem(Call(*node, sizes));
       const bool is_wide = problem.columns > 32;
       sources.insert((is_wide ? cuda::DirectLayer{32, 32, 1} : cuda::DirectLayer{16, 16, 8}).source(problem));
       const cuda::RingLayer ring = is_wide ? cuda::RingLayer{2, 128, 64} : cuda::RingLayer{1, 32, 32};
-      if (cuda::RingLayer::takes(problem, {})) sources.insert(ring.within(cuda::Chip{}.shared_bytes).source(*node));
-    } else if (cuda::accepts_cell(*node, {})) {
-      const DType weights = node->attributes().has("weights") ? node->attributes().dtype("weights") : DType::f32;
+      if (cuda::RingLayer::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*node));
+    } else if (cuda::accepts_cell(*node, chip)) {
+      const DType weights = node->attributes().has("weights") && chip.has_wide_products()
+                                ? node->attributes().dtype("weights")
+                                : DType::f32;
       const cuda::CellCode code(*node, weights);
       using enum cuda::CellLayout::Aim;
-      sources.insert(code.source({code.cell(), weights, {}, is_half(weights) ? throughput : latency}));
+      sources.insert(code.source({code.cell(), weights, chip, is_half(weights) ? throughput : latency}));
       if (code.cell().has_fed_weights)
         sources.insert(cuda::CellWeights(code.cell(), weights).packing_source(node->inputs().size()));
     } else if (cuda::accepts_columns(*node)) {
@@ -44,32 +46,45 @@ void collect_sources(const Graph& graph, Sizes sizes, std::set<std::string>& sou
       for (const StridedMap& map : operation.maps(Call(*node, sizes))) {
         sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);
       }
-    } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node, {}))) {
-      sources.insert(cuda::ItemCode(Call(*node, sizes), {}).source);
+    } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node, chip))) {
+      sources.insert(cuda::ItemCode(Call(*node, sizes), chip).source);
     }
   }
 }
 
+std::set<std::string> sources_of(const Case& entry, const cuda::Chip& chip) {
+  std::set<std::string> sources;
+  for (const DType precision : {DType::f32, DType::f16}) {
+    ModelGraph model = entry.model();
+    const Feeds feeds(model, Ints(16, 3));
+    optimize(model.graph, {[&](const Node& node) { return cuda::accepts(node, chip); }, precision,
+                           [&](const Node& scan) { return cuda::keeps_cell_on_chip(scan, precision, chip); }});
+    collect_sources(model.graph, feeds.sizes, chip, sources);
+  }
+  return sources;
+}
+
 TEST(GeneratedCode, CompilesForEveryCase) {
-  constexpr int kHopper = 90;
+  const cuda::Chip hopper;
   std::set<std::string> compiled;
   for (const Case& entry : all_cases()) {
-    std::set<std::string> sources;
-    for (const DType precision : {DType::f32, DType::f16}) {
-      ModelGraph model = entry.model();
-      const Feeds feeds(model, Ints(16, 3));
-      optimize(model.graph, {[](const Node& node) { return cuda::accepts(node, {}); }, precision,
-                             [&](const Node& scan) { return cuda::keeps_cell_on_chip(scan, precision, {}); }});
-      collect_sources(model.graph, feeds.sizes, sources);
-    }
-    for (const std::string& source : sources) {
+    for (const std::string& source : sources_of(entry, hopper)) {
       if (compiled.insert(source).second) {
         EXPECT_NE(source.find("await_turn();"), std::string::npos) << entry.name;
-        ASSERT_NO_THROW(cuda::compile(source, kHopper)) << entry.name;
+        ASSERT_NO_THROW(cuda::compile(source, hopper.architecture)) << entry.name;
       }
     }
   }
   EXPECT_GT(compiled.size(), all_cases().size());
+}
+
+TEST(GeneratedCode, CompilesForOlderAndNewerCards) {
+  for (const cuda::Chip& chip : {cuda::Chip{75, 14, 64 << 10}, cuda::Chip{120, 20, 99 << 10}}) {
+    for (const char* name : {"gru", "decoder_prompt"}) {
+      for (const std::string& source : sources_of(case_called(name), chip))
+        ASSERT_NO_THROW(cuda::compile(source, chip.architecture)) << name << " on sm_" << chip.architecture;
+    }
+  }
 }
 
 TEST(GeneratedCode, CompilesForWideningPixels) {
