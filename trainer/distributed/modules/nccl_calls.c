@@ -13,11 +13,17 @@ _Static_assert(sizeof(ncclUniqueId) == CNTK_NCCL_ID_BYTES, "NCCL has changed its
     if (status != cudaSuccess) return cudaGetErrorString(status); \
   } while (0)
 
-#define TRY_NCCL(call)                                            \
-  do {                                                            \
-    const ncclResult_t status = (call);                           \
-    if (status != ncclSuccess) return ncclGetErrorString(status); \
+#define TRY_NCCL(call)                                    \
+  do {                                                    \
+    const ncclResult_t status = (call);                   \
+    if (status != ncclSuccess) return failure_of(status); \
   } while (0)
+
+/// The status only names a kind of error, such as "unhandled system error".
+static const char* failure_of(ncclResult_t status) {
+  const char* detail = ncclGetLastError(NULL);
+  return detail != NULL && *detail != 0 ? detail : ncclGetErrorString(status);
+}
 
 struct Group {
   ncclComm_t ranks;
@@ -57,14 +63,20 @@ static void leave(void* made) {
   free(group);
 }
 
-static const char* all_to_all(const struct Group* group, const char* from, char* to, size_t count) {
-  TRY_NCCL(ncclGroupStart());
+static const char* pair_with_each(const struct Group* group, const char* from, char* to, size_t count) {
   for (int peer = 0; peer < group->size; ++peer) {
     TRY_NCCL(ncclSend(from + peer * count, count, ncclChar, peer, group->ranks, group->stream));
     TRY_NCCL(ncclRecv(to + peer * count, count, ncclChar, peer, group->ranks, group->stream));
   }
-  TRY_NCCL(ncclGroupEnd());
   return NULL;
+}
+
+static const char* all_to_all(const struct Group* group, const char* from, char* to, size_t count) {
+  TRY_NCCL(ncclGroupStart());
+  // Even after a failure it must be ended, or it would swallow the thread's later calls.
+  const char* failure = pair_with_each(group, from, to, count);
+  TRY_NCCL(ncclGroupEnd());
+  return failure;
 }
 
 static const char* queue(const struct Group* group, enum cntk_collective collective, const void* from, void* to,
