@@ -23,6 +23,12 @@ cudaDataType library_type(DType type) {
                                : CUDA_R_32F;
 }
 
+/// Of a call whose operands are not empty.
+int64_t matrix_count(const Call& call) {
+  const int64_t k = call.attributes().flag("transpose_a") ? call.in[0][0] : call.in[0].back();
+  return element_count(call.in[1]) / (k * call.out[0].back());
+}
+
 /// result [batch, m, n] = a [batch, m, k] * b [batch, k, n]. cuBLASLt is column-major, so it gets b first.
 class Product {
  public:
@@ -33,11 +39,9 @@ class Product {
     const bool transposes_b = call.attributes().flag("transpose_b");
     const int64_t k = transposes_a ? call.in[0][0] : call.in[0].back();
     const int64_t n = call.out[0].back();
-    const int64_t matrices = element_count(call.in[1]) / (k * n);
-    const int64_t m = element_count(call.out[0]) / (matrices * n);
-    check_fits_in_32_bits(matrices, "matrices");
+    const auto batch = static_cast<int32_t>(matrix_count(call));
+    const int64_t m = element_count(call.out[0]) / (batch * n);
     check_fits_in_32_bits(std::max({m, n, k}), "rows or columns");
-    const auto batch = static_cast<int32_t>(matrices);
     // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
     check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
                                         is_double_ ? CUDA_R_64F : CUDA_R_32F));
@@ -135,6 +139,7 @@ class ProductKernel final : public Kernel {
       }};
     }
     if (call.in[0].back() == 0) return item_launch(gpu_, stream, call);
+    if (matrix_count(call) > kMostMatrices) return bind_in_parts(call, stream);
     if (bias_) {
       if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
     }
@@ -146,6 +151,35 @@ class ProductKernel final : public Kernel {
   }
 
  private:
+  /// Many of the library's kernels take no more than a grid has planes. This many keep each part aligned.
+  static constexpr int64_t kMostMatrices = 63 << 10;
+
+  Launch bind_in_parts(const Call& call, Stream& stream) const {
+    const int64_t count = matrix_count(call);
+    const int64_t k = call.in[0].back();
+    const int64_t n = call.out[0].back();
+    const int64_t m = element_count(call.out[0]) / (count * n);
+    const auto bind_part = [&](int64_t matrices) {
+      Call part = call;
+      part.in = {{matrices, m, k}, {matrices, k, n}};
+      part.out = {{matrices, m, n}};
+      return bind(part, stream);
+    };
+    const Launch whole = bind_part(kMostMatrices);
+    const Launch last = bind_part((count - 1) % kMostMatrices + 1);
+    const std::array<size_t, 3> bytes{m * k * size_of(call.input_type(0)), k * n * size_of(call.input_type(1)),
+                                      m * n * size_of(call.output_type())};
+    return {[=](const Buffers& buffers) {
+              for (int64_t first = 0; first < count; first += kMostMatrices) {
+                std::array<void*, 3> pointers{};
+                for (size_t i = 0; i < pointers.size(); ++i)
+                  pointers[i] = static_cast<std::byte*>(buffers.pointers[i]) + first * bytes[i];
+                (first + kMostMatrices < count ? whole : last).run({pointers.data(), 2, buffers.scratch});
+              }
+            },
+            std::max(whole.scratch_bytes, last.scratch_bytes)};
+  }
+
   const Gpu& gpu_;
   std::shared_ptr<std::byte> bias_;
 };
