@@ -1,5 +1,6 @@
 """What can be fed, and what happens while it is computed."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -67,6 +68,36 @@ def test_dlpack_shares_memory_both_ways():
     array = np.ones((2, 3), np.float32)
     value = C.Value._of(C._native.Batch(OnlyDLPack(array), array.shape))
     assert np.shares_memory(np.from_dlpack(value), array)
+
+
+class SaidToBeOnAGpu(OnlyDLPack):
+    CUDA = 2
+
+    def __dlpack__(self, stream=None, **options):
+        self.stream, capsule = stream, self.array.__dlpack__()
+        contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = contents(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = self.CUDA  # after the data
+        return capsule
+
+    def __dlpack_device__(self):
+        return self.CUDA, 0
+
+
+def test_a_tensor_on_a_gpu_is_not_read_as_host_memory():
+    x, tensor = C.input_variable(2, name="x"), SaidToBeOnAGpu(np.ones((2, 2), np.float32))
+    with pytest.raises(ValueError, match="said to be on a GPU, but the model runs on"):
+        C.relu(x).eval(tensor, device=C.cpu())
+    assert tensor.stream == 1  # CUDA's default
+    with pytest.raises(TypeError, match="must be contiguous"):
+        C.relu(x).eval(SaidToBeOnAGpu(np.ones((2, 4), np.float32)[:, ::2]))
+    loss = C.squared_error(x, C.parameter(2))
+    for elsewhere in (
+        C.Trainer(None, loss, C.sgd(loss.parameters, 1)).train_minibatch,
+        lambda data: C.asvalue(x, data),
+    ):
+        with pytest.raises(TypeError, match="in host memory"):
+            elsewhere(tensor)
 
 
 def test_a_value_shows_its_sequences_padded():

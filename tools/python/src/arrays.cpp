@@ -11,6 +11,7 @@ namespace {
 
 using library::Batch;
 using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using GpuArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cuda>;
 using Code = nb::dlpack::dtype_code;
 
 struct ElementType {
@@ -34,6 +35,21 @@ constexpr auto kElementTypes = std::to_array<ElementType>({{DType::f32, Code::Fl
 
 nb::dlpack::dtype described(const ElementType& type) {
   return {static_cast<uint8_t>(type.code), static_cast<uint8_t>(8 * size_of(type.dtype)), 1};
+}
+
+template <class Array>
+Tensor shared_with(const std::shared_ptr<Array>& held) {
+  const auto* type = std::ranges::find(kElementTypes, held->dtype(), described);
+  if (type == kElementTypes.end()) throw nb::type_error("the array's elements are not real numbers");
+  auto* elements = static_cast<std::byte*>(const_cast<void*>(held->data()));
+  return Tensor::over({held, elements}, type->dtype, {held->shape_ptr(), held->shape_ptr() + held->ndim()});
+}
+
+bool is_on_cuda_device(nb::handle data) {
+  // Asking takes a good part of a small model's time, and NumPy's arrays are most of what comes.
+  if (std::string_view(Py_TYPE(data.ptr())->tp_name) == "numpy.ndarray" || nb::isinstance<Batch>(data)) return false;
+  return nb::hasattr(data, "__dlpack_device__") &&
+         nb::cast<int>(data.attr("__dlpack_device__")()[0]) == nb::device::cuda::value;
 }
 
 Ints to_ints(nb::handle array) { return array.is_none() ? Ints{} : to_tensor(array).to_ints(); }
@@ -60,10 +76,7 @@ Tensor to_tensor(nb::handle array) {
     throw nb::type_error(format("expected an array of numbers in host memory and native byte order, found {}",
                                 nb::inst_name(array).c_str())
                              .c_str());
-  const auto* type = std::ranges::find(kElementTypes, held->dtype(), described);
-  if (type == kElementTypes.end()) throw nb::type_error("the array's elements are not real numbers");
-  auto* elements = static_cast<std::byte*>(const_cast<void*>(held->data()));
-  return Tensor::over({held, elements}, type->dtype, {held->shape_ptr(), held->shape_ptr() + held->ndim()});
+  return shared_with(held);
 }
 
 nb::object to_array(const Tensor& tensor) {
@@ -83,14 +96,26 @@ Batch to_batch(nb::handle data) {
   return nb::isinstance<Batch>(data) ? nb::cast<const Batch&>(data) : Batch::dense(to_tensor(data));
 }
 
+Batch to_session_input(nb::handle data) {
+  if (!is_on_cuda_device(data)) return to_batch(data);
+  // DLPack's number for CUDA's default stream, which the owner then makes wait for the values.
+  constexpr int kDefaultStream = 1;
+  const auto held = std::make_shared<GpuArray>();
+  const nb::object capsule = data.attr("__dlpack__")(nb::arg("stream") = kDefaultStream);
+  if (!nb::try_cast(capsule, *held, false)) throw nb::type_error("a tensor on a GPU must be contiguous");
+  Batch batch = Batch::dense(shared_with(held));
+  batch.on_gpu = true;
+  return batch;
+}
+
 nb::object from_batch(Batch batch) {
   if (batch.is_sparse() || !batch.sequence_starts.empty()) return nb::cast(std::move(batch));
   return to_array(batch.values.reshaped(batch.shape));
 }
 
-std::vector<Batch> to_batches(const nb::list& data) {
+std::vector<Batch> to_batches(const nb::list& data, Batch (*convert)(nb::handle)) {
   std::vector<Batch> batches;
-  for (const nb::handle item : data) batches.push_back(to_batch(item));
+  for (const nb::handle item : data) batches.push_back(convert(item));
   return batches;
 }
 

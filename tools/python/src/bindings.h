@@ -26,9 +26,11 @@ nb::object to_array(const Tensor& tensor);
 Tensor copy_of(const Tensor& tensor, std::optional<DType> dtype = {});
 /// From a Batch or an array.
 library::Batch to_batch(nb::handle data);
+/// For a Session: as to_batch(), or from a contiguous DLPack tensor on a CUDA device, which it shares.
+library::Batch to_session_input(nb::handle data);
 /// An array, unless the batch has sequences or is sparse.
 nb::object from_batch(library::Batch batch);
-std::vector<library::Batch> to_batches(const nb::list& data);
+std::vector<library::Batch> to_batches(const nb::list& data, library::Batch (*convert)(nb::handle) = to_batch);
 nb::list from_batches(std::vector<library::Batch> batches);
 
 /// From a dictionary of whole numbers, reals, texts, lists of whole numbers, and arrays.

@@ -15,7 +15,7 @@ using library::FunctionPtr;
 using library::VariableList;
 
 nb::list run(Computation& computation, const nb::list& given, ForwardRecord* record) {
-  const std::vector<Batch> data = to_batches(given);
+  const std::vector<Batch> data = to_batches(given, to_session_input);
   std::vector<Batch> results;
   run_interruptibly([&] { results = computation.run(data, record); },
                     [&](bool cancelled) { computation.set_cancelled(cancelled); });

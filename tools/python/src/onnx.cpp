@@ -1,4 +1,6 @@
 // An ONNX model as it stands, without CNTK's axes or its few element types.
+#include <algorithm>
+
 #include "api/devices.h"
 #include "api/load.h"
 #include "api/session.h"
@@ -10,6 +12,8 @@
 namespace cntk::python {
 namespace {
 
+using library::Batch;
+
 class OnnxSession {
  public:
   OnnxSession(const nb::bytes& model, const std::string& device)
@@ -19,8 +23,7 @@ class OnnxSession {
   const ModelGraph& ports() const { return session_.model().description(); }
 
   nb::list run(const nb::list& arrays) {
-    std::vector<Tensor> inputs;
-    for (const nb::handle array : arrays) inputs.push_back(to_tensor(array));
+    const std::vector<Batch> inputs = to_batches(arrays, to_session_input);
     if (inputs.size() != ports().inputs.size())
       fail("the model has {} inputs, but {} are given", ports().inputs.size(), inputs.size());
     std::vector<Tensor> outputs;
@@ -31,14 +34,17 @@ class OnnxSession {
   }
 
  private:
-  std::vector<Tensor> compute(const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> compute(const std::vector<Batch>& inputs) {
     const std::scoped_lock lock(mutex_);
-    for (size_t i = 0; i < inputs.size(); ++i)
-      session_.set_input(i, {inputs[i].dtype(), inputs[i].data(), inputs[i].extents()});
-    session_.run();
+    for (size_t i = 0; i < inputs.size(); ++i) session_.set_input(i, inputs[i].view());
+    if (std::ranges::none_of(inputs, &Batch::on_gpu)) {
+      session_.run();
+    } else {
+      session_.enqueue(nullptr);
+      session_.wait();
+    }
     std::vector<Tensor> outputs;
-    for (size_t i = 0; i < ports().outputs.size(); ++i)
-      outputs.push_back(library::Batch::copy_of(session_.output(i)).values);
+    for (size_t i = 0; i < ports().outputs.size(); ++i) outputs.push_back(Batch::copy_of(session_.output(i)).values);
     return outputs;
   }
 

@@ -33,7 +33,7 @@ Batch Batch::copy_of(const TensorView& view) {
 
 TensorView Batch::view() const {
   return {values.dtype(), values.data(), shape, sequence_starts, is_sparse() ? row_starts.data() : nullptr,
-          columns.data()};
+          columns.data(), on_gpu};
 }
 
 void fit(Batch& batch, const Variable& variable) {

@@ -5,7 +5,7 @@
 
 namespace cntk::library {
 
-/// The data of one variable in host memory. Sequences are packed end to end.
+/// The data of one variable. Sequences are packed end to end.
 struct Batch {
   static Batch dense(const Tensor& values) { return {values, values.extents()}; }
   static Batch copy_of(const TensorView& view);
@@ -23,6 +23,8 @@ struct Batch {
   Ints begins;
   /// From a truncating reader: for each sequence, the one of the last minibatch that it continues, or -1.
   Ints continues;
+  /// The values are dense and on a GPU, and ready in the order of CUDA's default stream. Only a Session takes those.
+  bool on_gpu = false;
 };
 
 /// Reads the shape of an array as CNTK did: the variable's sample after up to two more axes, [sequences, frames]. One

@@ -67,7 +67,13 @@ class Computation::Variant {
     for (size_t i = 0; i < data.size(); ++i) session_->set_input(graph_.data_ports[i], data[i].view());
     if (graph_.call_port >= 0) session_->set_input(graph_.call_port, {DType::i64, &call});
     feed_leaves(is_backward ? record : nullptr);
-    session_->run(states_for(data));
+    if (std::ranges::none_of(data, &Batch::on_gpu)) {
+      session_->run(states_for(data));
+    } else {
+      if (form[0] != 0) refuse("with data on a GPU, sequences can't be marked as beginning or going on");
+      session_->enqueue(nullptr);
+      session_->wait();
+    }
 
     std::vector<Batch> results;
     for (size_t i = 0; i < goal_.outputs.size() + goal_.wrt.size(); ++i)
