@@ -46,7 +46,7 @@ std::vector<Minibatch> read_all(const Cursor& from, const Stretch& stretch) {
   Randomizer order = shuffled();
   Prefetcher minibatches({order, from, stretch});
   std::vector<Minibatch> all;
-  while (auto minibatch = minibatches.next()) all.push_back(std::move(*minibatch));
+  while (Minibatch* minibatch = minibatches.next()) all.push_back(std::move(*minibatch));
   return all;
 }
 

@@ -28,7 +28,7 @@ class ConfiguredReader final : public data::Reader {
       const int64_t samples = std::min({limit.sequences, limit.rows, limit.values / size + 1});
       minibatches_.emplace(feeding::Packer(*opened_.order, {}, feeding::Stretch::first(0, samples)));
     }
-    while (std::optional<feeding::Minibatch> minibatch = minibatches_->next()) {
+    while (feeding::Minibatch* minibatch = minibatches_->next()) {
       progress_ = minibatch->sweeps;
       data::Batch& batch = minibatch->batch;
       std::vector<data::Stream> streams = std::exchange(batch.streams, {});

@@ -76,6 +76,8 @@ Packer::Packer(Randomizer& order, Cursor from, const Stretch& stretch)
     lane_windows_.push_back(lane.frame > 0 ? order.window(lane.sequence.sweep, lane.sequence.window) : nullptr);
 }
 
+void Packer::recycle(Minibatch used) const { order_->spares().take_from(std::move(used.batch)); }
+
 int Packer::useful_threads() const {
   const int threads = order_->options().threads;
   if (order_->data().decodes_late()) return threads;
@@ -170,6 +172,7 @@ std::optional<Plan> Packer::next() {
   stretch_.truncation > 0 ? pack_lanes(plan) : pack_sequences(plan);
   if (minibatch.samples == 0) return std::nullopt;
   minibatch.after = cursor_;
+  order_->spares().give_to(minibatch.batch);
 
   const Position& next = cursor_.next;
   auto chunks = static_cast<double>(next.window);

@@ -70,6 +70,8 @@ class Packer {
 
   /// Empty at the end of the stretch.
   std::optional<Plan> next();
+  /// Keeps its memory for a later minibatch. Any thread may call it.
+  void recycle(Minibatch used) const;
   /// How many threads are worth giving to Plan::fill.
   int useful_threads() const;
   /// Moves to the end of the stretch, and copies nothing.

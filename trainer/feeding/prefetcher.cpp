@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace cntk::feeding {
 namespace {
@@ -89,20 +90,21 @@ Prefetcher::Prefetcher(Packer packer) : queue_(std::make_unique<Queue>(std::move
 
 Prefetcher::~Prefetcher() = default;
 
-std::optional<Minibatch> Prefetcher::next() {
+Minibatch* Prefetcher::next() {
   Queue& queue = *queue_;
+  queue.packer.recycle(std::exchange(current_, {}));
   std::unique_lock lock(queue.mutex);
   while (true) {
     queue.has_result.wait(lock, [&] { return !queue.slots.empty() && queue.slots.front().is_done; });
     Slot& slot = queue.slots.front();
     if (slot.error) std::rethrow_exception(slot.error);
-    if (!slot.minibatch) return std::nullopt;
-    Minibatch minibatch = std::move(*slot.minibatch);
+    if (!slot.minibatch) return nullptr;
+    current_ = std::move(*slot.minibatch);
     queue.values -= slot.values;
     queue.slots.pop_front();
     if (queue.is_low()) queue.has_room.notify_all();
     // All its sequences may have been left out.
-    if (minibatch.samples > 0) return minibatch;
+    if (current_.samples > 0) return &current_;
   }
 }
 

@@ -12,12 +12,14 @@ class Prefetcher {
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();
 
-  /// Empty at the end. An error is thrown in its place among the minibatches.
-  std::optional<Minibatch> next();
+  /// Null at the end. An error is thrown in its place among the minibatches. The next call takes back what the caller
+  /// has not moved away.
+  Minibatch* next();
 
  private:
   struct Queue;
   std::unique_ptr<Queue> queue_;
+  Minibatch current_;
 };
 
 }  // namespace cntk::feeding

@@ -4,6 +4,7 @@
 
 #include "feeding/deserializer.h"
 #include "feeding/order_options.h"
+#include "feeding/spares.h"
 
 namespace cntk::feeding {
 
@@ -32,6 +33,8 @@ class Randomizer {
 
   const Deserializer& data() const { return *data_; }
   const OrderOptions& options() const { return options_; }
+  /// They are here so that they outlast an epoch.
+  Spares& spares() { return spares_; }
   /// For a cursor that points outside the data.
   [[noreturn]] void fail_changed() const;
   /// For one caller at a time.
@@ -44,6 +47,7 @@ class Randomizer {
 
   std::unique_ptr<Deserializer> data_;
   OrderOptions options_;
+  Spares spares_;
   std::vector<std::weak_ptr<const Chunk>> alive_;
   std::vector<std::shared_ptr<const Chunk>> kept_;
   std::shared_ptr<const Window> current_;

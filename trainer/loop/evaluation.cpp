@@ -21,7 +21,7 @@ Totals evaluate(FedStep& step, const Criteria& criteria, int64_t minibatch_size,
   auto stretch = feeding::Stretch::first(samples, minibatch_size);
   stretch.shard = {distributed::world().rank(), distributed::world().size()};
   feeding::Prefetcher minibatches = step.feeder().read({}, stretch);
-  while (const auto minibatch = minibatches.next()) {
+  while (const feeding::Minibatch* minibatch = minibatches.next()) {
     if (minibatch->batch.size() > 0) step.run(*minibatch);
     if (profiler != nullptr) profiler->count(step.step(), log);
     if (interval.is_due(++count) && interval.is_on) log_line();

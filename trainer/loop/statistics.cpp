@@ -102,7 +102,7 @@ void precompute(Network& network, const feeding::ReaderSettings& reader, const f
     for (size_t i = 0; i < nodes.size(); ++i) moments.emplace_back(element_count(sample_of(scorer.port(i))));
 
     feeding::Prefetcher minibatches = feeder.read({}, stretch);
-    while (const auto minibatch = minibatches.next()) {
+    while (const feeding::Minibatch* minibatch = minibatches.next()) {
       scorer.run(feeder, *minibatch);
       for (size_t i = 0; i < nodes.size(); ++i) moments[i].add(scorer.value(i), 1);
       log.show_progress("Precomputing", fraction_done(*minibatch, stretch));
@@ -144,8 +144,8 @@ void measure_batch_normalizations(Network& network, const std::vector<int>& node
     Moments moments(channels);
     int64_t samples = 0;
     for (int64_t i = 0; i < minibatches; ++i) {
-      const std::optional<feeding::Minibatch> minibatch = data.next();
-      if (!minibatch) break;
+      const feeding::Minibatch* minibatch = data.next();
+      if (minibatch == nullptr) break;
       scorer.run(feeder, *minibatch);
       const TensorView values = scorer.value(0);
       moments.add(values, run);

@@ -195,7 +195,7 @@ class Training {
     std::string outcome = "the criterion is not finite";
     try {
       feeding::Prefetcher minibatches = learning_.feeder().read(progress_.cursor, part);
-      while (const auto minibatch = minibatches.next()) {
+      while (const feeding::Minibatch* minibatch = minibatches.next()) {
         learn_from(*minibatch, rate);
         stop_if_interrupted();
       }
@@ -215,7 +215,7 @@ class Training {
     const feeding::Stretch epoch = stretch(progress_.minibatch_size, team_.splits_minibatches());
     team_.begin();
     feeding::Prefetcher minibatches = learning_.feeder().read(progress_.cursor, epoch);
-    while (const auto minibatch = minibatches.next()) {
+    while (const feeding::Minibatch* minibatch = minibatches.next()) {
       learn_from(*minibatch, progress_.rate);
       progress_.cursor = minibatch->after;
       ++progress_.epoch_minibatches;

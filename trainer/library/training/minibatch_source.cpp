@@ -50,7 +50,8 @@ struct MinibatchSource::Reading {
     }
     stretch = wanted;
     if (!prefetcher) prefetcher.emplace(feeding::Packer(*opened.order, from, stretch));
-    return prefetcher->next();
+    feeding::Minibatch* minibatch = prefetcher->next();
+    return minibatch != nullptr ? std::optional(std::move(*minibatch)) : std::nullopt;
   }
 
   std::mutex mutex;  // for the warnings, which come from any thread
