@@ -10,6 +10,8 @@
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
+#include "ops/leaves.h"
+#include "ops/products.h"
 
 namespace cntk::cuda {
 namespace {
@@ -38,6 +40,8 @@ class CudaDevice final : public Device {
   }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return true; }
+  int lanes() const override { return 4; }
+  bool fuses_epilogue(const Node& layer) const override { return layer.input(kWeights).is(op::constant); }
   bool accepts(const Node& node) const override { return cuda::accepts(node, gpu_.chip); }
   bool overlaps_stages(const Node& scan, DType precision) const override {
     return keeps_cell_on_chip(scan, precision, gpu_.chip);

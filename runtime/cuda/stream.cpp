@@ -3,6 +3,8 @@
 #include <cublasLt.h>
 #include <cudnn_graph.h>
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -36,6 +38,33 @@ std::shared_ptr<CUevent_st> mark(cudaStream_t stream) {
   std::shared_ptr<CUevent_st> owner(event, cudaEventDestroy);
   check(cudaEventRecord(event, stream), "timing a kernel");
   return owner;
+}
+
+/// One stream captures all the tasks, and is told before each which nodes of the graph come ahead of it.
+void capture(const std::vector<Task>& tasks, cudaStream_t stream) {
+  std::vector<std::vector<cudaGraphNode_t>> last_nodes;
+  const auto go_on_after = [&](const auto& earlier) {
+    std::vector<cudaGraphNode_t> nodes;
+    for (const size_t task : earlier) nodes.insert(nodes.end(), last_nodes[task].begin(), last_nodes[task].end());
+    std::ranges::sort(nodes);
+    const size_t count = std::ranges::unique(nodes).begin() - nodes.begin();
+    check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, count, cudaStreamSetCaptureDependencies),
+          "recording a graph");
+  };
+  std::set<size_t> loose_ends;
+  for (const Task& task : tasks) {
+    go_on_after(task.after);
+    task.queue();
+    for (const size_t earlier : task.after) loose_ends.erase(earlier);
+    loose_ends.insert(last_nodes.size());
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    const cudaGraphEdgeData* edges = nullptr;
+    size_t count = 0;
+    check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
+    last_nodes.emplace_back(nodes, nodes + count);
+  }
+  go_on_after(loose_ends);
 }
 
 }  // namespace
@@ -96,12 +125,12 @@ void CudaStream::hand_over(cudaStream_t from, cudaStream_t to) {
   check(cudaStreamWaitEvent(to, handed_over_.get()), kDoing);
 }
 
-std::function<void()> CudaStream::record(const std::function<void()>& work) {
+std::function<void()> CudaStream::record(const std::vector<Task>& tasks) {
   // Relaxed, so that other threads may allocate meanwhile.
   check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), "recording a graph");
   cudaGraph_t graph = nullptr;
   try {
-    work();
+    capture(tasks, handle());
   } catch (...) {
     if (cudaStreamEndCapture(handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;
@@ -142,9 +171,9 @@ void CudaStream::fill(void* memory, int byte, size_t bytes) {
 float CudaStream::time(const std::function<void()>& work) {
   constexpr int kRepeats = 4;
   work();
-  const std::function<void()> replay = record([&] {
+  const std::function<void()> replay = record({{[&] {
     for (int i = 0; i < kRepeats; ++i) work();
-  });
+  }}});
   replay();
   const auto start = mark(handle());
   replay();

@@ -42,7 +42,7 @@ class CudaStream final : public Stream {
   void follow(void* foreign) override { hand_over(static_cast<cudaStream_t>(foreign), handle()); }
   void lead(void* foreign) override { hand_over(handle(), static_cast<cudaStream_t>(foreign)); }
   bool can_record() const override { return true; }
-  std::function<void()> record(const std::function<void()>& work) override;
+  std::function<void()> record(const std::vector<Task>& tasks) override;
 
   /// `arguments` points to each of the kernel's.
   void launch(const Function& function, const Grid& grid, void** arguments);

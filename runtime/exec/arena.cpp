@@ -35,6 +35,18 @@ void ArenaPlanner::release(size_t offset) {
   gaps_[extends ? std::prev(next)->first : offset] = end;
 }
 
+void ArenaPlanner::release_later(size_t offset) {
+  constexpr size_t kMostResting = 192;
+  constexpr size_t kBytesAlwaysSpared = 64 << 20;
+  resting_.push_back(offset);
+  resting_bytes_ += live_.at(offset) - offset;
+  while (resting_.size() > kMostResting || resting_bytes_ > std::max(kBytesAlwaysSpared, peak_ / 4)) {
+    resting_bytes_ -= live_.at(resting_.front()) - resting_.front();
+    release(resting_.front());
+    resting_.pop_front();
+  }
+}
+
 bool Arena::reserve(size_t bytes, Place place, Stream& stream) {
   if (bytes <= capacity_) return false;
   constexpr size_t kStepsPerDoubling = 4;

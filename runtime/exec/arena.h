@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "exec/device.h"
@@ -12,12 +13,16 @@ class ArenaPlanner {
   /// Returns the buffer's offset, which suits any vector instruction or library.
   size_t acquire(size_t bytes);
   void release(size_t offset);
+  /// The space rests for a while, so that a step in another lane need not wait for this buffer's last reader.
+  void release_later(size_t offset);
   size_t peak() const { return peak_; }
 
  private:
   // Each maps a beginning to an end.
   std::map<size_t, size_t> gaps_{{0, SIZE_MAX}};
   std::map<size_t, size_t> live_;
+  std::deque<size_t> resting_;
+  size_t resting_bytes_ = 0;
   size_t peak_ = 0;
 };
 

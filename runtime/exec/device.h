@@ -14,6 +14,12 @@ struct Cancelled : std::exception {
   const char* what() const noexcept override { return "the run was cancelled"; }
 };
 
+/// A part of a recording.
+struct Task {
+  std::function<void()> queue;
+  std::vector<size_t> after;  ///< the earlier tasks that must have ended before it begins
+};
+
 /// One session's queue of work on a device, with the threads, handles and memory that it needs.
 class Stream {
  public:
@@ -28,6 +34,9 @@ class Stream {
   /// Waits for all queued work, and throws what went wrong in it.
   virtual void synchronize() {}
 
+  /// Frees what it keeps for launches. Those that have been bound must not run again.
+  virtual void trim() {}
+
   /// Whether an address is in this device's own memory, as opposed to the host's or another device's.
   virtual bool is_device_memory(const void* /*address*/) const { return false; }
   /// Later work here waits for what is now queued on a stream of the caller's; and the other way round.
@@ -38,8 +47,8 @@ class Stream {
   virtual size_t slice_bytes() const { return 0; }
 
   virtual bool can_record() const { return false; }
-  /// Records what `work` queues, without running it, and returns what replays it on the same addresses.
-  virtual std::function<void()> record(const std::function<void()>& work) { return work; }
+  /// Records what the tasks queue, without running it, and returns what replays it on the same addresses.
+  virtual std::function<void()> record(const std::vector<Task>& /*tasks*/) { return nullptr; }
 
   /// Any thread may set it. While it is set, executors start no further step.
   std::atomic<bool> cancelled = false;
@@ -79,8 +88,13 @@ class Device {
   /// Whether at least the layers with constant weights have, which is enough for scoring.
   virtual bool runs_layers_in(DType half) const { return multiplies_in(half); }
 
+  /// How many chains of recorded work are worth running side by side.
+  virtual int lanes() const { return 1; }
+
   /// Whether the device has a kernel of its own for this node.
   virtual bool accepts(const Node& node) const = 0;
+  /// Whether the layer's kernel would add a residual and activate, rather than leave that to another kernel.
+  virtual bool fuses_epilogue(const Node& /*layer*/) const { return true; }
   /// Whether the node is a layer whose kernel reads only its own copy of the weights, and so implements pack().
   virtual bool packs_weights(const Node& /*node*/) const { return false; }
   /// Whether the device would run the stages of this Scan side by side, with their weights on the chip.

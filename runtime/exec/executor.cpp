@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "exec/control_runner.h"
+#include "exec/lanes.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
 #include "exec/stretches.h"
@@ -150,14 +151,17 @@ class Executor::Binder {
     binding_.slot_offsets.emplace_back(slot, offsets_[slot]);
   }
 
-  void release(int slot) { planner_of(slot).release(offsets_[slot]); }
+  void release(ArenaPlanner& planner, size_t offset) const {
+    segment_.has_lanes ? planner.release_later(offset) : planner.release(offset);
+  }
+  void release(int slot) { release(planner_of(slot), offsets_[slot]); }
 
   void find_scratch(Binding::Step& bound) {
     const size_t bytes = std::max(bound.launch.scratch_bytes, bound.last_launch.scratch_bytes);
     if (bytes == 0) return;
     ArenaPlanner& device = planners_[static_cast<size_t>(Place::device)];
     bound.scratch_offset = device.acquire(bytes);
-    device.release(bound.scratch_offset);
+    release(device, bound.scratch_offset);
   }
 
   void add_whole_steps(size_t end) {
@@ -269,6 +273,34 @@ void Executor::measure(size_t segment, size_t position, Sizes& sizes) {
   }
 }
 
+std::vector<Task> Executor::tasks_of(size_t segment, const Binding& binding, const Sizes& sizes) {
+  const Program::Segment& plan = program_.segments[segment];
+  const auto task_for = [&](size_t begin, size_t end) {
+    return Task{[=, this, &binding] { run_steps(segment, binding, begin, end); }};
+  };
+  if (!plan.has_lanes || !binding.stretches.empty()) return {task_for(plan.host_steps, plan.steps.size())};
+
+  const std::byte* arena = segments_[segment].arenas[static_cast<size_t>(Place::device)].data();
+  std::vector<Task> tasks;
+  std::vector<Footprint> footprints;
+  for (size_t position = plan.host_steps; position < plan.steps.size(); ++position) {
+    const Program::Step& step = plan.steps[position];
+    const Binding::Step& bound = binding.steps[position];
+    if (!bound.launch.run) continue;
+    tasks.push_back(task_for(position, position + 1));
+    Footprint& touched = footprints.emplace_back(step.lane);
+    touched.written.emplace_back(arena + bound.scratch_offset, bound.launch.scratch_bytes);
+    for (size_t i = 0; i < step.slots.size(); ++i) {
+      const int slot = step.slots[i];
+      (i < step.input_count ? touched.read : touched.written)
+          .emplace_back(static_cast<const std::byte*>(addresses_[slot]), bytes_of(program_.slots[slot].type, sizes));
+    }
+  }
+  std::vector<std::vector<size_t>> waits = find_waits(footprints);
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i].after = std::move(waits[i]);
+  return tasks;
+}
+
 void Executor::run_segment(size_t segment, Sizes& sizes) {
   const Program::Segment& plan = program_.segments[segment];
   SegmentState& state = segments_[segment];
@@ -294,19 +326,18 @@ void Executor::run_segment(size_t segment, Sizes& sizes) {
   }
 
   run_steps(segment, binding, 0, plan.host_steps);
-  const auto queue = [&] { run_steps(segment, binding, plan.host_steps, plan.steps.size()); };
   const bool is_watched = profiling_ || checked_sizes_ != nullptr;
   // Recording costs more than a run, so it waits until the same sizes come a second time.
   if (std::exchange(binding.layout_version, layout_version_) != layout_version_) {
     binding.replay = nullptr;
   } else if (!binding.replay && plan.replayable && replays_ && plan.host_steps < plan.steps.size() &&
              stream_.can_record() && !is_watched) {
-    binding.replay = stream_.record(queue);
+    binding.replay = stream_.record(tasks_of(segment, binding, sizes));
   }
   if (binding.replay && !is_watched) {
     binding.replay();
   } else {
-    queue();
+    run_steps(segment, binding, plan.host_steps, plan.steps.size());
   }
 }
 

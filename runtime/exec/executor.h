@@ -57,6 +57,8 @@ class Executor {
   void timed(size_t segment, size_t position, int64_t calls, const Work& work);
   void measure(size_t segment, size_t position, Sizes& sizes);
   void* offered_for(int slot, const Sizes& sizes) const;
+  /// The segment's steps after the host's, to be recorded.
+  std::vector<Task> tasks_of(size_t segment, const Binding& binding, const Sizes& sizes);
   void run_segment(size_t segment, Sizes& sizes);
   void check_finite(const Program::Step& step);
   /// On the slice of a stretch that begins with this sample, or on everything.

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "exec/lanes.h"
 #include "ops/control.h"
 #include "ops/leaves.h"
 #include "ops/measuring.h"
@@ -198,6 +199,7 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
   }
   for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
   find_lifetimes(*this);
+  for (Segment& segment : segments) assign_lanes(segment, device.lanes());
 
   auto next = saved.begin();
   for (const Segment& segment : segments) {

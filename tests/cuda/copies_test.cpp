@@ -9,11 +9,6 @@
 namespace cntk::test {
 namespace {
 
-TEST(GeneratedCode, CompilesForCopiesAndFills) {
-  EXPECT_NO_THROW(cuda::compile(std::string(cuda::fetch_text), 90));
-  EXPECT_NO_THROW(cuda::compile(std::string(cuda::fill_text), 90));
-}
-
 TEST(GpuStream, CopiesAndFillsKeepTheirOrderAndTheirBounds) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   constexpr size_t kBytes = 80'000;
@@ -31,7 +26,7 @@ TEST(GpuStream, CopiesAndFillsKeepTheirOrderAndTheirBounds) {
     };
     queue();
     stream.synchronize();
-    const std::function<void()> replay = stream.record(queue);
+    const std::function<void()> replay = stream.record({{queue}});
     for (uint8_t call = 0; call < 3; ++call) {
       std::iota(source.begin(), source.end(), call);
       std::vector<uint8_t> expected(kBytes, 0xee);

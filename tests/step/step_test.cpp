@@ -9,6 +9,7 @@
 #include "formats/read.h"
 #include "ops/elementwise.h"
 #include "support/checks.h"
+#include "support/late_device.h"
 
 namespace cntk::test {
 namespace {
@@ -343,6 +344,26 @@ TEST(Step, ARestoredStepEndsWithTheSameBytesOnTheCpu) {
     train(resumed, 3, 6);
     const Step::State state = resumed.state();
     for (const auto& [key, tensor] : unbroken.state()) EXPECT_TRUE(is_close(state.at(key), tensor, 0)) << key;
+  }
+}
+
+// The second step is recorded, and the images of the larger minibatch go to the device ahead of their step.
+TEST(Step, QueuedAndReplayedInLanesItGivesWhatItDoesInOrder) {
+  const std::unique_ptr<Device> cpu = open_device("cpu");
+  const std::unique_ptr<Device> late = open_late_device();
+  for (const char* name : {"tagger", "image-network"}) {
+    const TestNetwork network = fixture(name);
+    Step in_order(network, *cpu, learning(network, 1e-4));
+    Step in_lanes(network, *late, learning(network, 1e-4));
+    for (Step* step : {&in_order, &in_lanes}) {
+      for (unsigned i = 0; i < 8; ++i) {
+        Ints starts(i < 4 ? 4 : 700);
+        std::iota(starts.begin(), starts.end(), 0);
+        Minibatch(*step, starts, i).run(*step);
+      }
+    }
+    const Step::State state = in_lanes.state();
+    for (const auto& [key, tensor] : in_order.state()) EXPECT_TRUE(is_close(state.at(key), tensor, 0)) << key;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "cpu/device.h"
@@ -43,13 +44,33 @@ class LateStream final : public Stream {
   /// As with CUDA, a copy from or to the host's ordinary memory is done at once.
   void copy(void* to, const void* from, size_t bytes) override {
     queue->waiting.emplace_back([=, this] { inner->copy(to, from, bytes); });
-    if (!queue->owns(to) || !queue->owns(from)) synchronize();
+    if (!is_recording && (!queue->owns(to) || !queue->owns(from))) synchronize();
   }
   void synchronize() override { queue->finish(); }
   size_t slice_bytes() const override { return slice_limit; }
 
+  bool can_record() const override { return true; }
+  /// Replays in the order least like the program's: the last task first, after only what it waits for.
+  std::function<void()> record(const std::vector<Task>& tasks) override {
+    std::vector<std::function<void()>> queued = std::exchange(queue->waiting, {});
+    std::vector<bool> is_taken(tasks.size());
+    const std::function<void(size_t)> take = [&](size_t task) {
+      if (is_taken[task]) return;
+      is_taken[task] = true;
+      std::ranges::for_each(std::views::reverse(tasks[task].after), take);
+      tasks[task].queue();
+    };
+    is_recording = true;
+    for (size_t task = tasks.size(); task-- > 0;) take(task);
+    is_recording = false;
+    return [this, work = std::exchange(queue->waiting, std::move(queued))] {
+      queue->waiting.insert(queue->waiting.end(), work.begin(), work.end());
+    };
+  }
+
   std::unique_ptr<Stream> inner;
   size_t slice_limit;
+  bool is_recording = false;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
 };
 
@@ -82,6 +103,7 @@ class LateDevice final : public Device {
   std::string name() const override { return "late " + cpu_->name(); }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return false; }
+  int lanes() const override { return 3; }
   bool accepts(const Node& node) const override { return cpu_->accepts(node); }
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     return std::make_unique<LateKernel>(cpu_->compile(node));

@@ -21,6 +21,16 @@ constexpr size_t kSizesKept = 512;
 
 std::string carried_name(size_t index) { return format("carried/{}", index); }
 
+int threads_of(const StepOptions& options) {
+  return options.threads == 0 ? available_cores() : std::min(options.threads, available_cores());
+}
+
+bool holds_finite_numbers(const Tensor& tensor) {
+  const auto is_finite = [](auto number) { return std::isfinite(number); };
+  return tensor.dtype() == DType::f32 ? std::ranges::all_of(std::span(tensor.data<float>(), tensor.size()), is_finite)
+                                      : std::ranges::all_of(tensor.to_doubles(), is_finite);
+}
+
 Tensor fitted(const Tensor& given, const Tensor& like, const std::string& name) {
   if (given.extents() != like.extents())
     fail("{} should have the shape {}, not {}", quote(name), to_string(like.extents()), to_string(given.extents()));
@@ -38,10 +48,9 @@ class Step::Runner {
         device_(device),
         options_(options),
         program_(compile_in_place(graph, device, options.exchange.get())),
-        stream_(device.open_stream(options.threads == 0 ? available_cores()
-                                                        : std::min(options.threads, available_cores()))),
+        stream_(device.open_stream(threads_of(options))),
         executor_(*program_, *stream_, kSizesKept),
-        inputs_(graph, device, *stream_),
+        inputs_(graph, device, *stream_, threads_of(options)),
         addresses_(graph.model.graph.inputs.size()),
         memory_(addresses_.size()) {
     for (const Resident& resident : graph.residents) write(resident, resident.initial);
@@ -314,10 +323,7 @@ void Step::store_parameters(Network& network) {
   for (const Resident& resident : runner_->graph.residents) {
     if (resident.kind != Kind::parameter || resident.output < 0) continue;
     const Tensor& value = values[resident.node] = runner_->read(resident);
-    const auto is_finite = [](const Tensor& tensor) {
-      return std::ranges::all_of(tensor.to_doubles(), [](double number) { return std::isfinite(number); });
-    };
-    if (!is_finite(value) && is_finite(resident.initial)) {
+    if (!holds_finite_numbers(value) && holds_finite_numbers(resident.initial)) {
       throw NotFinite(
           format("an update has left the parameter {} not finite", quote(network.nodes[resident.node].shown_name())),
           runner_->steps - 1);

@@ -9,6 +9,11 @@
 namespace cntk {
 namespace {
 
+/// A parcel of so many bytes crosses to the device while the last step still runs.
+constexpr int64_t kLarge = 256 << 10;
+/// One thread copies a minibatch of large images more slowly than a GPU trains on it.
+constexpr int kMostCopiers = 4;
+
 void set_size(Sizes& sizes, const Dim& dim, int64_t size) {
   if (dim.is_constant()) return;
   const std::string symbol = dim.to_string();
@@ -21,26 +26,45 @@ void set_size(Sizes& sizes, const Dim& dim, int64_t size) {
 
 }  // namespace
 
-StepInputs::StepInputs(const StepGraph& graph, const Device& device, Stream& stream)
+StepInputs::StepInputs(const StepGraph& graph, const Device& device, Stream& stream, int threads)
     : graph_(graph),
       stream_(stream),
-      in_place_(device.shares_host_memory()),
+      uploads_(device.shares_host_memory() ? nullptr : device.open_stream(1)),
+      copiers_(std::min(threads, kMostCopiers)),
       host_(open_device("cpu")),
       feeds_(graph.model.inputs.size()),
       scalars_(graph.settings.size() + 1) {}
 
-void StepInputs::stage(Parcel& parcel, const void* source, size_t bytes) {
+void StepInputs::stage(Parcel& parcel, const void* source, size_t bytes, Place place) {
   parcel.source = source;
   parcel.bytes = bytes;
-  if (in_place_ || bytes == 0) return;
-  parcel.staging[turn_].reserve(bytes, Place::host, stream_);
-  parcel.source = std::memcpy(parcel.staging[turn_].data(), source, bytes);
+  parcel.place = place;
+  if (!uploads_ || bytes == 0) return;
+  Arena& pinned = parcel.pinned[turn_];
+  pinned.reserve(bytes, Place::host, stream_);
+  parcel.source = pinned.data();
+  const auto size = static_cast<int64_t>(bytes);
+  copiers_.for_ranges(ceil_div(size, kLarge), 1024, [&](int64_t begin, int64_t end) {
+    std::memcpy(pinned.data() + begin * kLarge, static_cast<const std::byte*>(source) + begin * kLarge,
+                std::min(end * kLarge, size) - begin * kLarge);
+  });
+  if (place == Place::host || size < kLarge) return;
+  Arena& uploaded = parcel.uploaded[turn_];
+  uploaded.reserve(bytes, Place::device, stream_);
+  uploads_->copy(uploaded.data(), pinned.data(), bytes);
+  uploads_->synchronize();
+  parcel.source = uploaded.data();
 }
 
-const void* StepInputs::deliver(Parcel& parcel, Place place) {
-  if (in_place_) return parcel.source;
-  parcel.target.reserve(parcel.bytes, place, stream_);
-  if (place == Place::device) {
+void StepInputs::stage(int input, const void* source, size_t bytes) {
+  const bool stays = graph_.model.graph.inputs[input].attributes().flag("host");
+  stage(parcels_[input], source, bytes, stays ? Place::host : Place::device);
+}
+
+const void* StepInputs::deliver(Parcel& parcel) {
+  if (!uploads_) return parcel.source;
+  parcel.target.reserve(parcel.bytes, parcel.place, stream_);
+  if (parcel.place == Place::device) {
     stream_.copy(parcel.target.data(), parcel.source, parcel.bytes);
   } else {
     std::copy_n(static_cast<const std::byte*>(parcel.source), parcel.bytes, parcel.target.data());
@@ -58,14 +82,14 @@ void StepInputs::prepare_port(size_t index, const TensorView& data, Sizes& sizes
     const size_t first = std::ranges::find(ports, port.offsets, &Port::offsets) - ports.begin();
     if (!std::ranges::equal(feed.sequence_starts, feeds_[first].sequence_starts))
       fail("it shares a sequence axis with {}, but their sequences differ in length", quote(ports[first].name));
-    stage(parcels_[port.offsets], feed.sequence_starts.data(), feed.sequence_starts.size_bytes());
+    stage(port.offsets, feed.sequence_starts.data(), feed.sequence_starts.size_bytes());
   }
   for (size_t axis = 0; axis < feed.extents.size(); ++axis) set_size(sizes, port.type.shape[axis], feed.extents[axis]);
-  stage(parcels_[port.position], feed.values.address(), feed.entries * size_of(port.type.dtype));
+  stage(port.position, feed.values.address(), feed.entries * size_of(port.type.dtype));
   if (!feed.is_sparse) return;
   set_size(sizes, graph_.model.graph.inputs[port.position].dim(0), feed.entries);
-  stage(parcels_[port.sparse_starts], feed.row_starts.address(), (feed.extents[0] + 1) * sizeof(int64_t));
-  stage(parcels_[port.sparse_indices], feed.columns.address(), feed.entries * sizeof(int64_t));
+  stage(port.sparse_starts, feed.row_starts.address(), (feed.extents[0] + 1) * sizeof(int64_t));
+  stage(port.sparse_indices, feed.columns.address(), feed.entries * sizeof(int64_t));
 }
 
 Sizes StepInputs::prepare(const StepData& data, const StepSettings& settings, int64_t counter) {
@@ -79,7 +103,7 @@ Sizes StepInputs::prepare(const StepData& data, const StepSettings& settings, in
     continues_ = data.continues.empty() ? Ints(sizes.get(kBatch), -1) : data.continues;
     if (std::ssize(continues_) != sizes.get(kBatch))
       fail("{} sequences are said to begin or go on, but there are {}", continues_.size(), sizes.get(kBatch));
-    stage(parcels_[model.continues], continues_.data(), continues_.size() * sizeof(int64_t));
+    stage(model.continues, continues_.data(), continues_.size() * sizeof(int64_t));
   }
 
   for (size_t i = 0; i < graph_.settings.size(); ++i) {
@@ -87,16 +111,14 @@ Sizes StepInputs::prepare(const StepData& data, const StepSettings& settings, in
     convert(&number, DType::f64, 1, &scalars_[i], model.graph.inputs[graph_.settings[i].input].dtype(), 1, 1);
   }
   scalars_.back() = counter;
-  stage(scalar_parcel_, scalars_.data(), scalars_.size() * sizeof(int64_t));
+  stage(scalar_parcel_, scalars_.data(), scalars_.size() * sizeof(int64_t), Place::device);
   return sizes;
 }
 
 void StepInputs::send(std::vector<const void*>& addresses) {
   const ModelGraph& model = graph_.model;
-  for (auto& [position, parcel] : parcels_)
-    addresses[position] =
-        deliver(parcel, model.graph.inputs[position].attributes().flag("host") ? Place::host : Place::device);
-  const auto* scalar = static_cast<const int64_t*>(deliver(scalar_parcel_, Place::device));
+  for (auto& [position, parcel] : parcels_) addresses[position] = deliver(parcel);
+  const auto* scalar = static_cast<const int64_t*>(deliver(scalar_parcel_));
   for (const SettingInput& setting : graph_.settings) addresses[setting.input] = scalar++;
   if (model.call_counter >= 0) addresses[model.call_counter] = scalar;
   turn_ = 1 - turn_;

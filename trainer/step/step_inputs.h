@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/thread_pool.h"
 #include "step/step_graph.h"
 
 namespace cntk {
@@ -8,7 +9,7 @@ namespace cntk {
 /// the host's share of the work overlaps the last step on a GPU.
 class StepInputs {
  public:
-  StepInputs(const StepGraph& graph, const Device& device, Stream& stream);
+  StepInputs(const StepGraph& graph, const Device& device, Stream& stream, int threads);
 
   /// Checks and converts, and leaves alone what the last step reads. Returns the values of the inputs' symbols.
   Sizes prepare(const StepData& data, const StepSettings& settings, int64_t counter);
@@ -19,17 +20,21 @@ class StepInputs {
   struct Parcel {
     const void* source = nullptr;
     size_t bytes = 0;
-    std::array<Arena, 2> staging;  // steps take turns, as the last one's copy may still be queued
+    Place place = Place::device;
+    // In the host's memory and in the device's. Steps take turns, as the last one's copy may still be queued.
+    std::array<Arena, 2> pinned, uploaded;
     Arena target;
   };
 
   void prepare_port(size_t index, const TensorView& data, Sizes& sizes);
-  void stage(Parcel& parcel, const void* source, size_t bytes);
-  const void* deliver(Parcel& parcel, Place place);
+  void stage(Parcel& parcel, const void* source, size_t bytes, Place place);
+  void stage(int input, const void* source, size_t bytes);
+  const void* deliver(Parcel& parcel);
 
   const StepGraph& graph_;
   Stream& stream_;
-  bool in_place_;
+  std::unique_ptr<Stream> uploads_;  // null if the device reads the host's memory in place
+  ThreadPool copiers_;
   std::unique_ptr<Device> host_;
   std::vector<Feed> feeds_;
   std::map<int, Parcel> parcels_;  // by the position of the input
