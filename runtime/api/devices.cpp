@@ -42,6 +42,13 @@ std::unique_ptr<Device> open_device(std::string_view name) {
 
 std::unique_ptr<Device> open_freest_gpu() { return cuda_module().open(-1); }
 
+Target target_of(const Device& device, DType precision) {
+  return {.accepts = [&](const Node& node) { return device.accepts(node); },
+          .precision = precision,
+          .has_only_half_layers = !device.multiplies_in(precision),
+          .fuses_epilogue = [&](const Node& layer) { return device.fuses_epilogue(layer); }};
+}
+
 int gpu_count() {
   try {
     return cuda_module().count();

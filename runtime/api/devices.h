@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/device.h"
+#include "passes/passes.h"
 
 namespace cntk {
 
@@ -9,6 +10,9 @@ std::unique_ptr<Device> open_device(std::string_view name);
 
 /// The GPU with the most free memory.
 std::unique_ptr<Device> open_freest_gpu();
+
+/// The device outlives it.
+Target target_of(const Device& device, DType precision);
 
 /// 0 if there is no driver, or no module.
 int gpu_count();

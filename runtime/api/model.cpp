@@ -1,6 +1,7 @@
 #include "api/model.h"
 
 #include <algorithm>
+#include "api/devices.h"
 
 #include "base/budget.h"
 #include "base/error.h"
@@ -43,8 +44,7 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device)
 }
 
 std::unique_ptr<Model::Variant> Model::compile(ModelGraph model) const {
-  Target target{[this](const Node& node) { return device_->accepts(node); }, precision_};
-  target.has_only_half_layers = !device_->multiplies_in(precision_);
+  Target target = target_of(*device_, precision_);
   if (!device_->shares_host_memory())
     target.overlaps_stages = [this](const Node& scan) { return device_->overlaps_stages(scan, precision_); };
   for_each_control_body(model.graph, [&](Graph& body) { optimize(body, target); });

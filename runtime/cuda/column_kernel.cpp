@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/error.h"
+#include "cuda/codegen.h"
 #include "cuda/embedded.h"
 #include "cuda/kernels.h"
 #include "ops/training.h"
@@ -9,24 +11,58 @@
 namespace cntk::cuda {
 namespace {
 
-/// As in device/columns.cuh.
+// As in device/columns.cuh.
+constexpr size_t kMostOperands = 4;
 struct Columns {
-  const void* x;
+  std::array<const void*, kMostOperands> operands;
   const void* y;
   const void* centers;
   void* first;
   void* second;
+  void* mapped;
   void* partial;
   int64_t rows;
   int columns, stripes, across;
 };
 constexpr int kThreads = 256;
+constexpr int kBlocksPerProcessor = 2;
+
+/// The positions of a node's inputs. Where it has no y or centres, its first stands in.
+struct Roles {
+  explicit Roles(const Node& node)
+      : centers(node.inputs().size() - 1), y(std::max<size_t>(centers, 1) - 1), operands(std::max<size_t>(y, 1)) {}
+
+  size_t centers, y;
+  size_t operands;  ///< how many the term has
+};
 
 /// How many neighbouring columns a thread takes.
-int run_of(const Node& node) {
-  constexpr int kRun = 4;
+int64_t run_of(const Node& node) {
   const Dim& columns = node.types()[0].shape[0];
-  return columns.is_constant() && columns.constant() % kRun == 0 ? kRun : 1;
+  return columns.is_constant() ? std::gcd<int64_t>(columns.constant(), 16 / size_of(node.input(0).dtype())) : 1;
+}
+
+std::string operands_code(const Node& node) {
+  std::string members;
+  std::string loads;
+  for (size_t i = 0; i < Roles(node).operands; ++i) {
+    const std::string_view type = name_of(node.input(i).dtype());
+    members += format("  Pack<{}, kRun> run{};\n", type, i);
+    loads += format(
+        "    run{0} = *reinterpret_cast<const Pack<{1}, kRun>*>(static_cast<const {1}*>(from[{0}]) + at);\n", i, type);
+  }
+  const Expression code =
+      node.is(op::summed_map) ? node.attributes().expression("code") : Expression::copy(node.types()[0].dtype);
+  const auto element = [](int operand) { return format("widen(run{}.at[k])", operand); };
+  return format(R"(struct Operands {{
+{}  CNTK_FN void load(const void* const* from, int64 at) {{
+{}  }}
+  CNTK_FN Real term(int k) const {{
+{}    return t{};
+  }}
+}};
+)",
+                members, loads, expression_code(code, element, node.types().back().dtype), code.results[0]);
 }
 
 class ColumnKernel final : public Kernel {
@@ -40,29 +76,31 @@ class ColumnKernel final : public Kernel {
   Launch bind(const Call& call, Stream& any_stream) const override {
     // A second kernel costs as much as a thread takes for this many rows.
     constexpr int64_t kRowsWorthSplitting = 16;
+    constexpr int64_t kFewestRows = 4;
     constexpr int64_t kWidestBlock = 32;
-    constexpr int64_t kBlocksPerProcessor = 4;
     const int64_t columns = call.out[0][0];
     if (columns > INT32_MAX / kThreads) refuse("a tensor is too wide for one GPU kernel");
     const int64_t rows = element_count(call.in[0]) / columns;
     const int64_t runs = columns / run_of(*call.node);
     const auto across = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(runs, kWidestBlock)));
     const int64_t blocks = ceil_div(runs, across);
-    const int64_t stripes = std::clamp<int64_t>(rows * across / kThreads / kRowsWorthSplitting, 1,
-                                                ceil_div(processors_ * kBlocksPerProcessor, blocks));
-    const size_t last_input = call.in.size() - 1;
-    const size_t last_output = call.out.size() - 1;
-    return {[=, this, &stream = CudaStream::of(any_stream)](const Buffers& buffers) {
-              const Columns given{buffers.in(0),
-                                  buffers.in(last_input / 2),
-                                  buffers.in(last_input),
-                                  buffers.out(0),
-                                  buffers.out(last_output),
-                                  buffers.scratch,
-                                  rows,
-                                  static_cast<int>(columns),
-                                  static_cast<int>(stripes),
-                                  static_cast<int>(across)};
+    const int64_t rows_each = rows * across / kThreads;
+    const int64_t room = std::max<int64_t>(processors_ * kBlocksPerProcessor / blocks, 1);
+    const int64_t stripes = rows_each <= kRowsWorthSplitting ? 1 : std::min(rows_each / kFewestRows, room);
+    const Columns sizes{.rows = rows,
+                        .columns = static_cast<int>(columns),
+                        .stripes = static_cast<int>(stripes),
+                        .across = static_cast<int>(across)};
+    return {[=, this, roles = Roles(*call.node), last_output = call.out.size() - 1,
+             &stream = CudaStream::of(any_stream)](const Buffers& buffers) {
+              Columns given = sizes;
+              std::copy_n(buffers.pointers, roles.operands, given.operands.begin());
+              given.y = buffers.in(roles.y);
+              given.centers = buffers.in(roles.centers);
+              given.first = buffers.out(0);
+              given.second = buffers.out(std::min<size_t>(last_output, 1));
+              given.mapped = buffers.out(last_output);
+              given.partial = buffers.scratch;
               stream.launch_with(add_up_stripe_, {blocks * stripes, kThreads}, given);
               if (stripes > 1) stream.launch_with(add_up_stripes_, {ceil_div(columns * 32, kThreads), kThreads}, given);
             },
@@ -77,25 +115,29 @@ class ColumnKernel final : public Kernel {
 }  // namespace
 
 std::array<std::string, 2> column_sources(const Node& node) {
-  const size_t last = node.inputs().size() - 1;
+  const Roles roles(node);
   const auto source = [&](std::string_view function) {
-    return format(R"(using X = {};
+    return format(R"(using Mapped = {};
 using Y = {};
 using Center = {};
 using Real = {};
-constexpr bool kMoments = {}, kProducts = {};
+constexpr bool kMoments = {}, kProducts = {}, kMaps = {};
 constexpr int kRun = {};
-{}
-extern "C" __global__ void run(const Columns columns) {{ await_turn(); {}(columns); }}
+{}{}
+extern "C" __global__ void __launch_bounds__(kThreads, {}) run(const Columns columns) {{ await_turn(); {}(columns); }}
 )",
-                  name_of(node.input(0).dtype()), name_of(node.input(last / 2).dtype()),
-                  name_of(node.input(last).dtype()), name_of(node.types()[0].dtype), node.is(op::moments),
-                  node.types().size() > 1, run_of(node), columns_text, function);
+                  name_of(node.types().back().dtype), name_of(node.input(roles.y).dtype()),
+                  name_of(node.input(roles.centers).dtype()), name_of(node.types()[0].dtype), node.is(op::moments),
+                  node.types().size() > 1, node.is(op::summed_map), run_of(node), operands_code(node), columns_text,
+                  kBlocksPerProcessor, function);
   };
   return {source("add_up_stripe"), source("add_up_stripes")};
 }
 
-bool accepts_columns(const Node& node) { return node.is(op::moments) || node.is(op::column_sums); }
+bool accepts_columns(const Node& node) {
+  return node.is(op::moments) || node.is(op::column_sums) ||
+         (node.is(op::summed_map) && Roles(node).operands <= kMostOperands);
+}
 
 std::unique_ptr<Kernel> compile_columns(const Gpu& gpu, const Node& node) {
   return std::make_unique<ColumnKernel>(gpu, node);

@@ -30,13 +30,13 @@ int64_t run_of(const Call& call) {
   // Few elements are better spread over more threads.
   constexpr int64_t kFewest = 1 << 12;
   const Node& node = *call.node;
-  const bool pools = node.is(op::pool_last) || node.is(op::pool_gradient);
+  const bool pools = node.is(op::pool_last) || node.is(op::pool_maxima) || node.is(op::pool_gradient);
   if ((!pools && !node.is(op::gather)) || element_count(call.out[0]) < kFewest) return 1;
   const Shape& shape = node.input(0).shape();
   const Dim inner = pools ? shape.back() : product(axes_of(shape, node.attributes().integer("axis") + 1));
   // In a loop an operand may begin at any row, and only a fixed size is sure to divide a row.
   if (!inner.is_constant()) return 1;
-  return std::gcd(inner.constant(), is_half(call.output_type()) ? 8 : 4);
+  return std::gcd(inner.constant(), is_half(call.input_type(0)) || is_half(call.output_type()) ? 8 : 4);
 }
 
 }  // namespace

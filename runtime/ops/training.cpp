@@ -65,6 +65,26 @@ Values decompose_column_sums(const Node& node) {
   return sums;
 }
 
+Types infer_summed_map(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 3, SIZE_MAX);
+  const Type& y = inputs[inputs.size() - 2];
+  for (const Type& operand : std::span(inputs).first(inputs.size() - 2)) expect_shape(operand, y.shape, "an operand");
+  const Type mapped{attributes.dtype("type"), y.shape};
+  Types types = infer_column_sums({}, {mapped, y, inputs.back()});
+  types.push_back(mapped);
+  return types;
+}
+
+Values decompose_summed_map(const Node& node) {
+  const Values& inputs = node.inputs();
+  const Type& type = node.types().back();
+  const Value x = apply(op::elementwise, {inputs.begin(), inputs.end() - 2},
+                        {{"code", node.attributes().expression("code")}, {"shape", type.shape}});
+  Values results = column_sums(x, inputs[inputs.size() - 2], inputs.back());
+  results.push_back(cast(x, type.dtype));
+  return results;
+}
+
 }  // namespace
 
 const Operation op::gemm{.name = "Gemm",
@@ -82,6 +102,11 @@ const Operation op::column_sums{.name = "ColumnSums",
                                 .attributes = "",
                                 .infer = infer_column_sums,
                                 .decompose = decompose_column_sums};
+const Operation op::summed_map{.name = "SummedMap",
+                               .summary = "Scalar arithmetic, with the ColumnSums of its result",
+                               .attributes = "code type",
+                               .infer = infer_summed_map,
+                               .decompose = decompose_summed_map};
 
 Value gemm(const Value& a, const Value& b, bool transpose_a, bool transpose_b) {
   return apply(op::gemm, {a, b}, {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}});
@@ -93,6 +118,12 @@ Value column_sums(const Value& x) { return apply(op::column_sums, {x}); }
 
 Values column_sums(const Value& x, const Value& y, const Value& centers) {
   return apply_all(op::column_sums, {x, y, centers});
+}
+
+Values summed_map(const Value& x, const Value& y, const Value& centers) {
+  Values inputs = x.node->inputs();
+  inputs.insert(inputs.end(), {y, centers});
+  return apply_all(op::summed_map, inputs, {{"code", x.attributes().expression("code")}, {"type", x.dtype()}});
 }
 
 }  // namespace cntk

@@ -7,10 +7,12 @@
 namespace cntk {
 
 namespace op {
-extern const Operation gemm, moments, column_sums;
+extern const Operation gemm, moments, column_sums, summed_map;
 /// These take the attributes of the ConvLast or PoolLast that they belong to, its operand, and then the gradient of its
-/// result. ConvWeightGradient is never transposed.
+/// result. ConvWeightGradient is never transposed. PoolGradient may have the PoolMaxima of its operand for a third.
 extern const Operation conv_weight_gradient, pool_gradient;
+/// For each window, which of its taps has the first maximum.
+extern const Operation pool_maxima;
 }  // namespace op
 
 /// The product of two matrices, either of which may be read as its transpose.
@@ -23,5 +25,7 @@ Values moments(const Value& x);
 Value column_sums(const Value& x);
 /// The sums of x, and those of x * (y - centers).
 Values column_sums(const Value& x, const Value& y, const Value& centers);
+/// The same sums, and then x again. x is elementwise code without broadcasting, which the new node takes in.
+Values summed_map(const Value& x, const Value& y, const Value& centers);
 
 }  // namespace cntk

@@ -193,17 +193,55 @@ PortableKernel portable_pool(const Call& call) {
   return window_kernel<1>(call, "Pool", kernel, 8);
 }
 
+Types infer_pool_maxima(const Attributes& attributes, const Types& inputs) {
+  const Shape shape = infer_pool_last(attributes, inputs)[0].shape;
+  return {{element_count(attributes.ints("kernel")) <= UINT8_MAX ? DType::u8 : DType::i32, shape}};
+}
+
+/// Finishes a window kernel whose buffers have the types that make(real, tap) gives make_portable.
+template <class Make>
+PortableKernel kernel_with_taps(const Call& call, DType taps, const Make& make) {
+  PortableKernel made = for_real_type(
+      call.input_type(0), [&](auto real) { return taps == DType::u8 ? make(real, uint8_t{}) : make(real, int32_t{}); });
+  made.fixed_settings = is_static(axes_of(call.node->input(0).shape(), 1));
+  return made;
+}
+
+PortableKernel portable_pool_maxima(const Call& call) {
+  const portable::PoolMaxima kernel{portable_window(WindowSizes(call)), narrow_to_int(call.in[0].back())};
+  const int64_t work = 8 * element_count(call.attributes().ints("kernel"));
+  return kernel_with_taps(call, call.output_type(), [&]<class T, class Tap>(T, Tap) {
+    return make_portable<T, Tap>("PoolMaxima", kernel, element_count(call.out[0]), work);
+  });
+}
+
 Types infer_pool_gradient(const Attributes& attributes, const Types& inputs) {
-  expect_inputs(inputs, 2);
-  expect_shape(inputs[1], infer_pool_last(attributes, {inputs[0]})[0].shape, "the gradient");
-  return {{common_real_type(inputs), inputs[0].shape}};
+  expect_inputs(inputs, 2, 3);
+  const Type maxima = infer_pool_maxima(attributes, {inputs[0]})[0];
+  expect_shape(inputs[1], maxima.shape, "the gradient");
+  if (inputs.size() > 2 && inputs[2] != maxima) fail("the maxima must be {}", to_string(maxima));
+  return {{common_real_type({inputs[0], inputs[1]}), inputs[0].shape}};
+}
+
+/// So that each window is searched once, and not for each of its elements.
+Values find_maxima_first(const Node& node) {
+  if (node.attributes().flag("average") || node.inputs().size() > 2) return {};
+  const Value maxima = apply(op::pool_maxima, {node.input(0)}, Window::of(node.attributes()).attributes());
+  return {apply(op::pool_gradient, {node.input(0), node.input(1), maxima}, node.attributes())};
 }
 
 PortableKernel portable_pool_gradient(const Call& call) {
-  const portable::PoolGradient kernel{portable_window(WindowSizes(call)), narrow_to_int(call.in[0].back()),
-                                      narrow_to_int(call.attributes().integer("average")),
-                                      narrow_to_int(call.attributes().integer("count_padding"))};
-  return window_kernel<2>(call, "PoolGradient", kernel, 32);
+  const portable::Window window = portable_window(WindowSizes(call));
+  const int channels = narrow_to_int(call.in[0].back());
+  if (call.in.size() == 2) {
+    const portable::AveragePoolGradient kernel{window, channels, call.attributes().flag("count_padding") ? 1 : 0};
+    return window_kernel<2>(call, "AveragePoolGradient", kernel, 32);
+  }
+  const int64_t work = 8 * element_count(call.attributes().ints("kernel"));
+  return kernel_with_taps(call, call.input_type(2), [&]<class T, class Tap>(T, Tap) {
+    return make_portable<T, T, Tap, T>("MaxPoolGradient", portable::MaxPoolGradient{window, channels},
+                                       element_count(call.out[0]), work);
+  });
 }
 
 Types infer_unpool_last(const Attributes& attributes, const Types& inputs) {
@@ -292,7 +330,13 @@ const Operation op::pool_gradient{.name = "PoolGradient",
                                   .summary = "The gradient of a pooling's operand, with channels last",
                                   .attributes = "kernel strides dilations pads output average count_padding",
                                   .infer = infer_pool_gradient,
+                                  .decompose = find_maxima_first,
                                   .portable = portable_pool_gradient};
+const Operation op::pool_maxima{.name = "PoolMaxima",
+                                .summary = "Where in each window its maximum lies, with channels last",
+                                .attributes = "kernel strides dilations pads output",
+                                .infer = infer_pool_maxima,
+                                .portable = portable_pool_maxima};
 const Operation op::unpool_last{.name = "UnpoolLast",
                                 .summary = "The inverse of max pooling, with channels last",
                                 .attributes = "kernel strides dilations pads output",

@@ -60,7 +60,10 @@ struct Demand {
     const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
     for (const NodePtr& node : std::views::reverse(nodes)) {
       const Value result{node, 0};
-      if (node->is(op::moments) || node->is(op::column_sums)) continue;  // They widen what they add up.
+      // These widen what they add up. The gradient of a normalised image is as large as those that products read.
+      if (node->is(op::column_sums) && node->inputs().size() > 1) multiplied.insert(node->input(0));
+      if (node->is(op::moments) || node->is(op::column_sums)) continue;
+      if (node->is(op::pool_maxima)) continue;
       const bool moves = only_moves(*node);
       for (size_t i = 0; i < node->inputs().size(); ++i) {
         const Value& input = node->input(i);

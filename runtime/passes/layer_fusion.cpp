@@ -144,8 +144,12 @@ Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {
 
 }  // namespace
 
-void fuse_epilogues(Graph& graph) {
-  rewrite(graph, std::vector<Rule>{fuse_residual, fuse_activation});
+void fuse_epilogues(Graph& graph, const Target& target) {
+  rewrite(graph, [&](const NodePtr& node, const Uses& uses) {
+    Values fused = fuse_residual(node, uses);
+    if (fused.empty()) fused = fuse_activation(node, uses);
+    return fused.empty() || !target.fuses_epilogue || target.fuses_epilogue(*fused[0].node) ? fused : Values{};
+  });
   quantize_in_layers(graph);
 }
 

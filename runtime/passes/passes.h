@@ -14,6 +14,8 @@ struct Target {
   std::function<bool(const Node&)> overlaps_stages;
   /// The device has half precision only in layers with constant weights and one group, which round what they read.
   bool has_only_half_layers = false;
+  /// Whether a layer is to take in its epilogue. Empty if all are.
+  std::function<bool(const Node&)> fuses_epilogue;
 };
 
 /// Runs every pass. With CNTK_PRINT_PASSES set in the environment, prints the graph after each.
@@ -30,7 +32,7 @@ void prune_scans(Graph& graph);
 /// Runs the rules until nothing changes, sharing subexpressions as it goes. Bodies of loops get `body_rules` as well.
 void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules);
 /// Moves a residual sum, an activation and quantisation into the layer that feeds them.
-void fuse_epilogues(Graph& graph);
+void fuse_epilogues(Graph& graph, const Target& target);
 /// Merges layers that read the same operand, such as the gates of a cell, into one.
 void merge_sibling_layers(Graph& graph);
 /// Joins Scans that feed each other frame by frame, where the device then overlaps them.
@@ -38,10 +40,15 @@ void stack_scans(Graph& graph, const Target& target);
 /// Merges elementwise nodes of one shape, and the slices that they read, into one.
 void fuse_elementwise(Graph& graph);
 void decompose_declined(Graph& graph, const Target& target);
+/// Widens the dense layers that feed only another, to sizes that suit tensor cores.
+void align_hidden_layers(Graph& graph);
 /// Keeps the operands and results of products in `half`. Reductions, recurrent state and indices stay in float32.
 void lower_to_half(Graph& graph, DType half);
-/// The same for the weights of plain layers, and for the results that only such layers read.
+/// The same for the weights of plain layers, and for what passes between such layers: directly, or through depthwise
+/// layers, attention, max pooling and copies.
 void lower_layers_to_half(Graph& graph, DType half);
+/// Adds up the columns of an elementwise result as it is made, where the device can.
+void sum_in_maps(Graph& graph, const Target& target);
 
 /// Takes the weights out of the layers that keep a packed copy, so that each can be freed as soon as it is packed.
 /// A constant with no elements stays in their place. Returns the weights of each layer.

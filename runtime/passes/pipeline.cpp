@@ -108,14 +108,17 @@ void optimize(Graph& graph, const Target& target) {
   run("prune_scans", prune_scans);
   run("recognize", recognize);
   run("simplify", simplify);
-  run("fuse_epilogues", fuse_epilogues);
+  run("fuse_epilogues", [&](Graph& g) { fuse_epilogues(g, target); });
   run("merge_sibling_layers", merge_sibling_layers);
   run("stack_scans", [&](Graph& g) { stack_scans(g, target); });
   run("fuse_elementwise", fuse_elementwise);
   run("decompose_declined", [&](Graph& g) { decompose_declined(g, target); });
-  if (!is_half(target.precision)) return;
-  const auto lower = target.has_only_half_layers ? lower_layers_to_half : lower_to_half;
-  run("lower_to_half", [&](Graph& g) { lower(g, target.precision); });
+  if (is_half(target.precision)) {
+    if (!target.has_only_half_layers) run("align_hidden_layers", align_hidden_layers);
+    const auto lower = target.has_only_half_layers ? lower_layers_to_half : lower_to_half;
+    run("lower_to_half", [&](Graph& g) { lower(g, target.precision); });
+  }
+  run("sum_in_maps", [&](Graph& g) { sum_in_maps(g, target); });
 }
 
 }  // namespace cntk

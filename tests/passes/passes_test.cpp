@@ -17,13 +17,16 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"prune_scans", prune_scans},
       {"recognize", recognize},
       {"simplify", simplify},
-      {"fuse_epilogues", fuse_epilogues},
+      {"fuse_epilogues", [](Graph& graph) { fuse_epilogues(graph, {}); }},
       {"merge_sibling_layers", merge_sibling_layers},
       {"stack_scans", [](Graph& graph) { stack_scans(graph, {.overlaps_stages = [](const Node&) { return true; }}); }},
       {"fuse_elementwise", fuse_elementwise},
-      {"decompose_declined", [](Graph& graph) {
+      {"decompose_declined",
+       [](Graph& graph) {
          decompose_declined(graph, {[](const Node& node) { return node.attributes().has("body"); }});
-       }}};
+       }},
+      {"align_hidden_layers", align_hidden_layers},
+      {"sum_in_maps", [](Graph& graph) { sum_in_maps(graph, {[](const Node&) { return true; }}); }}};
   return all;
 }
 

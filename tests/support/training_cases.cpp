@@ -41,7 +41,7 @@ Values convolutional_network(Builder& b) {
                 {{kernel, kernel}, {stride, stride}, {1, 1}, {kernel / 2, kernel / 2}, {size, size}}, groups);
   };
   const Value first = squash(layer(b.batch({3, 6, 6}), 16, 3, 1) + b.weights({16, 1, 1}, 4));
-  const Value block = squash(layer(first, 16, 3, 1, 2)) + first;
+  const Value block = squash(layer(first, 16, 3, 1, 2) + layer(first, 16, 5, 1)) + first;
   const Value narrowed = squash(layer(block, 8, 3, 2) + layer(block, 8, 1, 2));
   const Value widened = conv(narrowed, b.weights({8, 4, 2, 2}, 8), {{2, 2}, {2, 2}, {1, 1}, {0, 0}, {6, 6}}, 1, true);
   return {pool(widened, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {3, 3}}, Pooling::average)};
@@ -57,7 +57,9 @@ Values column_statistics(Builder& b, const Shape& sample) {
   const Value gradient = b.sequences(sample).frames;
   const Values statistics = moments(x);
   const Values sums = column_sums(gradient, x, b.weights({sample.back().constant()}) + 40);
-  return {statistics[0], statistics[1], sums[0], sums[1], column_sums(gradient)};
+  const Value mapped = squash(gradient) * b.sequences(sample).frames;
+  const Values of_mapped = column_sums(mapped, x, statistics[0]);
+  return {statistics[0], statistics[1], sums[0], sums[1], column_sums(gradient), of_mapped[0], of_mapped[1], mapped};
 }
 
 Values pooling_gradients(Builder& b) {
@@ -67,7 +69,9 @@ Values pooling_gradients(Builder& b) {
   const auto backward = [&](int average, int counts) {
     return apply(op::pool_gradient, {x, gradient}, window.with("average", average).with("count_padding", counts));
   };
-  return {backward(0, 0), backward(1, 0), backward(1, 1)};
+  const Attributes vast = Window{{17, 16}, {1, 1}, {1, 1}, {5, 6}, {5, 4}}.attributes().with("count_padding", 0);
+  return {backward(0, 0), backward(1, 0), backward(1, 1),
+          apply(op::pool_gradient, {x, gradient}, vast.with("average", 0))};
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include "step/diagnosis.h"
 
+#include "api/devices.h"
 #include "autodiff/gradient.h"
 #include "autodiff/markers.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reductions.h"
-#include "passes/passes.h"
 #include "step/finite.h"
 
 namespace cntk {
@@ -27,7 +27,7 @@ std::string first_not_finite(const StepGraph& step, std::span<const void* const>
   Graph graph{step.model.graph.inputs, {concat(counts, 0)}};
   drop_markers(graph);
   simplify_for_gradient(graph);
-  optimize(graph, {[&](const Node& node) { return device.accepts(node); }, step.model.precision});
+  optimize(graph, target_of(device, step.model.precision));
   const Program program(graph, device);
   Executor executor(program, stream);
   for (size_t i = 0; i < addresses.size(); ++i) executor.set_input(i, addresses[i]);

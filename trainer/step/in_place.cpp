@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "api/devices.h"
 #include "ops/elementwise.h"
-#include "passes/passes.h"
 #include "step/used_rows.h"
 
 namespace cntk {
@@ -108,7 +108,7 @@ void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, 
 
 std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const Exchange* exchange) {
   Graph graph = step.model.graph;
-  optimize(graph, {[&](const Node& node) { return device.accepts(node); }, step.model.precision});
+  optimize(graph, target_of(device, step.model.precision));
   Values first = in_turn(graph);
   std::ranges::copy(prerequisites(graph, step), std::back_inserter(first));
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());

@@ -1,17 +1,21 @@
-// Moments and ColumnSums. Both are the sums of a term, and of its product with a centred operand; Moments takes the
-// first row for a centre. Each block adds up a stripe of rows, and a second kernel adds up the stripes, always in the
-// same order. The generated code before this defines the types X, Y, Center and Real, and kMoments, kProducts and kRun.
+// Moments, ColumnSums and SummedMap. All are the sums of a term, and of its product with a centred operand; Moments
+// takes the first row for a centre. Each block adds up a stripe of rows, and a second kernel adds up the stripes,
+// always in the same order.
+//
+// The generated code before this defines the types Mapped, Y, Center and Real; kMoments, kProducts, kMaps and kRun;
+// and Operands, which can load() a run from each of the term's operands, and give the term() at a place in it.
 
 struct Columns {
-  const X* x;
+  const void* operands[4];
   const Y* y;
   const Center* centers;
   Real* first;
   Real* second;
+  Mapped* mapped;
   Real* partial;  // [2, columns, stripes]
   int64 rows;
   int columns, stripes;
-  int across;  // how many threads of a block share a row
+  int across;  // how many threads of a block share a row: a power of two, up to a warp
 
   CNTK_FN void finish(int column, Real sum, Real products) const {
     if (kMoments && rows > 0) {
@@ -26,56 +30,88 @@ struct Columns {
 };
 
 constexpr int kThreads = 256;
+constexpr bool kReadsY = kProducts && !kMoments;
+constexpr int kRowBytes = sizeof(Operands) + (kReadsY ? sizeof(Pack<Y, kRun>) : 0);
+/// The rows whose loads are under way together.
+constexpr int kAtOnce = kRowBytes <= 16 ? 8 : kRowBytes <= 48 ? 4 : 2;
 
-CNTK_FN void add_up_stripe(const Columns& c) {
-  __shared__ Real shared[2][kRun][kThreads];
-  const int down = kThreads / c.across;
-  const int level = threadIdx.x / c.across;
-  const int stripe = blockIdx.x % c.stripes;
-  const int column = (blockIdx.x / c.stripes * c.across + threadIdx.x % c.across) * kRun;
-  Real sums[2][kRun] = {};
-  if (column < c.columns && c.rows > 0) {
-    Real centers[kRun];
-    for (int k = 0; k < kRun; ++k) centers[k] = kProducts ? widen(c.centers[column + k]) : 0;
-#pragma unroll 4
-    for (int64 row = stripe * down + level; row < c.rows; row += c.stripes * down) {
-      const auto x = *reinterpret_cast<const Pack<X, kRun>*>(c.x + row * c.columns + column);
-      Pack<Y, kRun> y;
-      if (kProducts && !kMoments) y = *reinterpret_cast<const Pack<Y, kRun>*>(c.y + row * c.columns + column);
+/// The rows go from last to first. The kernel ahead has left the last in the cache, and the next wants the first.
+CNTK_FN void add_up_rows(const Columns& c, int64 first, int step, int column, Real (&sums)[2][kRun]) {
+  Real centers[kRun];
+#pragma unroll
+  for (int k = 0; k < kRun; ++k) centers[k] = kProducts ? widen(c.centers[column + k]) : 0;
+  for (int64 row = c.rows - 1 - first; row >= 0; row -= kAtOnce * step) {
+    Operands operands[kAtOnce];
+    Pack<Y, kRun> y[kAtOnce];
+    const auto place = [&](int i) { return max(row - i * step, 0LL) * c.columns + column; };
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      operands[i].load(c.operands, place(i));
+      if (kReadsY) y[i] = *reinterpret_cast<const Pack<Y, kRun>*>(c.y + place(i));
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const bool is_inside = row >= i * step;
+      Pack<Mapped, kRun> mapped;
 #pragma unroll
       for (int k = 0; k < kRun; ++k) {
-        const Real term = kMoments ? widen(x.at[k]) - centers[k] : widen(x.at[k]);
-        sums[0][k] += term;
-        if (kProducts) sums[1][k] += term * (kMoments ? term : widen(y.at[k]) - centers[k]);
+        Real term = operands[i].term(k);
+        if (kMaps) store(mapped.at + k, term);
+        if (kMoments) term -= centers[k];
+        if (is_inside) sums[0][k] += term;
+        if (is_inside && kProducts) sums[1][k] += term * (kMoments ? term : widen(y[i].at[k]) - centers[k]);
       }
-    }
-  }
-  for (int half = down / 2; half > 0; half /= 2) {
-    for (int i = 0; i < 2 * kRun; ++i) shared[i / kRun][i % kRun][threadIdx.x] = sums[i / kRun][i % kRun];
-    __syncthreads();
-    for (int i = 0; i < 2 * kRun && level < half; ++i)
-      sums[i / kRun][i % kRun] += shared[i / kRun][i % kRun][threadIdx.x + half * c.across];
-    __syncthreads();
-  }
-  if (level > 0 || column >= c.columns) return;
-  for (int k = 0; k < kRun; ++k) {
-    if (c.stripes == 1) {
-      c.finish(column + k, sums[0][k], sums[1][k]);
-    } else {
-      for (int i = 0; i < 2; ++i) c.partial[(int64(i) * c.columns + column + k) * c.stripes + stripe] = sums[i][k];
+      if (kMaps && is_inside) *reinterpret_cast<Pack<Mapped, kRun>*>(c.mapped + place(i)) = mapped;
     }
   }
 }
 
+CNTK_FN void add_up_stripe(const Columns& c) {
+  constexpr int kWarps = kThreads / 32;
+  __shared__ Real of_warps[kWarps][2][32 * kRun];
+  const int down = kThreads / c.across;
+  const int stripe = blockIdx.x % c.stripes;
+  const int left = blockIdx.x / c.stripes * c.across * kRun;
+  const int own = threadIdx.x % c.across * kRun;
+  Real sums[2][kRun] = {};
+  if (left + own < c.columns && c.rows > 0)
+    add_up_rows(c, stripe * down + threadIdx.x / c.across, c.stripes * down, left + own, sums);
+
+  for (int distance = 16; distance >= c.across; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < 2 * kRun; ++i)
+      sums[i / kRun][i % kRun] += __shfl_xor_sync(~0U, sums[i / kRun][i % kRun], distance);
+  }
+#pragma unroll
+  for (int i = 0; i < 2 * kRun; ++i) {
+    if (threadIdx.x % 32 < c.across) of_warps[threadIdx.x / 32][i / kRun][own + i % kRun] = sums[i / kRun][i % kRun];
+  }
+  __syncthreads();
+
+  const int column = left + threadIdx.x;
+  if (threadIdx.x >= c.across * kRun || column >= c.columns) return;
+  Real totals[2] = {};
+#pragma unroll
+  for (int i = 0; i < 2 * kWarps; ++i) totals[i % 2] += of_warps[i / 2][i % 2][threadIdx.x];
+  if (c.stripes == 1) return c.finish(column, totals[0], totals[1]);
+  for (int i = 0; i < 2; ++i) c.partial[(int64(i) * c.columns + column) * c.stripes + stripe] = totals[i];
+}
+
 /// A warp for each column.
 CNTK_FN void add_up_stripes(const Columns& c) {
+  constexpr int kEach = 9;
   const int column = (blockIdx.x * kThreads + threadIdx.x) / 32;
   if (column >= c.columns) return;
   Real sums[2] = {};
-  for (int i = 0; i < 2; ++i) {
-    for (int stripe = threadIdx.x % 32; stripe < c.stripes; stripe += 32)
-      sums[i] += c.partial[(int64(i) * c.columns + column) * c.stripes + stripe];
-    for (int distance = 16; distance > 0; distance /= 2) sums[i] += __shfl_xor_sync(~0U, sums[i], distance);
+  for (int first = threadIdx.x % 32; first < c.stripes; first += 32 * kEach) {
+#pragma unroll
+    for (int i = 0; i < 2 * kEach; ++i) {
+      const int stripe = first + i / 2 * 32;
+      sums[i % 2] += stripe < c.stripes ? c.partial[(int64(i % 2) * c.columns + column) * c.stripes + stripe] : 0;
+    }
+  }
+  for (int distance = 16; distance > 0; distance /= 2) {
+    for (Real& sum : sums) sum += __shfl_xor_sync(~0U, sum, distance);
   }
   if (threadIdx.x % 32 == 0) c.finish(column, sums[0], sums[1]);
 }

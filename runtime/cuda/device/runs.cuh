@@ -45,30 +45,42 @@ CNTK_FN void in_runs(const cntk::portable::Pool& pool, Index i, const auto* x, a
 }
 
 template <int Run>
-CNTK_FN void in_runs(const cntk::portable::PoolGradient& pool, Index i, const auto* x, const auto* gradient,
-                     auto* out) {
-  using Real = decltype(accumulator(gradient));
-  const Index channel = i % pool.channels;
-  Real sums[Run] = {};
-  pool.window.for_each_tap<true>(i / pool.channels, [&](Index, Index target) {
-    Real largest[Run] = {};
-    bool is_own[Run] = {};
-    int count = 0;
-    pool.window.for_each_tap<false>(target, [&](Index, Index source) {
-      if (++count; pool.average != 0) return;
-      const auto run = run_at<Run>(x, source * pool.channels + channel);
-      for_run<Run>([&](int k) {
-        if (count > 1 && !(widen(run.at[k]) > largest[k])) return;
-        largest[k] = widen(run.at[k]);
-        is_own[k] = source == i / pool.channels;
-      });
-    });
-    const auto shares = run_at<Run>(gradient, target * pool.channels + channel);
-    const int divisor = pool.count_padding != 0 ? pool.window.volume(pool.window.kernel) : count;
+CNTK_FN void in_runs(const cntk::portable::PoolMaxima& pool, Index i, const auto* x, auto* out) {
+  decltype(widen(*x)) largest[Run] = {};
+  int taps[Run] = {};
+  bool is_first = true;
+  pool.window.for_each_tap<false>(i / pool.channels, [&](Index tap, Index source) {
+    const auto run = run_at<Run>(x, source * pool.channels + i % pool.channels);
     for_run<Run>([&](int k) {
-      const Real share = widen(shares.at[k]);
-      sums[k] += pool.average != 0 ? share / divisor : is_own[k] ? share : 0;
+      const bool leads = is_first || widen(run.at[k]) > largest[k];
+      largest[k] = leads ? widen(run.at[k]) : largest[k];
+      taps[k] = leads ? tap : taps[k];
     });
+    is_first = false;
+  });
+  store_run<Run>(out + i, [&](int k) { return taps[k]; });
+}
+
+template <int Run>
+CNTK_FN void in_runs(const cntk::portable::MaxPoolGradient& pool, Index i, const auto* /*x*/, const auto* gradient,
+                     const auto* maxima, auto* out) {
+  decltype(accumulator(gradient)) sums[Run] = {};
+  pool.window.for_each_tap<true>(i / pool.channels, [&](Index tap, Index target) {
+    const auto shares = run_at<Run>(gradient, target * pool.channels + i % pool.channels);
+    const auto taps = run_at<Run>(maxima, target * pool.channels + i % pool.channels);
+    for_run<Run>([&](int k) { sums[k] += taps.at[k] == tap ? widen(shares.at[k]) : 0; });
+  });
+  store_run<Run>(out + i, [&](int k) { return sums[k]; });
+}
+
+template <int Run>
+CNTK_FN void in_runs(const cntk::portable::AveragePoolGradient& pool, Index i, const auto* /*x*/, const auto* gradient,
+                     auto* out) {
+  decltype(accumulator(gradient)) sums[Run] = {};
+  pool.window.for_each_tap<true>(i / pool.channels, [&](Index, Index target) {
+    const auto shares = run_at<Run>(gradient, target * pool.channels + i % pool.channels);
+    const Index divisor = pool.divisor(target);
+    for_run<Run>([&](int k) { sums[k] += widen(shares.at[k]) / divisor; });
   });
   store_run<Run>(out + i, [&](int k) { return sums[k]; });
 }

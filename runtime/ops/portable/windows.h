@@ -127,23 +127,50 @@ struct Pool {
   }
 };
 
-/// The gradient of a pooling's operand x. Of equal maxima, the first gets all.
-struct PoolGradient {
+/// The tap of each window's first maximum.
+struct PoolMaxima {
   Window window;
-  int channels, average, count_padding;
+  int channels;
 
-  CNTK_FN void operator()(Index i, const auto* x, const auto* gradient, auto* out) const {
-    const Index channel = i % channels;
+  CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
+    const Index best = window.best_position(i / channels, x + i % channels, channels);
+    Index found = 0;
+    window.for_each_tap<false>(i / channels, [&](Index tap, Index source) { found = source == best ? tap : found; });
+    store(out + i, found);
+  }
+};
+
+// The gradients of a pooling's operand x.
+
+struct MaxPoolGradient {
+  Window window;
+  int channels;
+
+  CNTK_FN void operator()(Index i, const auto* /*x*/, const auto* gradient, const auto* maxima, auto* out) const {
+    auto sum = accumulator(gradient);
+    window.for_each_tap<true>(i / channels, [&](Index tap, Index target) {
+      const Index at = target * channels + i % channels;
+      if (maxima[at] == tap) sum += widen(gradient[at]);
+    });
+    store(out + i, sum);
+  }
+};
+
+struct AveragePoolGradient {
+  Window window;
+  int channels, count_padding;
+
+  CNTK_FN Index divisor(Index target) const {
+    if (count_padding != 0) return Window::volume(window.kernel);
+    Index count = 0;
+    window.for_each_tap<false>(target, [&](Index, Index) { ++count; });
+    return count;
+  }
+
+  CNTK_FN void operator()(Index i, const auto* /*x*/, const auto* gradient, auto* out) const {
     auto sum = accumulator(gradient);
     window.for_each_tap<true>(i / channels, [&](Index, Index target) {
-      const decltype(sum) share = widen(gradient[target * channels + channel]);
-      if (average == 0) {
-        if (window.best_position(target, x + channel, channels) == i / channels) sum += share;
-        return;
-      }
-      int count = 0;
-      window.for_each_tap<false>(target, [&](Index, Index) { ++count; });
-      sum += share / (count_padding != 0 ? Window::volume(window.kernel) : count);
+      sum += decltype(sum)(widen(gradient[target * channels + i % channels])) / divisor(target);
     });
     store(out + i, sum);
   }

@@ -1,0 +1,46 @@
+// Tensor cores take rows in runs of 16 bytes, and copy them fastest in lines of 128. Where a layer feeds only another,
+// nothing else sees how wide it is, so it gets more units, which the next one gives no weight.
+
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/products.h"
+#include "passes/passes.h"
+#include "passes/rules.h"
+
+namespace cntk {
+namespace {
+
+int64_t aligned_width(int64_t width) {
+  const int64_t lines = round_up(width, 64);
+  return 3 * lines <= 4 * width ? lines : round_up(width, 8);
+}
+
+Value with_zeros(const Value& weights, int axis, int64_t size) {
+  Extents added = constant_of(weights)->extents();
+  added[axis] = size - added[axis];
+  return rules::folded(concat({weights, constant(Tensor::filled(weights.dtype(), added, 0))}, axis));
+}
+
+bool has_constant_parameters(const Node& node) {
+  return node.is(op::dense) && node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
+}
+
+Values align_operand(const NodePtr& node, const Uses& uses) {
+  if (!has_constant_parameters(*node)) return {};
+  const Value& hidden = node->input(0);
+  if (!has_constant_parameters(*hidden.node) || hidden.node->inputs().size() > kResidual || !uses.read_once(hidden))
+    return {};
+  const int64_t width = aligned_width(hidden.dim(-1).constant());
+  if (hidden.dim(-1) == width) return {};
+  Values inputs = node->inputs();
+  inputs[0] = with_inputs(hidden.node, {hidden.operand(0), with_zeros(hidden.operand(kWeights), 1, width),
+                                        with_zeros(hidden.operand(kBias), 0, width)})[0];
+  inputs[kWeights] = with_zeros(inputs[kWeights], 0, width);
+  return with_inputs(node, std::move(inputs));
+}
+
+}  // namespace
+
+void align_hidden_layers(Graph& graph) { rewrite(graph, align_operand); }
+
+}  // namespace cntk
