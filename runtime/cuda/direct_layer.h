@@ -7,8 +7,8 @@ namespace cntk::cuda {
 
 /// One way to cut up a layer for device/direct_layer.cuh.
 struct DirectLayer {
-  /// The layer's weights in the order in which every such way reads them.
-  static Tensor packed_weights(const Node& layer);
+  /// Writes the layer's weights to its scratch memory, in the order in which every such way reads them.
+  static Launch packing(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem);
 
   static DirectLayer best_for(const LayerProblem& problem, const Chip& chip);
 
@@ -18,7 +18,8 @@ struct DirectLayer {
     return ceil_div(problem.rows, rows) * ceil_div(problem.columns, columns);
   }
   std::string source(const LayerProblem& problem) const;
-  Launch launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem, const void* weights) const;
+  /// Without `packed` weights, it packs them in each run.
+  Launch launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem, const void* packed) const;
 
   int64_t rows, columns;  ///< in a tile; multiples of 16
   int64_t parts;          ///< the warps that share a tile; a power of two

@@ -6,13 +6,10 @@
 namespace cntk::cuda {
 
 // Whole kernels that move bytes.
-extern const std::string_view fetch_text, fill_text;
+extern const std::string_view fetch_text, fill_text, pad_matrix_text, pack_weights_text;
 
 // Parts, which generated code completes.
 extern const std::string_view prelude_text, rows_text, runs_text, attention_text, depthwise_text, cell_text,
     columns_text, ring_layer_text, direct_layer_text, half_attention_text, portable_kernels_text;
-
-// A whole kernel, which prepares images for direct_layer.cuh.
-extern const std::string_view widen_pixels_text;
 
 }  // namespace cntk::cuda

@@ -20,7 +20,8 @@ std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
 bool accepts_convolution(const Node& node);
 std::unique_ptr<Kernel> compile_convolution(const Gpu& gpu, const Node& node);
 
-/// The layers with constant weights in half precision. Each call takes a kernel of our own, or a library's.
+/// In half precision: layers with constant weights, and convolutions of few channels.
+/// Each call takes a kernel of our own, or a library's.
 bool accepts_layer(const Node& node, const Chip& chip);
 std::unique_ptr<Kernel> compile_layer(const Gpu& gpu, const Node& node);
 
@@ -33,7 +34,7 @@ std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node);
 bool accepts_attention(const Node& node);
 std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);
 
-/// Moments and ColumnSums, as two kernels.
+/// Moments, ColumnSums and SummedMap, as two kernels.
 bool accepts_columns(const Node& node);
 std::array<std::string, 2> column_sources(const Node& node);
 std::unique_ptr<Kernel> compile_columns(const Gpu& gpu, const Node& node);

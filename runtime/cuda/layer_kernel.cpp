@@ -13,6 +13,10 @@
 namespace cntk::cuda {
 namespace {
 
+bool has_constant_parameters(const Node& layer) {
+  return layer.input(kWeights).is(op::constant) && layer.input(kBias).is(op::constant);
+}
+
 /// For large and regular products with nothing to fuse, and for those that the ring can't take.
 bool suits_library(const LayerProblem& problem, bool has_ring) {
   const bool is_dense = problem.node->is(op::dense);
@@ -30,18 +34,28 @@ class LayerKernel final : public Kernel {
     CudaStream& stream = CudaStream::of(any_stream);
     const Chip& chip = gpu_.chip;
     const LayerProblem problem(call);
-    const bool has_ring = RingLayer::takes(problem, chip);
+    const bool is_constant = has_constant_parameters(node_);
+    const bool has_ring = is_constant && RingLayer::takes(problem, chip);
     if (!problem.fits_in_32_bits || element_count(call.in[0]) == 0 || suits_library(problem, has_ring))
       return library().bind(call, stream);
     const DirectLayer direct = DirectLayer::best_for(problem, chip);
     const RingLayer ring = RingLayer::best_for(problem, chip);
     if (has_ring && ring.microseconds(problem, chip) < direct.microseconds(problem, chip))
       return ring.launch(gpu_, stream, problem);
-    std::call_once(packing_, [&] { packed_ = gpu_.upload(DirectLayer::packed_weights(node_)); });
+    if (is_constant) std::call_once(packing_, [&] { pack_once(problem, stream); });
     return direct.launch(gpu_, stream, problem, packed_.get());
   }
 
  private:
+  void pack_once(const LayerProblem& problem, CudaStream& stream) const {
+    const Launch packing = DirectLayer::packing(gpu_, stream, problem);
+    const std::shared_ptr<std::byte> weights = gpu_.upload(*constant_of(node_.input(kWeights)));
+    packed_ = gpu_.allocate(packing.scratch_bytes);
+    const std::array<void*, 2> pointers{nullptr, weights.get()};
+    packing.run({pointers.data(), pointers.size(), packed_.get()});
+    stream.synchronize();
+  }
+
   const Kernel& library() const {
     std::call_once(opening_,
                    [&] { library_ = (node_.is(op::dense) ? compile_product : compile_convolution)(gpu_, node_); });
@@ -58,11 +72,17 @@ class LayerKernel final : public Kernel {
 }  // namespace
 
 bool accepts_layer(const Node& node, const Chip& chip) {
-  const bool is_plain_convolution = node.is(op::conv_last) && accepts_convolution(node) && node.input(0).rank() <= 4 &&
-                                    node.attributes().integer("groups") == 1 && !node.attributes().flag("transposed");
-  if (!chip.has_wide_products() || (!node.is(op::dense) && !is_plain_convolution)) return false;
-  return is_half(node.input(0).dtype()) && node.input(kWeights).is(op::constant) &&
-         node.input(kBias).is(op::constant) && node.input(kBias).dtype() == DType::f32;
+  const bool is_convolution = node.is(op::conv_last) && accepts_convolution(node) && node.input(0).rank() <= 4 &&
+                              node.attributes().integer("groups") == 1;
+  if (!chip.has_wide_products() || (!node.is(op::dense) && !is_convolution) || !is_half(node.input(0).dtype()) ||
+      node.input(kBias).dtype() != DType::f32)
+    return false;
+  if (node.attributes().flag("transposed") && element_count(node.attributes().ints("strides")) != 1) return false;
+  // Learned weights are packed in each run. That pays where cuDNN's tiles would be mostly empty.
+  constexpr int64_t kMostChannels = 16;
+  const Dim& channels = node.input(0).dim(-1);
+  return has_constant_parameters(node) ||
+         (is_convolution && channels.is_constant() && channels.constant() <= kMostChannels);
 }
 
 std::unique_ptr<Kernel> compile_layer(const Gpu& gpu, const Node& node) {

@@ -23,6 +23,11 @@ LayerProblem::LayerProblem(const Call& call)
     Axis& axis = i == 0 ? across : down;
     axis = {own(window.wide),    own(window.narrow),    own(window.kernel),
             own(window.strides), own(window.dilations), -own(window.before)};
+    // With steps of one, that is the plain convolution with its taps reversed.
+    if (node->attributes().flag("transposed")) {
+      std::swap(axis.size, axis.positions);
+      axis.start = -axis.start - (axis.taps - 1) * axis.dilation;
+    }
     has_windows |= axis.taps > 1 || axis.stride > 1 || axis.start != 0 || axis.positions != axis.size;
   }
 }

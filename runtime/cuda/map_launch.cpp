@@ -90,6 +90,8 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
   }
   body += format("  const Index at{} = rest;\n", first_axis);
 
+  // A large operand that is only converted should leave the cache to its copy, which a product is about to read.
+  const bool narrows_much = run == 8 && map.code.is_copy() && map.views[0].dtype == DType::f32;
   std::string results;
   std::string stores;
   std::vector<std::string> elements;
@@ -103,8 +105,8 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
     if (view.strides.back() == 1) {
       const std::string memory = format("*reinterpret_cast<decltype(pack{0})*>(view{0})", i);
       body += format("  Pack<{}, kRun> pack{};\n", name_of(view.dtype), i);
-      (is_input ? body : stores) +=
-          is_input ? format("  pack{} = {};\n", i, memory) : format("  {} = pack{};\n", memory, i);
+      if (!is_input) stores += format("  {} = pack{};\n", memory, i);
+      if (is_input) body += format("  pack{} = {}({});\n", i, narrows_much ? "read_once" : "", memory);
       elements.push_back(format("pack{}.at[k]", i));
     } else {
       elements.push_back(format("view{}[k * {}]", i, number(view.strides.back())));

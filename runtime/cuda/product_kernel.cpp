@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
+#include "cuda/map_launch.h"
+#include "cuda/padding.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
 #include "ops/training.h"
@@ -27,6 +29,30 @@ cudaDataType library_type(DType type) {
 int64_t matrix_count(const Call& call) {
   const int64_t k = call.attributes().flag("transpose_a") ? call.in[0][0] : call.in[0].back();
   return element_count(call.in[1]) / (k * call.out[0].back());
+}
+
+/// The sizes of a product of two matrices, as they are stored.
+struct Matrices {
+  explicit Matrices(const Call& call) : a(of(call.in[0])), b(of(call.in[1])), result(of(call.out[0])) {}
+  static Padding::Size of(const Extents& sizes) { return {element_count(sizes) / sizes.back(), sizes.back()}; }
+
+  Padding::Size a, b, result;
+};
+
+/// The library's fast kernels in half precision want rows in runs of so many elements. The others take several times
+/// as long as padded copies do.
+constexpr int64_t kRun = 8;
+
+bool repays_padding(const Call& call) {
+  if (call.node->is(op::dense) || !is_half(call.input_type(0)) || matrix_count(call) != 1) return false;
+  const auto [a, b, result] = Matrices(call);
+  const int64_t depth = call.attributes().flag("transpose_a") ? a.rows : a.columns;
+  constexpr int64_t kFewestProducts = 50'000'000;
+  constexpr int64_t kNarrowest = 64;
+  return (a.columns | b.columns | result.columns) % kRun != 0 &&
+         std::min({result.rows, result.columns, depth}) >= kNarrowest &&
+         result.rows * result.columns >= kFewestProducts / depth &&
+         std::max(a.rows * a.columns, b.rows * b.columns) < INT32_MAX;
 }
 
 /// result [batch, m, n] = a [batch, m, k] * b [batch, k, n]. cuBLASLt is column-major, so it gets b first.
@@ -140,6 +166,7 @@ class ProductKernel final : public Kernel {
     }
     if (call.in[0].back() == 0) return item_launch(gpu_, stream, call);
     if (matrix_count(call) > kMostMatrices) return bind_in_parts(call, stream);
+    if (repays_padding(call)) return bind_padded(call, stream);
     if (bias_) {
       if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
     }
@@ -153,6 +180,39 @@ class ProductKernel final : public Kernel {
  private:
   /// Many of the library's kernels take no more than a grid has planes. This many keep each part aligned.
   static constexpr int64_t kMostMatrices = 63 << 10;
+
+  Launch bind_padded(const Call& call, CudaStream& stream) const {
+    const Matrices given(call);
+    const auto aligned = [](Padding::Size size) {
+      return Padding::Size{round_up(size.rows, kRun), round_up(size.columns, kRun)};
+    };
+    const Padding::Size a = aligned(given.a);
+    const Padding::Size b = aligned(given.b);
+    const Padding::Size result = aligned(given.result);
+    Call padded = call;
+    padded.in = {{a.rows, a.columns}, {b.rows, b.columns}};
+    padded.out = {{result.rows, result.columns}};
+    const Launch product = bind(padded, stream);
+
+    const Padding pad_a(gpu_, given.a, a);
+    const Padding pad_b(gpu_, given.b, b);
+    const DType type = call.output_type();
+    const bool fits = element_count(padded.out[0]) == element_count(call.out[0]);
+    const size_t result_bytes = fits ? 0 : round_up(element_count(padded.out[0]) * size_of(type), 256);
+    const StridedMap corner(Expression::copy(computed_as(type)), {given.result.rows, given.result.columns},
+                            {{0, type, 0, {result.columns, 1}}}, {{1, type, 0, {given.result.columns, 1}}});
+    const Launch trim = fits ? Launch{} : map_launch(gpu_, stream, *call.node, {corner});
+    return {[=, &stream](const Buffers& buffers) {
+              auto* next = static_cast<std::byte*>(buffers.scratch);
+              const auto take = [&](size_t bytes) { return std::exchange(next, next + bytes); };
+              const std::array<void*, 4> pointers{pad_a(stream, buffers.pointers[0], take(pad_a.bytes())),
+                                                  pad_b(stream, buffers.pointers[1], take(pad_b.bytes())),
+                                                  fits ? buffers.out() : take(result_bytes), buffers.out()};
+              product.run({pointers.data(), 2, next});
+              if (!fits) trim.run({&pointers[2], 1});
+            },
+            pad_a.bytes() + pad_b.bytes() + result_bytes + product.scratch_bytes};
+  }
 
   Launch bind_in_parts(const Call& call, Stream& stream) const {
     const int64_t count = matrix_count(call);

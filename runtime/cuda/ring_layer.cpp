@@ -68,7 +68,7 @@ bool RingLayer::takes(const LayerProblem& problem, const Chip& chip) {
   constexpr int64_t kRun = 8;
   const Node& node = *problem.node;
   const DType type = node.types()[0].dtype;
-  return chip.architecture == kHopper && is_half(type) &&
+  return chip.architecture == kHopper && is_half(type) && !node.attributes().flag("transposed") &&
          (node.inputs().size() <= kResidual || node.input(kResidual).dtype() == type) && problem.channels % kRun == 0 &&
          problem.columns % kRun == 0 && suits_copy_engine(problem.across) && suits_copy_engine(problem.down);
 }

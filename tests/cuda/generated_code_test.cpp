@@ -87,8 +87,10 @@ TEST(GeneratedCode, CompilesForOlderAndNewerCards) {
   }
 }
 
-TEST(GeneratedCode, CompilesForWideningPixels) {
-  EXPECT_NO_THROW(cuda::compile(std::string(cuda::widen_pixels_text), 90));
+TEST(GeneratedCode, CompilesForMovingBytes) {
+  for (const std::string_view text :
+       {cuda::fetch_text, cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
+    EXPECT_NO_THROW(cuda::compile(std::string(text), 90));
 }
 
 TEST(GeneratedCode, AnUnknownCardIsRefusedAtOnce) {

@@ -8,6 +8,7 @@
 #include "ops/products.h"
 #include "ops/recurrent.h"
 #include "ops/reductions.h"
+#include "ops/training.h"
 #include "support/cases.h"
 #include "support/checks.h"
 #include "support/late_device.h"
@@ -151,6 +152,16 @@ TEST_P(OnEachDevice, ProductsTakeMoreMatricesThanAGridHasPlanes) {
   const ModelGraph model = b.finish({matmul(left, b.batch({3, 2}))});
   Session session(GetParam().compile(model), 0, false);
   expect_reference_results(model, session, Feeds(model, Ints(70'000, 1)), GetParam().tolerance, 1);
+}
+
+TEST_P(OnEachDevice, LargeProductsTakeOddSizes) {
+  Builder b(computed_as(GetParam().precision));
+  const Value x = b.batch({150});
+  const Value y = b.batch({301});
+  const Value across = gemm(x, y, true, false) * (1.0 / 32);
+  const ModelGraph model = b.finish({across, matmul(x, across), gemm(y, across, false, true)});
+  Session session(GetParam().compile(model), 0, false);
+  expect_reference_results(model, session, Feeds(model, Ints(1203, 1)), GetParam().tolerance, 3);
 }
 
 TEST_P(OnEachDevice, ThreadsShareAModelAndGetTheSerialResults) {

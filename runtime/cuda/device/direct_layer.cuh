@@ -119,7 +119,8 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps, 1) run(const __grid_co
   const int steps = (layer.depth + 31) / 32;
   const int groups = min(kGroups, (layer.columns + 15) / 16 - first_group);
   const uint4* weights = layer.weights + int64(first_group) * steps * 64;
-  // The weights are constants, so they can come from memory while the kernel ahead runs.
+  // Weights can come from memory while the kernel ahead runs. It never writes the bias: if that is learned, so are
+  // the weights, and it packs them.
   if (top < 8) {
     for (int line = part * 32 + lane; line < groups * steps * 8; line += kParts * 32)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(weights + line * 8));

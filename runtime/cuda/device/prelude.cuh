@@ -122,3 +122,14 @@ template <class T, int Count>
 struct alignas(sizeof(T) * Count > 16 ? 16 : sizeof(T) * Count) Pack {
   T at[Count];
 };
+
+/// A load that the cache is the first to forget.
+CNTK_FN Pack<float, 8> read_once(const Pack<float, 8>& place) {
+  Pack<float, 8> got;
+  for (int i = 0; i < 8; i += 4) {
+    asm volatile("ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(got.at[i]), "=f"(got.at[i + 1]), "=f"(got.at[i + 2]), "=f"(got.at[i + 3])
+                 : "l"(place.at + i));
+  }
+  return got;
+}
