@@ -119,6 +119,14 @@ View output_view(const Call& call, int output) {
 void run_map(const StridedMap& map, const Buffers& buffers, int64_t begin, int64_t end) {
   const std::vector<Instruction>& code = map.code.code;
   const int64_t width = map.extents.back();
+  // Each row has a cost of its own, so short ones, such as the taps of a filter, are better taken by columns.
+  constexpr int64_t kShort = 16;
+  if (width < kShort && width < map.extents.end()[-2] && end - begin == map.size && map.size >= kShort * kBlock) {
+    StridedMap turned = map;
+    std::swap(turned.extents.back(), turned.extents.end()[-2]);
+    for (View& view : turned.views) std::swap(view.strides.back(), view.strides.end()[-2]);
+    return run_map(turned, buffers, begin, end);
+  }
   const Registers registers(code.size());
   for (int64_t position = begin; position < end;) {
     const int64_t column = position % width;

@@ -32,7 +32,7 @@ struct StridedMap {
 View input_view(const Call& call, int input, const Extents& extents);
 View output_view(const Call& call, int output);
 
-/// The plain interpreter, for every type. Evaluates positions [begin, end), in row-major order.
+/// The plain interpreter, for every type. Evaluates positions [begin, end) of the row-major order.
 void run_map(const StridedMap& map, const Buffers& buffers, int64_t begin, int64_t end);
 
 }  // namespace cntk

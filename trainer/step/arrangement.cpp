@@ -6,6 +6,7 @@
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
+#include "passes/rules.h"
 
 namespace cntk {
 namespace {
@@ -15,7 +16,12 @@ Value model_view(const Resident& resident, const Value& kept) {
                  to_shape(resident.initial.extents()));
 }
 
-Tensor computed(const Value& value) { return evaluate(Graph{{}, {value}}, {}, {})[0]; }
+/// Shares the elements if their order stays the same.
+Tensor transposed(const Tensor& tensor, const Ints& permutation) {
+  const Value result = transpose(constant(tensor), permutation);
+  const bool only_reshapes = !result.is(op::transpose) || !rules::transpose_to_reshape(result.node, Uses({})).empty();
+  return only_reshapes ? tensor.reshaped(evaluate(result.shape(), {})) : evaluate(Graph{{}, {result}}, {}, {})[0];
+}
 
 }  // namespace
 
@@ -45,11 +51,13 @@ void arrange_parameters(StepGraph& graph) {
 
 Tensor as_kept(const Resident& resident, const Tensor& tensor) {
   const auto& [split, permutation] = resident.arrangement;
-  return split.empty() ? tensor : computed(transpose(constant(tensor.reshaped(split)), permutation));
+  return split.empty() ? tensor : transposed(tensor.reshaped(split), permutation);
 }
 
 Tensor as_in_model(const Resident& resident, const Tensor& tensor) {
-  return resident.arrangement.split.empty() ? tensor : computed(model_view(resident, constant(tensor)));
+  const auto& [split, permutation] = resident.arrangement;
+  return split.empty() ? tensor
+                       : transposed(tensor, inverse_permutation(permutation)).reshaped(resident.initial.extents());
 }
 
 }  // namespace cntk
