@@ -274,6 +274,7 @@ void Session::trim() {
   wait();
   has_outputs_ = false;
   runners_ = {};
+  stream_->trim();
   for (Feed& feed : feeds_) feed = {};
   for (Arena& download : downloads_) download = {};
   for (Carried& carried : carried_) carried = {};

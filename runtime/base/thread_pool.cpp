@@ -5,6 +5,9 @@
 #include <thread>
 #include <utility>
 
+#include "base/budget.h"
+#include "base/tensor.h"
+
 namespace cntk {
 namespace {
 
@@ -40,12 +43,20 @@ struct alignas(64) ThreadPool::Worker {
   }
 };
 
-ThreadPool::ThreadPool(int size) : size_(size), queues_(size) {}
+ThreadPool::ThreadPool(int size) : size_(size), queues_(size), scratch_(size) {}
 
 ThreadPool::~ThreadPool() {
   call_ = nullptr;
   for (const auto& worker : workers_) worker->post();
   for (const auto& worker : workers_) worker->thread.join();
+}
+
+void ThreadPool::reserve_scratch(int members, size_t bytes) {
+  for (Scratch& scratch : std::span(scratch_).first(members)) {
+    if (bytes <= scratch.bytes) continue;
+    Budget::spend(Resource::arena_bytes, static_cast<int64_t>(bytes - scratch.bytes));
+    scratch = {allocate_aligned(bytes), bytes};
+  }
 }
 
 void ThreadPool::serve(Worker& worker, int member) {

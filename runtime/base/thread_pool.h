@@ -29,6 +29,15 @@ class ThreadPool {
     return static_cast<int>(std::clamp<int64_t>(work / kWorkPerMember, 1, size_));
   }
 
+  /// Gives each of the first `members` at least so much memory, which only it touches, and which no job may count on
+  /// to keep its contents. It stays in that core's cache from job to job, as shared memory would not.
+  void reserve_scratch(int members, size_t bytes);
+  template <class T = std::byte>
+  T* scratch_of(int member) const {
+    return reinterpret_cast<T*>(scratch_[member].memory.get());
+  }
+  void free_scratch() { scratch_.assign(size_, {}); }
+
   /// Runs job(member) on `members` threads at the same time. Rethrows the first exception, once all have ended.
   template <class Job>
   void run(int members, const Job& job) {
@@ -76,6 +85,11 @@ class ThreadPool {
     }
   };
 
+  struct Scratch {
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+  };
+
   void run_erased(int members, const void* job, void (*call)(const void*, int));
   void serve(Worker& worker, int member);
 
@@ -85,6 +99,7 @@ class ThreadPool {
   void (*call_)(const void*, int) = nullptr;  // null tells workers to stop
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<Queue> queues_;
+  std::vector<Scratch> scratch_;
   alignas(64) std::atomic<int> unfinished_ = 0;
 };
 

@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/stream.h"
+#include "cpu/tiled_head.h"
 #include "ops/attention.h"
 
 namespace cntk::cpu {
@@ -12,8 +14,11 @@ namespace {
 /// Attention a block of queries at a time, so that their scores never leave the cache.
 class BlockedAttention {
  public:
-  BlockedAttention(const Call& call, const ThreadPool& pool)
+  /// With a unit, the products are in bfloat16.
+  BlockedAttention(const Call& call, const ThreadPool& pool, const TileUnit* unit)
       : sizes_(call),
+        types_{call.input_type(0), call.input_type(1), call.input_type(2), call.output_type()},
+        unit_(unit),
         scale_(static_cast<float>(call.attributes().real("scale"))),
         has_mask_(call.in.size() > kMask),
         zero_if_masked_(call.attributes().flag("zero_if_masked")),
@@ -23,25 +28,31 @@ class BlockedAttention {
     constexpr int64_t kFewestRows = 12;
     constexpr int64_t kMostRows = 48;
     block_rows_ = std::clamp(kScoresInCache / score_stride_ / kFewestRows * kFewestRows, kFewestRows, kMostRows);
+    if (unit != nullptr) {
+      tiled_.emplace(*unit, sizes_.keys, sizes_.key_width, sizes_.value_width);
+      block_rows_ = TiledHead::kBlock;
+    }
     blocks_ = ceil_div(sizes_.queries, block_rows_);
     tasks_ = sizes_.batch * sizes_.heads * blocks_;
     const int64_t work = (sizes_.queries + kFewestRows) * sizes_.keys * (sizes_.key_width + sizes_.value_width) / 8;
     members_ = static_cast<int>(std::min<int64_t>(pool.members_for(sizes_.batch * sizes_.heads * work), tasks_));
     key_floats_ = packs() ? round_up(Panels::floats_for(sizes_.key_width, sizes_.keys), kLine) : 0;
     value_floats_ = packs() ? round_up(Panels::floats_for(sizes_.keys, sizes_.value_width), kLine) : 0;
+    if (tiled_) std::tie(key_floats_, value_floats_) = std::pair(tiled_->scratch_bytes() / 4, 0);
     member_floats_ = key_floats_ + value_floats_ + block_rows_ * score_stride_ + round_up(block_rows_, kLine);
   }
 
-  size_t scratch_bytes() const { return members_ * member_floats_ * sizeof(float); }
+  void reserve_scratch(ThreadPool& pool) const { pool.reserve_scratch(members_, member_floats_ * sizeof(float)); }
 
   void run(const Buffers& buffers, ThreadPool& pool) const {
     if (sizes_.keys == 0) {
-      std::fill_n(buffers.out<float>(), sizes_.batch * sizes_.result.batch_stride, 0.0F);
+      std::fill_n(buffers.out<uint8_t>(), sizes_.batch * sizes_.result.batch_stride * size_of(types_[3]), 0);
       return;
     }
     pool.run(members_, [&](int member) {
-      run_tasks(buffers, static_cast<float*>(buffers.scratch) + member * member_floats_, tasks_ * member / members_,
-                tasks_ * (member + 1) / members_);
+      if (tiled_) unit_->begin(TileUnit::kLineBytes);
+      run_tasks(buffers, pool.scratch_of<float>(member), tasks_ * member / members_, tasks_ * (member + 1) / members_);
+      if (tiled_) unit_->end();
     });
   }
 
@@ -50,13 +61,14 @@ class BlockedAttention {
 
   /// The first rows of one block.
   struct Block {
-    const float* queries;
-    const float* keys;
-    const float* values;
+    TiledHead::Rows queries, keys, values, result;
     const float* mask;
-    float* result;
     int64_t rows;
   };
+
+  static float* floats(const TiledHead::Rows& rows, int64_t row = 0) {
+    return reinterpret_cast<float*>(rows.first) + row * rows.stride;
+  }
 
   /// A step of a decoder has too few queries to repay packing the keys and values.
   bool packs() const { return sizes_.queries > 3; }
@@ -65,27 +77,36 @@ class BlockedAttention {
     const Panels keys{scratch, sizes_.key_width, sizes_.keys};
     const Panels values{scratch + key_floats_, sizes_.keys, sizes_.value_width};
     float* scores = scratch + key_floats_ + value_floats_;
-    const float* packed_from = nullptr;
+    const std::byte* packed_from = nullptr;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task % blocks_ * block_rows_;
       const int64_t head = task / blocks_ % sizes_.heads;
       const int64_t key_head = head * sizes_.key_heads / sizes_.heads;
       const int64_t sample = task / blocks_ / sizes_.heads;
-      const Block block{buffers.in<float>(0) + sizes_.query.at(sample, head, row),
-                        buffers.in<float>(1) + sizes_.key.at(sample, key_head, 0),
-                        buffers.in<float>(2) + sizes_.value.at(sample, key_head, 0),
+      const auto rows_at = [&](size_t role, const AttentionSizes::Rows& rows, int64_t own_head, int64_t first) {
+        auto* buffer = static_cast<std::byte*>(role < kMask ? buffers.pointers[role] : buffers.out());
+        return TiledHead::Rows{buffer + rows.at(sample, own_head, first) * size_of(types_[role]), types_[role],
+                               rows.row_stride};
+      };
+      const Block block{rows_at(0, sizes_.query, head, row),
+                        rows_at(1, sizes_.key, key_head, 0),
+                        rows_at(2, sizes_.value, key_head, 0),
+                        rows_at(3, sizes_.result, head, row),
                         has_mask_ ? buffers.in<float>(kMask) + sizes_.mask.at(sample, head, row) : nullptr,
-                        buffers.out<float>() + sizes_.result.at(sample, head, row),
                         std::min(block_rows_, sizes_.queries - row)};
-      if (!packs()) {
+      const bool is_new_head = std::exchange(packed_from, block.keys.first) != block.keys.first;
+      if (tiled_) {
+        if (is_new_head) tiled_->pack(block.keys, block.values, scratch);
+        run_tiled(block, scores, scratch);
+      } else if (packs()) {
+        if (is_new_head) {
+          keys.pack(floats(block.keys), 1, sizes_.key.row_stride);
+          values.pack(floats(block.values), sizes_.value.row_stride, 1);
+        }
+        run_packed(block, keys, values, scores);
+      } else {
         run_rows(block, scores);
-        continue;
       }
-      if (std::exchange(packed_from, block.keys) != block.keys) {
-        keys.pack(block.keys, 1, sizes_.key.row_stride);
-        values.pack(block.values, sizes_.value.row_stride, 1);
-      }
-      run_packed(block, keys, values, scores);
     }
   }
 
@@ -118,34 +139,46 @@ class BlockedAttention {
   void run_rows(const Block& block, float* scores) const {
     const int64_t visible = visible_keys(block);
     for (int64_t row = 0; row < block.rows; ++row) {
-      product_ops().times_vector(block.keys, sizes_.key.row_stride, visible, sizes_.key_width,
-                                 block.queries + row * sizes_.query.row_stride, scores);
+      product_ops().times_vector(floats(block.keys), sizes_.key.row_stride, visible, sizes_.key_width,
+                                 floats(block.queries, row), scores);
       const float factor = weigh(block, row, scores, visible);
-      product_ops().vector_times(block.values, sizes_.value.row_stride, visible, sizes_.value_width, scores, factor,
-                                 block.result + row * sizes_.result.row_stride);
+      product_ops().vector_times(floats(block.values), sizes_.value.row_stride, visible, sizes_.value_width, scores,
+                                 factor, floats(block.result, row));
     }
   }
 
   void run_packed(const Block& block, const Panels& keys, const Panels& values, float* scores) const {
     const int64_t visible = visible_keys(block);
     float* factors = scores + block_rows_ * score_stride_;
-    keys.multiply({block.queries, sizes_.query.row_stride, scores, score_stride_, block.rows}, 0,
+    keys.multiply({floats(block.queries), sizes_.query.row_stride, scores, score_stride_, block.rows}, 0,
                   ceil_div(visible, Panels::width()));
     for (int64_t row = 0; row < block.rows; ++row)
       factors[row] = weigh(block, row, scores + row * score_stride_, visible);
     values.multiply({.x = scores,
                      .x_stride = score_stride_,
-                     .result = block.result,
+                     .result = floats(block.result),
                      .result_stride = sizes_.result.row_stride,
                      .rows = block.rows,
                      .depth_limit = visible},
                     0, values.count());
     for (int64_t row = 0; row < block.rows; ++row)
-      ops_.scale(block.result + row * sizes_.result.row_stride, factors[row], sizes_.value_width);
+      ops_.scale(floats(block.result, row), factors[row], sizes_.value_width);
+  }
+
+  void run_tiled(const Block& block, float* scores, void* scratch) const {
+    const int64_t visible = visible_keys(block);
+    const TiledHead::Rows weights{reinterpret_cast<std::byte*>(scores), DType::f32, score_stride_};
+    const std::span factors(floats(weights, block_rows_), block.rows);
+    tiled_->score(block.queries, block.rows, visible, weights, scratch);
+    for (int64_t row = 0; row < block.rows; ++row) factors[row] = weigh(block, row, floats(weights, row), visible);
+    tiled_->mix(weights, factors, visible, block.result, scratch);
   }
 
   const VectorOps& ops_ = vector_ops();
   AttentionSizes sizes_;
+  std::array<DType, 4> types_;  // of the queries, keys, values and result
+  const TileUnit* unit_;
+  std::optional<TiledHead> tiled_;
   float scale_;
   bool has_mask_;
   bool zero_if_masked_;
@@ -155,17 +188,31 @@ class BlockedAttention {
 
 class AttentionKernel final : public Kernel {
  public:
+  explicit AttentionKernel(const TileUnit* unit) : unit_(unit) {}
+
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const BlockedAttention attention(call, pool);
-    return {[attention, &pool](const Buffers& buffers) { attention.run(buffers, pool); }, attention.scratch_bytes()};
+    const BlockedAttention attention(call, pool, unit_);
+    attention.reserve_scratch(pool);
+    return {[attention, &pool](const Buffers& buffers) { attention.run(buffers, pool); }};
   }
+
+ private:
+  const TileUnit* unit_;
 };
 
 }  // namespace
 
 bool accepts_attention(const Node& node) { return node.is(op::attention); }
 
-std::unique_ptr<Kernel> compile_attention(const Node& /*node*/) { return std::make_unique<AttentionKernel>(); }
+std::unique_ptr<Kernel> compile_attention(const Node& /*node*/) { return std::make_unique<AttentionKernel>(nullptr); }
+
+bool accepts_half_attention(const Node& node) {
+  return node.is(op::attention) && std::ranges::count(node.inputs(), DType::bf16, &Value::dtype) > 0;
+}
+
+std::unique_ptr<Kernel> compile_half_attention(const TileUnit& unit) {
+  return std::make_unique<AttentionKernel>(&unit);
+}
 
 }  // namespace cntk::cpu

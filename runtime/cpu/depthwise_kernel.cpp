@@ -6,6 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_depthwise.h"
+#include "cpu/vector_epilogue.h"
 #include "cpu/vector_products.h"
 #include "cpu/window_reader.h"
 #include "ops/plain_layers.h"
@@ -15,8 +16,11 @@ namespace {
 
 using Tap = DepthwiseRun::Tap;
 
+constexpr int64_t kStagedFloats = 2048;
+
 class DepthwiseConvolution {
  public:
+  /// Without weights, it pools.
   DepthwiseConvolution(const Call& call, const float* weights, const ThreadPool& pool)
       : window_(call),
         weights_(weights),
@@ -24,35 +28,43 @@ class DepthwiseConvolution {
         sample_pixels_(element_count(window_.narrow)),
         pixels_(window_.batch * sample_pixels_),
         members_(pool.members_for(pixels_ * element_count(window_.kernel) * window_.channels / 4)),
-        // A cache line of them lies between members.
-        member_taps_(element_count(window_.kernel) + 4),
         x_strides_(row_major_strides(window_.wide)),
         tap_strides_(row_major_strides(window_.kernel)),
         result_strides_(row_major_strides(window_.narrow)),
         ahead_step_(std::clamp<int64_t>(ceil_div(element_count(window_.wide), sample_pixels_), 1, 4)),
-        lead_((window_.kernel[0] * window_.dilations[0] - window_.before[0]) * x_strides_[0]) {}
+        lead_((window_.kernel[0] * window_.dilations[0] - window_.before[0]) * x_strides_[0]),
+        pixel_bytes_(window_.channels * window_.element_bytes),
+        staged_pixels_(is_half(call.output_type()) ? round_up(ceil_div(kStagedFloats, window_.channels), 4) : 0) {}
 
-  size_t scratch_bytes() const { return members_ * member_taps_ * sizeof(Tap); }
+  void reserve_scratch(ThreadPool& pool) const {
+    pool.reserve_scratch(
+        members_, staged_pixels_ * window_.channels * sizeof(float) + element_count(window_.kernel) * sizeof(Tap));
+  }
 
   void run(const Buffers& buffers, ThreadPool& pool) const {
     pool.run(members_, [&](int member) {
-      Tap* taps = static_cast<Tap*>(buffers.scratch) + member * member_taps_;
+      auto* staged = pool.scratch_of<float>(member);
+      auto* taps = reinterpret_cast<Tap*>(staged + staged_pixels_ * window_.channels);
       const int64_t end = pixels_ * (member + 1) / members_;
       for (int64_t pixel = pixels_ * member / members_, count = 0; pixel < end; pixel += count) {
         count = std::min(end - pixel, pixels_with_same_taps(pixel % window_.narrow.back()));
+        if (staged_pixels_ > 0) count = std::min(count, staged_pixels_);
         const int64_t sample = pixel / sample_pixels_;
-        const float* x = buffers.in<float>(0) + sample * x_strides_[0] * window_.wide[0] * window_.channels;
+        const std::byte* x = buffers.in<std::byte>(0) + sample * x_strides_[0] * window_.wide[0] * pixel_bytes_;
         const int64_t start = pixel * window_.channels;
         convolve_depthwise({.taps = {taps, list_taps(pixel, x, taps)},
+                            .is_half = window_.element_bytes == 2,
                             .x_step = window_.strides.back() * window_.channels,
-                            .bias = buffers.in<float>(kBias),
+                            .bias = weights_ != nullptr ? buffers.in<float>(kBias) : nullptr,
                             .addend = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + start : nullptr,
-                            .result = buffers.out<float>() + start,
+                            .result = staged_pixels_ > 0 ? staged : buffers.out<float>() + start,
                             .pixels = count,
                             .channels = window_.channels,
                             .activation = activation_,
-                            .ahead = x + (pixel % sample_pixels_ * ahead_step_ + lead_) * window_.channels,
+                            .ahead = x + (pixel % sample_pixels_ * ahead_step_ + lead_) * pixel_bytes_,
                             .ahead_step = ahead_step_});
+        if (staged_pixels_ > 0)
+          epilogue_ops().narrow(staged, buffers.out<uint16_t>() + start, count, window_.channels, window_.channels);
       }
     });
   }
@@ -67,7 +79,7 @@ class DepthwiseConvolution {
   }
 
   /// Returns the end of the list, which grows by one axis at a time.
-  Tap* list_taps(int64_t pixel, const float* sample, Tap* taps) const {
+  Tap* list_taps(int64_t pixel, const std::byte* sample, Tap* taps) const {
     taps[0] = {sample, weights_};
     int64_t count = 1;
     for (size_t axis = window_.kernel.size(); axis-- > 0;) {
@@ -79,8 +91,8 @@ class DepthwiseConvolution {
           std::min(window_.kernel[axis], ceil_div(std::max<int64_t>(window_.wide[axis] - first, 0), dilation));
       if (begin >= end) return taps;
       for (int64_t tap = end; tap-- > begin;) {
-        const int64_t x_offset = (first + tap * dilation) * x_strides_[axis] * window_.channels;
-        const int64_t weights_offset = tap * tap_strides_[axis] * window_.channels;
+        const int64_t x_offset = (first + tap * dilation) * x_strides_[axis] * pixel_bytes_;
+        const int64_t weights_offset = weights_ != nullptr ? tap * tap_strides_[axis] * window_.channels : 0;
         for (int64_t i = 0; i < count; ++i)
           taps[(tap - begin) * count + i] = {taps[i].x + x_offset, taps[i].weights + weights_offset};
       }
@@ -94,14 +106,16 @@ class DepthwiseConvolution {
   Activation activation_;
   int64_t sample_pixels_, pixels_;
   int members_;
-  int64_t member_taps_;
   Ints x_strides_, tap_strides_, result_strides_;  // in pixels
   int64_t ahead_step_, lead_;
+  int64_t pixel_bytes_;
+  int64_t staged_pixels_;  // a result in bfloat16 is rounded from so many at a time
 };
 
 class DepthwiseKernel final : public Kernel {
  public:
   explicit DepthwiseKernel(const Node& node) {
+    if (node.is(op::pool_last)) return;
     const Tensor& given = *constant_of(node.input(kWeights));
     const int64_t channels = given.extents()[0];
     const int64_t taps = given.size() / channels;
@@ -111,9 +125,9 @@ class DepthwiseKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const DepthwiseConvolution convolution(call, weights_.data<float>(), pool);
-    return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); },
-            convolution.scratch_bytes()};
+    const DepthwiseConvolution convolution(call, call.node->is(op::pool_last) ? nullptr : weights_.data<float>(), pool);
+    convolution.reserve_scratch(pool);
+    return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); }};
   }
 
  private:
@@ -123,8 +137,8 @@ class DepthwiseKernel final : public Kernel {
 }  // namespace
 
 bool accepts_depthwise(const Node& node) {
-  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
-         node.input(kWeights).dim(0) == node.attributes().integer("groups");
+  return is_depthwise_layer(node) ||
+         (node.is(op::pool_last) && !node.attributes().flag("average") && node.input(0).dtype() == DType::bf16);
 }
 
 std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }

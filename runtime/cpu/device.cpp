@@ -28,7 +28,7 @@ constexpr std::array kTuned{
 
 const Tuned* find_tuned(const Node& node) {
   const auto* found = std::ranges::find_if(kTuned, [&](const Tuned& tuned) {
-    return (tuned.may_give_bytes || node.types()[0].dtype == DType::f32) && tuned.accepts(node);
+    return (tuned.may_give_bytes || computed_as(node.types()[0].dtype) == DType::f32) && tuned.accepts(node);
   });
   return found == kTuned.end() ? nullptr : found;
 }
@@ -62,6 +62,7 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     if (tiles_ != nullptr && accepts_half_layer(node)) return compile_half_layer(node, *tiles_);
+    if (tiles_ != nullptr && accepts_half_attention(node)) return compile_half_attention(*tiles_);
     if (accepts_quantized_layer(node)) return compile_quantized_layer(node, tiles_);
     const Tuned* tuned = find_tuned(node);
     return tuned != nullptr ? tuned->compile(node) : std::make_unique<PlainKernel>();

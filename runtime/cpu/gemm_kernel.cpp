@@ -34,12 +34,11 @@ class Product {
     const ProductGrid grid(pool.members_for(std::max(rows_, kRowsThatHidePacking) * depth_ * columns_ / 16), rows_,
                            ceil_div(columns_, Panels::width()), kBlockRows, {.prepares_rows = transposes_a_});
     const int64_t floats = kBlockDepth * (Panels::width() + (transposes_a_ ? kBlockRows : 0));
-    return {[*this, grid, floats, &pool](const Buffers& buffers) {
-              grid.run(pool, [&](const ProductGrid::Block& block) {
-                run(buffers, block, static_cast<float*>(buffers.scratch) + block.member * floats);
-              });
-            },
-            grid.members() * floats * sizeof(float)};
+    pool.reserve_scratch(grid.members(), floats * sizeof(float));
+    return {[*this, grid, &pool](const Buffers& buffers) {
+      grid.run(pool,
+               [&](const ProductGrid::Block& block) { run(buffers, block, pool.scratch_of<float>(block.member)); });
+    }};
   }
 
  private:

@@ -18,7 +18,7 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const TileUnit& unit);
 
-/// ConvLast with a group for each channel.
+/// ConvLast with a group for each channel, and max pooling in bfloat16.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
@@ -31,6 +31,10 @@ std::unique_ptr<Kernel> compile_quantizing(const Node& node);
 
 bool accepts_attention(const Node& node);
 std::unique_ptr<Kernel> compile_attention(const Node& node);
+
+/// Attention with an operand in bfloat16.
+bool accepts_half_attention(const Node& node);
+std::unique_ptr<Kernel> compile_half_attention(const TileUnit& unit);
 
 bool accepts_maps(const Node& node);
 std::unique_ptr<Kernel> compile_maps(const Node& node);

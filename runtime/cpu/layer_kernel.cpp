@@ -41,14 +41,13 @@ class LayerKernel final : public FloatLayerKernel {
       }};
     }
     const WindowReader reader(window, kBlockRows);
+    pool.reserve_scratch(grid.members(), reader.scratch_bytes());
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
-              grid.run(pool, [&](const ProductGrid::Block& block) {
-                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
-                multiply(buffers, block,
-                         {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
-              });
-            },
-            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
+      grid.run(pool, [&](const ProductGrid::Block& block) {
+        void* scratch = pool.scratch_of(block.member);
+        multiply(buffers, block, {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
+      });
+    }};
   }
 
  private:

@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_bytes.h"
+#include "cpu/vector_epilogue.h"
 #include "cpu/vector_products.h"
 #include "cpu/vector_program.h"
 #include "ops/elementwise.h"
@@ -64,10 +65,30 @@ void copy_block(const Block& from, const Block& to, int64_t rows, int64_t column
     } else if (are_runs && to_size == 1) {
       byte_ops().quantize(static_cast<const float*>(source), 1, 0, to.dtype == DType::i8, static_cast<uint8_t*>(target),
                           columns);
+    } else if (are_runs && to.dtype == DType::bf16) {
+      epilogue_ops().narrow(static_cast<const float*>(source), static_cast<uint16_t*>(target), 1, columns, columns);
     } else {
       convert(source, from.dtype, from.column_stride, target, to.dtype, to.column_stride, columns);
     }
   }
+}
+
+/// A copy of pairs of bfloat16 moves each as one float. Other maps stay as they are.
+StridedMap in_floats(StridedMap map) {
+  const auto is_even = [](int64_t number) { return number % 2 == 0; };
+  const auto has_pairs = [&](const View& view) {
+    return view.dtype == DType::bf16 && view.strides.back() == 1 && is_even(view.offset) &&
+           std::all_of(view.strides.begin(), view.strides.end() - 1, is_even);
+  };
+  if (!map.code.is_copy() || !is_even(map.extents.back()) || !std::ranges::all_of(map.views, has_pairs)) return map;
+  for (View& view : map.views) {
+    view.dtype = DType::f32;
+    view.offset /= 2;
+    for (int64_t& stride : std::span(view.strides).first(view.strides.size() - 1)) stride /= 2;
+  }
+  map.extents.back() /= 2;
+  map.size /= 2;
+  return map;
 }
 
 /// Runs a map tile by tile. A tile is a run of one row, or several short rows; a view that is not contiguous floats
@@ -90,13 +111,14 @@ class TiledMap {
                      std::ranges::all_of(map_.views, [](const View& view) { return view.dtype == DType::f32; });
   }
 
-  int64_t scratch_floats() const { return program_.register_floats() + std::ssize(map_.views) * kRun; }
+  int members(const ThreadPool& pool) const { return pool.members_for(map_.size * std::ssize(map_.code.code) / 4); }
+  size_t scratch_bytes() const { return (program_.register_floats() + map_.views.size() * kRun) * sizeof(float); }
 
-  void run(const Buffers& buffers, ThreadPool& pool, int64_t floats_per_member) const {
+  void run(const Buffers& buffers, ThreadPool& pool) const {
     const int64_t tiles = map_.size / map_.extents.back() / height_ * down_ * across_;
-    const int members = pool.members_for(map_.size * std::ssize(map_.code.code) / 4);
+    const int members = this->members(pool);
     pool.run(members, [&](int member) {
-      float* scratch = static_cast<float*>(buffers.scratch) + member * floats_per_member;
+      auto* scratch = pool.scratch_of<float>(member);
       VectorProgram::Places places;
       program_.start(places, scratch + map_.views.size() * kRun, tile_rows_ * tile_columns_);
       std::array<Staged, VectorProgram::kMaxPlaces> staged;
@@ -162,22 +184,23 @@ class MapKernel final : public Kernel {
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     std::vector<TiledMap> maps;
-    int64_t floats = 0;
     for (StridedMap& map : call.node->operation().maps(call)) {
-      if (map.size > 0) floats = std::max(floats, maps.emplace_back(std::move(map)).scratch_floats());
+      if (map.size == 0) continue;
+      const TiledMap& tiled = maps.emplace_back(in_floats(std::move(map)));
+      pool.reserve_scratch(tiled.members(pool), tiled.scratch_bytes());
     }
-    return {[&pool, floats, maps = std::move(maps)](const Buffers& buffers) {
-              for (const TiledMap& map : maps) map.run(buffers, pool, floats);
-            },
-            floats * pool.size() * sizeof(float)};
+    return {[&pool, maps = std::move(maps)](const Buffers& buffers) {
+      for (const TiledMap& map : maps) map.run(buffers, pool);
+    }};
   }
 };
 
 }  // namespace
 
 bool accepts_maps(const Node& node) {
-  if (node.operation().maps == nullptr || !std::ranges::all_of(node.types(), VectorProgram::holds, &Type::dtype))
-    return false;
+  if (node.operation().maps == nullptr) return false;
+  if (!node.is(op::elementwise) && node.types()[0].dtype == DType::bf16) return true;
+  if (!std::ranges::all_of(node.types(), VectorProgram::holds, &Type::dtype)) return false;
   if (!node.is(op::elementwise))
     return std::ranges::all_of(node.inputs(), [&](const Value& x) { return x.dtype() == node.types()[0].dtype; });
   const Expression& code = node.attributes().expression("code");

@@ -47,15 +47,14 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
                            panel_count(), kBlockRows, {});
     const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
+    pool.reserve_scratch(grid.members(), reader.scratch_bytes());
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
-              const Epilogue epilogue = epilogue_of(buffers);
-              grid.run(pool, [&](const ProductGrid::Block& block) {
-                void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * reader.scratch_bytes();
-                multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch),
-                         runs);
-              });
-            },
-            static_cast<size_t>(grid.members() * reader.scratch_bytes())};
+      const Epilogue epilogue = epilogue_of(buffers);
+      grid.run(pool, [&](const ProductGrid::Block& block) {
+        void* scratch = pool.scratch_of(block.member);
+        multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch), runs);
+      });
+    }};
   }
 
  private:

@@ -17,6 +17,7 @@ class CpuStream final : public Stream {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
 
+  void trim() override { pool_.free_scratch(); }
   size_t slice_bytes() const override { return pool_.size() * (size_t{2} << 20U); }
 
   static ThreadPool& pool_of(Stream& stream) { return static_cast<CpuStream&>(stream).pool_; }

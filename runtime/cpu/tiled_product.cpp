@@ -181,31 +181,28 @@ Launch TiledProduct::bind(const Call& call, Stream& stream, const Tensor& packed
   for (const int64_t run : reader.byte_offsets(taps_in_a_run_)) {
     for (int64_t byte = 0; byte < taps_in_a_run_ * pitch_; byte += step_bytes_) steps.push_back(run + byte);
   }
-  const int64_t scratch_bytes = is_ready ? 0 : reader.scratch_bytes();
+  if (!is_ready) pool.reserve_scratch(grid.members(), reader.scratch_bytes());
   return {[=, this, &pool, weights = packed.data<std::byte>(),
            epilogue_of = std::move(epilogue_of)](const Buffers& buffers) {
-            const Epilogue epilogue = epilogue_of(buffers);
-            const auto* x = buffers.in<std::byte>(0);
-            grid.run(pool, [&](const ProductGrid::Block& block) {
-              // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init): only those in use are set
-              std::array<const std::byte*, kMostBlockRows> in_place;
-              std::array<Strip, kMostBlockRows> strips;
-              // NOLINTEND(cppcoreguidelines-pro-type-member-init)
-              for (int64_t row = 0; is_ready && row < block.rows; ++row)
-                in_place[row] = x + (block.first_row + row) * pitch_;
-              void* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * scratch_bytes;
-              const std::span origins(
-                  is_ready ? in_place.data() : reader.find(x, epilogue.operand_zero, block, scratch), block.rows);
-              size_t count = 0;
-              for (int64_t row = 0; row < block.rows;)
-                row = fill_strip(strips[count++], origins, row, line_stride,
-                                 is_ready ? x + (rows - 1) * pitch_ : nullptr);
-              unit_.begin(step_bytes_);
-              multiply({block, std::span(strips).first(count), line_stride, steps, weights, epilogue});
-              unit_.end();
-            });
-          },
-          static_cast<size_t>(grid.members() * scratch_bytes)};
+    const Epilogue epilogue = epilogue_of(buffers);
+    const auto* x = buffers.in<std::byte>(0);
+    grid.run(pool, [&](const ProductGrid::Block& block) {
+      // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init): only those in use are set
+      std::array<const std::byte*, kMostBlockRows> in_place;
+      std::array<Strip, kMostBlockRows> strips;
+      // NOLINTEND(cppcoreguidelines-pro-type-member-init)
+      for (int64_t row = 0; is_ready && row < block.rows; ++row) in_place[row] = x + (block.first_row + row) * pitch_;
+      void* scratch = pool.scratch_of(block.member);
+      const std::span origins(is_ready ? in_place.data() : reader.find(x, epilogue.operand_zero, block, scratch),
+                              block.rows);
+      size_t count = 0;
+      for (int64_t row = 0; row < block.rows;)
+        row = fill_strip(strips[count++], origins, row, line_stride, is_ready ? x + (rows - 1) * pitch_ : nullptr);
+      unit_.begin(step_bytes_);
+      multiply({block, std::span(strips).first(count), line_stride, steps, weights, epilogue});
+      unit_.end();
+    });
+  }};
 }
 
 }  // namespace cntk::cpu

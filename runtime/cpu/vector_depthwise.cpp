@@ -12,22 +12,25 @@ HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
-template <int Pixels, int Vectors>
+template <class X, bool Pools, int Pixels, int Vectors>
 HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
   Vec sums[Pixels][Vectors];
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) sums[p][v] = load(run.bias + channel + v * kLanes, count);
+    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
+      sums[p][v] = Pools ? all(run.taps.empty() ? 0 : -kInfinity) : load(run.bias + channel + v * kLanes, count);
+    }
   }
-  constexpr int64_t kCacheLine = 16;
-  const float* ahead = run.ahead + (pixel * run.channels + channel * Pixels) * run.ahead_step;
+  constexpr int64_t kCacheLine = 64 / sizeof(X);
+  const X* ahead = reinterpret_cast<const X*>(run.ahead) + (pixel * run.channels + channel * Pixels) * run.ahead_step;
   for (int64_t i = 0; i < Pixels * Vectors * kLanes * run.ahead_step; i += kCacheLine)
     __builtin_prefetch(ahead + i, 0, 2);
   const int64_t first = pixel * run.x_step + channel;
   for (const DepthwiseRun::Tap& tap : run.taps) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      const Vec weights = load(tap.weights + channel + v * kLanes, count);
+      const Vec weights = Pools ? all(0) : load(tap.weights + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-        sums[p][v] = hn::MulAdd(load(tap.x + first + p * run.x_step + v * kLanes, count), weights, sums[p][v]);
+        const Vec x = load(reinterpret_cast<const X*>(tap.x) + first + p * run.x_step + v * kLanes, count);
+        sums[p][v] = Pools ? hn::Max(sums[p][v], x) : hn::MulAdd(x, weights, sums[p][v]);
       }
     }
   }
@@ -40,25 +43,31 @@ HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t c
   }
 }
 
-template <int Pixels, int Vectors>
+template <class X, bool Pools, int Pixels, int Vectors>
 void convolve_pixels(const DepthwiseRun& given, int64_t pixel) {
   const DepthwiseRun run = given;  // The compiler then knows that stores leave it alone.
   int64_t channel = 0;
   for (; channel + Vectors * kLanes <= run.channels; channel += Vectors * kLanes)
-    convolve_block<Pixels, Vectors>(run, pixel, channel, Whole{});
+    convolve_block<X, Pools, Pixels, Vectors>(run, pixel, channel, Whole{});
   for_vectors(run.channels - channel,
-              [&](int64_t i, auto count) { convolve_block<Pixels, 1>(run, pixel, channel + i, count); });
+              [&](int64_t i, auto count) { convolve_block<X, Pools, Pixels, 1>(run, pixel, channel + i, count); });
   float* results = run.result + pixel * run.channels;
   if (run.activation.other != nullptr) run.activation.other(results, results, results, results, Pixels * run.channels);
+}
+
+template <class X, bool Pools>
+void convolve_run(const DepthwiseRun& run) {
+  int64_t pixel = 0;
+  for (; pixel + 4 <= run.pixels; pixel += 4) convolve_pixels<X, Pools, 4, 2>(run, pixel);
+  for (; pixel + 2 <= run.pixels; pixel += 2) convolve_pixels<X, Pools, 2, 4>(run, pixel);
+  if (pixel < run.pixels) convolve_pixels<X, Pools, 1, 4>(run, pixel);
 }
 
 }  // namespace
 
 void target_depthwise(const DepthwiseRun& run) {
-  int64_t pixel = 0;
-  for (; pixel + 4 <= run.pixels; pixel += 4) convolve_pixels<4, 2>(run, pixel);
-  for (; pixel + 2 <= run.pixels; pixel += 2) convolve_pixels<2, 4>(run, pixel);
-  if (pixel < run.pixels) convolve_pixels<1, 4>(run, pixel);
+  if (!run.is_half) return convolve_run<float, false>(run);
+  run.bias != nullptr ? convolve_run<hwy::bfloat16_t, false>(run) : convolve_run<hwy::bfloat16_t, true>(run);
 }
 
 }  // namespace cntk::cpu::HWY_NAMESPACE

@@ -6,23 +6,24 @@
 
 namespace cntk::cpu {
 
-/// Neighbouring pixels of a convolution in which each channel has a filter of its own.
+/// Neighbouring pixels of a convolution in which each channel has a filter of its own, or of max pooling.
 struct DepthwiseRun {
   /// One of the filter's taps, which meets no padding for any of these pixels.
   struct Tap {
-    const float* x;        ///< what the first pixel reads
+    const std::byte* x;    ///< what the first pixel reads
     const float* weights;  ///< for each channel
   };
 
   std::span<const Tap> taps;
-  int64_t x_step;  ///< from what a pixel reads to what the next does
-  const float* bias;
+  bool is_half;         ///< x is in bfloat16
+  int64_t x_step;       ///< from what a pixel reads to what the next does
+  const float* bias;    ///< null for pooling, which has no weights either
   const float* addend;  ///< laid out like the result; may be null
   float* result;
   int64_t pixels, channels;
   Activation activation;
-  /// The processor would not guess what the next line reads. So this is fetched, `ahead_step` floats for each result.
-  const float* ahead;
+  /// The processor would not guess what the next line reads. So this is fetched, `ahead_step` elements for each result.
+  const std::byte* ahead;
   int64_t ahead_step;
 };
 

@@ -16,9 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Rebind<uint16_t, Tag> kHalves;
-constexpr hn::Rebind<hwy::bfloat16_t, Tag> kBrainFloats;
-
 template <class D>
 HWY_INLINE auto load_as(D tag, const hn::TFromD<D>* from, auto count) {
   return std::is_same_v<decltype(count), Whole> ? hn::LoadU(tag, from) : hn::LoadN(tag, from, lanes_of(count));
@@ -60,7 +57,7 @@ struct Finishing {
     constexpr int64_t kAhead = 128;
     __builtin_prefetch(first + kAhead, 0, 2);
     if (is_real) return load(reinterpret_cast<const float*>(first), count);
-    return hn::PromoteTo(kTag, hn::BitCast(kBrainFloats, load_as(kHalves, first, count)));
+    return load(reinterpret_cast<const hwy::bfloat16_t*>(first), count);
   }
 
   /// Leaves them among the sums if they still need an activation.
@@ -127,6 +124,14 @@ HWY_INLINE void for_padded_pixels(int64_t pixels, int64_t channels, int64_t pitc
 }
 
 void narrow(const float* from, uint16_t* to, int64_t pixels, int64_t channels, int64_t pitch) {
+  // Several pixels of a colour image fit in a vector.
+  if (channels < pitch && kLanes % pitch == 0 && pixels * pitch >= 2 * kLanes) {
+    const int64_t together = kLanes / pitch;
+    const auto lanes = hn::And(hn::Iota(kInts, 0), hn::Set(kInts, static_cast<int32_t>(pitch - 1)));
+    const auto is_channel = hn::RebindMask(kTag, lanes < hn::Set(kInts, static_cast<int32_t>(channels)));
+    for (; pixels >= together; pixels -= together, from += together * channels, to += kLanes)
+      hn::StoreU(to_halves(hn::Expand(load(from, together * channels), is_channel)), kHalves, to);
+  }
   for_padded_pixels<kLanes>(pixels, channels, pitch, [&](int64_t source, int64_t target, auto read, auto written) {
     store_as(to_halves(load(from + source, read)), kHalves, to + target, written);
   });

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kFilterSide = 3;
 constexpr int64_t kBlockTiles = 24;
+constexpr int64_t kManyWeights = 1 << 17;
 
 /// What each tap of a line of the filter adds to each term: the powers of its point, over the product of that point's
 /// distances from the others.
@@ -62,29 +63,68 @@ class TiledConvolution {
         across_(ceil_div(width_, kTileSide)),
         reader_(patches(call), kBlockTiles),
         line_stride_(reader_.offsets(kPatchSide)[1]),
-        grid_(pool.members_for(call.out[0][0] * down_ * across_ * weights.depth * weights.columns / 8),
-              call.out[0][0] * down_ * across_, weights.count(), kBlockTiles, {.prepares_rows = true}),
+        tiles_(call.out[0][0] * down_ * across_),
+        members_(pool.members_for(tiles_ * weights.depth * weights.columns / 8)),
+        grid_(members_, tiles_, weights.count(), kBlockTiles, {.prepares_rows = true}),
+        shares_terms_(members_ > weights.count() && tiles_ * weights.count() < members_ * kBlockTiles / 2 &&
+                      weights.depth * weights.columns >= kManyWeights),
         term_width_(Panels::floats_for(1, inputs_)),
         sum_width_(std::min(Panels::width(), Panels::floats_for(1, weights.columns))) {}
 
-  size_t scratch_bytes() const { return grid_.members() * member_bytes(); }
+  void reserve_scratch(ThreadPool& pool) const {
+    pool.reserve_scratch(members_, reader_.scratch_bytes() + (shares_terms_ ? 0 : floats_for(1) * sizeof(float)));
+  }
+  size_t shared_bytes() const { return shares_terms_ ? floats_for(weights_.count()) * sizeof(float) : 0; }
 
   void run(const Buffers& buffers, ThreadPool& pool) const {
+    if (shares_terms_) return run_sharing_terms(buffers, pool);
     grid_.run(pool, [&](const ProductGrid::Block& block) {
-      std::byte* scratch = static_cast<std::byte*>(buffers.scratch) + block.member * member_bytes();
-      auto* terms = reinterpret_cast<float*>(scratch + reader_.scratch_bytes());
+      auto* terms = reinterpret_cast<float*>(pool.scratch_of(block.member) + reader_.scratch_bytes());
       float* sums = terms + kPatchTerms * stride_for(term_width_);
-      const float* const* origins = reader_.find(buffers.in<float>(0), 0, block, scratch);
-      for (int64_t tile = 0; tile < block.rows; ++tile)
-        ops_.spread(origins[tile], line_stride_, inputs_, terms + tile * term_width_, stride_for(term_width_));
+      spread(block, buffers, pool, terms);
       for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
-        multiply(terms, block, panel, sums);
+        const int64_t next_panel = panel + 1 < block.last_panel ? panel + 1 : block.first_panel;
+        for (int64_t term = 0; term < kPatchTerms; ++term)
+          multiply(terms, block.rows, {panel, term},
+                   term + 1 < kPatchTerms ? Part{panel, term + 1} : Part{next_panel, 0}, sums);
         collect(sums, block, panel * Panels::width(), buffers);
       }
     });
   }
 
  private:
+  /// Of the weights.
+  struct Part {
+    int64_t panel, term;
+  };
+
+  /// With many threads and few tiles, each thread would read a whole panel for very little work. They split the terms
+  /// instead, and so read each weight once.
+  void run_sharing_terms(const Buffers& buffers, ThreadPool& pool) const {
+    const int64_t panels = weights_.count();
+    auto* terms = static_cast<float*>(buffers.scratch);
+    const auto sums = [&](int64_t panel) { return terms + floats_for(panel); };
+    const auto block_of = [&](int member) {
+      const int64_t first = tiles_ * member / members_;
+      return ProductGrid::Block{member, first, tiles_ * (member + 1) / members_ - first, 0, panels, true};
+    };
+    pool.run(members_, [&](int member) {
+      if (const ProductGrid::Block block = block_of(member); block.rows > 0)
+        spread(block, buffers, pool, terms + block.first_row * term_width_);
+    });
+    pool.run(members_, [&](int member) {
+      const int64_t parts = panels * kPatchTerms;
+      const auto part = [&](int64_t i) { return Part{i % panels, i % parts / panels}; };
+      for (int64_t i = parts * member / members_; i < parts * (member + 1) / members_; ++i)
+        multiply(terms, tiles_, part(i), part(i + 1), sums(i % panels));
+    });
+    pool.run(members_, [&](int member) {
+      const ProductGrid::Block block = block_of(member);
+      for (int64_t panel = 0; panel < panels; ++panel)
+        collect(sums(panel) + block.first_row * sum_width_, block, panel * Panels::width(), buffers);
+    });
+  }
+
   /// The patches are the windows of a convolution with larger steps.
   SlidingWindow patches(const Call& call) const {
     SlidingWindow window(call);
@@ -95,28 +135,30 @@ class TiledConvolution {
   }
 
   /// From one term of a block to the next. One more cache line spreads them over the cache.
-  static int64_t stride_for(int64_t width) { return kBlockTiles * width + 16; }
+  int64_t stride_for(int64_t width) const { return (shares_terms_ ? tiles_ : kBlockTiles) * width + 16; }
 
-  size_t member_bytes() const {
-    return reader_.scratch_bytes() + kPatchTerms * (stride_for(term_width_) + stride_for(sum_width_)) * sizeof(float);
+  /// For the terms of a block, and the sums of so many panels.
+  int64_t floats_for(int64_t panels) const {
+    return kPatchTerms * (stride_for(term_width_) + panels * stride_for(sum_width_));
   }
 
-  void multiply(const float* terms, const ProductGrid::Block& block, int64_t panel, float* sums) const {
-    const int64_t column = panel * Panels::width();
-    const int64_t next_column = (panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * Panels::width();
-    const auto multiply_tile = product_ops().multiply;
-    for (int64_t term = 0; term < kPatchTerms; ++term) {
-      multiply_tile({.a = terms + term * stride_for(term_width_),
-                     .a_stride = term_width_,
-                     .b = weights_.slice_at(column, term * inputs_),
-                     .c = sums + term * stride_for(sum_width_),
-                     .c_stride = sum_width_,
-                     .rows = block.rows,
-                     .depth = inputs_,
-                     .columns = std::min(sum_width_, Panels::floats_for(1, weights_.columns - column)),
-                     .next_b = term + 1 < kPatchTerms ? weights_.slice_at(column, (term + 1) * inputs_)
-                                                      : weights_.slice_at(next_column, 0)});
-    }
+  void spread(const ProductGrid::Block& block, const Buffers& buffers, const ThreadPool& pool, float* terms) const {
+    const float* const* origins = reader_.find(buffers.in<float>(0), 0, block, pool.scratch_of(block.member));
+    for (int64_t tile = 0; tile < block.rows; ++tile)
+      ops_.spread(origins[tile], line_stride_, inputs_, terms + tile * term_width_, stride_for(term_width_));
+  }
+
+  void multiply(const float* terms, int64_t tiles, Part part, Part next, float* sums) const {
+    const int64_t column = part.panel * Panels::width();
+    multiply_tile_({.a = terms + part.term * stride_for(term_width_),
+                    .a_stride = term_width_,
+                    .b = weights_.slice_at(column, part.term * inputs_),
+                    .c = sums + part.term * stride_for(sum_width_),
+                    .c_stride = sum_width_,
+                    .rows = tiles,
+                    .depth = inputs_,
+                    .columns = std::min(sum_width_, Panels::floats_for(1, weights_.columns - column)),
+                    .next_b = weights_.slice_at(next.panel * Panels::width(), next.term * inputs_)});
   }
 
   void collect(const float* sums, const ProductGrid::Block& block, int64_t column, const Buffers& buffers) const {
@@ -141,12 +183,16 @@ class TiledConvolution {
   }
 
   const WinogradOps& ops_ = winograd_ops();
+  decltype(ProductOps::multiply) multiply_tile_ = product_ops().multiply;
   Panels weights_;
   Activation activation_;
   int64_t inputs_, height_, width_, down_, across_;
   WindowReader reader_;
   int64_t line_stride_;
+  int64_t tiles_;
+  int members_;
   ProductGrid grid_;
+  bool shares_terms_;
   int64_t term_width_, sum_width_;
 };
 
@@ -158,8 +204,9 @@ class WinogradKernel final : public FloatLayerKernel {
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const TiledConvolution convolution(call, weights(), pool);
+    convolution.reserve_scratch(pool);
     return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); },
-            convolution.scratch_bytes()};
+            convolution.shared_bytes()};
   }
 
  private:

@@ -17,4 +17,10 @@ inline bool is_plain_layer(const Node& node) {
   return is_constant_layer(node) && node.attributes().integer_or("groups", 1) == 1;
 }
 
+/// Such a convolution with a filter for each channel.
+inline bool is_depthwise_layer(const Node& node) {
+  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
+         node.input(kWeights).dim(0) == node.attributes().integer("groups");
+}
+
 }  // namespace cntk

@@ -67,7 +67,8 @@ void expect_reference_results(const Case& entry, const TileUnit* unit, DType pre
 
 TEST(Tiles, LayersInBfloat16MatchTheReference) {
   for (const Case& entry : all_cases()) {
-    for (const char* kind : {"convolution", "dense", "residual", "feed_forward", "encoder"}) {
+    for (const char* kind :
+         {"convolution", "dense", "residual", "feed_forward", "coder", "attention", "head", "u_net"}) {
       if (!entry.is_quantized && entry.name.find(kind) != std::string::npos)
         expect_reference_results(entry, &kPlainUnit, DType::bf16, 4e-2);
     }

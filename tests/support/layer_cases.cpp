@@ -49,6 +49,7 @@ void add_convolutions(std::vector<Case>& cases) {
        std::vector<Convolution>{{"first_layer", 3, 16, {12, 10}, {3, 3}, 1, 1, 1},
                                 {"large_first_layer", 3, 24, {11, 14}, {7, 5}, 2, 3, 2},
                                 {"aligned", 16, 32, {8, 8}, {3, 3}, 1, 1, 1},
+                                {"tiled_by_terms", 240, 16, {7, 5}, {3, 3}, 1, 1, 1},
                                 {"tiled_with_edges", 19, 70, {13, 30}, {3, 3}, 1, 0, 1},
                                 {"long_line", 20, 9, {450}, {7}, 1, 9, 9, 3},
                                 {"long_runs", 200, 5, {3, 4}, {2, 3}, 1, 1, 1},
@@ -69,6 +70,7 @@ void add_convolutions(std::vector<Case>& cases) {
                                 {"volume", 4, 8, {5, 4, 6}, {3, 2, 3}, 1, 1, 0},
                                 {"four_axes", 1, 2, {3, 3, 4, 3}, {2, 2, 3, 1}},
                                 {"transposed", 16, 8, {5, 4}, {4, 4}, 2, 1, 1, 1, 1, true},
+                                {"transposed_in_single_steps", 6, 20, {5, 7}, {3, 2}, 1, 1, 0, 2, 1, true},
                                 {"transposed_uneven", 6, 4, {4, 4}, {3, 3}, 2, 1, 0, 1, 2, true}}) {
     cases.push_back({"convolution_" + c.name,
                      [c](Builder& b) { return Values{relu(normalized(b, convolve(b, image_for(b, c), c)))}; }});
@@ -86,6 +88,17 @@ void add_convolutions(std::vector<Case>& cases) {
                      const Value wide = call(Fn::relu6, {convolve(b, image_for(b, widen), widen)});
                      const Value x = call(Fn::hard_swish, {normalized(b, convolve(b, wide, halve))});
                      return Values{convolve(b, x, spread) + x, convolve(b, image_for(b, line), line)};
+                   }});
+  cases.push_back({"u_net", [](Builder& b) {
+                     const Convolution first{"", 3, 18, {8, 10}, {3, 3}, 1, 1, 1};
+                     const Convolution each{"", 18, 18, {}, {3, 3}, 1, 1, 1, 1, 18};
+                     const Convolution back{"", 18, 6, {}, {2, 2}, 2, 0, 0, 1, 1, true};
+                     const Value x = convolve(b, image_for(b, first), first);
+                     const Value pooled = pool(x, window_over(x, {"", 0, 0, {}, {3, 3}, 2, 1, 1}), Pooling::max);
+                     const Value inner = convolve(b, call(Fn::silu, {convolve(b, pooled, each)}), back);
+                     return Values{
+                         convolve(b, concat({x, inner, call(Fn::sin, {convolve(b, x, {"", 18, 2, {}, {1, 1}})})}, 1),
+                                  {"", 26, 5, {}, {1, 1}})};
                    }});
   cases.push_back({"residual_network", [](Builder& b) {
                      const Convolution same{"", 16, 16, {8, 8}, {3, 3}, 1, 1, 1};
