@@ -88,7 +88,7 @@ WORKLOADS = {"tagger": (TAGGER, 36000, 70), "resnet20": (classifier(RESNET20, 32
 GPU_WORKLOADS = {
     "lstm": (TAGGER, 2000 * 64 * STEPS, 64 * STEPS),
     "resnet20": (classifier(RESNET20, 32, 10), 500 * 128, 128),
-    "resnet50": (classifier(RESNET50, 224, 1000), 50 * 128, 128),
+    "resnet50": (classifier(RESNET50, 224, 1000), 100 * 128, 128),
 }
 
 
