@@ -10,11 +10,11 @@ namespace cntk::cpu {
 bool accepts_layer(const Node& node);
 std::unique_ptr<Kernel> compile_layer(const Node& node);
 
-/// The 3x3 convolutions among them for which Winograd's method pays.
+/// The 3x3 convolutions for which Winograd's method pays: among those, and among any whose weights are learned.
 bool accepts_winograd(const Node& node);
 std::unique_ptr<Kernel> compile_winograd(const Node& node);
 
-/// Those among them whose weights are in bfloat16.
+/// The layers whose weights are in bfloat16.
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const TileUnit& unit);
 

@@ -5,6 +5,7 @@
 #include "cpu/stream.h"
 #include "cpu/vector_winograd.h"
 #include "cpu/window_reader.h"
+#include "cpu/winograd_filters.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
 #include "ops/windows.h"
@@ -12,43 +13,8 @@
 namespace cntk::cpu {
 namespace {
 
-constexpr int64_t kFilterSide = 3;
 constexpr int64_t kBlockTiles = 24;
 constexpr int64_t kManyWeights = 1 << 17;
-
-/// What each tap of a line of the filter adds to each term: the powers of its point, over the product of that point's
-/// distances from the others.
-constexpr auto kFilterFactors = [] {
-  constexpr std::array<double, kPatchSide - 1> kPoints{0, kNearPoint, -kNearPoint, kFarPoint, -kFarPoint};
-  std::array<std::array<double, kFilterSide>, kPatchSide> factors{};
-  for (size_t i = 0; i < kPoints.size(); ++i) {
-    double distances = 1;
-    for (const double other : kPoints) distances *= other == kPoints[i] ? 1 : kPoints[i] - other;
-    factors[i] = {1 / distances, kPoints[i] / distances, kPoints[i] * kPoints[i] / distances};
-  }
-  factors.back() = {0, 0, 1};
-  return factors;
-}();
-
-/// Filters [outputs, 3, 3, inputs] as [outputs, 6, 6, inputs].
-Tensor spread_filters(const Tensor& filters) {
-  const int64_t outputs = filters.extents()[0];
-  const int64_t inputs = filters.extents()[3];
-  const Tensor terms = Tensor::filled(DType::f32, {outputs, kPatchTerms, inputs}, 0);
-  const auto add_scaled = vector_ops().add_scaled;
-  for (int64_t output = 0; output < outputs; ++output) {
-    for (int64_t term = 0; term < kPatchTerms; ++term) {
-      float* sum = terms.data<float>() + (output * kPatchTerms + term) * inputs;
-      for (int64_t tap = 0; tap < kFilterSide * kFilterSide; ++tap) {
-        const auto factor = static_cast<float>(kFilterFactors[term / kPatchSide][tap / kFilterSide] *
-                                               kFilterFactors[term % kPatchSide][tap % kFilterSide]);
-        const float* weights = filters.data<float>() + (output * kFilterSide * kFilterSide + tap) * inputs;
-        if (factor != 0) add_scaled(sum, factor, weights, sum, inputs);
-      }
-    }
-  }
-  return terms;
-}
 
 /// One call's convolution, a block of tiles at a time.
 class TiledConvolution {
@@ -70,6 +36,10 @@ class TiledConvolution {
                       weights.depth * weights.columns >= kManyWeights),
         term_width_(Panels::floats_for(1, inputs_)),
         sum_width_(std::min(Panels::width(), Panels::floats_for(1, weights.columns))) {}
+
+  int64_t tiles() const { return tiles_; }
+  /// To others of the same size.
+  void set_weights(const Panels& weights) { weights_ = weights; }
 
   void reserve_scratch(ThreadPool& pool) const {
     pool.reserve_scratch(members_, reader_.scratch_bytes() + (shares_terms_ ? 0 : floats_for(1) * sizeof(float)));
@@ -128,6 +98,10 @@ class TiledConvolution {
   /// The patches are the windows of a convolution with larger steps.
   SlidingWindow patches(const Call& call) const {
     SlidingWindow window(call);
+    if (call.attributes().flag("transposed")) {
+      window.wide = window.narrow;
+      for (int64_t& pad : window.before) pad = kFilterSide - 1 - pad;
+    }
     window.kernel = {kPatchSide, kPatchSide};
     window.strides = {kTileSide, kTileSide};
     window.narrow = {down_, across_};
@@ -211,28 +185,86 @@ class WinogradKernel final : public FloatLayerKernel {
 
  private:
   std::vector<Tensor> packed_from(const Tensor& filters) const override {
-    return FloatLayerKernel::packed_from(spread_filters(filters));
+    const int64_t inputs = filters.extents()[3];
+    const Tensor packed(DType::f32, {kPatchTerms * inputs, padded_columns()});
+    const Panels terms{packed.data<float>(), kPatchTerms * inputs, columns()};
+    std::vector<float> scratch(spreading_floats(inputs));
+    for (int64_t panel = 0; panel < terms.count(); ++panel)
+      spread_filters(filters.data<float>(), false, terms, panel, scratch.data());
+    return {packed};
   }
 };
+
+/// For weights that change: each run spreads them anew, if it has tiles enough to repay that.
+class LearningWinogradKernel final : public Kernel {
+ public:
+  explicit LearningWinogradKernel(const Node& node) : direct_(compile_onednn(node)) {}
+
+  Launch bind(const Call& call, Stream& stream) const override {
+    constexpr int64_t kFewestTiles = 48;
+    ThreadPool& pool = CpuStream::pool_of(stream);
+    const int64_t inputs = call.in[0][3];
+    const Panels sizes{nullptr, kPatchTerms * inputs, call.out[0][3]};
+    if (element_count(call.in[0]) == 0) return direct_->bind(call, stream);
+    TiledConvolution convolution(call, sizes, pool);
+    if (convolution.tiles() < kFewestTiles) return direct_->bind(call, stream);
+
+    const auto spreaders = static_cast<int>(std::min<int64_t>(pool.size(), sizes.count()));
+    pool.reserve_scratch(spreaders, spreading_floats(inputs) * sizeof(float));
+    convolution.reserve_scratch(pool);
+    const int64_t floats = Panels::floats_for(sizes.depth, sizes.columns);
+    const size_t bytes = convolution.shared_bytes() + (floats + Panels::floats_for(1, sizes.columns)) * sizeof(float);
+    return {[=, &pool, transposed = call.attributes().flag("transposed")](const Buffers& buffers) mutable {
+              float* data = static_cast<float*>(buffers.scratch) + convolution.shared_bytes() / sizeof(float);
+              const Panels terms{data, sizes.depth, sizes.columns, data + floats};
+              Panels{data + floats, 1, sizes.columns}.pack(buffers.in<float>(kBias), sizes.columns, 1);
+              pool.run(spreaders, [&](int member) {
+                for (int64_t panel = member; panel < terms.count(); panel += spreaders)
+                  spread_filters(buffers.in<float>(kWeights), transposed, terms, panel, pool.scratch_of<float>(member));
+              });
+              convolution.set_weights(terms);
+              convolution.run(buffers, pool);
+            },
+            bytes};
+  }
+
+ private:
+  std::unique_ptr<Kernel> direct_;
+};
+
+/// Whether the convolution's window, channels and image suit the method, whatever its weights are.
+bool has_tiles(const Node& node) {
+  constexpr int64_t kFewestChannels = 16;
+  if (!node.is(op::conv_last) || node.attributes().integer("groups") != 1) return false;
+  const Window window = Window::of(node.attributes());
+  const Dim area = product(window.output);
+  const Value& filters = node.input(kWeights);
+  return window.kernel == Ints{kFilterSide, kFilterSide} && window.strides == Ints{1, 1} &&
+         window.dilations == Ints{1, 1} && (!area.is_constant() || area.constant() >= kTileSide * kTileSide) &&
+         is_static(filters.shape()) &&
+         std::min(filters.dim(0).constant(), filters.dim(3).constant()) >= kFewestChannels;
+}
 
 }  // namespace
 
 bool accepts_winograd(const Node& node) {
-  if (!node.is(op::conv_last) || !accepts_layer(node)) return false;
-  const Window window = Window::of(node.attributes());
-  if (window.kernel != Ints{kFilterSide, kFilterSide} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1})
-    return false;
-  const Extents& filters = constant_of(node.input(kWeights))->extents();
+  if (!has_tiles(node)) return false;
+  if (!node.input(kWeights).is(op::constant)) {
+    const auto is_narrow = [](const Dim& pad) { return pad == 0 || pad == 1 || pad == 2; };
+    return std::ranges::all_of(node.attributes().shape("pads"), is_narrow);
+  }
   // The weights grow fourfold, so large ones have to serve many pixels to be worth reading.
-  constexpr int64_t kFewestChannels = 16;
   constexpr int64_t kChannelPairsForAPixel = 512;
   constexpr int64_t kAssumedPixels = 256;
-  const Dim area = product(window.output);
+  const Extents& filters = constant_of(node.input(kWeights))->extents();
+  const Dim area = product(node.attributes().shape("output"));
   const int64_t pixels = area.is_constant() ? area.constant() : kAssumedPixels;
-  return std::min(filters[0], filters[3]) >= kFewestChannels && pixels >= kTileSide * kTileSide &&
-         filters[0] * filters[3] <= pixels * kChannelPairsForAPixel;
+  return accepts_layer(node) && filters[0] * filters[3] <= pixels * kChannelPairsForAPixel;
 }
 
-std::unique_ptr<Kernel> compile_winograd(const Node& node) { return std::make_unique<WinogradKernel>(node); }
+std::unique_ptr<Kernel> compile_winograd(const Node& node) {
+  if (node.input(kWeights).is(op::constant)) return std::make_unique<WinogradKernel>(node);
+  return std::make_unique<LearningWinogradKernel>(node);
+}
 
 }  // namespace cntk::cpu

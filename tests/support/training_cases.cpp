@@ -47,6 +47,14 @@ Values convolutional_network(Builder& b) {
   return {pool(widened, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {3, 3}}, Pooling::average)};
 }
 
+Values wide_convolutions(Builder& b) {
+  const Value first =
+      squash(conv(b.batch({3, 9, 7}), b.weights({17, 3, 1, 1}, 3), {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {9, 7}}));
+  const Value padded = conv(first, b.weights({66, 17, 3, 3}, 153), {{3, 3}, {1, 1}, {1, 1}, {1, 2}, {9, 8}});
+  const Value hidden = squash(padded + b.weights({66, 1, 1}, 4));
+  return {conv(hidden, b.weights({16, 66, 3, 3}, 594), {{3, 3}, {1, 1}, {1, 1}, {0, 0}, {7, 6}})};
+}
+
 Values perceptron(Builder& b) {
   const Value hidden = squash(matmul(b.sequences({330}).frames, b.matrix(330, 400)) + b.weights({400}, 4));
   return {matmul(hidden, transpose(b.weights({7, 400}, 400), {1, 0}))};
@@ -80,6 +88,7 @@ void add_training_cases(std::vector<Case>& cases) {
   for (const char* name : {"lstm_50", "gru", "gru_reset_first", "projected_lstm", "attention", "embedding_by_index"})
     cases.push_back(gradient_of(name, std::ranges::find(cases, name, &Case::name)->build));
   cases.push_back(gradient_of("convolutional_network", convolutional_network));
+  cases.push_back(gradient_of("wide_convolutions", wide_convolutions));
   cases.push_back(gradient_of("perceptron", perceptron));
   for (const Shape& sample : {Shape{150, 16}, Shape{7, 3}, Shape{1101}}) {
     cases.push_back(
