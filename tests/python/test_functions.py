@@ -286,3 +286,12 @@ def test_mistakes_are_named(mistake, message):
 
 def test_what_is_missing_does_not_upset_introspection():
     assert "times" in dict(inspect.getmembers(C))
+
+
+def test_a_crop_finds_its_offsets_through_convolutions(draw):
+    image = C.input_variable((1, 7, 9))
+    centre = np.zeros((1, 1, 3, 5), np.float32)
+    centre[0, 0, 1, 2] = 1
+    inner = C.convolution(C.constant(centre), image, auto_padding=[False])
+    data = draw(2, 1, 7, 9)
+    np.testing.assert_allclose(C.crop_automatic(image, inner).eval(data), inner.eval(data), atol=1e-6)

@@ -24,9 +24,9 @@ Placements through_window(const Translator& translator, int index, Placements pl
   const bool is_convolution = node.operation == "Convolution";
   const bool widens = node.operation == "Unpooling" || node.attributes.flag("transpose");
   const Shape wide = translator.variables[widens ? index : node.inputs.back()].sample();
-  const Ints& kernel = node.attributes.ints(is_convolution ? "kernelShape"
-                                            : widens       ? "unpoolingWindowShape"
-                                                           : "poolingWindowShape");
+  const Ints kernel = is_convolution ? kernel_of_convolution(node.attributes,
+                                                             translator.variables[node.inputs[0]].sample(), wide.size())
+                                     : node.attributes.ints(widens ? "unpoolingWindowShape" : "poolingWindowShape");
   const Window window = Geometry(node.attributes, kernel, wide, is_convolution).sliding_over(wide);
   if (window.rank() < 2) fail("the offsets can't be found through a window of one axis");
   for (size_t i = 0; i < placements.size(); ++i) {

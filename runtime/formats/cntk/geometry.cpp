@@ -69,6 +69,14 @@ Shape Geometry::widened(const Shape& narrow) const {
   return wide;
 }
 
+Ints kernel_of_convolution(const Attributes& attributes, const Shape& weights, size_t sample_rank) {
+  if (attributes.has("mapCount")) return attributes.ints("kernelShape");
+  Ints kernel = evaluate(weights, {});
+  std::ranges::reverse(kernel);
+  kernel.resize(sample_rank, 1);
+  return kernel;
+}
+
 Window without_first_axis(Window window) {
   for (Ints* numbers : {&window.kernel, &window.strides, &window.dilations}) numbers->erase(numbers->begin());
   for (Shape* sizes : {&window.pads, &window.output}) sizes->erase(sizes->begin());

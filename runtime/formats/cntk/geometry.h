@@ -19,6 +19,9 @@ struct Geometry {
   bool rounds_up;
 };
 
+/// Column-major. V1 states it; V2 leaves it to the shape of the weights.
+Ints kernel_of_convolution(const Attributes& attributes, const Shape& weights, size_t sample_rank);
+
 /// The window without its first axis.
 Window without_first_axis(Window window);
 

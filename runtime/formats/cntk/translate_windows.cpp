@@ -45,12 +45,7 @@ bool covers_whole_sample(const Window& window, const Shape& sample) {
 }
 
 Geometry convolution_geometry(const Site& site, const Variable& x) {
-  if (site.attributes().has("mapCount"))
-    return {site.attributes(), site.attributes().ints("kernelShape"), x.sample(), true};
-  Ints kernel = evaluate(site[0].sample(), {});
-  std::ranges::reverse(kernel);
-  kernel.resize(x.rank(), 1);
-  return {site.attributes(), kernel, x.sample(), true};
+  return {site.attributes(), kernel_of_convolution(site.attributes(), site[0].sample(), x.rank()), x.sample(), true};
 }
 
 /// A window with weights of its own at each position of some axes: each tap is a slice, weighed and added.
