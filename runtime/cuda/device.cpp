@@ -54,7 +54,7 @@ class CudaDevice final : public Device {
     if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
     if (accepts_attention(node)) return compile_attention(gpu_, node);
-    if (accepts_columns(node)) return compile_columns(gpu_, node);
+    if (accepts_columns(node)) return compile_columns(gpu_);
     if (accepts_cell(node, gpu_.chip)) return compile_cell(gpu_, node);
     return std::make_unique<GeneratedKernel>(gpu_);
   }

@@ -34,10 +34,10 @@ std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node);
 bool accepts_attention(const Node& node);
 std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);
 
-/// Moments, ColumnSums and SummedMap, as two kernels.
+/// Moments, ColumnSums, SummedMap and most reductions over an inner axis, as two kernels.
 bool accepts_columns(const Node& node);
 std::array<std::string, 2> column_sources(const Node& node);
-std::unique_ptr<Kernel> compile_columns(const Gpu& gpu, const Node& node);
+std::unique_ptr<Kernel> compile_columns(const Gpu& gpu);
 
 bool accepts_cell(const Node& node, const Chip& chip);
 bool keeps_cell_on_chip(const Node& scan, DType precision, const Chip& chip);

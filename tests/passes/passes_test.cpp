@@ -4,6 +4,7 @@
 #include "ops/evaluate.h"
 #include "ops/products.h"
 #include "passes/sparse_inputs.h"
+#include "ops/training.h"
 #include "support/cases.h"
 #include "support/checks.h"
 
@@ -17,6 +18,7 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"prune_scans", prune_scans},
       {"recognize", recognize},
       {"simplify", simplify},
+      {"extend_earlier_joins", extend_earlier_joins},
       {"fuse_epilogues", [](Graph& graph) { fuse_epilogues(graph, {}); }},
       {"merge_sibling_layers", merge_sibling_layers},
       {"stack_scans", [](Graph& graph) { stack_scans(graph, {.overlaps_stages = [](const Node&) { return true; }}); }},
@@ -77,6 +79,32 @@ TEST(Passes, LayersThatShareAnOperandBecomeOneAndSoDoesTheirArithmetic) {
   EXPECT_EQ(count_of(graph, "Dense"), 1);
   EXPECT_EQ(count_of(graph, "Elementwise"), 1);
   EXPECT_EQ(count_of(graph, "Slice"), 0);
+}
+
+TEST(Passes, EachJoinOfADenseBlockExtendsTheLast) {
+  const Graph graph = optimised("densely_connected");
+  EXPECT_EQ(graph.outputs[0].operand(0).node->inputs().size(), 2);
+  EXPECT_EQ(graph.outputs[1].operand(0).node->inputs().size(), 3);
+}
+
+TEST(Passes, InHalfPrecisionOnlyHiddenLayersAreWidened) {
+  Builder b;
+  const Value hidden = call(Fn::sigmoid, {matmul(b.batch({30}), b.matrix(30, 200))});
+  const Graph graph = optimised(b.finish({matmul(hidden, b.matrix(200, 10))}), DType::f16);
+  EXPECT_EQ(graph.outputs[0].dim(-1), 10);
+  EXPECT_EQ(graph.outputs[0].operand(0).dim(-1), 256);
+}
+
+TEST(Passes, AMapTakesInTheSumsOfItsResult) {
+  Builder b;
+  const Value y = b.batch({8});
+  const Graph graph = optimised(b.finish(column_sums(y * b.batch({8}), y, moments(y)[0])));
+  EXPECT_EQ(count_of(graph, "SummedMap"), 0) << "the centres come after the map";
+  const Value centers = moments(y)[0];
+  const Value mapped = y * y;
+  Graph in_order{{y}, {centers, column_sums(mapped, y, centers)[1], mapped}};
+  sum_in_maps(in_order, {[](const Node&) { return true; }});
+  EXPECT_EQ(in_order.outputs[1].node, in_order.outputs[2].node);
 }
 
 TEST(Passes, SparseAndOneHotProductsBecomeLookups) {

@@ -23,6 +23,12 @@ void add_scalar_functions(std::vector<Case>& cases) {
 }
 
 void add_reductions(std::vector<Case>& cases) {
+  cases.push_back({"reduce_long_inner_axes", [](Builder& b) {
+                     const Value pixels = b.batch({2, 1500, 24}) + -5;
+                     const Value wide = b.batch({37, 3, 101});
+                     return Values{reduce(pixels, "mean", {2}), reduce(pixels, "max", {2}), reduce(wide, "sum", {1}),
+                                   reduce(wide, "max", {1})};
+                   }});
   for (const std::string kind : {"sum", "mean", "max", "min", "product", "log_sum_exp"}) {
     cases.push_back({"reduce_" + kind, [kind](Builder& b) {
                        const Value x = b.batch({5, 3, 19});

@@ -89,6 +89,13 @@ void add_convolutions(std::vector<Case>& cases) {
                      const Value x = call(Fn::hard_swish, {normalized(b, convolve(b, wide, halve))});
                      return Values{convolve(b, x, spread) + x, convolve(b, image_for(b, line), line)};
                    }});
+  cases.push_back({"densely_connected", [](Builder& b) {
+                     Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};
+                     for (int64_t channels = 8; channels < 28; channels += 4)
+                       features.push_back(
+                           convolve(b, call(Fn::tanh, {concat(features, 1)}), {"", channels, 4, {}, {1, 1}}));
+                     return Values{concat(features, 1), concat({features[0], features[2], features[3]}, 1)};
+                   }});
   cases.push_back({"u_net", [](Builder& b) {
                      const Convolution first{"", 3, 18, {8, 10}, {3, 3}, 1, 1, 1};
                      const Convolution each{"", 18, 18, {}, {3, 3}, 1, 1, 1, 1, 18};
