@@ -34,7 +34,8 @@ class DepthwiseConvolution {
         ahead_step_(std::clamp<int64_t>(ceil_div(element_count(window_.wide), sample_pixels_), 1, 4)),
         lead_((window_.kernel[0] * window_.dilations[0] - window_.before[0]) * x_strides_[0]),
         pixel_bytes_(window_.channels * window_.element_bytes),
-        staged_pixels_(is_half(call.output_type()) ? round_up(ceil_div(kStagedFloats, window_.channels), 4) : 0) {}
+        staged_pixels_(is_half(call.output_type()) ? round_up(ceil_div(kStagedFloats, window_.channels), kSlidingPixels)
+                                                   : 0) {}
 
   void reserve_scratch(ThreadPool& pool) const {
     pool.reserve_scratch(
@@ -47,7 +48,8 @@ class DepthwiseConvolution {
       auto* taps = reinterpret_cast<Tap*>(staged + staged_pixels_ * window_.channels);
       const int64_t end = pixels_ * (member + 1) / members_;
       for (int64_t pixel = pixels_ * member / members_, count = 0; pixel < end; pixel += count) {
-        count = std::min(end - pixel, pixels_with_same_taps(pixel % window_.narrow.back()));
+        const int64_t position = pixel % window_.narrow.back();
+        count = std::min(end - pixel, pixels_with_same_taps(position));
         if (staged_pixels_ > 0) count = std::min(count, staged_pixels_);
         const int64_t sample = pixel / sample_pixels_;
         const std::byte* x = buffers.in<std::byte>(0) + sample * x_strides_[0] * window_.wide[0] * pixel_bytes_;
@@ -62,7 +64,8 @@ class DepthwiseConvolution {
                             .channels = window_.channels,
                             .activation = activation_,
                             .ahead = x + (pixel % sample_pixels_ * ahead_step_ + lead_) * pixel_bytes_,
-                            .ahead_step = ahead_step_});
+                            .ahead_step = ahead_step_,
+                            .line = line_at(position)});
         if (staged_pixels_ > 0)
           epilogue_ops().narrow(staged, buffers.out<uint16_t>() + start, count, window_.channels, window_.channels);
       }
@@ -70,8 +73,16 @@ class DepthwiseConvolution {
   }
 
  private:
-  /// From a position on the last axis: the rest of the line's interior, or one pixel at its edges.
+  /// These two take a position on the last axis.
+  DepthwiseRun::Line line_at(int64_t position) const {
+    if (weights_ == nullptr || window_.dilations.back() != 1) return {};
+    const int64_t first = position * window_.strides.back() - window_.before.back();
+    return {window_.kernel.back(), window_.strides.back(), -first, window_.wide.back() - first};
+  }
+
+  /// The rest of the line if the filter slides. Otherwise the rest of its interior, or one pixel at its edges.
   int64_t pixels_with_same_taps(int64_t position) const {
+    if (line_at(position).slides()) return window_.narrow.back() - position;
     const int64_t first = position * window_.strides.back() - window_.before.back();
     const int64_t room = window_.wide.back() - 1 - first - (window_.kernel.back() - 1) * window_.dilations.back();
     if (first < 0 || room < 0) return 1;
@@ -85,6 +96,10 @@ class DepthwiseConvolution {
     for (size_t axis = window_.kernel.size(); axis-- > 0;) {
       const int64_t position = pixel / result_strides_[axis] % window_.narrow[axis];
       const int64_t first = position * window_.strides[axis] - window_.before[axis];
+      if (axis + 1 == window_.kernel.size() && line_at(position).slides()) {
+        taps[0].x += first * pixel_bytes_;
+        continue;
+      }
       const int64_t dilation = window_.dilations[axis];
       const int64_t begin = first < 0 ? ceil_div(-first, dilation) : 0;
       const int64_t end =

@@ -3,8 +3,8 @@
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/products.h"
-#include "passes/sparse_inputs.h"
 #include "ops/training.h"
+#include "passes/sparse_inputs.h"
 #include "support/cases.h"
 #include "support/checks.h"
 
