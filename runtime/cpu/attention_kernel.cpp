@@ -97,7 +97,7 @@ class BlockedAttention {
       const bool is_new_head = std::exchange(packed_from, block.keys.first) != block.keys.first;
       if (tiled_) {
         if (is_new_head) tiled_->pack(block.keys, block.values, scratch);
-        run_tiled(block, scores, scratch);
+        run_tiled(*tiled_, block, scores, scratch);
       } else if (packs()) {
         if (is_new_head) {
           keys.pack(floats(block.keys), 1, sizes_.key.row_stride);
@@ -165,13 +165,13 @@ class BlockedAttention {
       ops_.scale(floats(block.result, row), factors[row], sizes_.value_width);
   }
 
-  void run_tiled(const Block& block, float* scores, void* scratch) const {
+  void run_tiled(const TiledHead& head, const Block& block, float* scores, void* scratch) const {
     const int64_t visible = visible_keys(block);
     const TiledHead::Rows weights{reinterpret_cast<std::byte*>(scores), DType::f32, score_stride_};
     const std::span factors(floats(weights, block_rows_), block.rows);
-    tiled_->score(block.queries, block.rows, visible, weights, scratch);
+    head.score(block.queries, block.rows, visible, weights, scratch);
     for (int64_t row = 0; row < block.rows; ++row) factors[row] = weigh(block, row, floats(weights, row), visible);
-    tiled_->mix(weights, factors, visible, block.result, scratch);
+    head.mix(weights, factors, visible, block.result, scratch);
   }
 
   const VectorOps& ops_ = vector_ops();

@@ -215,7 +215,8 @@ class LearningWinogradKernel final : public Kernel {
     const int64_t floats = Panels::floats_for(sizes.depth, sizes.columns);
     const size_t bytes = convolution.shared_bytes() + (floats + Panels::floats_for(1, sizes.columns)) * sizeof(float);
     return {[=, &pool, transposed = call.attributes().flag("transposed")](const Buffers& buffers) mutable {
-              float* data = static_cast<float*>(buffers.scratch) + convolution.shared_bytes() / sizeof(float);
+              auto* data =
+                  reinterpret_cast<float*>(static_cast<std::byte*>(buffers.scratch) + convolution.shared_bytes());
               const Panels terms{data, sizes.depth, sizes.columns, data + floats};
               Panels{data + floats, 1, sizes.columns}.pack(buffers.in<float>(kBias), sizes.columns, 1);
               pool.run(spreaders, [&](int member) {

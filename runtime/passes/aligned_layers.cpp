@@ -1,9 +1,8 @@
 // Tensor cores take rows in runs of 16 bytes, and copy them fastest in lines of 128. Where a layer feeds only another,
 // nothing else sees how wide it is, so it gets more units, which the next one gives no weight.
 
-#include "ops/elementwise.h"
 #include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/plain_layers.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -21,14 +20,12 @@ Value with_zeros(const Value& weights, int axis, int64_t size) {
   return rules::folded(concat({weights, constant(Tensor::filled(weights.dtype(), added, 0))}, axis));
 }
 
-bool has_constant_parameters(const Node& node) {
-  return node.is(op::dense) && node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
-}
+bool is_constant_dense(const Node& node) { return node.is(op::dense) && is_constant_layer(node); }
 
 Values align_operand(const NodePtr& node, const Uses& uses) {
-  if (!has_constant_parameters(*node)) return {};
+  if (!is_constant_dense(*node)) return {};
   const Value& hidden = node->input(0);
-  if (!has_constant_parameters(*hidden.node) || hidden.node->inputs().size() > kResidual || !uses.read_once(hidden))
+  if (!is_constant_dense(*hidden.node) || hidden.node->inputs().size() > kResidual || !uses.read_once(hidden))
     return {};
   const int64_t width = aligned_width(hidden.dim(-1).constant());
   if (hidden.dim(-1) == width) return {};

@@ -23,9 +23,16 @@ class SessionOptions(ctypes.Structure):
 
 class Tensor(ctypes.Structure):
     _fields_ = (
-        *[("struct_size", c_size_t), ("values", c_void_p), ("shape", c_void_p), ("rank", c_size_t), ("type", c_int)],
-        *[("sequence_starts", c_void_p), ("sequence_count", c_size_t), ("row_starts", c_void_p)],
-        *[("columns", c_void_p), ("memory", c_int)],
+        ("struct_size", c_size_t),
+        ("values", c_void_p),
+        ("shape", c_void_p),
+        ("rank", c_size_t),
+        ("type", c_int),
+        ("sequence_starts", c_void_p),
+        ("sequence_count", c_size_t),
+        ("row_starts", c_void_p),
+        ("columns", c_void_p),
+        ("memory", c_int),
     )
 
 
