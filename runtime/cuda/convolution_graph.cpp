@@ -39,26 +39,12 @@ Direction direction_of(const Node& node) {
 
 #undef CNTK_DIRECTION
 
-bool is_acceptable(const Descriptor& configuration, DType type) {
-  const Descriptor engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  const auto numerics = engine.get<cudnnBackendNumericalNote_t>(
-      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(
-      CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
-    // Tensor cores would round float32 to TF32.
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type == DType::f32);
-  };
-  return std::ranges::none_of(numerics, loses_precision) &&
-         std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
-}
-
 }  // namespace
 
-ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t handle)
-    : signature{static_cast<int64_t>(call.output_type())}, type_(call.output_type()) {
+ConvolutionGraph::ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle)
+    : signature{static_cast<int64_t>(call.output_type())},
+      type_(call.output_type()),
+      is_three_by_three_(window.kernel == Ints{3, 3}) {
   const bool adds_residual = fused && call.in.size() > kResidual;
   const bool activates = fused && activation_of(*call.node);
   int steps_left = (fused ? 1 : 0) + (adds_residual ? 1 : 0) + (activates ? 1 : 0);
@@ -69,7 +55,7 @@ ConvolutionGraph::ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t h
 
   // The order is that of cuDNN's ready-made fused kernels.
   Descriptor result = next_result();
-  std::vector<Descriptor> operations{convolution(call, result)};
+  std::vector<Descriptor> operations{convolution(call, window, result)};
   const auto append = [&](cudnnPointwiseMode_t mode, std::vector<Descriptor> operands) {
     operands.insert(operands.begin(), std::exchange(result, next_result()));
     operations.push_back(pointwise(mode, computed_as(type_), operands, result));
@@ -112,14 +98,7 @@ Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_v
       .finalize();
 }
 
-Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& result) {
-  WindowSizes window(call);
-  // Most kernels pad both ends alike. That does no harm where the extra padding is too little for another window.
-  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-    const int64_t room =
-        window.wide[axis] + 2 * window.before[axis] - (window.kernel[axis] - 1) * window.dilations[axis] - 1;
-    if (room >= 0 && room / window.strides[axis] + 1 == window.narrow[axis]) window.after[axis] = window.before[axis];
-  }
+Descriptor ConvolutionGraph::convolution(const Call& call, const WindowSizes& window, const Descriptor& result) {
   const Direction direction = direction_of(*call.node);
   signature.push_back(direction.operation);
   for (const Ints* values : {&window.strides, &window.dilations, &window.before})
@@ -150,6 +129,23 @@ Descriptor ConvolutionGraph::convolution(const Call& call, const Descriptor& res
       .finalize();
 }
 
+bool ConvolutionGraph::is_acceptable(const Descriptor& configuration) const {
+  const Descriptor engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const auto numerics = engine.get<cudnnBackendNumericalNote_t>(
+      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(
+      CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
+    const bool is_winograd = note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
+    // Tensor cores would round float32 to TF32. Winograd's method on larger filters keeps only two or three digits.
+    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type_ == DType::f32) || (is_winograd && !is_three_by_three_);
+  };
+  return std::ranges::none_of(numerics, loses_precision) &&
+         std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
 std::vector<Descriptor> ConvolutionGraph::engines() const {
   constexpr int64_t kMostConsidered = 48;
   std::vector<Descriptor> all;
@@ -161,7 +157,7 @@ std::vector<Descriptor> ConvolutionGraph::engines() const {
       continue;
     std::ranges::copy_if(
         heuristics.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostConsidered),
-        std::back_inserter(all), [&](const Descriptor& engine) { return is_acceptable(engine, type_); });
+        std::back_inserter(all), [&](const Descriptor& engine) { return is_acceptable(engine); });
   }
   return all;
 }
@@ -194,8 +190,7 @@ std::optional<Descriptor> ConvolutionGraph::engine(std::span<const int64_t> reci
   Descriptor configuration(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
   configuration.set(CUDNN_ATTR_ENGINECFG_ENGINE, engine);
   if (!knobs.empty()) configuration.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, knobs);
-  return configuration.try_finalize() && is_acceptable(configuration, type_) ? std::optional(configuration)
-                                                                             : std::nullopt;
+  return configuration.try_finalize() && is_acceptable(configuration) ? std::optional(configuration) : std::nullopt;
 }
 
 }  // namespace cntk::cuda

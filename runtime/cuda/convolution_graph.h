@@ -5,6 +5,7 @@
 
 #include "cuda/cudnn_descriptor.h"
 #include "graph/operation.h"
+#include "ops/windows.h"
 
 namespace cntk::cuda {
 
@@ -12,7 +13,7 @@ namespace cntk::cuda {
 class ConvolutionGraph {
  public:
   /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.
-  ConvolutionGraph(const Call& call, bool fused, cudnnHandle_t handle);
+  ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle);
 
   /// The ways to run it that cuDNN expects most of, best first. None lowers the precision, or is compiled at run time.
   std::vector<Descriptor> engines() const;
@@ -29,9 +30,11 @@ class ConvolutionGraph {
 
  private:
   Descriptor tensor(int64_t id, Extents channels_last, bool is_virtual = false);
-  Descriptor convolution(const Call& call, const Descriptor& result);
+  Descriptor convolution(const Call& call, const WindowSizes& window, const Descriptor& result);
+  bool is_acceptable(const Descriptor& configuration) const;
 
   DType type_;
+  bool is_three_by_three_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool is_supported_;
 };

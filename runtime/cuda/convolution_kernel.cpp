@@ -5,6 +5,7 @@
 #include "cuda/convolution_graph.h"
 #include "cuda/item_launch.h"
 #include "cuda/kernels.h"
+#include "cuda/uneven_padding.h"
 #include "ops/leaves.h"
 #include "ops/products.h"
 #include "ops/training.h"
@@ -100,18 +101,34 @@ class ConvolutionKernel final : public Kernel {
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
     if (element_count(call.in[0]) == 0) return portable_launch(call, stream);
+    const WindowSizes window = evened(WindowSizes(call));
+    const bool is_forward = call.node->is(op::conv_last) && !call.attributes().flag("transposed");
+    if (is_forward || window.before == window.after) {
+      Launch launch = library_launch(call, window, is_bare_, stream);
+      return launch.run ? launch : portable_launch(call, stream);
+    }
+    Launch launch = with_padding_written_out(
+        gpu_, stream, call, window,
+        [&](const Call& padded, const WindowSizes& plain) { return library_launch(padded, plain, true, stream); });
+    if (!launch.run) return portable_launch(call, stream);
+    return is_bare_ ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
+  }
+
+ private:
+  /// Empty if cuDNN declines.
+  Launch library_launch(const Call& call, const WindowSizes& window, bool is_bare, CudaStream& stream) const {
     check_fits_in_32_bits(std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])}),
                           "elements in a tensor");
-    std::vector<ConvolutionGraph> graphs{{call, false, stream.cudnn()}};
+    std::vector<ConvolutionGraph> graphs{{call, window, false, stream.cudnn()}};
     Ints signature = graphs[0].signature;
     if (bias_) {
-      const Ints& more = graphs.emplace_back(call, true, stream.cudnn()).signature;
+      const Ints& more = graphs.emplace_back(call, window, true, stream.cudnn()).signature;
       signature.insert(signature.end(), more.begin(), more.end());
     }
     const auto launch_of = [&](const Way& way) {
       Launch launch = engine_launch(call, way.engine, graphs[way.graph].ids, bias_.get(), stream);
-      return way.graph == kFused || is_bare_ || !launch.run ? launch
-                                                            : with_epilogue(gpu_, stream, call, std::move(launch));
+      return way.graph == kFused || is_bare || !launch.run ? launch
+                                                           : with_epilogue(gpu_, stream, call, std::move(launch));
     };
 
     const Ints fastest =
@@ -124,10 +141,9 @@ class ConvolutionKernel final : public Kernel {
     for (const Way& way : ways_of(graphs)) {
       if (Launch launch = launch_of(way); launch.run) return launch;
     }
-    return portable_launch(call, stream);
+    return {};
   }
 
- private:
   /// For the shapes that cuDNN declines. The portable kernel adds a bias itself, so it is given zeros.
   Launch portable_launch(const Call& call, CudaStream& stream) const {
     if (is_bare_) return item_launch(gpu_, stream, call);

@@ -71,6 +71,7 @@ void add_convolutions(std::vector<Case>& cases) {
                                 {"four_axes", 1, 2, {3, 3, 4, 3}, {2, 2, 3, 1}},
                                 {"transposed", 16, 8, {5, 4}, {4, 4}, 2, 1, 1, 1, 1, true},
                                 {"transposed_in_single_steps", 6, 20, {5, 7}, {3, 2}, 1, 1, 0, 2, 1, true},
+                                {"transposed_even_kernel", 8, 8, {6, 6}, {4, 4}, 1, 2, 1, 1, 1, true},
                                 {"transposed_uneven", 6, 4, {4, 4}, {3, 3}, 2, 1, 0, 1, 2, true}}) {
     cases.push_back({"convolution_" + c.name,
                      [c](Builder& b) { return Values{relu(normalized(b, convolve(b, image_for(b, c), c)))}; }});

@@ -55,6 +55,17 @@ Values wide_convolutions(Builder& b) {
   return {conv(hidden, b.weights({16, 66, 3, 3}, 594), {{3, 3}, {1, 1}, {1, 1}, {0, 0}, {7, 6}})};
 }
 
+/// As CNTK pads a filter of even size, and TensorFlow one with steps of two; and with more before than after.
+Values unevenly_padded_convolutions(Builder& b) {
+  const Value x =
+      squash(conv(b.batch({3, 8, 8}), b.weights({24, 3, 1, 1}, 3), {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {8, 8}}));
+  const auto layer = [&](const Value& from, const Window& window) {
+    return conv(from, b.weights({24, 24, window.kernel[0], window.kernel[1]}, 200), window);
+  };
+  return {layer(x, {{3, 3}, {2, 2}, {1, 1}, {0, 0}, {4, 4}}), layer(x, {{4, 4}, {1, 1}, {1, 1}, {1, 2}, {8, 8}}),
+          layer(x, {{3, 3}, {1, 1}, {1, 1}, {2, 2}, {9, 9}})};
+}
+
 Values perceptron(Builder& b) {
   const Value hidden = squash(matmul(b.sequences({330}).frames, b.matrix(330, 400)) + b.weights({400}, 4));
   return {matmul(hidden, transpose(b.weights({7, 400}, 400), {1, 0}))};
@@ -89,6 +100,7 @@ void add_training_cases(std::vector<Case>& cases) {
     cases.push_back(gradient_of(name, std::ranges::find(cases, name, &Case::name)->build));
   cases.push_back(gradient_of("convolutional_network", convolutional_network));
   cases.push_back(gradient_of("wide_convolutions", wide_convolutions));
+  cases.push_back(gradient_of("unevenly_padded_convolutions", unevenly_padded_convolutions));
   cases.push_back(gradient_of("perceptron", perceptron));
   for (const Shape& sample : {Shape{150, 16}, Shape{7, 3}, Shape{1101}}) {
     cases.push_back(
