@@ -44,7 +44,8 @@ Direction direction_of(const Node& node) {
 ConvolutionGraph::ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle)
     : signature{static_cast<int64_t>(call.output_type())},
       type_(call.output_type()),
-      is_three_by_three_(window.kernel == Ints{3, 3}) {
+      is_three_by_three_(window.kernel == Ints{3, 3}),
+      is_weight_gradient_(call.node->is(op::conv_weight_gradient)) {
   const bool adds_residual = fused && call.in.size() > kResidual;
   const bool activates = fused && activation_of(*call.node);
   int steps_left = (fused ? 1 : 0) + (adds_residual ? 1 : 0) + (activates ? 1 : 0);
@@ -135,6 +136,9 @@ bool ConvolutionGraph::is_acceptable(const Descriptor& configuration) const {
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(
       CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  // cuDNN 9 has no note on this engine, which is Winograd's too.
+  constexpr int64_t kWinogradForWeights = 17;
+  if (is_weight_gradient_ && !is_three_by_three_ && recipe_of(configuration)[0] == kWinogradForWeights) return false;
   const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
     const bool is_winograd = note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
     // Tensor cores would round float32 to TF32. Winograd's method on larger filters keeps only two or three digits.

@@ -34,7 +34,7 @@ class ConvolutionGraph {
   bool is_acceptable(const Descriptor& configuration) const;
 
   DType type_;
-  bool is_three_by_three_;
+  bool is_three_by_three_, is_weight_gradient_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool is_supported_;
 };
