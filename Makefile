@@ -35,7 +35,7 @@ test-cpp: all
 test-python: all $(DEPS)/python/.peer $(DEPS)/dotnet/.installed
 	MAKEFLAGS= CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests -n $$(nproc) --maxprocesses 8 --dist loadfile
 
-lint: all $(DEPS)/python/.installed $(DEPS)/lint/.installed
+lint: all $(DEPS)/python/.peer $(DEPS)/lint/.installed
 	tools/lint $(BUILD)
 
 format: $(DEPS)/python/.installed $(DEPS)/lint/.installed
@@ -79,7 +79,7 @@ sanitize: $(ENV)/.installed $(DEPS)/lint/.installed
 	$(MAKE) BUILD=$(BUILD)-thread TARGETS=cntk-thread-tests CMAKE_FLAGS='$(SANITIZED) -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread"'
 	$(BUILD)-thread/bin/cntk-thread-tests
 
-fuzz: all $(DEPS)/lint/.installed
+fuzz: all $(DEPS)/python/.peer $(DEPS)/lint/.installed
 	$(ADDRESS_BUILD) TARGETS=cntk-fuzz
 	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python tests/fuzz/fuzz.py $(BUILD)-address $(FUZZ_FLAGS)
 
@@ -95,9 +95,9 @@ $(BUILD)/build.ninja: $(ENV)/.installed $(DEPS)/python/.installed
 $(ENV)/.installed: environment.yml
 	python3 tools/environments/install.py $< $(@D)
 
-# ONNX Runtime is a peer in the tests and the benchmark, so it is its makers' own build.
+# ONNX and ONNX Runtime are oracles and peers in the tests and the benchmark, so they are their makers' own builds.
 $(DEPS)/python/.peer: $(DEPS)/python/.installed
-	$(DEPS)/python/bin/python -m pip install --quiet 'onnxruntime==1.32.*'
+	$(DEPS)/python/bin/python -m pip install --quiet 'onnx==1.24.*' 'onnxruntime==1.32.*'
 	touch $@
 
 $(DEPS)/python/.bench: $(DEPS)/python/.peer

@@ -56,7 +56,7 @@ void review_for_export(const Network& network, const Settings& settings, Notes& 
   if (!inputs.empty()) notes.push_back("dropped the inputs " + join(inputs));
 }
 
-onnx::Model to_standard(const Source& source, const Settings& settings, Notes& notes) {
+onnx::Model to_standard(const ModelSource& source, const Settings& settings, Notes& notes) {
   if (source.network) review_for_export(*source.network, settings, notes);
   ModelGraph model = lower(source, {settings.nodes, settings.precision.has_value()});
   const bool half = settings.precision.value_or(model.precision) == DType::f16;
@@ -77,7 +77,7 @@ onnx::Model to_standard(const Source& source, const Settings& settings, Notes& n
 }
 
 /// An ONNX source is native and standard as it is. It is written afresh only for what a copy can't give.
-onnx::Model from_onnx(const Source& source, const Settings& settings, Notes& notes) {
+onnx::Model from_onnx(const ModelSource& source, const Settings& settings, Notes& notes) {
   const bool must_change = settings.precision || settings.opset.value_or(source.version) != source.version;
   if (must_change || (settings.format == Settings::Format::onnx && is_outdated(*source.onnx))) {
     try {
@@ -99,7 +99,7 @@ onnx::Model native_of(const Network& source, const Settings& settings, Notes& no
   return to_native(network);
 }
 
-onnx::Model quantized(const Source& source, Settings settings, Notes& notes) {
+onnx::Model quantized(const ModelSource& source, Settings settings, Notes& notes) {
   settings.precision = DType::f32;
   const ModelGraph given = lower(source, {settings.nodes});
   const auto is_float = [](const Port& port) { return !port.is_half && port.type.dtype != DType::f64; };
@@ -127,7 +127,7 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   return to_plan(native.model, model->compiled(), model->device().name());
 }
 
-onnx::Model converted(const Source& source, const Settings& settings, Notes& notes) {
+onnx::Model converted(const ModelSource& source, const Settings& settings, Notes& notes) {
   if (settings.precision == DType::i8) return quantized(source, settings, notes);
   const Budget budget(Budget::for_loading(stored_size(source)));
   if (!source.network) return from_onnx(source, settings, notes);
@@ -137,7 +137,7 @@ onnx::Model converted(const Source& source, const Settings& settings, Notes& not
 
 }  // namespace
 
-Artifact convert(const Source& source, const Settings& settings, const std::string& data_name) {
+Artifact convert(const ModelSource& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
   onnx::Model model = converted(source, settings, artifact.notes);

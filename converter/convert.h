@@ -28,6 +28,6 @@ struct Settings {
 };
 
 /// `data_name` is what that second file will be called.
-Artifact convert(const Source& source, const Settings& settings, const std::string& data_name);
+Artifact convert(const ModelSource& source, const Settings& settings, const std::string& data_name);
 
 }  // namespace cntk::converter

@@ -7,12 +7,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/network_edits.h"
-#include "data/numpy_files.h"
+#include "data/formats/numpy_files.h"
 #include "formats/onnx/tensors.h"
 #include "graph/rewrite.h"
-#include "ops/products.h"
+#include "ops/conv_pool.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
 #include "passes/passes.h"
 
 namespace cntk::converter {
@@ -21,7 +21,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// An ONNX graph's nodes and edges, which is all that looking at it takes.
-Network outline_of(const Source& source) {
+Network outline_of(const ModelSource& source) {
   const onnx::GraphData& graph = source.onnx->graph();
   Network network;
   std::map<std::string, int, std::less<>> indices;
@@ -49,7 +49,7 @@ Network outline_of(const Source& source) {
   return network;
 }
 
-Network network_of(const Source& source, const std::vector<std::string>& names) {
+Network network_of(const ModelSource& source, const std::vector<std::string>& names) {
   Network whole = source.network ? *source.network : outline_of(source);
   std::vector<int> outputs;
   for (const std::string& name : names) outputs.push_back(find_node(whole, name));
@@ -101,7 +101,7 @@ Json ports_of(const std::vector<Port>& ports) {
   return all;
 }
 
-Json facts_of(const Source& source, const std::vector<std::string>& nodes) {
+Json facts_of(const ModelSource& source, const std::vector<std::string>& nodes) {
   Json facts{{"format", source.format}, {"version", source.version}};
   try {
     const ModelGraph model = lower(source, {nodes});
@@ -147,7 +147,7 @@ std::string dot_text(std::string_view text) {
 
 }  // namespace
 
-std::string describe(const Source& source, const std::vector<std::string>& nodes, bool as_json) {
+std::string describe(const ModelSource& source, const std::vector<std::string>& nodes, bool as_json) {
   const Json facts = facts_of(source, nodes);
   if (as_json) return facts.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
   std::string text = cntk::format("format      {}, {} {}\n", source.format,
@@ -167,7 +167,7 @@ std::string describe(const Source& source, const std::vector<std::string>& nodes
   return text + cntk::format("parameters  {}\noperations  {}\n", facts["parameters"].dump(), join(counts));
 }
 
-void write_weights(const Source& source, const std::vector<std::string>& nodes, const std::string& path) {
+void write_weights(const ModelSource& source, const std::vector<std::string>& nodes, const std::string& path) {
   const Network network = network_of(source, nodes);
   std::vector<data::ArraySource> arrays;
   for (int i = 0; i < std::ssize(network.nodes); ++i) {
@@ -186,7 +186,7 @@ void write_weights(const Source& source, const std::vector<std::string>& nodes, 
   data::write_npz(path, std::move(arrays));
 }
 
-std::string to_dot(const Source& source, const std::vector<std::string>& nodes) {
+std::string to_dot(const ModelSource& source, const std::vector<std::string>& nodes) {
   const Network network = network_of(source, nodes);
   std::string text = "digraph model {\n  node [shape=box, fontname=sans];\n";
   for (size_t i = 0; i < network.nodes.size(); ++i) {

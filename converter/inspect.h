@@ -5,12 +5,12 @@
 namespace cntk::converter {
 
 /// The format, inputs, outputs, parameters, operations and cost, for people or as JSON.
-std::string describe(const Source& source, const std::vector<std::string>& nodes, bool as_json);
+std::string describe(const ModelSource& source, const std::vector<std::string>& nodes, bool as_json);
 
 /// Every parameter and constant, by its name, or its uid where that is missing or shared.
-void write_weights(const Source& source, const std::vector<std::string>& nodes, const std::string& path);
+void write_weights(const ModelSource& source, const std::vector<std::string>& nodes, const std::string& path);
 
 /// The graph, for Graphviz.
-std::string to_dot(const Source& source, const std::vector<std::string>& nodes);
+std::string to_dot(const ModelSource& source, const std::vector<std::string>& nodes);
 
 }  // namespace cntk::converter

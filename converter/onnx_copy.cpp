@@ -61,7 +61,7 @@ void cut(onnx::GraphData& graph, const std::vector<Port>& outputs) {
 
 }  // namespace
 
-onnx::Model copy_of(const Source& source, const std::vector<std::string>& nodes) {
+onnx::Model copy_of(const ModelSource& source, const std::vector<std::string>& nodes) {
   const std::vector<Port> outputs = lower(source, {nodes}).outputs;
   onnx::Model model = *source.onnx;
   if (!nodes.empty()) cut(*model.mutable_graph(), outputs);

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/arrays.h"
-#include "data/csv.h"
-#include "data/ctf.h"
-#include "data/paths.h"
+#include "data/formats/arrays.h"
+#include "data/formats/csv.h"
+#include "data/formats/ctf.h"
+#include "data/formats/paths.h"
 
 namespace cntk::converter {
 namespace {
@@ -26,7 +26,7 @@ Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count) {
   return Tensor::copy_of(tensor.data<double>() + first * row_size(tensor), DType::f64, extents, DType::f64);
 }
 
-Sample sample_of(const data::Stream& stream, const Port& port) {
+Sample sample_of(const data::StreamData& stream, const Port& port) {
   Extents extents = stream.sample;
   if (extents.size() < port.type.shape.size()) extents.insert(extents.begin(), stream.rows());
   const int64_t width = element_count(stream.sample);

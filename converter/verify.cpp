@@ -46,7 +46,7 @@ struct Deviation {
 /// A source and its conversion, side by side on the CPU.
 class Comparison {
  public:
-  Comparison(const Source& source, const Artifact& result, const Settings& settings)
+  Comparison(const ModelSource& source, const Artifact& result, const Settings& settings)
       : before_(compile(source, settings.nodes), 0, false),
         after_(load_model(result.bytes(), open_device("cpu"),
                           {.outputs = settings.result_outputs(), .plugins = settings.plugins}),
@@ -77,7 +77,7 @@ class Comparison {
   std::vector<Deviation> deviations;
 
  private:
-  static std::shared_ptr<const Model> compile(const Source& source, const std::vector<std::string>& nodes) {
+  static std::shared_ptr<const Model> compile(const ModelSource& source, const std::vector<std::string>& nodes) {
     ModelGraph graph = lower(source, {nodes});
     const DType precision = graph.precision;
     return std::make_shared<const Model>(std::move(graph), open_device("cpu"), precision);
@@ -97,8 +97,8 @@ class Comparison {
 };
 
 /// Goes back from an output for as long as an operand differs too.
-std::string first_to_differ(const Source& source, Settings settings, const std::string& output, const Samples& samples,
-                            double tolerance) {
+std::string first_to_differ(const ModelSource& source, Settings settings, const std::string& output,
+                            const Samples& samples, double tolerance) {
   if (!source.network) return output;
   const Network& network = *source.network;
   int node = find_node(network, output);
@@ -120,7 +120,8 @@ std::string first_to_differ(const Source& source, Settings settings, const std::
 
 }  // namespace
 
-double verify(const Source& source, const Artifact& result, const Settings& settings, const std::string& data_path) {
+double verify(const ModelSource& source, const Artifact& result, const Settings& settings,
+              const std::string& data_path) {
   Comparison comparison(source, result, settings);
   const double tolerance = settings.precision.value_or(comparison.model().precision) == DType::f16 ? 2e-2 : 2e-4;
   double largest = 0;
@@ -151,7 +152,7 @@ double verify(const Source& source, const Artifact& result, const Settings& sett
   return largest;
 }
 
-std::vector<std::string> measure_loss(const Source& source, const Artifact& result, const Settings& settings,
+std::vector<std::string> measure_loss(const ModelSource& source, const Artifact& result, const Settings& settings,
                                       const std::string& data_path) {
   Comparison comparison(source, result, settings);
   read_samples(data_path, comparison.model(), [&](const Samples& samples) { comparison.add(samples); });

@@ -7,7 +7,7 @@ cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIB
 cntk_layer(graph graph USES base)
 cntk_layer(ops ops USES graph)
 # A model's own integers wrap round, as they do on a GPU.
-set_source_files_properties(ops/products.cpp ops/reductions.cpp ops/strided_map.cpp PROPERTIES COMPILE_OPTIONS -fwrapv)
+set_source_files_properties(ops/matmul.cpp ops/reductions.cpp ops/strided_map.cpp PROPERTIES COMPILE_OPTIONS -fwrapv)
 cntk_layer(formats formats USES ops schema)
 # These files only build graphs, once for each model, and are a third of the size without inlining.
 file(GLOB onnx_imports CONFIGURE_DEPENDS formats/onnx/import*.cpp)

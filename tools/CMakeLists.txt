@@ -18,7 +18,7 @@ set_source_files_properties(command_line/command_line.cpp cntk-eval/options.cpp 
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-eval/*.cpp)
 add_executable(cntk-eval ${sources})
-target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_feeding cntk_plugins cntk_command_line nlohmann_json::nlohmann_json)
+target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_data_loader cntk_plugins cntk_command_line nlohmann_json::nlohmann_json)
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
 

@@ -5,8 +5,8 @@
 
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "passes/rules.h"
 
 namespace cntk::converter {

@@ -5,9 +5,9 @@
 #include "converter/export/verbatim.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
 #include "ops/sequences.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::converter {
 namespace {

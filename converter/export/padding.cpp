@@ -13,8 +13,8 @@
 #include "ops/indexing.h"
 #include "ops/leaves.h"
 #include "ops/measuring.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::converter {
 namespace {

@@ -7,8 +7,8 @@
 #include "converter/export/verbatim.h"
 #include "ops/detection.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::converter {
 namespace {

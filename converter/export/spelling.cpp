@@ -5,20 +5,20 @@
 #include <numbers>
 #include <unordered_set>
 
+#include "converter/export/conv_pool.h"
 #include "converter/export/proposals.h"
 #include "converter/export/verbatim.h"
-#include "converter/export/windows.h"
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
+#include "ops/matmul.h"
 #include "ops/normalization.h"
-#include "ops/products.h"
 #include "ops/quantized.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
 #include "ops/sequences.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 

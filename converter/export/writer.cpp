@@ -7,18 +7,18 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "converter/export/conv_pool.h"
 #include "converter/export/graph_builder.h"
 #include "converter/export/verbatim.h"
-#include "converter/export/windows.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
+#include "ops/matmul.h"
 #include "ops/measuring.h"
-#include "ops/movement.h"
-#include "ops/products.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::converter {
 namespace {

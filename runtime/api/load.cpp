@@ -42,7 +42,7 @@ std::string try_streaming(ModelGraph& graph, bool is_optional) {
   }
 }
 
-ModelGraph lowered(const Source& source, const LoadOptions& options) {
+ModelGraph lowered(const ModelSource& source, const LoadOptions& options) {
   return lower(source, {options.outputs, options.precision.has_value()});
 }
 
@@ -78,7 +78,7 @@ std::shared_ptr<const Model> within_budget(int64_t stored_bytes, const std::func
 
 }  // namespace
 
-Source with_plugins(Source source, const std::vector<std::string>& paths) {
+ModelSource with_plugins(ModelSource source, const std::vector<std::string>& paths) {
   const Plugins plugins(paths);
   if (source.network) attach_plugins(*source.network, plugins);
   return source;
@@ -89,7 +89,7 @@ std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<
   return within_budget(std::ssize(file.bytes), [&] { return read_and_compile(file, std::move(device), options); });
 }
 
-std::shared_ptr<const Model> compile_model(const Source& source, std::unique_ptr<Device> device,
+std::shared_ptr<const Model> compile_model(const ModelSource& source, std::unique_ptr<Device> device,
                                            const LoadOptions& options) {
   return within_budget(stored_size(source),
                        [&] { return compile(lowered(source, options), std::move(device), options); });

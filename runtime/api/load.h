@@ -24,14 +24,14 @@ struct ModelBytes {
 };
 
 /// The model, with the code of these plug-ins in the nodes that they have operations for.
-Source with_plugins(Source source, const std::vector<std::string>& paths);
+ModelSource with_plugins(ModelSource source, const std::vector<std::string>& paths);
 
 /// Reads a model of any format, and compiles it unless it is a plan that was made for just this.
 std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options);
 
 /// The source has been given its plug-ins.
-std::shared_ptr<const Model> compile_model(const Source& source, std::unique_ptr<Device> device,
+std::shared_ptr<const Model> compile_model(const ModelSource& source, std::unique_ptr<Device> device,
                                            const LoadOptions& options);
 
 }  // namespace cntk

@@ -58,11 +58,11 @@ void add_nodes(Outline& outline, const onnx::GraphData& graph) {
 
 }  // namespace
 
-Outline::Outline(const Source& source) {
+Outline::Outline(const ModelSource& source) {
   source.network ? add_nodes(*this, *source.network) : add_nodes(*this, source.onnx->graph());
 }
 
-size_t Outline::find(const Source& source, std::string_view name) const {
+size_t Outline::find(const ModelSource& source, std::string_view name) const {
   if (source.network) return find_node(*source.network, name);
   if (const auto found = std::ranges::find(nodes, name, &Node::uid); found != nodes.end()) return found - nodes.begin();
   std::vector<std::string> names;

@@ -14,10 +14,10 @@ struct Outline {
     bool in_block = false;
   };
 
-  explicit Outline(const Source& source);
+  explicit Outline(const ModelSource& source);
 
   /// By name or uid, in the source that it was made from. Fails with the nearest names.
-  size_t find(const Source& source, std::string_view name) const;
+  size_t find(const ModelSource& source, std::string_view name) const;
 
   std::vector<Node> nodes;
   std::vector<size_t> roots;

@@ -6,7 +6,7 @@
 #include "c/handles.h"
 
 struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's name
-  cntk_network(std::string file_name, cntk::Source read)
+  cntk_network(std::string file_name, cntk::ModelSource read)
       : name(std::move(file_name)), source(std::move(read)), outline(source) {
     for (const cntk::Outline::Node& node : outline.nodes)
       nodes.push_back({node.name.c_str(), node.uid.c_str(), node.operation.c_str(), node.inputs.data(),
@@ -40,7 +40,7 @@ struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's 
   }
 
   const std::string name;
-  const cntk::Source source;
+  const cntk::ModelSource source;
   const cntk::Outline outline;
   std::vector<cntk_node> nodes;
 

@@ -1,11 +1,13 @@
+// Fused attention, tiled over queries.
+
 #include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "cpu/attention_amx.h"
 #include "cpu/kernels.h"
 #include "cpu/packed_matrix.h"
 #include "cpu/stream.h"
-#include "cpu/tiled_head.h"
 #include "ops/attention.h"
 
 namespace cntk::cpu {
@@ -15,7 +17,7 @@ namespace {
 class BlockedAttention {
  public:
   /// With a unit, the products are in bfloat16.
-  BlockedAttention(const Call& call, const ThreadPool& pool, const TileUnit* unit)
+  BlockedAttention(const Call& call, const ThreadPool& pool, const AmxUnit* unit)
       : sizes_(call),
         types_{call.input_type(0), call.input_type(1), call.input_type(2), call.output_type()},
         unit_(unit),
@@ -30,7 +32,7 @@ class BlockedAttention {
     block_rows_ = std::clamp(kScoresInCache / score_stride_ / kFewestRows * kFewestRows, kFewestRows, kMostRows);
     if (unit != nullptr) {
       tiled_.emplace(*unit, sizes_.keys, sizes_.key_width, sizes_.value_width);
-      block_rows_ = TiledHead::kBlock;
+      block_rows_ = AmxAttention::kBlock;
     }
     blocks_ = ceil_div(sizes_.queries, block_rows_);
     tasks_ = sizes_.batch * sizes_.heads * blocks_;
@@ -50,7 +52,7 @@ class BlockedAttention {
       return;
     }
     pool.run(members_, [&](int member) {
-      if (tiled_) unit_->begin(TileUnit::kLineBytes);
+      if (tiled_) unit_->begin(AmxUnit::kLineBytes);
       run_tasks(buffers, pool.scratch_of<float>(member), tasks_ * member / members_, tasks_ * (member + 1) / members_);
       if (tiled_) unit_->end();
     });
@@ -61,12 +63,12 @@ class BlockedAttention {
 
   /// The first rows of one block.
   struct Block {
-    TiledHead::Rows queries, keys, values, result;
+    AmxAttention::Rows queries, keys, values, result;
     const float* mask;
     int64_t rows;
   };
 
-  static float* floats(const TiledHead::Rows& rows, int64_t row = 0) {
+  static float* floats(const AmxAttention::Rows& rows, int64_t row = 0) {
     return reinterpret_cast<float*>(rows.first) + row * rows.stride;
   }
 
@@ -85,8 +87,8 @@ class BlockedAttention {
       const int64_t sample = task / blocks_ / sizes_.heads;
       const auto rows_at = [&](size_t role, const AttentionSizes::Rows& rows, int64_t own_head, int64_t first) {
         auto* buffer = static_cast<std::byte*>(role < kMask ? buffers.pointers[role] : buffers.out());
-        return TiledHead::Rows{buffer + rows.at(sample, own_head, first) * size_of(types_[role]), types_[role],
-                               rows.row_stride};
+        return AmxAttention::Rows{buffer + rows.at(sample, own_head, first) * size_of(types_[role]), types_[role],
+                                  rows.row_stride};
       };
       const Block block{rows_at(0, sizes_.query, head, row),
                         rows_at(1, sizes_.key, key_head, 0),
@@ -139,11 +141,11 @@ class BlockedAttention {
   void run_rows(const Block& block, float* scores) const {
     const int64_t visible = visible_keys(block);
     for (int64_t row = 0; row < block.rows; ++row) {
-      product_ops().times_vector(floats(block.keys), sizes_.key.row_stride, visible, sizes_.key_width,
-                                 floats(block.queries, row), scores);
+      gemm_ops().times_vector(floats(block.keys), sizes_.key.row_stride, visible, sizes_.key_width,
+                              floats(block.queries, row), scores);
       const float factor = weigh(block, row, scores, visible);
-      product_ops().vector_times(floats(block.values), sizes_.value.row_stride, visible, sizes_.value_width, scores,
-                                 factor, floats(block.result, row));
+      gemm_ops().vector_times(floats(block.values), sizes_.value.row_stride, visible, sizes_.value_width, scores,
+                              factor, floats(block.result, row));
     }
   }
 
@@ -165,9 +167,9 @@ class BlockedAttention {
       ops_.scale(floats(block.result, row), factors[row], sizes_.value_width);
   }
 
-  void run_tiled(const TiledHead& head, const Block& block, float* scores, void* scratch) const {
+  void run_tiled(const AmxAttention& head, const Block& block, float* scores, void* scratch) const {
     const int64_t visible = visible_keys(block);
-    const TiledHead::Rows weights{reinterpret_cast<std::byte*>(scores), DType::f32, score_stride_};
+    const AmxAttention::Rows weights{reinterpret_cast<std::byte*>(scores), DType::f32, score_stride_};
     const std::span factors(floats(weights, block_rows_), block.rows);
     head.score(block.queries, block.rows, visible, weights, scratch);
     for (int64_t row = 0; row < block.rows; ++row) factors[row] = weigh(block, row, floats(weights, row), visible);
@@ -177,8 +179,8 @@ class BlockedAttention {
   const VectorOps& ops_ = vector_ops();
   AttentionSizes sizes_;
   std::array<DType, 4> types_;  // of the queries, keys, values and result
-  const TileUnit* unit_;
-  std::optional<TiledHead> tiled_;
+  const AmxUnit* unit_;
+  std::optional<AmxAttention> tiled_;
   float scale_;
   bool has_mask_;
   bool zero_if_masked_;
@@ -188,7 +190,7 @@ class BlockedAttention {
 
 class AttentionKernel final : public Kernel {
  public:
-  explicit AttentionKernel(const TileUnit* unit) : unit_(unit) {}
+  explicit AttentionKernel(const AmxUnit* unit) : unit_(unit) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
@@ -198,7 +200,7 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
-  const TileUnit* unit_;
+  const AmxUnit* unit_;
 };
 
 }  // namespace
@@ -211,8 +213,6 @@ bool accepts_half_attention(const Node& node) {
   return node.is(op::attention) && std::ranges::count(node.inputs(), DType::bf16, &Value::dtype) > 0;
 }
 
-std::unique_ptr<Kernel> compile_half_attention(const TileUnit& unit) {
-  return std::make_unique<AttentionKernel>(&unit);
-}
+std::unique_ptr<Kernel> compile_half_attention(const AmxUnit& unit) { return std::make_unique<AttentionKernel>(&unit); }
 
 }  // namespace cntk::cpu

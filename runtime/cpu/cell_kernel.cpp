@@ -1,3 +1,5 @@
+// Persistent RNN.
+//
 // A whole recurrence in one parallel region. Sequences are dealt out to teams, which never wait for each other. Within
 // a team, each member owns some columns of every stage, so its share of the weights stays in its own cache.
 

@@ -1,14 +1,16 @@
+// Direct depthwise convolution.
+//
 // Each weight serves one product, so copying the operand out with its padding would cost as much as the arithmetic.
 // Instead, pixels at the edges leave out the taps that fall in the padding.
 
 #include <algorithm>
 
+#include "cpu/depthwise_f32.h"
+#include "cpu/gemm_f32.h"
+#include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
-#include "cpu/vector_depthwise.h"
 #include "cpu/vector_epilogue.h"
-#include "cpu/vector_products.h"
-#include "cpu/window_reader.h"
 #include "ops/plain_layers.h"
 
 namespace cntk::cpu {
@@ -130,17 +132,17 @@ class DepthwiseConvolution {
 class DepthwiseKernel final : public Kernel {
  public:
   explicit DepthwiseKernel(const Node& node) {
-    if (node.is(op::pool_last)) return;
+    if (node.is(op::pool_nhwc)) return;
     const Tensor& given = *constant_of(node.input(kWeights));
     const int64_t channels = given.extents()[0];
     const int64_t taps = given.size() / channels;
     weights_ = Tensor(DType::f32, {taps, channels});
-    product_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
+    gemm_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
   }
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const DepthwiseConvolution convolution(call, call.node->is(op::pool_last) ? nullptr : weights_.data<float>(), pool);
+    const DepthwiseConvolution convolution(call, call.node->is(op::pool_nhwc) ? nullptr : weights_.data<float>(), pool);
     convolution.reserve_scratch(pool);
     return {[convolution, &pool](const Buffers& buffers) { convolution.run(buffers, pool); }};
   }
@@ -153,7 +155,7 @@ class DepthwiseKernel final : public Kernel {
 
 bool accepts_depthwise(const Node& node) {
   return is_depthwise_layer(node) ||
-         (node.is(op::pool_last) && !node.attributes().flag("average") && node.input(0).dtype() == DType::bf16);
+         (node.is(op::pool_nhwc) && !node.attributes().flag("average") && node.input(0).dtype() == DType::bf16);
 }
 
 std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }

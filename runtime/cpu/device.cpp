@@ -41,13 +41,13 @@ class PlainKernel final : public Kernel {
   }
 };
 
-std::string instruction_sets(const TileUnit* tiles) {
+std::string instruction_sets(const AmxUnit* tiles) {
   return format("{}{}", vector_ops().instruction_set, tiles != nullptr ? ", AMX" : "");
 }
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(const TileUnit* tiles) : tiles_(tiles) {}
+  explicit CpuDevice(const AmxUnit* tiles) : tiles_(tiles) {}
 
   std::string name() const override { return format("cpu ({})", instruction_sets(tiles_)); }
   bool shares_host_memory() const override { return true; }
@@ -72,16 +72,15 @@ class CpuDevice final : public Device {
   std::unique_ptr<Stream> open_stream(int threads) const override { return std::make_unique<CpuStream>(threads); }
 
  private:
-  const TileUnit* tiles_;
+  const AmxUnit* tiles_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const TileUnit* tiles) { return std::make_unique<CpuDevice>(tiles); }
+std::unique_ptr<Device> open_device(const AmxUnit* tiles) { return std::make_unique<CpuDevice>(tiles); }
 
 std::string describe() {
-  return format("oneDNN {}\ncpu: {}, {} cores\n", onednn_version(), instruction_sets(native_tile_unit()),
-                available_cores());
+  return format("oneDNN {}\ncpu: {}, {} cores\n", onednn_version(), instruction_sets(native_amx()), available_cores());
 }
 
 }  // namespace cntk::cpu

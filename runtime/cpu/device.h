@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cpu/tile_unit.h"
+#include "cpu/amx.h"
 #include "exec/device.h"
 
 namespace cntk::cpu {
 
 /// `tiles` may be null.
-std::unique_ptr<Device> open_device(const TileUnit* tiles = native_tile_unit());
+std::unique_ptr<Device> open_device(const AmxUnit* tiles = native_amx());
 /// The libraries and instruction set in use, a line each.
 std::string describe();
 

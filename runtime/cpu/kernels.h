@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cpu/tile_unit.h"
+#include "cpu/amx.h"
 #include "exec/device.h"
 
 // The CPU's tuned kernels, for float32 and for bytes. For each, `accepts_` says whether it can run a node.
 namespace cntk::cpu {
 
-/// Dense, and ConvLast with one group, with constant weights.
+/// Dense, and ConvNHWC with one group, with constant weights.
 bool accepts_layer(const Node& node);
 std::unique_ptr<Kernel> compile_layer(const Node& node);
 
@@ -16,14 +16,14 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 
 /// The layers whose weights are in bfloat16.
 bool accepts_half_layer(const Node& node);
-std::unique_ptr<Kernel> compile_half_layer(const Node& node, const TileUnit& unit);
+std::unique_ptr<Kernel> compile_half_layer(const Node& node, const AmxUnit& unit);
 
-/// ConvLast with a group for each channel, and max pooling in bfloat16.
+/// ConvNHWC with a group for each channel, and max pooling in bfloat16.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
 bool accepts_quantized_layer(const Node& node);
-std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const TileUnit* unit);
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const AmxUnit* unit);
 
 /// Quantize and QuantizationRange.
 bool accepts_quantizing(const Node& node);
@@ -34,7 +34,7 @@ std::unique_ptr<Kernel> compile_attention(const Node& node);
 
 /// Attention with an operand in bfloat16.
 bool accepts_half_attention(const Node& node);
-std::unique_ptr<Kernel> compile_half_attention(const TileUnit& unit);
+std::unique_ptr<Kernel> compile_half_attention(const AmxUnit& unit);
 
 bool accepts_maps(const Node& node);
 std::unique_ptr<Kernel> compile_maps(const Node& node);

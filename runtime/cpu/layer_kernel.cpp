@@ -1,11 +1,13 @@
+// Dense layers and convolutions as a float32 GEMM with packed weights and a fused epilogue.
+
 #include "cpu/layer_kernel.h"
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
-#include "cpu/window_reader.h"
 #include "ops/plain_layers.h"
 
 namespace cntk::cpu {
@@ -30,20 +32,20 @@ class LayerKernel final : public FloatLayerKernel {
     const int64_t rows = element_count(call.out[0]) / columns();
     // With few rows, reading the weights is the cost.
     constexpr int64_t kRowsThatHideReading = 4;
-    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * columns() / 8), rows,
-                           weights().count(), kBlockRows, {});
+    const GemmGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * columns() / 8), rows,
+                        weights().count(), kBlockRows, {});
     const SlidingWindow window(call);
     if (window.is_pointwise()) {
       return {[=, this, &pool](const Buffers& buffers) {
-        grid.run(pool, [&](const ProductGrid::Block& block) {
+        grid.run(pool, [&](const GemmGrid::Block& block) {
           multiply(buffers, block, {.x = buffers.in<float>(0) + block.first_row * depth, .x_stride = depth});
         });
       }};
     }
-    const WindowReader reader(window, kBlockRows);
+    const IndirectConv reader(window, kBlockRows);
     pool.reserve_scratch(grid.members(), reader.scratch_bytes());
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
-      grid.run(pool, [&](const ProductGrid::Block& block) {
+      grid.run(pool, [&](const GemmGrid::Block& block) {
         void* scratch = pool.scratch_of(block.member);
         multiply(buffers, block, {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
       });
@@ -51,7 +53,7 @@ class LayerKernel final : public FloatLayerKernel {
   }
 
  private:
-  void multiply(const Buffers& buffers, const ProductGrid::Block& block, Panels::Operands operands) const {
+  void multiply(const Buffers& buffers, const GemmGrid::Block& block, Panels::Operands operands) const {
     const int64_t start = block.first_row * columns();
     operands.result = buffers.out<float>() + start;
     operands.result_stride = columns();
@@ -92,7 +94,7 @@ FloatLayerKernel::FloatLayerKernel(const Node& node, int64_t depth)
 
 std::vector<Tensor> FloatLayerKernel::packed_from(const Tensor& weights) const {
   const Tensor elements(DType::f32, {depth_, padded_columns()});
-  const bool by_columns = node().is(op::conv_last);
+  const bool by_columns = node().is(op::conv_nhwc);
   Panels{elements.data<float>(), depth_, columns()}.pack(weights.data<float>(), by_columns ? 1 : columns(),
                                                          by_columns ? depth_ : 1);
   return {elements};

@@ -1,11 +1,13 @@
+// Fused elementwise code over strided views, and blocked transposes.
+
 #include <algorithm>
 #include <utility>
 
+#include "cpu/gemm_f32.h"
+#include "cpu/gemm_int8.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
-#include "cpu/vector_bytes.h"
 #include "cpu/vector_epilogue.h"
-#include "cpu/vector_products.h"
 #include "cpu/vector_program.h"
 #include "ops/elementwise.h"
 #include "ops/strided_map.h"
@@ -34,9 +36,9 @@ void copy_floats(const Block& from, const Block& to, int64_t rows, int64_t colum
   const auto* source = static_cast<const float*>(from.data);
   auto* target = static_cast<float*>(to.data);
   if (to.column_stride == 1 && from.column_stride == 1)
-    return product_ops().copy(source, from.row_stride, target, to.row_stride, rows, columns);
+    return gemm_ops().copy(source, from.row_stride, target, to.row_stride, rows, columns);
   if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride != 0)
-    return product_ops().transpose(source, from.column_stride, target, to.row_stride, columns, rows);
+    return gemm_ops().transpose(source, from.column_stride, target, to.row_stride, columns, rows);
   for (int64_t row = 0; row < rows; ++row, source += from.row_stride, target += to.row_stride) {
     if (to.column_stride == 1 && from.column_stride == 0) {
       std::fill_n(target, columns, *source);

@@ -40,7 +40,7 @@ OneDnnChain::Memory OneDnnChain::scratch(const Memory::desc& layout) {
 
 void OneDnnChain::add(const dnnl::primitive_desc_base& description, Arguments arguments) {
   arguments.emplace_back(DNNL_ARG_SCRATCHPAD, scratch(description.scratchpad_desc()));
-  Step& step = steps_.emplace_back(dnnl::primitive(description.get()), std::move(arguments));
+  Primitive& step = primitives_.emplace_back(dnnl::primitive(description.get()), std::move(arguments));
   for (const auto& [role, memory] : step.memories) step.handles.push_back({role, memory.get()});
 }
 
@@ -57,7 +57,7 @@ void OneDnnChain::run(const Buffers& buffers) {
     dnnl_memory_set_data_handle(memory.get(), buffers.pointers[position]);
   for (const auto& [memory, offset] : in_scratch_)
     dnnl_memory_set_data_handle(memory.get(), static_cast<std::byte*>(buffers.scratch) + offset);
-  for (const auto& [primitive, memories, handles] : steps_) {
+  for (const auto& [primitive, memories, handles] : primitives_) {
     const dnnl_status_t status =
         dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(handles.size()), handles.data());
     if (status == dnnl_out_of_memory) throw std::bad_alloc();

@@ -27,7 +27,7 @@ class OneDnnChain {
 
   void add(const dnnl::primitive_desc_base& description, Arguments arguments);
   void add_reorder(const Memory& from, const Memory& to);
-  bool is_empty() const { return steps_.empty(); }
+  bool is_empty() const { return primitives_.empty(); }
 
   static Launch launch(const std::shared_ptr<OneDnnChain>& chain);
 
@@ -48,7 +48,7 @@ class OneDnnChain {
     bool wakes_others_;
   };
 
-  struct Step {
+  struct Primitive {
     dnnl::primitive primitive;
     Arguments memories;
     std::vector<dnnl_exec_arg_t> handles;
@@ -59,7 +59,7 @@ class OneDnnChain {
   dnnl::engine engine_;
   Threads threads_;
   dnnl::stream stream_;
-  std::vector<Step> steps_;
+  std::vector<Primitive> primitives_;
   std::vector<std::pair<Memory, size_t>> in_buffers_;  // with the position
   std::vector<std::pair<Memory, size_t>> in_scratch_;  // with the offset
   size_t scratch_bytes_ = 0;

@@ -1,3 +1,5 @@
+// Convolution and pooling, and their gradients, by oneDNN.
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -7,10 +9,10 @@
 #include "cpu/onednn_chain.h"
 #include "cpu/stream.h"
 #include "exec/plain_launch.h"
+#include "ops/conv_pool.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 
 namespace cntk::cpu {
 namespace {
@@ -92,7 +94,7 @@ int64_t most_work_of(const Call& call) {
   int64_t elements = element_count(call.out[0]);
   for (const Extents& operand : call.in) elements = std::max(elements, element_count(operand));
   const int64_t taps = call.node->is(op::matmul) ? 1 : element_count(call.attributes().ints("kernel"));
-  return elements * taps * (call.node->is(op::pool_last) ? 1 : call.in[0].back()) / 8;
+  return elements * taps * (call.node->is(op::pool_nhwc) ? 1 : call.in[0].back()) / 8;
 }
 
 class OneDnnKernel final : public Kernel {
@@ -113,7 +115,7 @@ class OneDnnKernel final : public Kernel {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const auto chain = std::make_shared<OneDnnChain>(engine_, pool, most_work_of(call));
     if (element_count(call.in[0]) == 0) return plain_launch(call, &pool);
-    if (call.node->is(op::conv_last)) {
+    if (call.node->is(op::conv_nhwc)) {
       add_convolution(call, *chain);
     } else if (call.node->is(op::conv_weight_gradient)) {
       add_weight_gradient(call, *chain);
@@ -259,7 +261,7 @@ class OneDnnKernel final : public Kernel {
 
 bool accepts_onednn(const Node& node) {
   if (node.is(op::matmul)) return true;
-  if (!node.is(op::pool_last) && !node.is(op::pool_gradient) && !node.is(op::conv_last) &&
+  if (!node.is(op::pool_nhwc) && !node.is(op::pool_gradient) && !node.is(op::conv_nhwc) &&
       !node.is(op::conv_weight_gradient))
     return false;
   const Shape& pads = node.attributes().shape("pads");

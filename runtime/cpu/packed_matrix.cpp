@@ -5,7 +5,7 @@
 namespace cntk::cpu {
 
 void Panels::pack(const float* matrix, int64_t row_stride, int64_t column_stride, int64_t first, int64_t count) const {
-  const ProductOps& ops = product_ops();
+  const GemmOps& ops = gemm_ops();
   const int64_t lanes = vector_ops().lanes;
   const int64_t last = first + std::min(count, columns - first);
   // A few rows at a time, so that each part of the matrix is read once.
@@ -35,7 +35,7 @@ float* Panels::slice_at(int64_t column, int64_t top) const {
 }
 
 void Panels::multiply(const Operands& operands, int64_t first, int64_t last) const {
-  static const ProductOps& ops = product_ops();
+  static const GemmOps& ops = gemm_ops();
   // A slice of a panel and of the operand's rows stay in the second-level cache while they meet.
   // It is several whole runs, or a part of one.
   constexpr int64_t kMaxSliceDepth = 512;
@@ -50,15 +50,15 @@ void Panels::multiply(const Operands& operands, int64_t first, int64_t last) con
     const int64_t slice_runs = std::clamp<int64_t>(kMaxSliceDepth / run, 1, ceil_div(used - top, run));
     bottom = top + slice_runs * slice_run;
     const float* addend = top > 0 ? operands.result : operands.residual;
-    ProductTile tile{.a = operands.x,
-                     .a_stride = operands.x_stride,
-                     .origins = operands.origins,
-                     .runs = runs.subspan(top / run, slice_runs),
-                     .skipped = top % run,
-                     .c_stride = operands.result_stride,
-                     .rows = operands.rows,
-                     .depth = slice_run,
-                     .activation = bottom == used ? operands.activation : Activation{}};
+    GemmTile tile{.a = operands.x,
+                  .a_stride = operands.x_stride,
+                  .origins = operands.origins,
+                  .runs = runs.subspan(top / run, slice_runs),
+                  .skipped = top % run,
+                  .c_stride = operands.result_stride,
+                  .rows = operands.rows,
+                  .depth = slice_run,
+                  .activation = bottom == used ? operands.activation : Activation{}};
     for (int64_t done = 0, column = begin; done < panels; ++done, column += step) {
       tile.b = slice_at(column, top);
       tile.c = operands.result + column;

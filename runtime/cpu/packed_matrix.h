@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "cpu/vector_products.h"
+#include "cpu/gemm_f32.h"
 
 namespace cntk::cpu {
 
@@ -26,7 +26,7 @@ struct Panels {
     int64_t depth_limit = INT64_MAX;
   };
 
-  static int64_t width() { return product_ops().panel_width; }
+  static int64_t width() { return gemm_ops().panel_width; }
   static int64_t floats_for(int64_t depth, int64_t columns) { return depth * round_up(columns, vector_ops().lanes); }
   int64_t count() const { return ceil_div(columns, width()); }
   /// Row `top` of the panel that begins at `column`.

@@ -1,15 +1,17 @@
+// Dense layers and convolutions as an int8 GEMM, with requantisation in the epilogue.
+
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/gemm_amx.h"
+#include "cpu/gemm_grid.h"
+#include "cpu/gemm_int8.h"
+#include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/layer_kernel.h"
-#include "cpu/product_grid.h"
 #include "cpu/stream.h"
-#include "cpu/tiled_product.h"
-#include "cpu/vector_bytes.h"
-#include "cpu/window_reader.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/quantized.h"
 
 namespace cntk::cpu {
@@ -20,7 +22,7 @@ constexpr int64_t kQuad = 4;
 
 class QuantizedLayerKernel final : public PackedLayerKernel {
  public:
-  QuantizedLayerKernel(const Node& node, const TileUnit* unit)
+  QuantizedLayerKernel(const Node& node, const AmxUnit* unit)
       : PackedLayerKernel(node, byte_ops().lanes),
         depth_(product(node.input(kWeights).shape()).constant() / columns()),
         run_(taps_in_a_run(node.attributes()) * node.input(kWeights).dim(by_columns() ? -1 : 0).constant()),
@@ -44,13 +46,13 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const int64_t rows = element_count(call.out[0]) / columns();
     constexpr int64_t kRowsThatHideReading = 4;
-    const ProductGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
-                           panel_count(), kBlockRows, {});
-    const WindowReader reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
+    const GemmGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth_ * columns() / 16), rows,
+                        panel_count(), kBlockRows, {});
+    const IndirectConv reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     pool.reserve_scratch(grid.members(), reader.scratch_bytes());
     return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
       const Epilogue epilogue = epilogue_of(buffers);
-      grid.run(pool, [&](const ProductGrid::Block& block) {
+      grid.run(pool, [&](const GemmGrid::Block& block) {
         void* scratch = pool.scratch_of(block.member);
         multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch), runs);
       });
@@ -127,7 +129,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     return flags;
   }
 
-  void multiply(const Epilogue& epilogue, const ProductGrid::Block& block, const uint8_t* const* origins,
+  void multiply(const Epilogue& epilogue, const GemmGrid::Block& block, const uint8_t* const* origins,
                 const Ints& runs) const {
     std::array<int32_t, kBlockRows> row_sums{};
     for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
@@ -173,7 +175,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
   Tensor zeros_, scales_;
   Activation activation_;
   bool needs_row_sums_ = false;
-  std::optional<TiledProduct> tiled_;
+  std::optional<AmxGemm> tiled_;
   float result_scale_ = 1;
   int32_t result_zero_ = 0;
 };
@@ -189,7 +191,7 @@ bool accepts_quantized_layer(const Node& node) {
          product(node.input(kWeights).shape()).constant() / node.input(kBias).dim(0).constant() <= kDeepest;
 }
 
-std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const TileUnit* unit) {
+std::unique_ptr<Kernel> compile_quantized_layer(const Node& node, const AmxUnit* unit) {
   return std::make_unique<QuantizedLayerKernel>(node, unit);
 }
 

@@ -1,9 +1,11 @@
+// Linear quantisation to 8 bits.
+
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/gemm_int8.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
-#include "cpu/vector_bytes.h"
 #include "cpu/vector_ops.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"

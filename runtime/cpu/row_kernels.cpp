@@ -1,13 +1,15 @@
+// Softmax, normalisation and reductions along the last axis.
+
 #include <algorithm>
 
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_ops.h"
 #include "ops/checks.h"
-#include "ops/movement.h"
+#include "ops/matmul.h"
 #include "ops/normalization.h"
-#include "ops/products.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::cpu {
 namespace {

@@ -26,7 +26,7 @@ HWY_INLINE void store_as(hn::Vec<D> x, D tag, hn::TFromD<D>* to, auto count) {
   std::is_same_v<decltype(count), Whole> ? hn::StoreU(x, tag, to) : hn::StoreN(x, tag, to, lanes_of(count));
 }
 
-HWY_INLINE auto to_halves(Vec x) { return hn::BitCast(kHalves, hn::DemoteTo(kBrainFloats, x)); }
+HWY_INLINE auto to_halves(Vec x) { return hn::BitCast(kHalves, hn::DemoteTo(kBf16, x)); }
 
 /// With `IsBare` the layer has no more than a bias and a clip, and the loop is free of branches.
 /// It holds copies, so that the compiler knows that stores leave them alone.

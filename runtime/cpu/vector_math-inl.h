@@ -24,7 +24,7 @@ constexpr Tag kTag;
 constexpr hn::RebindToSigned<Tag> kInts;
 constexpr hn::Rebind<uint8_t, Tag> kNarrow;
 constexpr hn::Rebind<uint16_t, Tag> kHalves;
-constexpr hn::Rebind<hwy::bfloat16_t, Tag> kBrainFloats;
+constexpr hn::Rebind<hwy::bfloat16_t, Tag> kBf16;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kLog2E = std::numbers::log2e_v<float>;
@@ -38,11 +38,10 @@ HWY_INLINE Vec load(const float* from, int64_t count) { return hn::LoadN(kTag, f
 HWY_INLINE void store(Vec x, float* to, Whole /*count*/ = {}) { hn::StoreU(x, kTag, to); }
 HWY_INLINE void store(Vec x, float* to, int64_t count) { hn::StoreN(x, kTag, to, count); }
 HWY_INLINE Vec load(const hwy::bfloat16_t* from, Whole /*count*/) {
-  return hn::PromoteTo(kTag, hn::LoadU(kBrainFloats, from));
+  return hn::PromoteTo(kTag, hn::LoadU(kBf16, from));
 }
 HWY_INLINE Vec load(const hwy::bfloat16_t* from, int64_t count) {
-  return hn::PromoteTo(kTag,
-                       hn::BitCast(kBrainFloats, hn::LoadN(kHalves, reinterpret_cast<const uint16_t*>(from), count)));
+  return hn::PromoteTo(kTag, hn::BitCast(kBf16, hn::LoadN(kHalves, reinterpret_cast<const uint16_t*>(from), count)));
 }
 /// x, with `filler` in the lanes beyond the count.
 HWY_INLINE Vec padded(Vec x, Whole /*count*/, float /*filler*/) { return x; }

@@ -55,7 +55,7 @@ HWY_INLINE Vec error_function(Vec x) {
   return hn::IfThenElse(square < all(0.16F), series * x, hn::CopySign(all(1) - all(2) * tail, x));
 }
 
-HWY_INLINE Vec gaussian_unit(Vec x) {
+HWY_INLINE Vec gelu_of(Vec x) {
   const Vec size = hn::Min(hn::Abs(x), all(kLongestTail));
   return hn::NegMulAdd(size, normal_tail(size), relu(x));
 }
@@ -74,7 +74,7 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::round) return hn::Round(a);
   if constexpr (fn == Fn::sign) return hn::IfThenElse(hn::Abs(a) > all(0), hn::CopySign(all(1), a), a);
   if constexpr (fn == Fn::erf) return error_function(a);
-  if constexpr (fn == Fn::gelu) return gaussian_unit(a);
+  if constexpr (fn == Fn::gelu) return gelu_of(a);
   if constexpr (fn == Fn::gelu_tanh) return gated(a, a * polynomial(a * a, 0.0713548163F, 1.59576912F));
   if constexpr (fn == Fn::silu) return gated(a, a);
   if constexpr (fn == Fn::relu6) return clip(a, all(0), all(6));

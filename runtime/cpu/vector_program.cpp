@@ -48,7 +48,7 @@ VectorProgram::VectorProgram(const Expression& code, size_t operands)
       constants_.emplace_back(place_of[i] = first_register_ + registers_++, instruction.number);
       continue;
     }
-    Step step{function_for(instruction)};
+    VectorCall step{function_for(instruction)};
     step.operands.fill(place_of[instruction.args[0]]);
     for (int k = 0; k < info_of(instruction.fn).operands; ++k) {
       const int argument = instruction.args[k];
@@ -67,12 +67,12 @@ VectorProgram::VectorProgram(const Expression& code, size_t operands)
       free_registers.pop_back();
     }
     place_of[i] = step.result;
-    steps_.push_back(step);
+    calls_.push_back(step);
   }
   for (size_t i = 0; i < code.results.size(); ++i) {
     const int from = place_of[code.results[i]];
     const auto to = static_cast<int>(operands + i);
-    if (from != to) steps_.push_back({copy_run, {from, from, from}, to});
+    if (from != to) calls_.push_back({copy_run, {from, from, from}, to});
   }
 }
 
@@ -82,7 +82,7 @@ void VectorProgram::start(Places& places, float* registers, int64_t longest) con
 }
 
 void VectorProgram::run(const Places& places, int64_t count) const {
-  for (const auto& [function, operands, result] : steps_) {
+  for (const auto& [function, operands, result] : calls_) {
     function(places[operands[0]], places[operands[1]], places[operands[2]], places[result], count);
   }
 }

@@ -26,13 +26,13 @@ class VectorProgram {
   void run(const Places& places, int64_t count) const;
 
  private:
-  struct Step {
+  struct VectorCall {
     VectorOps::Function function;
     std::array<int, 3> operands;
     int result;
   };
 
-  std::vector<Step> steps_;
+  std::vector<VectorCall> calls_;
   std::vector<std::pair<int, float>> constants_;
   int first_register_;
   int registers_ = 0;

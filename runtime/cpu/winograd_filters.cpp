@@ -1,8 +1,10 @@
+// Winograd's filter transform.
+
 #include "cpu/winograd_filters.h"
 
 #include <algorithm>
 
-#include "cpu/vector_winograd.h"
+#include "cpu/winograd_transforms.h"
 
 namespace cntk::cpu {
 namespace {

@@ -1,14 +1,16 @@
+// Winograd convolution, F(4x4, 3x3).
+
 #include <algorithm>
 
+#include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/layer_kernel.h"
 #include "cpu/stream.h"
-#include "cpu/vector_winograd.h"
-#include "cpu/window_reader.h"
 #include "cpu/winograd_filters.h"
+#include "cpu/winograd_transforms.h"
+#include "ops/conv_pool.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
 
 namespace cntk::cpu {
 namespace {
@@ -48,7 +50,7 @@ class TiledConvolution {
 
   void run(const Buffers& buffers, ThreadPool& pool) const {
     if (shares_terms_) return run_sharing_terms(buffers, pool);
-    grid_.run(pool, [&](const ProductGrid::Block& block) {
+    grid_.run(pool, [&](const GemmGrid::Block& block) {
       auto* terms = reinterpret_cast<float*>(pool.scratch_of(block.member) + reader_.scratch_bytes());
       float* sums = terms + kPatchTerms * stride_for(term_width_);
       spread(block, buffers, pool, terms);
@@ -76,10 +78,10 @@ class TiledConvolution {
     const auto sums = [&](int64_t panel) { return terms + floats_for(panel); };
     const auto block_of = [&](int member) {
       const int64_t first = tiles_ * member / members_;
-      return ProductGrid::Block{member, first, tiles_ * (member + 1) / members_ - first, 0, panels, true};
+      return GemmGrid::Block{member, first, tiles_ * (member + 1) / members_ - first, 0, panels, true};
     };
     pool.run(members_, [&](int member) {
-      if (const ProductGrid::Block block = block_of(member); block.rows > 0)
+      if (const GemmGrid::Block block = block_of(member); block.rows > 0)
         spread(block, buffers, pool, terms + block.first_row * term_width_);
     });
     pool.run(members_, [&](int member) {
@@ -89,7 +91,7 @@ class TiledConvolution {
         multiply(terms, tiles_, part(i), part(i + 1), sums(i % panels));
     });
     pool.run(members_, [&](int member) {
-      const ProductGrid::Block block = block_of(member);
+      const GemmGrid::Block block = block_of(member);
       for (int64_t panel = 0; panel < panels; ++panel)
         collect(sums(panel) + block.first_row * sum_width_, block, panel * Panels::width(), buffers);
     });
@@ -116,7 +118,7 @@ class TiledConvolution {
     return kPatchTerms * (stride_for(term_width_) + panels * stride_for(sum_width_));
   }
 
-  void spread(const ProductGrid::Block& block, const Buffers& buffers, const ThreadPool& pool, float* terms) const {
+  void spread(const GemmGrid::Block& block, const Buffers& buffers, const ThreadPool& pool, float* terms) const {
     const float* const* origins = reader_.find(buffers.in<float>(0), 0, block, pool.scratch_of(block.member));
     for (int64_t tile = 0; tile < block.rows; ++tile)
       ops_.spread(origins[tile], line_stride_, inputs_, terms + tile * term_width_, stride_for(term_width_));
@@ -135,7 +137,7 @@ class TiledConvolution {
                     .next_b = weights_.slice_at(next.panel * Panels::width(), next.term * inputs_)});
   }
 
-  void collect(const float* sums, const ProductGrid::Block& block, int64_t column, const Buffers& buffers) const {
+  void collect(const float* sums, const GemmGrid::Block& block, int64_t column, const Buffers& buffers) const {
     const int64_t outputs = weights_.columns;
     for (int64_t i = 0; i < block.rows; ++i) {
       const int64_t tile = block.first_row + i;
@@ -157,15 +159,15 @@ class TiledConvolution {
   }
 
   const WinogradOps& ops_ = winograd_ops();
-  decltype(ProductOps::multiply) multiply_tile_ = product_ops().multiply;
+  decltype(GemmOps::multiply) multiply_tile_ = gemm_ops().multiply;
   Panels weights_;
   Activation activation_;
   int64_t inputs_, height_, width_, down_, across_;
-  WindowReader reader_;
+  IndirectConv reader_;
   int64_t line_stride_;
   int64_t tiles_;
   int members_;
-  ProductGrid grid_;
+  GemmGrid grid_;
   bool shares_terms_;
   int64_t term_width_, sum_width_;
 };
@@ -236,7 +238,7 @@ class LearningWinogradKernel final : public Kernel {
 /// Whether the convolution's window, channels and image suit the method, whatever its weights are.
 bool has_tiles(const Node& node) {
   constexpr int64_t kFewestChannels = 16;
-  if (!node.is(op::conv_last) || node.attributes().integer("groups") != 1) return false;
+  if (!node.is(op::conv_nhwc) || node.attributes().integer("groups") != 1) return false;
   const Window window = Window::of(node.attributes());
   const Dim area = product(window.output);
   const Value& filters = node.input(kWeights);

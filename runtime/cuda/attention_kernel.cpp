@@ -1,9 +1,11 @@
+// Flash attention: cuDNN's, or our own kernels in device/.
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "cuda/attention_graph.h"
-#include "cuda/item_launch.h"
+#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
 
@@ -79,7 +81,7 @@ class AttentionKernel final : public Kernel {
     CudaStream& stream = CudaStream::of(any_stream);
     const AttentionSizes sizes(call);
     const Launch launch = suits_library(call, sizes) ? library_launch(gpu_, stream, call, sizes) : Launch{};
-    return launch.run ? launch : item_launch(gpu_, stream, call);
+    return launch.run ? launch : generic_kernel(gpu_, stream, call);
   }
 
  private:

@@ -267,7 +267,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) run(const __grid_const
 {}}}
 )",
                 mail_bytes_, scan_.attributes().flag("reverse"), name_of(weight_type_),
-                is_half(weight_type_) ? "#define CNTK_HALF\n" : "", cell_text,
+                is_half(weight_type_) ? "#define CNTK_HALF\n" : "", persistent_rnn_text,
                 scan_.inputs().size() + scan_.types().size(), stages, first_member, first_member, body);
 }
 

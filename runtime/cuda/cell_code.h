@@ -7,7 +7,7 @@
 
 namespace cntk::cuda {
 
-/// The generated kernel for a recurrence. device/cell.cuh describes the scheme.
+/// The generated kernel for a recurrence. device/persistent_rnn.cuh describes the scheme.
 class CellCode {
  public:
   /// The node outlives this.

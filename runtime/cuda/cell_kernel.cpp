@@ -1,3 +1,5 @@
+// Persistent RNN: launches device/persistent_rnn.cuh.
+
 #include <algorithm>
 #include <array>
 
@@ -12,7 +14,7 @@ namespace {
 
 using Aim = CellLayout::Aim;
 
-/// As in device/cell.cuh.
+/// As in device/persistent_rnn.cuh.
 struct Schedule {
   const void* offsets;
   const void* order;

@@ -5,7 +5,7 @@
 
 namespace cntk::cuda {
 
-/// How a team of blocks shares the stages of a cell. device/cell.cuh describes the scheme.
+/// How a team of blocks shares the stages of a cell. device/persistent_rnn.cuh describes the scheme.
 struct CellLayout {
   static constexpr int64_t kWarps = 8;
   static constexpr int64_t kTile = 16;

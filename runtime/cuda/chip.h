@@ -10,7 +10,7 @@ struct Chip {
   bool has_wide_products() const { return architecture >= 80; }
 
   /// Whether a kernel can begin before the one ahead of it has ended.
-  bool starts_early() const { return architecture >= 90; }
+  bool has_dependent_launch() const { return architecture >= 90; }
 
   int architecture = 90;  ///< the compute capability, without its point
   int64_t processors = 132;

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 
 namespace cntk::cuda {
 namespace {

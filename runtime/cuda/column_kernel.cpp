@@ -1,3 +1,5 @@
+// Column reductions: launches device/columns.cuh.
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -5,7 +7,7 @@
 #include "base/error.h"
 #include "cuda/codegen.h"
 #include "cuda/embedded.h"
-#include "cuda/item_launch.h"
+#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "ops/checks.h"
 #include "ops/reductions.h"
@@ -93,7 +95,7 @@ class ColumnKernel final : public Kernel {
     // Short or narrow matrices are better left to a thread for each result.
     const bool is_small = rows < 32 || rows * columns < 2048;
     if (call.node->is(op::reduce) && (is_small || results > INT32_MAX / kThreads))
-      return item_launch(gpu_, stream, call);
+      return generic_kernel(gpu_, stream, call);
     if (results > INT32_MAX / kThreads) refuse("a tensor is too wide for one GPU kernel");
     const int64_t runs = columns / run_of(*call.node);
     const auto across = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(runs, kWidestBlock)));

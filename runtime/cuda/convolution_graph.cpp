@@ -4,9 +4,9 @@
 #include <bit>
 #include <utility>
 
-#include "ops/products.h"
+#include "ops/conv_pool.h"
+#include "ops/matmul.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 
 namespace cntk::cuda {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "cuda/cudnn_descriptor.h"
 #include "graph/operation.h"
-#include "ops/windows.h"
+#include "ops/conv_pool.h"
 
 namespace cntk::cuda {
 
-/// A ConvLast or a ConvWeightGradient as cuDNN's graph. A tensor's id is the position of its buffer in the call.
+/// A ConvNHWC or a ConvWeightGradient as cuDNN's graph. A tensor's id is the position of its buffer in the call.
 class ConvolutionGraph {
  public:
   /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.

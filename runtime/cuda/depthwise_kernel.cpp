@@ -1,3 +1,5 @@
+// Direct depthwise convolution.
+//
 // cuDNN takes seconds to choose among its engines for each such layer, and fuses few activations.
 
 #include <algorithm>
@@ -8,9 +10,9 @@
 #include "cuda/codegen.h"
 #include "cuda/embedded.h"
 #include "cuda/kernels.h"
+#include "ops/conv_pool.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
 
 namespace cntk::cuda {
 namespace {
@@ -76,7 +78,7 @@ class DepthwiseKernel final : public Kernel {
 }  // namespace
 
 bool accepts_depthwise(const Node& node) {
-  if (!node.is(op::conv_last) || !accepts_convolution(node) || node.attributes().flag("transposed")) return false;
+  if (!node.is(op::conv_nhwc) || !accepts_convolution(node) || node.attributes().flag("transposed")) return false;
   const Value& weights = node.input(kWeights);
   return weights.is(op::constant) && weights.rank() <= 4 && weights.dim(-1) == 1 &&
          weights.dim(0) == node.attributes().integer("groups");

@@ -7,11 +7,11 @@
 
 #include "base/error.h"
 #include "cuda/compiler.h"
-#include "cuda/item_launch.h"
+#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 
 namespace cntk::cuda {
 namespace {
@@ -24,7 +24,7 @@ class GeneratedKernel final : public Kernel {
   Launch bind(const Call& call, Stream& stream) const override {
     const auto maps = call.node->operation().maps;
     return maps != nullptr ? map_launch(gpu_, CudaStream::of(stream), *call.node, maps(call))
-                           : item_launch(gpu_, CudaStream::of(stream), call);
+                           : generic_kernel(gpu_, CudaStream::of(stream), call);
   }
 
  private:
@@ -40,7 +40,7 @@ class CudaDevice final : public Device {
   }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return true; }
-  int lanes() const override { return 4; }
+  int stream_count() const override { return 4; }
   bool fuses_epilogue(const Node& layer) const override { return layer.input(kWeights).is(op::constant); }
   bool accepts(const Node& node) const override { return cuda::accepts(node, gpu_.chip); }
   bool overlaps_stages(const Node& scan, DType precision) const override {
@@ -50,7 +50,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     gpu_.activate();
     if (accepts_layer(node, gpu_.chip)) return compile_layer(gpu_, node);
-    if (accepts_product(node)) return compile_product(gpu_, node);
+    if (accepts_matmul(node)) return compile_matmul(gpu_, node);
     if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
     if (accepts_attention(node)) return compile_attention(gpu_, node);
@@ -85,7 +85,7 @@ int freest_gpu() {
 }  // namespace
 
 bool accepts(const Node& node, const Chip& chip) {
-  return accepts_product(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node, chip) ||
+  return accepts_matmul(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node, chip) ||
          has_row_kernel(node);
 }
 

@@ -9,7 +9,8 @@ namespace cntk::cuda {
 extern const std::string_view fetch_text, fill_text, pad_matrix_text, pack_weights_text;
 
 // Parts, which generated code completes.
-extern const std::string_view prelude_text, rows_text, runs_text, attention_text, depthwise_text, cell_text,
-    columns_text, ring_layer_text, direct_layer_text, half_attention_text, portable_kernels_text;
+extern const std::string_view prelude_text, rows_text, runs_text, flash_attention_text, depthwise_text,
+    persistent_rnn_text, columns_text, gemm_sm90_tma_text, gemm_mma_text, flash_attention_mma_text,
+    portable_kernels_text;
 
 }  // namespace cntk::cuda

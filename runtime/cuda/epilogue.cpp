@@ -1,6 +1,6 @@
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 
 namespace cntk::cuda {
 

@@ -78,7 +78,7 @@ Function Gpu::function(const std::string& source) const {
   });
 }
 
-Ints Gpu::fastest_way(const Ints& problem, const std::function<Ints()>& measure) const {
+Ints Gpu::autotune(const Ints& problem, const std::function<Ints()>& measure) const {
   constexpr size_t kMostTrials = 256;
   const std::scoped_lock lock(trials_mutex_);
   if (const auto found = fastest_.find(problem); found != fastest_.end()) return found->second;

@@ -36,7 +36,7 @@ class Gpu {
 
   /// Calls `measure` once for each problem, and keeps the way that it describes on disk. After many problems it gives
   /// nothing without measuring: sizes that keep changing would spend more time on trials than they save.
-  Ints fastest_way(const Ints& problem, const std::function<Ints()>& measure) const;
+  Ints autotune(const Ints& problem, const std::function<Ints()>& measure) const;
 
   int index;
   cudaDeviceProp properties{};

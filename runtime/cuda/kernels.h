@@ -13,8 +13,8 @@ inline void check_fits_in_32_bits(int64_t count, std::string_view things) {
 }
 
 /// Dense, MatMul and Gemm, on cuBLASLt.
-bool accepts_product(const Node& node);
-std::unique_ptr<Kernel> compile_product(const Gpu& gpu, const Node& node);
+bool accepts_matmul(const Node& node);
+std::unique_ptr<Kernel> compile_matmul(const Gpu& gpu, const Node& node);
 
 /// On cuDNN.
 bool accepts_convolution(const Node& node);

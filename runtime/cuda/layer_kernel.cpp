@@ -1,14 +1,16 @@
+// Dense layers and convolutions as an implicit GEMM with a fused epilogue.
+//
 // The libraries fuse few activations, start late after the kernel ahead, and take seconds to choose their engines.
 // The way is chosen by estimate rather than by trial, so that a new size costs no more than a known one.
 
 #include <algorithm>
 
-#include "cuda/direct_layer.h"
+#include "cuda/gemm_mma.h"
+#include "cuda/gemm_sm90_tma.h"
 #include "cuda/kernels.h"
-#include "cuda/ring_layer.h"
+#include "ops/conv_pool.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
 
 namespace cntk::cuda {
 namespace {
@@ -35,11 +37,11 @@ class LayerKernel final : public Kernel {
     const Chip& chip = gpu_.chip;
     const LayerProblem problem(call);
     const bool is_constant = has_constant_parameters(node_);
-    const bool has_ring = is_constant && RingLayer::takes(problem, chip);
+    const bool has_ring = is_constant && GemmSm90Tma::takes(problem, chip);
     if (!problem.fits_in_32_bits || element_count(call.in[0]) == 0 || suits_library(problem, has_ring))
       return library().bind(call, stream);
-    const DirectLayer direct = DirectLayer::best_for(problem, chip);
-    const RingLayer ring = RingLayer::best_for(problem, chip);
+    const GemmMma direct = GemmMma::best_for(problem, chip);
+    const GemmSm90Tma ring = GemmSm90Tma::best_for(problem, chip);
     if (has_ring && ring.microseconds(problem, chip) < direct.microseconds(problem, chip))
       return ring.launch(gpu_, stream, problem);
     if (is_constant) std::call_once(packing_, [&] { pack_once(problem, stream); });
@@ -48,7 +50,7 @@ class LayerKernel final : public Kernel {
 
  private:
   void pack_once(const LayerProblem& problem, CudaStream& stream) const {
-    const Launch packing = DirectLayer::packing(gpu_, stream, problem);
+    const Launch packing = GemmMma::packing(gpu_, stream, problem);
     const std::shared_ptr<std::byte> weights = gpu_.upload(*constant_of(node_.input(kWeights)));
     packed_ = gpu_.allocate(packing.scratch_bytes);
     const std::array<void*, 2> pointers{nullptr, weights.get()};
@@ -58,7 +60,7 @@ class LayerKernel final : public Kernel {
 
   const Kernel& library() const {
     std::call_once(opening_,
-                   [&] { library_ = (node_.is(op::dense) ? compile_product : compile_convolution)(gpu_, node_); });
+                   [&] { library_ = (node_.is(op::dense) ? compile_matmul : compile_convolution)(gpu_, node_); });
     return *library_;
   }
 
@@ -72,7 +74,7 @@ class LayerKernel final : public Kernel {
 }  // namespace
 
 bool accepts_layer(const Node& node, const Chip& chip) {
-  const bool is_convolution = node.is(op::conv_last) && accepts_convolution(node) && node.input(0).rank() <= 4 &&
+  const bool is_convolution = node.is(op::conv_nhwc) && accepts_convolution(node) && node.input(0).rank() <= 4 &&
                               node.attributes().integer("groups") == 1;
   if (!chip.has_wide_products() || (!node.is(op::dense) && !is_convolution) || !is_half(node.input(0).dtype()) ||
       node.input(kBias).dtype() != DType::f32)

@@ -1,6 +1,6 @@
 #include "cuda/layer_problem.h"
 
-#include "ops/windows.h"
+#include "ops/conv_pool.h"
 
 namespace cntk::cuda {
 
@@ -10,7 +10,7 @@ LayerProblem::LayerProblem(const Call& call)
       columns(call.out[0].back()),
       rows(element_count(call.out[0]) / columns),
       fits_in_32_bits(std::max(rows, element_count(call.in[1])) < INT32_MAX / 2) {
-  if (!node->is(op::conv_last)) return;
+  if (!node->is(op::conv_nhwc)) return;
   samples = call.in[0][0];
   fits_in_32_bits &= element_count(call.in[0]) / samples < INT32_MAX / 2;
   const WindowSizes window(call);

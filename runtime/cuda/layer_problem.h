@@ -6,7 +6,7 @@
 
 namespace cntk::cuda {
 
-/// A call of a Dense, or of a ConvLast with one or two axes, as a product of windows and weights.
+/// A call of a Dense, or of a ConvNHWC with one or two axes, as a product of windows and weights.
 struct LayerProblem {
   /// A line is an image of one row.
   struct Axis {

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "cuda/attention_graph.h"
 #include "cuda/embedded.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::cuda {
 namespace {
@@ -92,8 +92,8 @@ void CudaStream::copy(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return;
   // Between kernels, the copy engine's start and end take several times as long as a few kilobytes do.
   constexpr size_t kMostFetched = 64 << 10;
-  if (!gpu_.chip.starts_early() || bytes > kMostFetched || !are_multiples(4, bytes, to, from) || !is_pinned(from) ||
-      !is_device_memory(to))
+  if (!gpu_.chip.has_dependent_launch() || bytes > kMostFetched || !are_multiples(4, bytes, to, from) ||
+      !is_pinned(from) || !is_device_memory(to))
     return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
   if (fetching_.kernel == nullptr) fetching_ = gpu_.function(std::string(fetch_text));
   const auto words = static_cast<int64_t>(bytes / 4);
@@ -151,7 +151,7 @@ void CudaStream::launch(const Function& function, const Grid& grid, void** argum
   if (grid.blocks_wait_for_each_other) {
     attribute.id = cudaLaunchAttributeCooperative;
     attribute.val.cooperative = 1;
-  } else if (gpu_.chip.starts_early()) {
+  } else if (gpu_.chip.has_dependent_launch()) {
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
   }
@@ -161,7 +161,7 @@ void CudaStream::launch(const Function& function, const Grid& grid, void** argum
 
 void CudaStream::fill(void* memory, int byte, size_t bytes) {
   if (bytes == 0) return;
-  if (!gpu_.chip.starts_early() || !are_multiples(16, bytes, memory))
+  if (!gpu_.chip.has_dependent_launch() || !are_multiples(16, bytes, memory))
     return check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
   if (filling_.kernel == nullptr) filling_ = gpu_.function(std::string(fill_text));
   const auto runs = static_cast<int64_t>(bytes / 16);

@@ -4,7 +4,7 @@
 // gradients then give wrong numbers (cuDNN 9 on Hopper). A transposed convolution is one of those gradients.
 
 #include "cuda/stream.h"
-#include "ops/windows.h"
+#include "ops/conv_pool.h"
 
 namespace cntk::cuda {
 

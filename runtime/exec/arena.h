@@ -13,7 +13,7 @@ class ArenaPlanner {
   /// Returns the buffer's offset, which suits any vector instruction or library.
   size_t acquire(size_t bytes);
   void release(size_t offset);
-  /// The space rests for a while, so that a step in another lane need not wait for this buffer's last reader.
+  /// The space rests for a while, so that a step in another stream need not wait for this buffer's last reader.
   void release_later(size_t offset);
   size_t peak() const { return peak_; }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
 
 namespace cntk {

@@ -89,7 +89,7 @@ class Device {
   virtual bool runs_layers_in(DType half) const { return multiplies_in(half); }
 
   /// How many chains of recorded work are worth running side by side.
-  virtual int lanes() const { return 1; }
+  virtual int stream_count() const { return 1; }
 
   /// Whether the device has a kernel of its own for this node.
   virtual bool accepts(const Node& node) const = 0;

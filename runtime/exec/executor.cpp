@@ -6,11 +6,11 @@
 #include <set>
 
 #include "base/error.h"
+#include "exec/batch_tiling.h"
 #include "exec/control_runner.h"
-#include "exec/lanes.h"
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
-#include "exec/stretches.h"
+#include "exec/stream_assignment.h"
 #include "ops/strided_map.h"
 
 namespace cntk {
@@ -35,15 +35,15 @@ void naming_node(const Program::Step& step, const Work& work) {
 }  // namespace
 
 struct Executor::Binding {
-  struct Step {
+  struct BoundStep {
     Launch launch;
-    Launch last_launch;                ///< if the last slice of its stretch is smaller
-    std::vector<size_t> sample_bytes;  ///< in a stretch, how far each slot advances for a sample
+    Launch last_launch;                ///< if the last slice of its tiling is smaller
+    std::vector<size_t> sample_bytes;  ///< in a batch tiling, how far each slot advances for a sample
     size_t scratch_offset = 0;
   };
 
-  std::vector<Step> steps;
-  std::vector<Stretch> stretches;
+  std::vector<BoundStep> steps;
+  std::vector<BatchTiling> tilings;
   std::vector<std::pair<int, size_t>> slot_offsets;
   std::array<size_t, 2> bytes{};  // for each place
   std::function<void()> replay;
@@ -122,10 +122,10 @@ class Executor::Binder {
         offsets_(program_.slots.size()) {}
 
   Binding bind() && {
-    binding_.stretches = find_stretches(segment_, sizes_, executor_.stream_.slice_bytes());
-    for (const Stretch& stretch : binding_.stretches) {
-      add_whole_steps(stretch.begin);
-      add(stretch);
+    binding_.tilings = find_batch_tilings(segment_, sizes_, executor_.stream_.slice_bytes());
+    for (const BatchTiling& tiling : binding_.tilings) {
+      add_whole_steps(tiling.begin);
+      add(tiling);
     }
     add_whole_steps(segment_.steps.size());
     binding_.bytes = {planners_[0].peak(), planners_[1].peak()};
@@ -152,11 +152,11 @@ class Executor::Binder {
   }
 
   void release(ArenaPlanner& planner, size_t offset) const {
-    segment_.has_lanes ? planner.release_later(offset) : planner.release(offset);
+    segment_.is_multi_stream ? planner.release_later(offset) : planner.release(offset);
   }
   void release(int slot) { release(planner_of(slot), offsets_[slot]); }
 
-  void find_scratch(Binding::Step& bound) {
+  void find_scratch(Binding::BoundStep& bound) {
     const size_t bytes = std::max(bound.launch.scratch_bytes, bound.last_launch.scratch_bytes);
     if (bytes == 0) return;
     ArenaPlanner& device = planners_[static_cast<size_t>(Place::device)];
@@ -174,9 +174,9 @@ class Executor::Binder {
     }
   }
 
-  /// What enters or leaves a stretch is whole, and has its room throughout.
-  void add(const Stretch& stretch) {
-    const auto steps = std::span(segment_.steps).subspan(stretch.begin, stretch.end - stretch.begin);
+  /// What enters or leaves a tiling is whole, and has its room throughout.
+  void add(const BatchTiling& tiling) {
+    const auto steps = std::span(segment_.steps).subspan(tiling.begin, tiling.end - tiling.begin);
     std::set<int> leaving;
     std::set<int> inner;
     std::vector<int> used_up;
@@ -187,11 +187,11 @@ class Executor::Binder {
       }
     }
     for (const int slot : leaving) acquire(slot, sizes_);
-    const Sizes sizes = stretch.sizes_for(stretch.slice, sizes_);
+    const Sizes sizes = tiling.sizes_for(tiling.slice, sizes_);
     for (const Program::Step& step : steps) {
-      Binding::Step bound{.launch = launch_of(step, sizes), .sample_bytes = sample_bytes_of(step, sizes_)};
-      if (stretch.last_slice() != stretch.slice)
-        bound.last_launch = launch_of(step, stretch.sizes_for(stretch.last_slice(), sizes_));
+      Binding::BoundStep bound{.launch = launch_of(step, sizes), .sample_bytes = sample_bytes_of(step, sizes_)};
+      if (tiling.last_slice() != tiling.slice)
+        bound.last_launch = launch_of(step, tiling.sizes_for(tiling.last_slice(), sizes_));
       for (size_t i = 0; i < step.slots.size(); ++i) {
         if (!inner.contains(step.slots[i])) continue;
         bound.sample_bytes[i] = 0;
@@ -235,7 +235,7 @@ void Executor::timed(size_t segment, size_t position, int64_t calls, const Work&
 }
 
 void Executor::run_step(size_t segment, const Binding& binding, size_t position, int64_t first_sample, bool is_last) {
-  const Binding::Step& bound = binding.steps[position];
+  const Binding::BoundStep& bound = binding.steps[position];
   const Launch& launch = is_last && bound.last_launch.run ? bound.last_launch : bound.launch;
   if (!launch.run) return;
   if (stream_.cancelled) throw Cancelled();
@@ -249,17 +249,17 @@ void Executor::run_step(size_t segment, const Binding& binding, size_t position,
 }
 
 void Executor::run_steps(size_t segment, const Binding& binding, size_t begin, size_t end) {
-  auto stretch = std::ranges::lower_bound(binding.stretches, begin, {}, &Stretch::begin);
+  auto tiling = std::ranges::lower_bound(binding.tilings, begin, {}, &BatchTiling::begin);
   for (size_t position = begin; position < end;) {
-    if (stretch == binding.stretches.end() || position < stretch->begin) {
+    if (tiling == binding.tilings.end() || position < tiling->begin) {
       run_step(segment, binding, position++);
       continue;
     }
-    for (int64_t first = 0; first < stretch->samples; first += stretch->slice) {
-      for (position = stretch->begin; position < stretch->end; ++position)
-        run_step(segment, binding, position, first, first + stretch->slice >= stretch->samples);
+    for (int64_t first = 0; first < tiling->samples; first += tiling->slice) {
+      for (position = tiling->begin; position < tiling->end; ++position)
+        run_step(segment, binding, position, first, first + tiling->slice >= tiling->samples);
     }
-    ++stretch;
+    ++tiling;
   }
 }
 
@@ -278,17 +278,17 @@ std::vector<Task> Executor::tasks_of(size_t segment, const Binding& binding, con
   const auto task_for = [&](size_t begin, size_t end) {
     return Task{[=, this, &binding] { run_steps(segment, binding, begin, end); }};
   };
-  if (!plan.has_lanes || !binding.stretches.empty()) return {task_for(plan.host_steps, plan.steps.size())};
+  if (!plan.is_multi_stream || !binding.tilings.empty()) return {task_for(plan.host_steps, plan.steps.size())};
 
   const std::byte* arena = segments_[segment].arenas[static_cast<size_t>(Place::device)].data();
   std::vector<Task> tasks;
   std::vector<Footprint> footprints;
   for (size_t position = plan.host_steps; position < plan.steps.size(); ++position) {
     const Program::Step& step = plan.steps[position];
-    const Binding::Step& bound = binding.steps[position];
+    const Binding::BoundStep& bound = binding.steps[position];
     if (!bound.launch.run) continue;
     tasks.push_back(task_for(position, position + 1));
-    Footprint& touched = footprints.emplace_back(step.lane);
+    Footprint& touched = footprints.emplace_back(step.stream);
     touched.written.emplace_back(arena + bound.scratch_offset, bound.launch.scratch_bytes);
     for (size_t i = 0; i < step.slots.size(); ++i) {
       const int slot = step.slots[i];

@@ -61,7 +61,7 @@ class Executor {
   std::vector<Task> tasks_of(size_t segment, const Binding& binding, const Sizes& sizes);
   void run_segment(size_t segment, Sizes& sizes);
   void check_finite(const Program::Step& step);
-  /// On the slice of a stretch that begins with this sample, or on everything.
+  /// On the slice of a batch tiling that begins with this sample, or on everything.
   void run_step(size_t segment, const Binding& binding, size_t position, int64_t first_sample = 0,
                 bool is_last = false);
   void run_steps(size_t segment, const Binding& binding, size_t begin, size_t end);

@@ -7,12 +7,12 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "exec/lanes.h"
+#include "exec/stream_assignment.h"
 #include "ops/control.h"
 #include "ops/leaves.h"
 #include "ops/measuring.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
@@ -199,7 +199,7 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
   }
   for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
   find_lifetimes(*this);
-  for (Segment& segment : segments) assign_lanes(segment, device.lanes());
+  for (Segment& segment : segments) assign_streams(segment, device.stream_count());
 
   auto next = saved.begin();
   for (const Segment& segment : segments) {

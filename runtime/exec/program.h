@@ -23,7 +23,7 @@ struct Program {
     std::unique_ptr<Kernel> kernel;
     std::unique_ptr<Program> body, otherwise;
     std::vector<int> released;  ///< slots of this segment that nothing reads after this step
-    int lane = 0;
+    int stream = 0;
   };
 
   /// Steps whose sizes are all known when the first begins. A new segment starts where the host needs a result of the
@@ -34,7 +34,7 @@ struct Program {
     std::vector<size_t> measuring;     ///< the steps that find sizes, before any of the steps is prepared
     std::vector<std::string> symbols;  ///< all that its steps depend on
     bool replayable = true;            ///< the work that it queues depends on sizes alone
-    bool has_lanes = false;
+    bool is_multi_stream = false;
   };
 
   Program(const Graph& graph, const Device& device, const PackedWeights& saved = {});

@@ -36,7 +36,7 @@ bool looks_like_a_model(std::string_view bytes) {
   return plan::recognises(bytes) || v1::recognises(bytes) || v2::recognises(bytes) || onnx::recognises(bytes);
 }
 
-Source read_source(const FileBytes& file, const SideFiles& side_files) {
+ModelSource read_source(const FileBytes& file, const SideFiles& side_files) {
   const std::string_view bytes = file.bytes;
   const Budget budget(Budget::for_loading(std::ssize(bytes)));
   if (bytes.empty()) fail("the file is empty");
@@ -44,7 +44,7 @@ Source read_source(const FileBytes& file, const SideFiles& side_files) {
   if (plan::recognises(bytes)) {
     const plan::File saved(bytes, nullptr);
     if (!onnx::recognises(saved.source())) fail("the file is damaged: the plan holds no model");
-    Source source = read_source({saved.source(), file.owner});
+    ModelSource source = read_source({saved.source(), file.owner});
     source.format = "plan";
     source.version = saved.version();
     return source;
@@ -58,7 +58,7 @@ Source read_source(const FileBytes& file, const SideFiles& side_files) {
   return {"ONNX", onnx::opset_of(*model, ""), std::nullopt, model, tensors};
 }
 
-int64_t stored_size(const Source& source) {
+int64_t stored_size(const ModelSource& source) {
   if (!source.network) return static_cast<int64_t>(source.onnx->ByteSizeLong());
   constexpr size_t kBytesPerNode = 128;
   size_t bytes = 0;
@@ -71,7 +71,7 @@ int64_t stored_size(const Source& source) {
   return static_cast<int64_t>(bytes);
 }
 
-ModelGraph lower(const Source& source, const Request& request) {
+ModelGraph lower(const ModelSource& source, const Request& request) {
   const Budget budget(Budget::for_loading(stored_size(source)));
   return source.network ? lower(*source.network, request) : onnx::lower(*source.onnx, source.side_files, request);
 }

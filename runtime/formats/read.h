@@ -23,7 +23,7 @@ using SideFiles = std::function<FileBytes(const std::string& name)>;
 SideFiles side_files_of(const std::string& model_path);
 
 /// A model as its file has it: one of `network` and `onnx`.
-struct Source {
+struct ModelSource {
   std::string format;
   int64_t version = 0;  ///< of the format, or ONNX's opset
   std::optional<Network> network;
@@ -35,8 +35,8 @@ bool looks_like_a_model(std::string_view bytes);
 
 /// Recognises the format by its bytes. A plan gives the model that it was made from. If the bytes have an owner, the
 /// result may keep it, and leave large tensors where they are; otherwise it does not refer to them.
-Source read_source(const FileBytes& file, const SideFiles& side_files = {});
-inline Source read_source(std::string_view bytes, const SideFiles& side_files = {}) {
+ModelSource read_source(const FileBytes& file, const SideFiles& side_files = {});
+inline ModelSource read_source(std::string_view bytes, const SideFiles& side_files = {}) {
   return read_source(FileBytes(bytes), side_files);
 }
 
@@ -46,6 +46,6 @@ struct Request {
   bool narrow_doubles = false;
 };
 
-ModelGraph lower(const Source& source, const Request& request);
+ModelGraph lower(const ModelSource& source, const Request& request);
 
 }  // namespace cntk

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/offsets.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

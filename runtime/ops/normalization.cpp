@@ -2,7 +2,7 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
 
 namespace cntk {

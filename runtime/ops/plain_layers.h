@@ -1,14 +1,14 @@
 #pragma once
 
+#include "ops/conv_pool.h"
 #include "ops/leaves.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
 
 namespace cntk {
 
-/// A Dense, or a ConvLast that is not transposed, whose weights and bias are constants.
+/// A Dense, or a ConvNHWC that is not transposed, whose weights and bias are constants.
 inline bool is_constant_layer(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last)) && !node.attributes().flag("transposed") &&
+  return (node.is(op::dense) || node.is(op::conv_nhwc)) && !node.attributes().flag("transposed") &&
          node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant);
 }
 
@@ -19,7 +19,7 @@ inline bool is_plain_layer(const Node& node) {
 
 /// Such a convolution with a filter for each channel.
 inline bool is_depthwise_layer(const Node& node) {
-  return is_constant_layer(node) && node.is(op::conv_last) && node.input(kWeights).dim(-1) == 1 &&
+  return is_constant_layer(node) && node.is(op::conv_nhwc) && node.input(kWeights).dim(-1) == 1 &&
          node.input(kWeights).dim(0) == node.attributes().integer("groups");
 }
 

@@ -2,9 +2,9 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
@@ -60,7 +60,7 @@ Attributes real_settings(const Attributes& attributes) {
 }
 
 const Operation& real_layer(const Attributes& attributes) {
-  return attributes.has("kernel") ? op::conv_last : op::dense;
+  return attributes.has("kernel") ? op::conv_nhwc : op::dense;
 }
 
 Types infer_layer(const Attributes& attributes, const Types& inputs) {
@@ -114,7 +114,7 @@ const Operation op::quantization_range{.name = "QuantizationRange",
 
 const Operation op::quantized_layer{
     .name = "QuantizedLayer",
-    .summary = "A Dense or ConvLast that multiplies 8-bit integers",
+    .summary = "A Dense or ConvNHWC that multiplies 8-bit integers",
     .attributes =
         "scales zeros result_scale result_zero result_real_too activation kernel strides dilations pads output groups "
         "transposed",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/windows.h"
+#include "ops/conv_pool.h"
 
 // An integer q stands for the real number (q - zero) * scale. Scales and zeros broadcast to what they describe.
 namespace cntk {
@@ -8,7 +8,7 @@ namespace cntk {
 namespace op {
 extern const Operation quantize, dequantize, quantization_range;
 
-/// A Dense, or with a "kernel" a ConvLast, that multiplies 8-bit integers. Its inputs are x, the weights, a real bias,
+/// A Dense, or with a "kernel" a ConvNHWC, that multiplies 8-bit integers. Its inputs are x, the weights, a real bias,
 /// the scalar scale and zero of x, and perhaps a real residual. The weights have "scales" and "zeros" for each output.
 /// The result is real, or if there is a "result_zero", is quantised with that and "result_scale". With
 /// "result_real_too", the real one follows it.

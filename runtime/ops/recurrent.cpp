@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/portable/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

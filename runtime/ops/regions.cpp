@@ -5,8 +5,8 @@
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/portable/regions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/offsets.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

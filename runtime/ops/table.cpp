@@ -4,24 +4,24 @@
 
 #include "ops/attention.h"
 #include "ops/control.h"
+#include "ops/conv_pool.h"
 #include "ops/detection.h"
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
+#include "ops/matmul.h"
 #include "ops/measuring.h"
 #include "ops/metrics.h"
-#include "ops/movement.h"
 #include "ops/normalization.h"
-#include "ops/products.h"
 #include "ops/quantized.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
 #include "ops/regions.h"
 #include "ops/scan.h"
 #include "ops/sequences.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 
 namespace cntk {
 
@@ -35,7 +35,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::concat,
                                    &op::constant,
                                    &op::conv,
-                                   &op::conv_last,
+                                   &op::conv_nhwc,
                                    &op::conv_weight_gradient,
                                    &op::ctc_loss,
                                    &op::dense,
@@ -65,7 +65,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::pad_index,
                                    &op::pool,
                                    &op::pool_gradient,
-                                   &op::pool_last,
+                                   &op::pool_nhwc,
                                    &op::pool_maxima,
                                    &op::propose_regions,
                                    &op::quantization_range,
@@ -96,7 +96,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::transpose,
                                    &op::uniform_offsets,
                                    &op::unpack_index,
-                                   &op::unpool_last,
+                                   &op::unpool_nhwc,
                                    &op::where_index,
                                    &op::window_index};
   return kAll;

@@ -3,9 +3,9 @@
 #include "graph/operation.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

@@ -8,7 +8,7 @@ namespace cntk {
 
 namespace op {
 extern const Operation gemm, moments, column_sums, summed_map;
-/// These take the attributes of the ConvLast or PoolLast that they belong to, its operand, and then the gradient of its
+/// These take the attributes of the ConvNHWC or PoolNHWC that they belong to, its operand, and then the gradient of its
 /// result. ConvWeightGradient is never transposed. PoolGradient may have the PoolMaxima of its operand for a third.
 extern const Operation conv_weight_gradient, pool_gradient;
 /// For each window, which of its taps has the first maximum.

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
-#include "ops/movement.h"
 #include "ops/sequences.h"
-#include "ops/windows.h"
+#include "ops/shape_ops.h"
 #include "passes/rules.h"
 
 namespace cntk::rules {
@@ -47,13 +47,13 @@ Values fold_constants(const NodePtr& node, const Uses& /*uses*/) {
   if (node->operation().measure != nullptr) return {};
   // A broadcast is cheaper to redo than to store.
   constexpr int64_t kAlwaysFolded = 1 << 16;
-  int64_t allowance = kAlwaysFolded;
+  int64_t budget = kAlwaysFolded;
   for (const Value& input : node->inputs()) {
     if (!input.is(op::constant)) return {};
-    allowance += 4 * constant_of(input)->size();
+    budget += 4 * constant_of(input)->size();
   }
   for (const Type& type : node->types()) {
-    if (!is_static(type.shape) || product(type.shape).constant() > allowance) return {};
+    if (!is_static(type.shape) || product(type.shape).constant() > budget) return {};
   }
   return evaluate_to_constants(outputs_of(node));
 }

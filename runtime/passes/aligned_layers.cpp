@@ -1,8 +1,8 @@
 // Tensor cores take rows in runs of 16 bytes, and copy them fastest in lines of 128. Where a layer feeds only another,
 // nothing else sees how wide it is, so it gets more units, which the next one gives no weight.
 
-#include "ops/movement.h"
 #include "ops/plain_layers.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 

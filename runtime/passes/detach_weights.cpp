@@ -1,5 +1,5 @@
 #include "ops/leaves.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "passes/passes.h"
 
 namespace cntk {

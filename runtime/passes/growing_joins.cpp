@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 
 namespace cntk {

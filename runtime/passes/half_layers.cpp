@@ -3,8 +3,8 @@
 #include <unordered_set>
 
 #include "ops/attention.h"
-#include "ops/movement.h"
 #include "ops/plain_layers.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 
 namespace cntk {
@@ -31,12 +31,12 @@ bool moves_pairs(const Node& node) {
 }
 
 bool only_picks(const Node& node) {
-  return moves_pairs(node) || (node.is(op::pool_last) && !node.attributes().flag("average"));
+  return moves_pairs(node) || (node.is(op::pool_nhwc) && !node.attributes().flag("average"));
 }
 
 /// Whether this input may be in half precision. A Dense's running sum, which may grow large, may not.
 bool takes_half(const Node& node, size_t input) {
-  if (multiplies_in_half(node)) return input == 0 || node.is(op::conv_last);
+  if (multiplies_in_half(node)) return input == 0 || node.is(op::conv_nhwc);
   return is_depthwise_layer(node) ? input == 0 : attends_to_layers(node) && input != kMask;
 }
 

@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "ops/attention.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/matmul.h"
 #include "ops/normalization.h"
-#include "ops/products.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -21,7 +21,7 @@ namespace {
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
 bool is_product(const Node& node) {
-  return (node.is(op::dense) || node.is(op::conv_last) || node.is(op::matmul) || node.is(op::gemm) ||
+  return (node.is(op::dense) || node.is(op::conv_nhwc) || node.is(op::matmul) || node.is(op::gemm) ||
           node.is(op::conv_weight_gradient) || node.is(op::attention)) &&
          node.types()[0].dtype == DType::f32;
 }
@@ -29,7 +29,7 @@ bool is_product(const Node& node) {
 /// Whether a product wants this input in half precision. cuDNN wants a convolution's residual so too.
 bool is_factor(const Node& product, size_t input) {
   if (product.is(op::attention)) return input != kMask;
-  return input <= kWeights || (input == kResidual && product.is(op::conv_last));
+  return input <= kWeights || (input == kResidual && product.is(op::conv_nhwc));
 }
 
 /// Whether the node computes in float32, whatever it reads and writes.
@@ -38,7 +38,7 @@ bool takes_any_storage(const Node& node) { return node.is(op::elementwise) || no
 /// Whether the node's results are elements of its operands, or as good as.
 bool only_moves(const Node& node) {
   return node.is(op::reshape) || node.is(op::transpose) || node.is(op::slice) || node.is(op::concat) ||
-         node.is(op::gather) || node.is(op::pool_last) || node.is(op::pool_gradient);
+         node.is(op::gather) || node.is(op::pool_nhwc) || node.is(op::pool_gradient);
 }
 
 /// Whether this input of a Scan is a layer's share of its gates, which is as exact in half precision as its operands
@@ -131,7 +131,7 @@ class Lowering {
     if (!is_product(*node) && !moves && !takes_any_storage(*node) && !node->is(op::lookup) && !node->is(op::densify))
       return false;
     // cuDNN gives a result in the type of the operands.
-    if ((node->is(op::conv_last) || node->is(op::attention)) && is_product(*node)) return true;
+    if ((node->is(op::conv_nhwc) || node->is(op::attention)) && is_product(*node)) return true;
     // A running sum, which may grow large, is never narrowed.
     if (node->is(op::dense) && inputs.size() > kResidual && !is_half(inputs[kResidual].dtype())) return false;
     if (node->is(op::conv_weight_gradient) && is_product(*node)) return true;

@@ -2,13 +2,13 @@
 #include <map>
 
 #include "ops/attention.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/quantized.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
-#include "passes/allowance.h"
+#include "ops/shape_ops.h"
+#include "passes/fold_budget.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -16,7 +16,7 @@ namespace cntk {
 namespace {
 
 bool takes_epilogue(const Value& value, const Uses& uses) {
-  return (value.is(op::dense) || value.is(op::conv_last) || value.is(op::quantized_layer)) && uses.read_once(value) &&
+  return (value.is(op::dense) || value.is(op::conv_nhwc) || value.is(op::quantized_layer)) && uses.read_once(value) &&
          !value.attributes().has("activation") && !value.attributes().has("result_zero");
 }
 
@@ -93,7 +93,7 @@ std::vector<Siblings> find_siblings(const Graph& graph) {
   std::map<std::vector<std::pair<const Node*, int>>, size_t> group_of_operands;
   for (const NodePtr& node : nodes) {
     const Value layer{node, 0};
-    if (!rules::is_plain_layer(layer) || layer.is(op::conv_last) || needed_whole.contains(layer)) continue;
+    if (!rules::is_plain_layer(layer) || layer.is(op::conv_nhwc) || needed_whole.contains(layer)) continue;
     std::vector<std::pair<const Node*, int>> operands;
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       if (i != kWeights && i != kBias) operands.emplace_back(node->input(i).node.get(), node->input(i).index);
@@ -119,10 +119,10 @@ Value merge(const Siblings& group, Values inputs) {
 bool merge_some_siblings(Graph& graph) {
   std::vector<Siblings> groups = find_siblings(graph);
   ValueMap<std::pair<Siblings*, Dim>> places;
-  Allowance allowance(graph);
+  FoldBudget budget(graph);
   for (Siblings& group : groups) {
-    if (allowance.is_spent()) break;
-    for (const Value& layer : group.layers) allowance.spend(constant_of(layer.operand(kWeights))->bytes());
+    if (budget.is_spent()) break;
+    for (const Value& layer : group.layers) budget.spend(constant_of(layer.operand(kWeights))->bytes());
     Dim column = 0;
     for (const Value& layer : group.layers) places[layer] = {&group, std::exchange(column, column + layer.dim(-1))};
   }
@@ -133,7 +133,7 @@ bool merge_some_siblings(Graph& graph) {
     if (!group->merged) group->merged = merge(*group, std::move(inputs));
     return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
   });
-  return allowance.is_spent();
+  return budget.is_spent();
 }
 
 Values merge_column_slices(const NodePtr& node, const Uses& /*uses*/) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "passes/patterns.h"
 #include "passes/rules.h"
 
@@ -31,7 +31,7 @@ Values with_parameters(const Value& layer, const Value& weights, const Value& bi
 }  // namespace
 
 bool is_plain_layer(const Value& value) {
-  return (value.is(op::dense) || value.is(op::conv_last) || value.is(op::lookup)) && !has_epilogue(*value.node) &&
+  return (value.is(op::dense) || value.is(op::conv_nhwc) || value.is(op::lookup)) && !has_epilogue(*value.node) &&
          value.operand(kWeights).is(op::constant) && value.operand(kBias).is(op::constant);
 }
 
@@ -69,7 +69,7 @@ Values fold_affine_after_layer(const NodePtr& node, const Uses& uses) {
   Value weights = layer.operand(kWeights);
   if (!step->shifts()) {
     Shape along_outputs{layer.dim(-1)};
-    if (layer.is(op::conv_last) && !layer.attributes().flag("transposed")) along_outputs.resize(weights.rank(), 1);
+    if (layer.is(op::conv_nhwc) && !layer.attributes().flag("transposed")) along_outputs.resize(weights.rank(), 1);
     if (along_outputs.size() == 1 && weights.dim(-1) != layer.dim(-1)) return {};
     weights = call(step->fn, {weights, reshape(step->channels, along_outputs)});
   }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "passes/patterns.h"
 #include "passes/rules.h"
 

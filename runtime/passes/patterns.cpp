@@ -1,6 +1,6 @@
 #include "passes/patterns.h"
 
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 #include "passes/rules.h"
 
 namespace cntk::rules {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "ops/scan.h"
-#include "passes/allowance.h"
+#include "passes/fold_budget.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -12,18 +12,18 @@ namespace {
 // Each round leaves a correct graph, so the bound can cost only speed.
 constexpr int kMaxRounds = 100;
 
-/// Offers every node to the rules, in as many sweeps as the allowance needs.
+/// Offers every node to the rules, in as many sweeps as the budget needs.
 bool rewrite_frugally(Graph& graph, const std::vector<Rule>& rules) {
   bool changed = false;
   for (int sweep = 0; sweep < kMaxRounds; ++sweep) {
-    Allowance allowance(graph);
+    FoldBudget budget(graph);
     changed |= rewrite(graph, [&](const NodePtr& node, const Uses& uses) {
       Values patch;
-      for (size_t i = 0; i < rules.size() && patch.empty() && !allowance.is_spent(); ++i) patch = rules[i](node, uses);
-      allowance.spend_on(patch);
+      for (size_t i = 0; i < rules.size() && patch.empty() && !budget.is_spent(); ++i) patch = rules[i](node, uses);
+      budget.spend_on(patch);
       return patch;
     });
-    if (!allowance.is_spent()) break;
+    if (!budget.is_spent()) break;
   }
   return changed;
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "ops/shape_ops.h"
 #include "passes/patterns.h"
 #include "passes/rules.h"
 

@@ -66,7 +66,7 @@ Value folded(const Value& value);
 bool is_column_slice(const Value& value);
 /// Whether the value is rows of a constant matrix.
 bool is_embedding(const Value& value);
-/// Whether the value is a Dense, ConvLast or Lookup with constant weights and bias, and no epilogue.
+/// Whether the value is a Dense, ConvNHWC or Lookup with constant weights and bias, and no epilogue.
 bool is_plain_layer(const Value& value);
 
 }  // namespace cntk::rules

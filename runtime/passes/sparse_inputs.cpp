@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "graph/rewrite.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 

@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 

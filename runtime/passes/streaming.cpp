@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

@@ -1,7 +1,7 @@
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
-#include "ops/windows.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "passes/rules.h"
 
 namespace cntk::rules {
@@ -10,7 +10,7 @@ namespace cntk::rules {
 // For each phase r, that is an ordinary convolution. All phases are computed as channels, and then interleaved.
 Values convolve_by_phases(const NodePtr& node, const Uses& /*uses*/) {
   const Attributes& given = node->attributes();
-  if (!node->is(op::conv_last) || !given.flag("transposed") || given.integer("groups") != 1 ||
+  if (!node->is(op::conv_nhwc) || !given.flag("transposed") || given.integer("groups") != 1 ||
       !is_plain_layer({node, 0})) {
     return {};
   }
@@ -49,7 +49,7 @@ Values convolve_by_phases(const NodePtr& node, const Uses& /*uses*/) {
   weights = reshape(transpose(weights, filter_order),
                     Shape{product(phases)} + to_shape(window.kernel) + Shape{weights.dim(0)});
   const Value bias = flatten_from(expand(node->input(kBias), phases), 0);
-  Value result = apply(op::conv_last, {x, folded(weights), folded(bias)},
+  Value result = apply(op::conv_nhwc, {x, folded(weights), folded(bias)},
                        window.attributes().with("groups", 1).with("transposed", 0));
   result = reshape(transpose(reshape(result, Shape{x.dim(0)} + window.output + phases), result_order),
                    interleaved + Shape{channels});

@@ -117,7 +117,7 @@ Tensor train(const Network& network, const Device& device) {
   const UpdateRule descent = [](Update& update, std::span<const Learnable> parameters) {
     for (const Learnable& each : parameters) update.assign(each.value, each.value - each.gradient * 0.01);
   };
-  Step step(network, device, {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent});
+  TrainStep step(network, device, {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent});
   std::vector<double> numbers;
   for (const Ints& starts : {Ints{0, 4, 5, 11}, Ints{0, 2, 9}, Ints{0, 4, 5, 11}, Ints{0, 4, 5, 11}}) {
     const Tensor x = waves({starts.back(), kWidth}, 3);

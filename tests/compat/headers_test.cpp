@@ -4,7 +4,7 @@
 #include "brainscript/build.h"
 #include "cntk/compat/CNTKLibrary.h"
 #include "cntk/compat/Eval.h"
-#include "loop/models.h"
+#include "sgd/models.h"
 #include "support/checks.h"
 #include "support/fixtures.h"
 
@@ -188,7 +188,7 @@ TEST(CntkEval, InputsAreInAlphabeticalOrderAsInAV1File) {
   const Config script = Config::from_text(
       "BrainScriptNetworkBuilder = { c = Input {1} ; a = Input {1} ; B = Input {1} ; outputNodes = (c + a + B) }");
   const std::string path = testing::TempDir() + "inputs" + std::to_string(getpid());
-  loop::save_network(build_network(script, {}).network, path);
+  sgd::save_network(build_network(script, {}).network, path);
   v1::IEvaluateModelExtended<float>* model = nullptr;
   v1::GetEvalExtendedF(&model);
   model->CreateNetwork("modelPath=\"" + path + "\"");

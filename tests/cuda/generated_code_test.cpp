@@ -5,12 +5,12 @@
 #include "cuda/cell_weights.h"
 #include "cuda/compiler.h"
 #include "cuda/device.h"
-#include "cuda/direct_layer.h"
 #include "cuda/embedded.h"
-#include "cuda/item_launch.h"
+#include "cuda/gemm_mma.h"
+#include "cuda/gemm_sm90_tma.h"
+#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
-#include "cuda/ring_layer.h"
 #include "ops/scan.h"
 #include "passes/passes.h"
 #include "support/cases.h"
@@ -28,9 +28,9 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     if (cuda::accepts_layer(*node, chip)) {
       const cuda::LayerProblem problem(Call(*node, sizes));
       const bool is_wide = problem.columns > 32;
-      sources.insert((is_wide ? cuda::DirectLayer{32, 32, 1} : cuda::DirectLayer{16, 16, 8}).source(problem));
-      const cuda::RingLayer ring = is_wide ? cuda::RingLayer{2, 128, 64} : cuda::RingLayer{1, 32, 32};
-      if (cuda::RingLayer::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*node));
+      sources.insert((is_wide ? cuda::GemmMma{32, 32, 1} : cuda::GemmMma{16, 16, 8}).source(problem));
+      const cuda::GemmSm90Tma ring = is_wide ? cuda::GemmSm90Tma{2, 128, 64} : cuda::GemmSm90Tma{1, 32, 32};
+      if (cuda::GemmSm90Tma::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*node));
     } else if (cuda::accepts_cell(*node, chip)) {
       const DType weights = node->attributes().has("weights") && chip.has_wide_products()
                                 ? node->attributes().dtype("weights")

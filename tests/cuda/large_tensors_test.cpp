@@ -3,8 +3,8 @@
 #include "api/devices.h"
 #include "cuda/gpu.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "support/checks.h"
 
 namespace cntk::test {

@@ -1,4 +1,4 @@
-#include "data/dense_numbers.h"
+#include "data/formats/dense_numbers.h"
 
 #include <gtest/gtest.h>
 

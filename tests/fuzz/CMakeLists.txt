@@ -1,6 +1,6 @@
 add_library(cntk_fuzz_targets OBJECT languages.cpp models.cpp mutation.cpp readers.cpp targets.cpp)
 target_include_directories(cntk_fuzz_targets PUBLIC ..)
-target_link_libraries(cntk_fuzz_targets PUBLIC cntk_loop)
+target_link_libraries(cntk_fuzz_targets PUBLIC cntk_sgd)
 
 add_executable(cntk-fuzz-seeded seeded_main.cpp)
 target_link_libraries(cntk-fuzz-seeded PRIVATE cntk_fuzz_targets)

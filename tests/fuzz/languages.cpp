@@ -3,9 +3,9 @@
 #include "brainscript/build.h"
 #include "fuzz/running.h"
 #include "fuzz/targets.h"
-#include "loop/keys.h"
-#include "loop/sgd_settings.h"
 #include "ndl/mel.h"
+#include "sgd/keys.h"
+#include "sgd/sgd_settings.h"
 
 namespace cntk::fuzz {
 namespace {
@@ -23,9 +23,9 @@ void read_section(const Config& section, int depth) {
   for (const std::string& key : section.keys()) attempt([&] { read_every_way(section.at(key), depth); });
   if (!section.has_section("SGD")) return;
   attempt([&] {
-    loop::Log log;
+    sgd::Log log;
     log.silence();
-    const loop::SgdSettings settings({section.at("SGD").section(), log}, 1);
+    const sgd::SgdSettings settings({section.at("SGD").section(), log}, 1);
     settings.learner_at(1, 1);
   });
 }

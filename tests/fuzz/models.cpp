@@ -27,7 +27,7 @@ Tensor made_up(const Port& port) {
 
 void convert_to_each_format(std::string_view bytes) {
   using Format = converter::Settings::Format;
-  const Source source = read_source(bytes);
+  const ModelSource source = read_source(bytes);
   const Outline outline(source);
   converter::to_dot(source, {});
   converter::describe(source, {}, true);

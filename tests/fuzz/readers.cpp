@@ -3,19 +3,19 @@
 #include <cstring>
 #include <fstream>
 
-#include "feeding/packer.h"
-#include "feeding/randomizer.h"
-#include "feeding/reader_settings.h"
+#include "data/loader/packer.h"
+#include "data/loader/randomizer.h"
+#include "data/loader/reader_settings.h"
 #include "fuzz/targets.h"
-#include "loop/checkpoint.h"
+#include "sgd/checkpoint.h"
 
 namespace cntk::fuzz {
 namespace {
 
-using feeding::ReaderSettings;
+using loader::ReaderSettings;
 
 /// The config has a `reader`, and `inputs` with the size of each.
-void read_minibatches(const Config& config, ReaderSettings::Purpose purpose, const feeding::Cursor& from) {
+void read_minibatches(const Config& config, ReaderSettings::Purpose purpose, const loader::Cursor& from) {
   constexpr int64_t kLargestInput = 4096;
   constexpr int kMinibatches = 8;
   const ReaderSettings settings(config.at("reader"), purpose, [](const std::string& /*warning*/) {});
@@ -24,13 +24,13 @@ void read_minibatches(const Config& config, ReaderSettings::Purpose purpose, con
   for (const std::string& name : sizes.keys())
     inputs.push_back({name, {std::min(sizes.at(name).integer_from(1), kLargestInput)}});
   const ReaderSettings::Opened opened = settings.open(inputs, 1);
-  feeding::Stretch stretch = feeding::Stretch::first(0, 6 * settings.minibatch_factor());
+  loader::Stretch stretch = loader::Stretch::first(0, 6 * settings.minibatch_factor());
   stretch.truncation = settings.truncation();
-  feeding::Packer packer(*opened.order, from, stretch);
+  loader::Packer packer(*opened.order, from, stretch);
   for (int count = 0; count < kMinibatches; ++count) {
-    std::optional<feeding::Plan> plan = packer.next();
+    std::optional<loader::Plan> plan = packer.next();
     if (!plan) return;
-    for (const data::Stream& stream : plan->fill().batch.streams) {
+    for (const data::StreamData& stream : plan->fill().batch.streams) {
       for (int64_t row = 0; row < stream.rows(); ++row) stream.best_of(row);
     }
   }
@@ -54,8 +54,8 @@ void try_readers(std::string_view bundle) {
 
 void try_checkpoint(std::string_view bytes) {
   std::ofstream("state.ckp", std::ios::binary) << with_right_checksum(std::string(bytes));
-  if (!loop::is_checkpoint("state.ckp")) return static_cast<void>(loop::read_cntk_checkpoint("state.ckp"));
-  const feeding::Cursor cursor = loop::read_checkpoint("state.ckp").progress.cursor;
+  if (!sgd::is_checkpoint("state.ckp")) return static_cast<void>(sgd::read_cntk_checkpoint("state.ckp"));
+  const loader::Cursor cursor = sgd::read_checkpoint("state.ckp").progress.cursor;
   std::ofstream data("data.ctf");
   for (int frame = 0; frame < 40; ++frame) data << frame / 5 << " |x 1 2\n";
   data.close();

@@ -2,7 +2,7 @@
 #include "ops/sequences.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 #include "support/checks.h"
 
 namespace cntk::test {

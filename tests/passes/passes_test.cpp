@@ -2,7 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/training.h"
 #include "passes/sparse_inputs.h"
 #include "support/cases.h"
@@ -63,7 +63,7 @@ Graph optimised(std::string_view name) { return optimised(case_called(name).mode
 
 TEST(Passes, AResidualNetworkBecomesItsLayersAndOneChangeOfLayout) {
   const Graph graph = optimised("residual_network");
-  EXPECT_EQ(count_of(graph, "ConvLast"), 3);
+  EXPECT_EQ(count_of(graph, "ConvNHWC"), 3);
   EXPECT_EQ(count_of(graph, "Elementwise"), 0);
   EXPECT_EQ(count_of(graph, "Transpose"), 1);
 }

@@ -2,12 +2,12 @@
 #include <thread>
 
 #include "api/devices.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
+#include "ops/shape_ops.h"
 #include "support/checks.h"
 #include "support/fixtures.h"
 

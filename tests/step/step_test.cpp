@@ -49,7 +49,7 @@ struct Minibatch {
   Minibatch(std::vector<Tensor> given, Ints sequence_starts)
       : tensors(std::move(given)), starts(std::move(sequence_starts)) {}
   /// Random, and for a sparse input mostly zero.
-  Minibatch(const Step& step, Ints sequence_starts, unsigned seed = 1) : starts(std::move(sequence_starts)) {
+  Minibatch(const TrainStep& step, Ints sequence_starts, unsigned seed = 1) : starts(std::move(sequence_starts)) {
     std::mt19937 random(seed);
     for (const Port& port : step.inputs()) {
       const int64_t rows = port.layout == Layout::sequence ? starts.back() : std::ssize(starts) - 1;
@@ -61,7 +61,7 @@ struct Minibatch {
   }
 
   /// Returns the first criterion.
-  double run(Step& step, const StepSettings& settings = {}, const Ints& continues = {}) const {
+  double run(TrainStep& step, const StepSettings& settings = {}, const Ints& continues = {}) const {
     StepData data{.continues = continues};
     for (size_t i = 0; i < tensors.size(); ++i) {
       data.inputs.push_back({tensors[i].dtype(), tensors[i].data(), tensors[i].extents()});
@@ -92,7 +92,7 @@ StepOptions learning(const Network& network, double rate) {
   return {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent(rate)};
 }
 
-Tensor gradient_of(Step& step, const Network& network, int node) {
+Tensor gradient_of(TrainStep& step, const Network& network, int node) {
   return step.state().at(network.nodes[node].uid + "/gradient");
 }
 
@@ -113,10 +113,10 @@ TEST_P(StepOn, GradientsOfNetworksAreNumericallyRight) {
        {"tagger", "v1-tagger", "attention", "image-network", "looks-only-back", "crop-with-found-offsets"}) {
     SCOPED_TRACE(name);
     TestNetwork network = fixture(name, DType::f64);
-    Step step(network, *device, learning(network, 0));
+    TrainStep step(network, *device, learning(network, 0));
     const Minibatch data(step, {0, 4, 5, 11});
     data.run(step);
-    const Step::State state = step.state();
+    const TrainStep::State state = step.state();
     EXPECT_FALSE(step.learnables().empty());
     for (const int node : step.learnables()) {
       const Tensor original = network.value(node).converted(DType::f64);
@@ -143,8 +143,8 @@ TEST_P(StepOn, SinglePrecisionFollowsDoubleThroughChangingShapes) {
     SCOPED_TRACE(name);
     const TestNetwork network = fixture(name);
     const std::unique_ptr<Device> cpu = open_device("cpu");
-    Step exact(fixture(name, DType::f64), *cpu, learning(network, 0.002));
-    Step step(network, *device, learning(network, 0.002));
+    TrainStep exact(fixture(name, DType::f64), *cpu, learning(network, 0.002));
+    TrainStep step(network, *device, learning(network, 0.002));
     for (unsigned i = 0; i < 12; ++i) {
       const Minibatch data(step, i % 3 == 0 ? Ints{0, 4, 5, 11} : Ints{0, 1 + i % 2, 9, 12, 13}, i);
       const double expected = data.run(exact);
@@ -161,7 +161,7 @@ TEST_P(StepOn, GatherAddsUpRepeatedRowsAndRejectsABadIndex) {
   for (const bool learns : {true, false}) {
     StepOptions options = learning(network, 0);
     if (!learns) options = {.criteria = options.criteria, .training = false};
-    Step step(network, *device, options);
+    TrainStep step(network, *device, options);
     const Tensor factors = tensor_of({2, 1}, {0.2, 0.3});
     EXPECT_NEAR(Minibatch({tensor_of({2, 1}, {0, 0}), factors}, {0, 2}).run(step), 0.5, 1e-7);
     if (learns) {
@@ -186,8 +186,8 @@ TEST_P(StepOn, UpdatingTheUsedRowsOfATableIsUpdatingAllOfIt) {
   };
   const TestNetwork network = fixture("tagger");
   const std::vector<int> criteria = learning(network, 0).criteria;
-  Step whole(network, *device, {.criteria = criteria, .rule = adagrad(false)});
-  Step by_rows(network, *device, {.criteria = criteria, .rule = adagrad(true)});
+  TrainStep whole(network, *device, {.criteria = criteria, .rule = adagrad(false)});
+  TrainStep by_rows(network, *device, {.criteria = criteria, .rule = adagrad(true)});
   by_rows.set_profiling(true);
   for (unsigned i = 0; i < 6; ++i) {
     const Minibatch data(whole, {0, 1, 2 + 6 * i}, i);
@@ -197,7 +197,7 @@ TEST_P(StepOn, UpdatingTheUsedRowsOfATableIsUpdatingAllOfIt) {
 
   const Minibatch spoilt({Tensor::filled(DType::f32, {1, 40}, NAN)}, {0, 1});
   EXPECT_THROW(spoilt.run(by_rows), NotFinite);
-  const Step::State state = by_rows.state();
+  const TrainStep::State state = by_rows.state();
   for (const auto& [key, tensor] : whole.state()) {
     EXPECT_TRUE(key.starts_with("total") || is_close(state.at(key), tensor, 1e-6)) << key;
   }
@@ -209,7 +209,7 @@ TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
   const int huge = network.add("Exp", {network.add("ElementTimes", {network.input(1), weight})});
   network.nodes[huge].name = "huge";
   network.add("Sin", {huge});
-  Step step(network, *device, learning(network, 0.1));
+  TrainStep step(network, *device, learning(network, 0.1));
   Minibatch({tensor_of({1, 1}, {0.1})}, {0, 1}).run(step);
   step.store_parameters(network);
   const double before = network.value(weight).at(0);
@@ -231,7 +231,7 @@ TEST_P(StepOn, BatchNormalizationKeepsRunningStatistics) {
       network.add("BatchNormalization", operands, {{"epsilon", 0.0}, {"normalizationTimeConstant", -1.0}});
   StepOptions options = learning(network, 0);
   options.watched = {normalized};
-  Step step(network, *device, options);
+  TrainStep step(network, *device, options);
   Minibatch({tensor_of({2, 1}, {1, 3})}, {0, 2}).run(step);
   Minibatch({tensor_of({2, 1}, {8, 4})}, {0, 1, 2}).run(step);
   EXPECT_FLOAT_EQ(static_cast<const float*>(step.watched(0).values)[0], 3);
@@ -248,7 +248,7 @@ TEST_P(StepOn, DropoutMasksValueAndGradientAlike) {
   network.add("Dropout", {network.add("ElementTimes", {network.input(kSize), weights})}, {{"dropoutRate", 0.5}});
   StepOptions options = learning(network, 0);
   options.watched = options.criteria;
-  Step step(network, *device, options);
+  TrainStep step(network, *device, options);
   const Minibatch data({Tensor::filled(DType::f32, {1, kSize}, 1)}, {0, 1});
   const double first = data.run(step, {.dropout_rate = 0.25});
   const Tensor values = Tensor::copy_of(step.watched(0).values, DType::f32, {kSize}, DType::f32);
@@ -268,12 +268,12 @@ TEST_P(StepOn, TruncatedSequencesGoOnFromTheirStateButPassNoGradientBack) {
   network.nodes[past].inputs[0] = h;
   StepOptions options = learning(network, 0);
   options.carries_state = true;
-  Step step(network, *device, options);
+  TrainStep step(network, *device, options);
   EXPECT_EQ(Minibatch({tensor_of({3, 1}, {1, 8, 4})}, {0, 1, 3}).run(step), 1 + 8 + 8);
 
-  Step resumed(network, *device, options);
+  TrainStep resumed(network, *device, options);
   resumed.restore(step.state());
-  for (Step* each : {&step, &resumed}) {
+  for (TrainStep* each : {&step, &resumed}) {
     EXPECT_EQ(Minibatch({tensor_of({3, 1}, {2, 0, 7})}, {0, 2, 3}).run(*each, {}, {1, -1}), 6 + 3 + 7);
     EXPECT_EQ(gradient_of(*each, network, decay).at(0), 8 + (6 + 0.5 * 8));
   }
@@ -286,7 +286,7 @@ TEST_P(StepOn, ATraceGivesItsValueAndGradient) {
   network.add("ElementTimes", {trace, trace});
   StepOptions options = learning(network, 0);
   options.watched = {trace};
-  Step step(network, *device, options);
+  TrainStep step(network, *device, options);
   Minibatch({tensor_of({2, 1}, {1, 2})}, {0, 2}).run(step);
   EXPECT_EQ(static_cast<const float*>(step.watched(0).values)[1], 6);
   EXPECT_EQ(static_cast<const float*>(step.watched_gradient(0).values)[1], 12);
@@ -297,7 +297,7 @@ TEST_P(StepOn, LambdaRankPushesAMisrankedPairApart) {
   const int scores = network.parameter(tensor_of({2}, {0, 1}));
   const int score = network.add("Times", {scores, network.input(2)}, {{"outputRank", 0}});
   network.add("LambdaRank", {score, network.input(1), network.input(1)});
-  Step step(network, *device, learning(network, 0));
+  TrainStep step(network, *device, learning(network, 0));
   Minibatch({tensor_of({2, 2}, {1, 0, 0, 1}), tensor_of({2, 1}, {3, 0}), tensor_of({2, 1}, {0, 0})}, {0, 2}).run(step);
   const double push = (1 - std::numbers::ln2 / std::log(3)) / (1 + std::exp(-1));
   EXPECT_TRUE(is_close(gradient_of(step, network, scores), tensor_of({2}, {-push, push}), 1e-6));
@@ -311,10 +311,10 @@ TEST_P(StepOn, HalfPrecisionNeedsAGpuAndSkipsStepsThatOverflow) {
   StepOptions options = learning(network, 1e-9);
   options.precision = DType::f16;
   if (!device->multiplies_in(DType::f16)) {
-    EXPECT_TRUE(fails_with("needs a GPU", [&] { Step(network, *device, options); }));
+    EXPECT_TRUE(fails_with("needs a GPU", [&] { TrainStep(network, *device, options); }));
     return;
   }
-  Step step(network, *device, options);
+  TrainStep step(network, *device, options);
   for (int i = 0; i < 4; ++i) Minibatch({Tensor::filled(DType::f32, {1, 8}, 1)}, {0, 1}).run(step);
   // 1000 times 128 is too much for float16.
   EXPECT_EQ(step.loss_scale().scale, 64);
@@ -327,50 +327,50 @@ TEST_P(StepOn, HalfPrecisionNeedsAGpuAndSkipsStepsThatOverflow) {
 
 INSTANTIATE_TEST_SUITE_P(Devices, StepOn, testing::Values("cpu", "gpu"), [](const auto& test) { return test.param; });
 
-TEST(Step, ARestoredStepEndsWithTheSameBytesOnTheCpu) {
+TEST(TrainStep, ARestoredStepEndsWithTheSameBytesOnTheCpu) {
   const std::unique_ptr<Device> cpu = open_device("cpu");
   for (const char* name : {"tagger", "image-network"}) {
     TestNetwork network = fixture(name);
     network.add("Dropout", {static_cast<int>(network.nodes.size()) - 1}, {{"dropoutRate", 0.3}});
-    const auto train = [](Step& step, unsigned begin, unsigned end) {
+    const auto train = [](TrainStep& step, unsigned begin, unsigned end) {
       for (unsigned i = begin; i < end; ++i) Minibatch(step, {0, 3 + i, 20, 31}, i).run(step);
     };
-    Step unbroken(network, *cpu, learning(network, 0.01));
+    TrainStep unbroken(network, *cpu, learning(network, 0.01));
     train(unbroken, 0, 3);
     unbroken.store_parameters(network);
-    Step resumed(network, *cpu, learning(network, 0.01));
+    TrainStep resumed(network, *cpu, learning(network, 0.01));
     resumed.restore(unbroken.state());
     train(unbroken, 3, 6);
     train(resumed, 3, 6);
-    const Step::State state = resumed.state();
+    const TrainStep::State state = resumed.state();
     for (const auto& [key, tensor] : unbroken.state()) EXPECT_TRUE(is_close(state.at(key), tensor, 0)) << key;
   }
 }
 
 // The second step is recorded, and the images of the larger minibatch go to the device ahead of their step.
-TEST(Step, QueuedAndReplayedInLanesItGivesWhatItDoesInOrder) {
+TEST(TrainStep, QueuedAndReplayedInSeveralStreamsItGivesWhatItDoesInOrder) {
   const std::unique_ptr<Device> cpu = open_device("cpu");
   const std::unique_ptr<Device> late = open_late_device();
   for (const char* name : {"tagger", "image-network"}) {
     const TestNetwork network = fixture(name);
-    Step in_order(network, *cpu, learning(network, 1e-4));
-    Step in_lanes(network, *late, learning(network, 1e-4));
-    for (Step* step : {&in_order, &in_lanes}) {
+    TrainStep in_order(network, *cpu, learning(network, 1e-4));
+    TrainStep in_streams(network, *late, learning(network, 1e-4));
+    for (TrainStep* step : {&in_order, &in_streams}) {
       for (unsigned i = 0; i < 8; ++i) {
         Ints starts(i < 4 ? 4 : 700);
         std::iota(starts.begin(), starts.end(), 0);
         Minibatch(*step, starts, i).run(*step);
       }
     }
-    const Step::State state = in_lanes.state();
+    const TrainStep::State state = in_streams.state();
     for (const auto& [key, tensor] : in_order.state()) EXPECT_TRUE(is_close(state.at(key), tensor, 0)) << key;
   }
 }
 
-TEST(Step, EachRecurrenceIsOneKernelInEitherDirection) {
+TEST(TrainStep, EachRecurrenceIsOneKernelInEitherDirection) {
   const std::unique_ptr<Device> cpu = open_device("cpu");
   const TestNetwork network = fixture("tagger");
-  Step step(network, *cpu, learning(network, 0.01));
+  TrainStep step(network, *cpu, learning(network, 0.01));
   step.set_profiling(true);
   Minibatch(step, {0, 4, 9}).run(step);
   const std::vector<TimedKernel> kernels = step.take_profile();

@@ -1,8 +1,8 @@
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "support/cases.h"
 
 namespace cntk::test {

@@ -3,9 +3,9 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/measuring.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
 #include "ops/regions.h"
+#include "ops/shape_ops.h"
 #include "support/cases.h"
 
 namespace cntk::test {

@@ -103,7 +103,7 @@ class LateDevice final : public Device {
   std::string name() const override { return "late " + cpu_->name(); }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return false; }
-  int lanes() const override { return 3; }
+  int stream_count() const override { return 3; }
   bool accepts(const Node& node) const override { return cpu_->accepts(node); }
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     return std::make_unique<LateKernel>(cpu_->compile(node));

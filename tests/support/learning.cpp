@@ -3,9 +3,9 @@
 #include "autodiff/gradient.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::test {
 namespace {

@@ -1,11 +1,11 @@
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/recurrent.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
+#include "ops/shape_ops.h"
 #include "support/cases.h"
 
 namespace cntk::test {

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "graph/rewrite.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 #include "support/cases.h"
 #include "support/learning.h"
 

@@ -4,10 +4,10 @@
 #include <numbers>
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/quantized.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "support/cases.h"
 
 namespace cntk::test {

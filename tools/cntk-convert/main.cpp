@@ -73,7 +73,7 @@ class Run {
     if (job.was_found && (!looks_like_a_model(file.bytes()) || job.source.extension() == ".ckp"))
       return fmt::print(stderr, "{}: skipped; it is not a model\n", job.source.string());
     with_context(job.source, [&] {
-      const Source source =
+      const ModelSource source =
           with_plugins(read_source(file.bytes(), side_files_of(job.source)), options_.settings.plugins);
       const std::vector<std::string>& nodes = options_.settings.nodes;
       if (options_.info) {
@@ -101,7 +101,7 @@ class Run {
   }
 
   /// What ends the line about a conversion.
-  std::string verdict_on(const Source& source, const Artifact& result) const {
+  std::string verdict_on(const ModelSource& source, const Artifact& result) const {
     const Settings& settings = options_.settings;
     const std::string data = options_.verify.value_or("");
     if (settings.precision != DType::i8)
@@ -114,7 +114,7 @@ class Run {
     return lines;
   }
 
-  void convert_one(const Job& job, const Source& source) {
+  void convert_one(const Job& job, const ModelSource& source) {
     claim(job.result, job, options_.overwrite);
     // Data under a name that an earlier result may still refer to could not be replaced together with that result.
     fs::path data = job.result.string() + ".data";

@@ -4,15 +4,15 @@
 
 #include "base/error.h"
 #include "base/thread_pool.h"
-#include "feeding/prefetcher.h"
-#include "feeding/randomizer.h"
-#include "feeding/reader_settings.h"
+#include "data/loader/prefetcher.h"
+#include "data/loader/randomizer.h"
+#include "data/loader/reader_settings.h"
 #include "plugins/plugins.h"
 
 namespace cntk::scoring {
 namespace {
 
-using feeding::ReaderSettings;
+using loader::ReaderSettings;
 
 class ConfiguredReader final : public data::Reader {
  public:
@@ -26,12 +26,12 @@ class ConfiguredReader final : public data::Reader {
         if (stream.storage == data::StreamRequest::Storage::dense) size += stream.size();
       }
       const int64_t samples = std::min({limit.sequences, limit.rows, limit.values / size + 1});
-      minibatches_.emplace(feeding::Packer(*opened_.order, {}, feeding::Stretch::first(0, samples)));
+      minibatches_.emplace(loader::Packer(*opened_.order, {}, loader::Stretch::first(0, samples)));
     }
-    while (feeding::Minibatch* minibatch = minibatches_->next()) {
+    while (loader::Minibatch* minibatch = minibatches_->next()) {
       progress_ = minibatch->sweeps;
       data::Batch& batch = minibatch->batch;
-      std::vector<data::Stream> streams = std::exchange(batch.streams, {});
+      std::vector<data::StreamData> streams = std::exchange(batch.streams, {});
       for (const size_t stream : opened_.streams) batch.streams.push_back(std::move(streams[stream]));
       if (shard_.count == 1) return std::move(batch);
       std::vector<size_t> own;
@@ -48,7 +48,7 @@ class ConfiguredReader final : public data::Reader {
  private:
   ReaderSettings::Opened opened_;
   data::Shard shard_;
-  std::optional<feeding::Prefetcher> minibatches_;
+  std::optional<loader::Prefetcher> minibatches_;
   int64_t sequences_ = 0;
   double progress_ = 0;
 };

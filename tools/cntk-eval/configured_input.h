@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/reader.h"
+#include "data/formats/reader.h"
 #include "options.h"
 
 namespace cntk::scoring {

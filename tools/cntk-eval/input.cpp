@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "configured_input.h"
-#include "data/arrays.h"
-#include "data/ctf.h"
-#include "data/paths.h"
+#include "data/formats/arrays.h"
+#include "data/formats/ctf.h"
+#include "data/formats/paths.h"
 
 namespace cntk::scoring {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/numpy_files.h"
-#include "data/reader.h"
+#include "data/formats/numpy_files.h"
+#include "data/formats/reader.h"
 #include "options.h"
 
 namespace cntk::scoring {

@@ -4,7 +4,7 @@
 #include <future>
 
 #include "base/program.h"
-#include "data/paths.h"
+#include "data/formats/paths.h"
 #include "reports.h"
 #include "writer.h"
 

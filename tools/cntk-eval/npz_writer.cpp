@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/numpy_files.h"
+#include "data/formats/numpy_files.h"
 #include "writer.h"
 
 namespace cntk::scoring {

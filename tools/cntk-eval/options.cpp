@@ -1,7 +1,7 @@
 #include "options.h"
 
 #include "command_line.h"
-#include "data/paths.h"
+#include "data/formats/paths.h"
 
 namespace cntk::scoring {
 namespace {

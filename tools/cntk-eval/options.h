@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cntk/eval.hpp"
-#include "data/csv.h"
-#include "data/images.h"
+#include "data/formats/csv.h"
+#include "data/formats/images.h"
 
 namespace cntk::scoring {
 

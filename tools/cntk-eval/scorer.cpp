@@ -28,7 +28,7 @@ Scorer::Scorer(const eval::Model& model, const Options& options, std::string inp
 void Scorer::feed(const data::Batch& batch) {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const cntk_port& port = inputs_[i];
-    const data::Stream& stream = batch.streams[i];
+    const data::StreamData& stream = batch.streams[i];
     eval::Tensor tensor{.shape = stream.sample,
                         .sequence_starts = stream.sequence_starts,
                         .row_starts = stream.row_starts,
@@ -72,7 +72,7 @@ std::vector<Output> Scorer::collect(bool has_sequences) {
 }
 
 void Scorer::count_errors(const data::Batch& batch, const Output& scores) {
-  const data::Stream& labels = batch.streams.back();
+  const data::StreamData& labels = batch.streams.back();
   const int64_t width = element_count(labels.sample);
   for (size_t i = 0; i < batch.size(); ++i) {
     const int64_t count =
@@ -124,7 +124,7 @@ std::vector<std::vector<size_t>> Scorer::groups_of(const data::Batch& batch) con
     key.clear();
     if (batching_ == CNTK_BATCHING_SINGLE) key.push_back(static_cast<int64_t>(i));
     if (batching_ == CNTK_BATCHING_EQUAL_LENGTHS) {
-      for (const data::Stream& stream : batch.streams) key.push_back(stream.length(i));
+      for (const data::StreamData& stream : batch.streams) key.push_back(stream.length(i));
     }
     const auto [entry, is_new] = group_of_key.try_emplace(key, groups.size());
     if (is_new) groups.emplace_back();

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cntk-train ${sources})
-target_link_libraries(cntk-train PRIVATE cntk_loop cntk_plugins)
+target_link_libraries(cntk-train PRIVATE cntk_sgd cntk_plugins)
 cntk_ship(cntk-train)
 install(TARGETS cntk-train)

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "config/config.h"
-#include "loop/log.h"
+#include "sgd/log.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 
 /// One action of a command. Making it reads its keys and opens no file, so a mistake in the last command is found
 /// before the first has run.
@@ -26,4 +26,4 @@ using MakeAction = std::unique_ptr<Action>(const Config& command, Context& conte
 MakeAction make_train, make_test, make_cross_validation, make_write, make_dump, make_plot, make_batch_statistics,
     make_edit, make_adapt, make_svd, make_vocabulary;
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -8,11 +8,11 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "loop/interrupt.h"
-#include "loop/parallel_settings.h"
 #include "plugins/plugins.h"
+#include "sgd/interrupt.h"
+#include "sgd/parallel_settings.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 /// CNTK's developers ran tests of their own with this. Old configs still have it.
@@ -144,4 +144,4 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -1,13 +1,13 @@
 #include "action.h"
 #include "base/output.h"
 #include "brainscript/build.h"
-#include "loop/files.h"
-#include "loop/machine.h"
-#include "loop/models.h"
-#include "loop/statistics.h"
 #include "ndl/mel.h"
+#include "sgd/files.h"
+#include "sgd/machine.h"
+#include "sgd/models.h"
+#include "sgd/statistics.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 void save(const Network& network, const std::string& path, Log& log) {
@@ -88,4 +88,4 @@ std::unique_ptr<Action> make_edit(const Config& command, Context& context) {
   return std::make_unique<Edit>(command, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -2,11 +2,11 @@
 #include "base/output.h"
 #include "builder/dump.h"
 #include "converter/inspect.h"
-#include "loop/files.h"
-#include "loop/keys.h"
-#include "loop/models.h"
+#include "sgd/files.h"
+#include "sgd/keys.h"
+#include "sgd/models.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 /// Writes a text about the model at modelPath.
@@ -60,4 +60,4 @@ std::unique_ptr<Action> make_plot(const Config& command, Context& context) {
       [](const Network& network) { return converter::to_dot({.network = network}, {}); }, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -10,9 +10,9 @@
 #include "base/version.h"
 #include "commands.h"
 #include "distributed/world.h"
-#include "loop/interrupt.h"
+#include "sgd/interrupt.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 constexpr const char* kHelp = R"(Trains and tests networks from CNTK's configs.
@@ -77,15 +77,15 @@ void report_failure(std::string_view message, Log& log) {
 }
 
 }  // namespace
-}  // namespace cntk::loop
+}  // namespace cntk::sgd
 
 int main(int argc, char** argv) {
-  cntk::loop::Log log;
+  cntk::sgd::Log log;
   try {
-    return cntk::run_program([&] { return cntk::loop::run({argv + 1, argv + argc}, log); },
-                             [&](const std::string& message) { cntk::loop::report_failure(message, log); },
+    return cntk::run_program([&] { return cntk::sgd::run({argv + 1, argv + argc}, log); },
+                             [&](const std::string& message) { cntk::sgd::report_failure(message, log); },
                              "; try a smaller minibatchSize or randomizationWindow");
-  } catch (const cntk::loop::Interrupted& interrupted) {
+  } catch (const cntk::sgd::Interrupted& interrupted) {
     // Ending by the signal tells a shell to stop its script too.
     std::raise(interrupted.signal);
     return cntk::kFailed;

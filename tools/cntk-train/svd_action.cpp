@@ -5,11 +5,11 @@
 #include "action.h"
 #include "base/text.h"
 #include "builder/low_rank.h"
-#include "loop/files.h"
-#include "loop/keys.h"
-#include "loop/models.h"
+#include "sgd/files.h"
+#include "sgd/keys.h"
+#include "sgd/models.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 /// The matrices whose whole name a pattern matches, and the share of their singular values to keep.
@@ -107,4 +107,4 @@ std::unique_ptr<Action> make_svd(const Config& command, Context& context) {
   return std::make_unique<Svd>(command, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -1,15 +1,15 @@
 #include <algorithm>
 
 #include "action.h"
-#include "loop/evaluation.h"
-#include "loop/files.h"
-#include "loop/models.h"
-#include "loop/statistics.h"
+#include "sgd/evaluation.h"
+#include "sgd/files.h"
+#include "sgd/models.h"
+#include "sgd/statistics.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
-using Purpose = feeding::ReaderSettings::Purpose;
+using Purpose = loader::ReaderSettings::Purpose;
 
 constexpr int64_t kUsualMinibatchSize = 40960;
 
@@ -59,7 +59,7 @@ class Tester {
 
   Log& log_;
   Keys keys_;
-  feeding::ReaderSettings reader_;
+  loader::ReaderSettings reader_;
   std::optional<Setting> names_;
   int64_t minibatch_size_;
   int64_t samples_;
@@ -169,7 +169,7 @@ class BatchStatistics final : public Action {
   Log& log_;
   Machine machine_;
   ModelSource source_;
-  feeding::ReaderSettings reader_;
+  loader::ReaderSettings reader_;
   std::optional<Setting> names_;
   int64_t minibatch_size_;
   int64_t minibatches_;
@@ -190,4 +190,4 @@ std::unique_ptr<Action> make_batch_statistics(const Config& command, Context& co
   return std::make_unique<BatchStatistics>(command, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -1,14 +1,14 @@
 #include "action.h"
 #include "base/output.h"
 #include "converter/network_edits.h"
-#include "loop/adaptation.h"
-#include "loop/feeder.h"
-#include "loop/files.h"
-#include "loop/models.h"
-#include "loop/statistics.h"
-#include "loop/training.h"
+#include "sgd/adaptation.h"
+#include "sgd/feeder.h"
+#include "sgd/files.h"
+#include "sgd/models.h"
+#include "sgd/statistics.h"
+#include "sgd/training.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 /// The lines that CNTK printed for a cluster's dashboard.
@@ -69,7 +69,7 @@ class Train final : public Action {
                                     : builder_.build(log_, false);
     check_readers(network);
     const int64_t samples = precomputes_on_all_ ? 0 : job_.sgd.epoch_size;
-    precompute(network, job_.reader, feeding::Stretch::first(samples, job_.sgd.minibatch_sizes.at(0)), machine_, log_);
+    precompute(network, job_.reader, loader::Stretch::first(samples, job_.sgd.minibatch_sizes.at(0)), machine_, log_);
     run_training(job_, network, point, machine_, log_);
   }
 
@@ -107,4 +107,4 @@ std::unique_ptr<Action> make_adapt(const Config& command, Context& context) {
   return std::make_unique<Train>(command, context, Adaptation(command));
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

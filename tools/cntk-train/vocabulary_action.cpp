@@ -6,11 +6,11 @@
 
 #include "action.h"
 #include "base/output.h"
-#include "data/lines.h"
-#include "loop/files.h"
-#include "loop/keys.h"
+#include "data/formats/lines.h"
+#include "sgd/files.h"
+#include "sgd/keys.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 struct Word {
@@ -146,4 +146,4 @@ std::unique_ptr<Action> make_vocabulary(const Config& command, Context& context)
   return std::make_unique<WriteVocabulary>(command, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -1,11 +1,11 @@
 #include "action.h"
-#include "loop/keys.h"
-#include "loop/models.h"
-#include "loop/scorer.h"
-#include "loop/tracer.h"
+#include "sgd/keys.h"
+#include "sgd/models.h"
+#include "sgd/scorer.h"
+#include "sgd/tracer.h"
 #include "writers.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 class Write final : public Action {
@@ -15,10 +15,10 @@ class Write final : public Action {
         keys_(command, log),
         machine_(command),
         source_(command, machine_.precision()),
-        reader_(command.at("reader"), feeding::ReaderSettings::Purpose::writing, log.warner()),
+        reader_(command.at("reader"), loader::ReaderSettings::Purpose::writing, log.warner()),
         names_(command.find("outputNodeNames")),
         stretch_(
-            feeding::Stretch::first(keys_.integer("epochSize", 0), keys_.sizes("minibatchSize", {{kUsualSize}}).at(0))),
+            loader::Stretch::first(keys_.integer("epochSize", 0), keys_.sizes("minibatchSize", {{kUsualSize}}).at(0))),
         destination_(command, log),
         tracer_(command) {}
 
@@ -40,7 +40,7 @@ class Write final : public Action {
 
     ValueFormat::Context context;
     int64_t samples = 0;
-    feeding::Prefetcher minibatches = feeder.read({}, stretch_);
+    loader::Prefetcher minibatches = feeder.read({}, stretch_);
     for (; const auto minibatch = minibatches.next(); ++context.minibatch) {
       scorer.run(feeder, *minibatch);
       tracer_.log([&](size_t index) { return scorer.value(outputs.size() + index); }, nullptr, log_);
@@ -70,9 +70,9 @@ class Write final : public Action {
   Keys keys_;
   Machine machine_;
   ModelSource source_;
-  feeding::ReaderSettings reader_;
+  loader::ReaderSettings reader_;
   std::optional<Setting> names_;
-  feeding::Stretch stretch_;
+  loader::Stretch stretch_;
   Destination destination_;
   Tracer tracer_;
 };
@@ -83,4 +83,4 @@ std::unique_ptr<Action> make_write(const Config& command, Context& context) {
   return std::make_unique<Write>(command, context.log);
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

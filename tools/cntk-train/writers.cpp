@@ -5,12 +5,12 @@
 #include "base/file.h"
 #include "base/output.h"
 #include "base/text.h"
-#include "data/lines.h"
-#include "feeding/htk_file.h"
-#include "feeding/source.h"
-#include "loop/keys.h"
+#include "data/formats/lines.h"
+#include "data/loader/htk_file.h"
+#include "data/loader/source.h"
+#include "sgd/keys.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 namespace {
 
 /// The path "-" is standard output.
@@ -49,7 +49,7 @@ class HtkWriter final : public NodeWriter {
   HtkWriter(std::string script, Setting size) : script_(std::move(script)), size_(std::move(size)) {
     data::Lines lines(script_);
     while (const auto line = lines.next()) {
-      if (!data::trimmed(*line).empty()) paths_.push_back(feeding::listed_path(data::trimmed(*line), script_));
+      if (!data::trimmed(*line).empty()) paths_.push_back(loader::listed_path(data::trimmed(*line), script_));
     }
   }
 
@@ -64,7 +64,7 @@ class HtkWriter final : public NodeWriter {
     for (size_t i = 0; i < context.keys.size(); ++i, ++written_) {
       if (written_ == paths_.size()) fail("{}: it has no path for the sequence {}", script_, quote(context.keys[i]));
       write_file(paths_[written_],
-                 feeding::htk_bytes({values.data<float>() + start(i), values.data<float>() + start(i + 1)}, width));
+                 loader::htk_bytes({values.data<float>() + start(i), values.data<float>() + start(i + 1)}, width));
     }
   }
 
@@ -97,8 +97,8 @@ Destination::Destination(const Config& command, Log& log) {
   if (const auto given = command.find("writer")) {
     const Config writer = given->section();
     const bool is_htk = writer.at("writerType").choice({"HTKMLFWriter", "LUSequenceWriter"}) == 0;
-    for (const Config& output : feeding::sections_with(writer, {"file", "scpFile"}))
-      feeding::accept_hints(output, {is_htk ? "dim" : "token", "type"});
+    for (const Config& output : loader::sections_with(writer, {"file", "scpFile"}))
+      loader::accept_hints(output, {is_htk ? "dim" : "token", "type"});
     description = "the files that the writer lists";
     open = [=](const std::string& node) { return (is_htk ? open_htk : open_labels)(writer.at(node).section(), node); };
     return;
@@ -117,4 +117,4 @@ Destination::Destination(const Config& command, Log& log) {
   };
 }
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

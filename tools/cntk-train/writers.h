@@ -1,10 +1,10 @@
 #pragma once
 
 #include "config/config.h"
-#include "loop/log.h"
-#include "loop/value_format.h"
+#include "sgd/log.h"
+#include "sgd/value_format.h"
 
-namespace cntk::loop {
+namespace cntk::sgd {
 
 /// Takes the values of one node, a minibatch at a time. A file appears whole, or not at all.
 class NodeWriter {
@@ -24,4 +24,4 @@ struct Destination {
   std::function<std::unique_ptr<NodeWriter>(const std::string& node)> open;
 };
 
-}  // namespace cntk::loop
+}  // namespace cntk::sgd

@@ -7,7 +7,6 @@ dependencies:
   - numpy=2.4
   - scipy=1.17
   - nanobind=2.12
-  - onnx=1.22
   - pip=26.2
   - pillow=12.3
   - gymnasium=1.2

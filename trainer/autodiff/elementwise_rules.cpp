@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "graph/operation.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
 
 namespace cntk::autodiff {

@@ -8,11 +8,11 @@
 #include "autodiff/rules.h"
 #include "base/error.h"
 #include "graph/operation.h"
+#include "ops/conv_pool.h"
 #include "ops/custom.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
-#include "ops/windows.h"
+#include "ops/shape_ops.h"
 #include "passes/passes.h"
 
 namespace cntk {
@@ -61,7 +61,7 @@ Values simpler_form(const Node& node) {
   if (node.is(op::elementwise)) return unfuse(node);
   if (node.is(op::custom)) return leave_state(node);
   const bool is_composite =
-      node.is(op::conv_last) || (find_rule(node) == nullptr && node.operation().decompose != nullptr);
+      node.is(op::conv_nhwc) || (find_rule(node) == nullptr && node.operation().decompose != nullptr);
   return is_composite ? node.operation().decompose(node) : Values{};
 }
 

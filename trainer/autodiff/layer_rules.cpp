@@ -4,11 +4,11 @@
 
 #include "autodiff/rules.h"
 #include "graph/operation.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 
 namespace cntk::autodiff {
 namespace {
@@ -43,7 +43,7 @@ Values convolving(const Backward& b) {
   const bool transposed = b.attributes().flag("transposed");
   const Attributes mirrored =
       b.attributes().with("output", axes_of(x.shape(), 1, x.rank() - 1)).with("transposed", !transposed);
-  return {apply(op::conv_last, {g, b.input(kWeights), zeros(x.dtype(), {x.dim(-1).constant()})}, mirrored),
+  return {apply(op::conv_nhwc, {g, b.input(kWeights), zeros(x.dtype(), {x.dim(-1).constant()})}, mirrored),
           transposed ? apply(op::conv_weight_gradient, {g, x}, mirrored)
                      : apply(op::conv_weight_gradient, {x, g}, b.attributes()),
           sum_to(g, b.input(kBias).shape())};
@@ -60,14 +60,14 @@ Values unpooling(const Backward& b) {
   if (!b.node->operation().decompose(*b.node).empty()) {
     // The windows don't meet. Each holds one element that was filled, so its sum is that element.
     const Value ones = expand(number(b.gradient(), 1), b.input(0).shape());
-    const Value filled = b.gradient() * apply(op::unpool_last, {ones, b.input(1)}, b.attributes());
-    const Value means = apply(op::pool_last, {filled}, b.attributes().with("average", 1).with("count_padding", 1));
+    const Value filled = b.gradient() * apply(op::unpool_nhwc, {ones, b.input(1)}, b.attributes());
+    const Value means = apply(op::pool_nhwc, {filled}, b.attributes().with("average", 1).with("count_padding", 1));
     return {means * static_cast<double>(element_count(b.attributes().ints("kernel")))};
   }
   // Unpooling the elements' numbers tells where each has gone.
   const Shape& shape = b.input(0).shape();
   const Value numbers = reshape(cast(iota(product(shape)), DType::f64) + 1, shape);
-  const Value placed = apply(op::unpool_last, {numbers, cast(b.input(1), DType::f64)}, b.attributes());
+  const Value placed = apply(op::unpool_nhwc, {numbers, cast(b.input(1), DType::f64)}, b.attributes());
   return {pass_to_sources(b, cast(placed + -1, DType::i64))};
 }
 
@@ -78,12 +78,12 @@ Values pooling_regions(const Backward& b) {
 }
 
 constexpr auto kRules = std::to_array<GradientRule>({
-    {&op::conv_last, convolving},
+    {&op::conv_nhwc, convolving},
     {&op::gemm, multiplying_transposed},
     {&op::matmul, multiplying},
-    {&op::pool_last, pooling},
+    {&op::pool_nhwc, pooling},
     {&op::roi_pool, pooling_regions},
-    {&op::unpool_last, unpooling},
+    {&op::unpool_nhwc, unpooling},
 });
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include "ops/detection.h"
 #include "ops/elementwise.h"
 #include "ops/metrics.h"
-#include "ops/movement.h"
 #include "ops/offsets.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::autodiff {
 namespace {

@@ -4,9 +4,9 @@
 #include "autodiff/rules.h"
 #include "graph/operation.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
 #include "ops/sequences.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
 
 namespace cntk::autodiff {
@@ -52,7 +52,7 @@ Values reducing_segments(const Backward& b) {
           reshape(lengths, lengths.shape() + Shape(b.input(0).rank() - 1, 1))})};
 }
 
-Values choosing_the_best(const Backward& b) {
+Values top_k_gradient(const Backward& b) {
   const auto axis = static_cast<int>(b.attributes().integer("axis"));
   const Value& x = b.input(0);
   const Value positions = reshape(iota(x.dim(axis)), Shape{x.dim(axis)} + Shape(x.rank() - axis - 1, 1));
@@ -60,7 +60,7 @@ Values choosing_the_best(const Backward& b) {
   return {squeeze(reduce(is_chosen * unsqueeze(b.gradient(), axis + 1), "sum", {axis}), axis)};
 }
 
-Values softening(const Backward& b) {
+Values softmax_gradient(const Backward& b) {
   const Value g = b.gradient();
   const Value y = b.result();
   if (b.attributes().flag("log")) return {g - call(Fn::exp, {y}) * reduce(g, "sum", {-1})};
@@ -77,8 +77,8 @@ constexpr auto kRules = std::to_array<GradientRule>({
     {&op::moments, taking_moments},
     {&op::reduce, reducing},
     {&op::segment_reduce, reducing_segments},
-    {&op::softmax, softening},
-    {&op::top_k, choosing_the_best},
+    {&op::softmax, softmax_gradient},
+    {&op::top_k, top_k_gradient},
 });
 
 }  // namespace

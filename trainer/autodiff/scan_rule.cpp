@@ -10,9 +10,9 @@
 #include "graph/operation.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::autodiff {
 namespace {

@@ -1,10 +1,10 @@
 #include "autodiff/gradient.h"
 #include "graph/operation.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
-#include "ops/windows.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -47,7 +47,7 @@ Values add_bias_in_convolution(const NodePtr& node, const Uses& uses) {
   for (const size_t side : {0, 1}) {
     const Value& layer = node->input(side);
     const Value& bias = node->input(1 - side);
-    if (!layer.is(op::conv_last) || !uses.read_once(layer) || has_epilogue(*layer.node) ||
+    if (!layer.is(op::conv_nhwc) || !uses.read_once(layer) || has_epilogue(*layer.node) ||
         uniform_number(layer.operand(kBias)) != 0 || layer.type() != node->types()[0] || bias.rank() == 0 ||
         bias.dim(-1) != layer.dim(-1) || product(bias.shape()) != layer.dim(-1))
       continue;

@@ -3,7 +3,7 @@
 #include "formats/cntk/network.h"
 #include "operations.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 using Formula = VariablePtr(const VariablePtr& result, const VariablePtr& target);
@@ -56,4 +56,4 @@ std::vector<Recipe> criterion_recipes() {
           criterion("classification_error", "ClassificationError", classification_error)};
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

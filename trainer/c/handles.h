@@ -4,37 +4,37 @@
 
 #include "c/boundary.h"
 #include "cntk/train.h"
-#include "library/computation.h"
+#include "functions/computation.h"
 #include "training/minibatch_source.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C header's
 struct cntk_variable {
-  explicit cntk_variable(cntk::library::VariablePtr held);
+  explicit cntk_variable(cntk::functions::VariablePtr held);
   cntk_variable(const cntk_variable&) = delete;
   cntk_variable& operator=(const cntk_variable&) = delete;
 
-  cntk::library::VariablePtr variable;
+  cntk::functions::VariablePtr variable;
   cntk::Ints shape;
   cntk_port port{};
-  std::map<std::string, cntk::library::Computation> computations;  // by device
-  cntk::library::Batch value;
+  std::map<std::string, cntk::functions::Computation> computations;  // by device
+  cntk::functions::Batch value;
 };
 
 struct cntk_minibatch {
   /// Fails if there is none.
-  const cntk::library::Batch& data_for(const cntk::library::Variable& input) const;
+  const cntk::functions::Batch& data_for(const cntk::functions::Variable& input) const;
 
-  std::map<std::string, cntk::library::Batch> data;
+  std::map<std::string, cntk::functions::Batch> data;
 };
 
 struct cntk_reader {
-  cntk::library::MinibatchSource source;
+  cntk::functions::MinibatchSource source;
   cntk_log_callback log;
   void* log_context;
 };
 // NOLINTEND(readability-identifier-naming)
 
-namespace cntk::library {
+namespace cntk::functions {
 
 VariableList variables_of(const cntk_variable* const* handles, size_t count, std::string_view name);
 
@@ -43,4 +43,4 @@ Batch batch_of(const cntk_tensor* data);
 
 inline std::string device_or_cpu(const char* device) { return device == nullptr ? "cpu" : device; }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

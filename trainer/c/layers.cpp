@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "operations.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 using Kind = Variable::Kind;
@@ -152,4 +152,4 @@ std::vector<Recipe> layer_recipes() {
           recurrent("gru", 3)};
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

@@ -5,7 +5,7 @@
 #include "handles.h"
 #include "settings.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 Ints checked_starts(const int64_t* starts, size_t count, std::string_view name) {
@@ -56,13 +56,13 @@ Batch batch_of(const cntk_tensor* data) {
   return batch;
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions
 
 using cntk::guarded;
 using cntk::required;
-namespace library = cntk::library;
+namespace functions = cntk::functions;
 
-const library::Batch& cntk_minibatch::data_for(const library::Variable& input) const {
+const functions::Batch& cntk_minibatch::data_for(const functions::Variable& input) const {
   for (const std::string& key : {input.uid, input.name}) {
     if (const auto found = data.find(key); found != data.end()) return found->second;
   }
@@ -83,7 +83,7 @@ cntk_status cntk_minibatch_set(cntk_minibatch* minibatch, const char* name, cons
   return guarded([&] {
     const std::string key = &required(name, "name");
     required(minibatch, "minibatch").data[key] =
-        cntk::with_context(cntk::quote(key), [&] { return library::batch_of(data); });
+        cntk::with_context(cntk::quote(key), [&] { return functions::batch_of(data); });
   });
 }
 
@@ -94,14 +94,14 @@ cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** r
     required(reader, "reader") = nullptr;
     const cntk_reader_options given = cntk::complete(&required(options, "options"));
     if (given.sweeps < 0) cntk::fail("there can't be {} sweeps", given.sweeps);
-    const cntk::ConfigTree section = library::Settings(given.settings, given.setting_count).as_section("reader");
+    const cntk::ConfigTree section = functions::Settings(given.settings, given.setting_count).as_section("reader");
     const auto config =
         cntk::Config::from_tree({cntk::ConfigTree::Kind::section, "", "", {section}}, "the reader's settings");
     std::unique_ptr<cntk_reader> opened(
         new cntk_reader{{config.at("reader"), {.most_sweeps = given.sweeps == 0 ? INT64_MAX : given.sweeps}},
                         given.log,
                         given.log_context});
-    library::tell_warnings(*opened);
+    functions::tell_warnings(*opened);
     *reader = opened.release();
   });
 }
@@ -109,9 +109,9 @@ cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** r
 cntk_status cntk_reader_next(cntk_reader* reader, int64_t samples, cntk_minibatch** minibatch) {
   return guarded([&] {
     required(minibatch, "minibatch") = nullptr;
-    library::MinibatchSource& source = required(reader, "reader").source;
-    std::optional<library::MinibatchSource::Minibatch> read = source.next(samples);
-    library::tell_warnings(*reader);
+    functions::MinibatchSource& source = required(reader, "reader").source;
+    std::optional<functions::MinibatchSource::Minibatch> read = source.next(samples);
+    functions::tell_warnings(*reader);
     if (!read) return;
     auto made = std::make_unique<cntk_minibatch>();
     for (size_t i = 0; i < read->streams.size(); ++i)

@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "library/inference.h"
+#include "functions/shape_inference.h"
 #include "plugins/operations.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 Ints reversed(const Ints& numbers) { return {numbers.rbegin(), numbers.rend()}; }
@@ -238,4 +238,4 @@ Attributes window_attributes(const VariablePtr& x, const Settings& settings, con
   return {{"strides", steps}, {"autoPadding", padding}};
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

@@ -2,10 +2,10 @@
 
 // What cntk_variable_create() makes. Shapes and axes are row-major here, and column-major in a function's attributes.
 
-#include "library/function.h"
+#include "functions/function.h"
 #include "settings.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 
 /// Errors name the operation.
 VariablePtr create_variable(const std::string& operation, const VariableList& operands, const Settings& settings);
@@ -32,4 +32,4 @@ Ints sample_of(const VariablePtr& x);
 /// The strides and padding of a window over the last axes of a sample, and a first axis that is `channels` deep.
 Attributes window_attributes(const VariablePtr& x, const Settings& settings, const Ints& strides, int64_t channels);
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "c/boundary.h"
-#include "data/lines.h"
+#include "data/formats/lines.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 using Kind = ConfigTree::Kind;
@@ -126,4 +126,4 @@ void Settings::expect_no_more() const {
   }
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

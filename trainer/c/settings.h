@@ -8,7 +8,7 @@
 #include "config/config.h"
 #include "graph/attributes.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 
 /// A copy of the caller's settings, which remembers those that have been asked for. A getter fails if the setting is of
 /// another kind, or is absent and has no default.
@@ -46,4 +46,4 @@ class Settings {
   mutable std::set<std::string> asked_;
 };
 
-}  // namespace cntk::library
+}  // namespace cntk::functions

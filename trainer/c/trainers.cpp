@@ -8,7 +8,7 @@
 #include "settings.h"
 #include "training/trainer.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 using Kind = Learner::Rule::Kind;
@@ -60,49 +60,49 @@ cntk_progress progress_of(const std::vector<Total>& totals) {
 }
 
 }  // namespace
-}  // namespace cntk::library
+}  // namespace cntk::functions
 
 using cntk::guarded;
 using cntk::required;
-namespace library = cntk::library;
+namespace functions = cntk::functions;
 
 struct cntk_trainer {  // NOLINT(readability-identifier-naming): the C header's name
-  cntk_trainer(const library::VariableList& criteria, const library::LearnerPtr& its_learner, std::string on_device)
-      : inputs(library::leaves_of_kind(criteria, library::Variable::Kind::input)),
+  cntk_trainer(const functions::VariableList& criteria, const functions::LearnerPtr& its_learner, std::string on_device)
+      : inputs(functions::leaves_of_kind(criteria, functions::Variable::Kind::input)),
         learner(its_learner),
         device(std::move(on_device)),
         trainer({}, criteria, {its_learner}),
         tester(criteria, {}) {}
 
-  library::Arguments arguments(const cntk_minibatch* minibatch) const {
-    library::Arguments all;
-    for (const library::VariablePtr& input : inputs)
+  functions::Arguments arguments(const cntk_minibatch* minibatch) const {
+    functions::Arguments all;
+    for (const functions::VariablePtr& input : inputs)
       all.emplace_back(input, required(minibatch, "minibatch").data_for(*input));
     return all;
   }
 
-  library::VariableList inputs;
-  library::LearnerPtr learner;
+  functions::VariableList inputs;
+  functions::LearnerPtr learner;
   std::string device;
-  library::Trainer trainer;
-  library::LiveStep tester;
+  functions::Trainer trainer;
+  functions::LiveStep tester;
 };
 
 cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_trainer** trainer) {
   return guarded([&] {
     required(trainer, "trainer") = nullptr;
     const cntk_trainer_options given = cntk::complete(&required(options, "options"));
-    library::VariableList criteria{required(given.loss, "loss").variable};
-    if (library::leaves_of_kind(criteria, library::Variable::Kind::input).empty())
+    functions::VariableList criteria{required(given.loss, "loss").variable};
+    if (functions::leaves_of_kind(criteria, functions::Variable::Kind::input).empty())
       cntk::fail("the loss depends on no input");
-    const library::VariableList parameters =
-        given.parameter_count > 0 ? library::variables_of(given.parameters, given.parameter_count, "parameters")
-                                  : library::leaves_of_kind(criteria, library::Variable::Kind::parameter);
+    const functions::VariableList parameters =
+        given.parameter_count > 0 ? functions::variables_of(given.parameters, given.parameter_count, "parameters")
+                                  : functions::leaves_of_kind(criteria, functions::Variable::Kind::parameter);
     if (given.metric != nullptr) criteria.push_back(given.metric->variable);
-    const library::LearnerPtr learner = cntk::with_context(&required(given.learner, "learner"), [&] {
-      return library::make_learner(given.learner, {given.settings, given.setting_count}, parameters);
+    const functions::LearnerPtr learner = cntk::with_context(&required(given.learner, "learner"), [&] {
+      return functions::make_learner(given.learner, {given.settings, given.setting_count}, parameters);
     });
-    const std::string device = library::device_or_cpu(given.device);
+    const std::string device = functions::device_or_cpu(given.device);
     cntk::open_device(device);  // The first step would find this out too, but later.
     *trainer = new cntk_trainer(criteria, learner, device);
   });
@@ -119,8 +119,8 @@ cntk_status cntk_trainer_train(cntk_trainer* trainer, const cntk_minibatch* mini
 
 cntk_status cntk_trainer_progress(cntk_trainer* trainer, cntk_progress* progress) {
   return guarded([&] {
-    library::Trainer& own = required(trainer, "trainer").trainer;
-    cntk::give(library::progress_of(own.totals()), required(progress, "progress"));
+    functions::Trainer& own = required(trainer, "trainer").trainer;
+    cntk::give(functions::progress_of(own.totals()), required(progress, "progress"));
     own.reset_totals();
   });
 }
@@ -128,14 +128,14 @@ cntk_status cntk_trainer_progress(cntk_trainer* trainer, cntk_progress* progress
 cntk_status cntk_trainer_test(cntk_trainer* trainer, const cntk_minibatch* minibatch, cntk_progress* progress) {
   return guarded([&] {
     cntk_trainer& own = required(trainer, "trainer");
-    library::Arguments arguments = own.arguments(minibatch);
+    functions::Arguments arguments = own.arguments(minibatch);
     own.tester.run(arguments, {.device = own.device});
-    cntk::give(library::progress_of(own.tester.latest()), required(progress, "progress"));
+    cntk::give(functions::progress_of(own.tester.latest()), required(progress, "progress"));
   });
 }
 
 cntk_status cntk_trainer_set_rate(cntk_trainer* trainer, double rate) {
-  return guarded([&] { required(trainer, "trainer").learner->reset_rate(library::checked_rate(rate)); });
+  return guarded([&] { required(trainer, "trainer").learner->reset_rate(functions::checked_rate(rate)); });
 }
 
 cntk_status cntk_trainer_save_checkpoint(cntk_trainer* trainer, const char* path, cntk_reader* reader) {

@@ -1,12 +1,12 @@
 // The C functions for the library as a whole, and for variables.
 #include "base/text.h"
 #include "builder/load.h"
+#include "functions/files.h"
 #include "handles.h"
-#include "library/files.h"
 #include "operations.h"
 #include "plugins/plugins.h"
 
-namespace cntk::library {
+namespace cntk::functions {
 namespace {
 
 /// Details of blocks are left out: they can't be computed on their own.
@@ -51,15 +51,15 @@ VariableList variables_of(const cntk_variable* const* handles, size_t count, std
   return all;
 }
 
-}  // namespace cntk::library
+}  // namespace cntk::functions
 
 using cntk::guarded;
 using cntk::required;
-namespace library = cntk::library;
+namespace functions = cntk::functions;
 
-cntk_variable::cntk_variable(library::VariablePtr held) : variable(std::move(held)) {
-  const library::VariableType& type = variable->type;
-  const int axes = type.axes.value_or(library::DynamicAxes{}).count();
+cntk_variable::cntk_variable(functions::VariablePtr held) : variable(std::move(held)) {
+  const functions::VariableType& type = variable->type;
+  const int axes = type.axes.value_or(functions::DynamicAxes{}).count();
   shape.resize(axes > 0 ? 1 : 0, -1);
   for (const int64_t size : type.shape.value_or(cntk::Ints{})) shape.push_back(std::max<int64_t>(size, -1));
   const cntk::DType dtype = type.dtype.value_or(cntk::DType::f32);
@@ -76,12 +76,12 @@ cntk_variable::cntk_variable(library::VariablePtr held) : variable(std::move(hel
 const char* cntk_train_last_error() { return cntk::last_error; }
 
 cntk_status cntk_train_set_threads(int threads) {
-  return guarded([&] { library::set_thread_count(threads); });
+  return guarded([&] { functions::set_thread_count(threads); });
 }
 
 void cntk_train_set_seed(uint64_t seed) {
   // Seeds count up from this, so neighbouring ones must lie far apart.
-  library::reset_seeds(cntk::random_stream(seed, 0) - cntk::random_stream(0, 0), false);
+  functions::reset_seeds(cntk::random_stream(seed, 0) - cntk::random_stream(0, 0), false);
 }
 
 cntk_status cntk_train_add_plugin(const char* path) {
@@ -92,22 +92,22 @@ cntk_status cntk_variable_create(const char* operation, const cntk_variable* con
                                  const cntk_setting* settings, size_t setting_count, cntk_variable** variable) {
   return guarded([&] {
     required(variable, "variable") = nullptr;
-    *variable = new cntk_variable(library::create_variable(&required(operation, "operation"),
-                                                           library::variables_of(operands, operand_count, "operands"),
-                                                           {settings, setting_count}));
+    *variable = new cntk_variable(functions::create_variable(
+        &required(operation, "operation"), functions::variables_of(operands, operand_count, "operands"),
+        {settings, setting_count}));
   });
 }
 
 cntk_status cntk_variable_close_loop(const cntk_variable* placeholder, const cntk_variable* value) {
   return guarded([&] {
-    const library::VariablePtr& state = required(placeholder, "placeholder").variable;
-    const library::VariablePtr& next = required(value, "value").variable;
+    const functions::VariablePtr& state = required(placeholder, "placeholder").variable;
+    const functions::VariablePtr& next = required(value, "value").variable;
     if (next->owner == nullptr) cntk::fail("{} is not computed from the placeholder", next->shown());
     if (next->type.shape != state->type.shape) {
-      cntk::fail("the state has the shape {}, but its next value has {}", cntk::to_string(library::sample_of(state)),
-                 cntk::to_string(library::sample_of(next)));
+      cntk::fail("the state has the shape {}, but its next value has {}", cntk::to_string(functions::sample_of(state)),
+                 cntk::to_string(functions::sample_of(next)));
     }
-    library::replace_placeholders(next->owner->shared_from_this(), {{state, next}});
+    functions::replace_placeholders(next->owner->shared_from_this(), {{state, next}});
   });
 }
 
@@ -115,7 +115,7 @@ cntk_status cntk_variable_load(const char* path, const char* node, cntk_variable
   return guarded([&] {
     required(variable, "variable") = nullptr;
     const cntk::Network network = cntk::read_network(&required(path, "path"));
-    *variable = new cntk_variable(cntk::with_context(path, [&] { return library::node_of(network, node); }));
+    *variable = new cntk_variable(cntk::with_context(path, [&] { return functions::node_of(network, node); }));
   });
 }
 
@@ -125,9 +125,9 @@ cntk_status cntk_variable_save(const cntk_variable* const* outputs, size_t count
     if (count == 0) cntk::fail("a model needs an output");
     if (format != CNTK_FORMAT_NATIVE && format != CNTK_FORMAT_ONNX)
       cntk::fail("{} is not a format", static_cast<int>(format));
-    library::save(library::make_function("Combine", library::variables_of(outputs, count, "outputs")),
-                  &required(path, "path"),
-                  format == CNTK_FORMAT_ONNX ? library::FileFormat::onnx : library::FileFormat::native);
+    functions::save(functions::make_function("Combine", functions::variables_of(outputs, count, "outputs")),
+                    &required(path, "path"),
+                    format == CNTK_FORMAT_ONNX ? functions::FileFormat::onnx : functions::FileFormat::native);
   });
 }
 
@@ -140,23 +140,23 @@ const cntk_port* cntk_variable_port(const cntk_variable* variable) {
 cntk_status cntk_variable_find(const cntk_variable* from, const char* name, cntk_variable** found) {
   return guarded([&] {
     required(found, "found") = nullptr;
-    *found = new cntk_variable(library::find_behind({required(from, "from").variable}, &required(name, "name")));
+    *found = new cntk_variable(functions::find_behind({required(from, "from").variable}, &required(name, "name")));
   });
 }
 
 cntk_status cntk_variable_leaves(const cntk_variable* from, cntk_leaves kind, cntk_variable** found, size_t room,
                                  size_t* count) {
   return guarded([&] {
-    using Kind = library::Variable::Kind;
+    using Kind = functions::Variable::Kind;
     if (kind != CNTK_LEAVES_INPUTS && kind != CNTK_LEAVES_PARAMETERS)
       cntk::fail("{} is not a kind of leaf", static_cast<int>(kind));
     const Kind wanted = kind == CNTK_LEAVES_INPUTS ? Kind::input : Kind::parameter;
-    library::VariableList leaves = library::leaves_behind({required(from, "from").variable}, true);
-    std::erase_if(leaves, [&](const library::VariablePtr& leaf) { return leaf->kind != wanted; });
+    functions::VariableList leaves = functions::leaves_behind({required(from, "from").variable}, true);
+    std::erase_if(leaves, [&](const functions::VariablePtr& leaf) { return leaf->kind != wanted; });
     required(count, "count") = leaves.size();
     if (leaves.size() > room) return;
     std::vector<std::unique_ptr<cntk_variable>> handles;
-    for (const library::VariablePtr& leaf : leaves) handles.push_back(std::make_unique<cntk_variable>(leaf));
+    for (const functions::VariablePtr& leaf : leaves) handles.push_back(std::make_unique<cntk_variable>(leaf));
     for (size_t i = 0; i < handles.size(); ++i) {
       cntk_variable*& place = (&required(found, "found"))[i];
       place = handles[i].release();
@@ -168,14 +168,14 @@ cntk_status cntk_variable_evaluate(cntk_variable* variable, const cntk_minibatch
                                    cntk_tensor* value) {
   return guarded([&] {
     cntk_variable& handle = required(variable, "variable");
-    handle.value = library::evaluate(handle, minibatch, library::device_or_cpu(device));
+    handle.value = functions::evaluate(handle, minibatch, functions::device_or_cpu(device));
     cntk::give(cntk::public_tensor(handle.value.view()), required(value, "value"));
   });
 }
 
 cntk_status cntk_variable_assign(const cntk_variable* variable, const cntk_tensor* value) {
   return guarded([&] {
-    const library::Batch given = library::batch_of(value);
+    const functions::Batch given = functions::batch_of(value);
     if (given.is_sparse()) cntk::fail("the value must be dense");
     required(variable, "variable").variable->set_value(given.values);
   });

@@ -1,1 +1,1 @@
-cntk_layer(config . USES data)
+cntk_layer(config . USES data_formats)

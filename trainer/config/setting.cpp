@@ -9,7 +9,7 @@
 #include "config/section.h"
 #include "config/syntax.h"
 #include "config/words.h"
-#include "data/lines.h"
+#include "data/formats/lines.h"
 
 namespace cntk {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "data/lines.h"
+#include "data/formats/lines.h"
 
 namespace cntk {
 namespace {

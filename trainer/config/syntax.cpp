@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/lines.h"
+#include "data/formats/lines.h"
 
 namespace cntk::config {
 namespace {

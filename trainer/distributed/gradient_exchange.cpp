@@ -9,8 +9,8 @@
 #include "distributed/quantizer.h"
 #include "distributed/tensor_math.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "step/finite.h"
 #include "step/used_rows.h"
 
@@ -229,7 +229,7 @@ std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientForm
   return std::make_shared<GradientExchange>(transport, format);
 }
 
-void merge_unsent(Step::State& state) {
+void merge_unsent(TrainStep::State& state) {
   for (auto& [name, unsent] : state) {
     if (!name.ends_with(kUnsent)) continue;
     const Tensor& stripe = state.at(name.substr(0, name.size() - kUnsent.size()) + std::string(kUnsentOfStripe));
@@ -243,7 +243,7 @@ void merge_unsent(Step::State& state) {
   std::erase_if(state, [](const auto& entry) { return entry.first.ends_with(kUnsentOfStripe); });
 }
 
-void share_out_unsent(Step::State& state) {
+void share_out_unsent(TrainStep::State& state) {
   for (auto& [name, unsent] : state) {
     if (name.ends_with(kUnsent)) unsent = scaled(1.0 / world().size(), unsent);
   }

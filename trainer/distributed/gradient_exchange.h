@@ -24,7 +24,7 @@ std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientForm
 // them.
 
 /// Needs all processes.
-void merge_unsent(Step::State& state);
-void share_out_unsent(Step::State& state);
+void merge_unsent(TrainStep::State& state);
+void share_out_unsent(TrainStep::State& state);
 
 }  // namespace cntk::distributed

@@ -7,9 +7,9 @@
 namespace cntk::distributed {
 namespace {
 
-using Parameters = Step::Parameters;
+using Parameters = TrainStep::Parameters;
 
-void average(Step& step, Parameters which, int64_t own_samples) {
+void average(TrainStep& step, Parameters which, int64_t own_samples) {
   const auto weight = static_cast<double>(own_samples);
   const double total = world().sum({weight})[0];
   if (total > 0) step.set_flat(which, world().sum(scaled(weight / total, step.flat(which))));
@@ -17,8 +17,8 @@ void average(Step& step, Parameters which, int64_t own_samples) {
 
 class ModelAveraging final : public ModelSharing {
  public:
-  void begin(Step& /*step*/) override {}
-  void share(Step& step, int64_t own_samples) override {
+  void begin(TrainStep& /*step*/) override {}
+  void share(TrainStep& step, int64_t own_samples) override {
     average(step, Parameters::learned, own_samples);
     average(step, Parameters::assigned, own_samples);
   }
@@ -29,14 +29,14 @@ class BlockMomentum final : public ModelSharing {
  public:
   explicit BlockMomentum(const Settings::BlockMomentum& settings) : settings_(settings) {}
 
-  void begin(Step& step) override {
+  void begin(TrainStep& step) override {
     start_ = step.flat(Parameters::learned);
     if (!velocity_) velocity_ = Tensor::filled(start_.dtype(), start_.extents(), 0);
     if (velocity_->extents() != start_.extents() || velocity_->dtype() != start_.dtype())
       fail("the checkpoint's block momentum is that of another network");
   }
 
-  void share(Step& step, int64_t own_samples) override {
+  void share(TrainStep& step, int64_t own_samples) override {
     const auto [momentum, rate, is_nesterov, resets_learner] = settings_;
     const Tensor change = world().sum(weighted_sum(1, start_, -1, step.flat(Parameters::learned)));
     velocity_ = weighted_sum(momentum, velocity_.value_or(change), (1 - momentum) * rate, change);
@@ -46,10 +46,10 @@ class BlockMomentum final : public ModelSharing {
     if (resets_learner) step.reset_learner();
   }
 
-  void save(Step::State& state) const override {
+  void save(TrainStep::State& state) const override {
     if (velocity_) state[kName] = *velocity_;
   }
-  void restore(const Step::State& state) override {
+  void restore(const TrainStep::State& state) override {
     velocity_ = state.contains(kName) ? std::optional(state.at(kName)) : std::nullopt;
   }
 
@@ -66,20 +66,20 @@ class ParameterServer final : public ModelSharing {
  public:
   explicit ParameterServer(const Settings::Easing& easing) : easing_(easing) {}
 
-  void begin(Step& step) override {
+  void begin(TrainStep& step) override {
     taken_ = step.flat(Parameters::learned);
     server_.emplace(world(), taken_.dtype(), taken_.size());
     if (world().leads()) server_->fetch_and_add(taken_);
     world().meet();
   }
 
-  void share(Step& step, int64_t /*own_samples*/) override {
+  void share(TrainStep& step, int64_t /*own_samples*/) override {
     const double share = std::clamp(eased_share(), 0.0, 1.0);
     ++exchanges_;
     exchange(step, weighted_sum(share, step.flat(Parameters::learned), -share, taken_));
   }
 
-  void end(Step& step) override {
+  void end(TrainStep& step) override {
     world().meet();
     exchange(step, scaled(0, taken_));
     average(step, Parameters::assigned, 1);
@@ -89,8 +89,8 @@ class ParameterServer final : public ModelSharing {
 
   bool is_synchronous() const override { return false; }
 
-  void save(Step::State& state) const override { state[kName] = Tensor::of({exchanges_}); }
-  void restore(const Step::State& state) override {
+  void save(TrainStep::State& state) const override { state[kName] = Tensor::of({exchanges_}); }
+  void restore(const TrainStep::State& state) override {
     exchanges_ = state.contains(kName) ? state.at(kName).to_ints().at(0) : 0;
   }
 
@@ -106,7 +106,7 @@ class ParameterServer final : public ModelSharing {
                               : share + (1 - share) * static_cast<double>(exchanges_) / static_cast<double>(exchanges);
   }
 
-  void exchange(Step& step, const Tensor& change) {
+  void exchange(TrainStep& step, const Tensor& change) {
     if (server_) taken_ = weighted_sum(1, server_->fetch_and_add(change), 1, change);
     step.set_flat(Parameters::learned, taken_);
   }

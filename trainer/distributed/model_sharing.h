@@ -10,17 +10,17 @@ class ModelSharing {
   virtual ~ModelSharing() = default;
 
   /// All ranks have the same parameters. Needs all processes.
-  virtual void begin(Step& step) = 0;
+  virtual void begin(TrainStep& step) = 0;
   /// After a block, of which this rank has had `own_samples`.
-  virtual void share(Step& step, int64_t own_samples) = 0;
+  virtual void share(TrainStep& step, int64_t own_samples) = 0;
   /// After the last share(): gives all ranks the same parameters. Needs all processes.
-  virtual void end(Step& /*step*/) {}
+  virtual void end(TrainStep& /*step*/) {}
 
   /// Whether share() needs all processes.
   virtual bool is_synchronous() const { return true; }
 
-  virtual void save(Step::State& /*state*/) const {}
-  virtual void restore(const Step::State& /*state*/) {}
+  virtual void save(TrainStep::State& /*state*/) const {}
+  virtual void restore(const TrainStep::State& /*state*/) {}
 };
 
 /// Null for a method that shares gradients, or nothing.

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::distributed {
 namespace {

@@ -13,7 +13,7 @@ int64_t at_epoch(const Ints& schedule, int64_t epoch) { return schedule.at(std::
 
 }  // namespace
 
-Team::Team(const Settings& settings, Step& step, const Device& device)
+Team::Team(const Settings& settings, TrainStep& step, const Device& device)
     : settings_(settings), step_(step), device_(device), sharing_(make_model_sharing(settings)) {}
 
 std::optional<std::string> Team::enter(int64_t epoch, const Network& network) {
@@ -28,7 +28,7 @@ std::optional<std::string> Team::enter(int64_t epoch, const Network& network) {
 
   if (format && !transport_) transport_ = open_transport(device_);
   if (format != format_) {
-    Step::State before = state();
+    TrainStep::State before = state();
     step_.set_exchange(network, format ? make_exchange(*transport_, *format) : nullptr);
     restore(std::move(before));
   }
@@ -51,12 +51,12 @@ std::string Team::description() const {
 }
 
 void Team::follow_leader() {
-  for (const Step::Parameters which : {Step::Parameters::learned, Step::Parameters::assigned}) {
+  for (const TrainStep::Parameters which : {TrainStep::Parameters::learned, TrainStep::Parameters::assigned}) {
     const Tensor parameters = step_.flat(which);
     world().broadcast(parameters);
     step_.set_flat(which, parameters);
   }
-  const Step::State state = step_.state();
+  const TrainStep::State state = step_.state();
   for (const auto& [name, tensor] : state) world().broadcast(tensor);
   step_.restore(state);
 }
@@ -90,9 +90,9 @@ std::vector<Total> Team::settle() {
   if (!world().is_joined()) return step_.totals();
   if (shares_gradients()) {
     // Each rank has normalised its own shares.
-    const Tensor statistics = step_.flat(Step::Parameters::assigned);
+    const Tensor statistics = step_.flat(TrainStep::Parameters::assigned);
     world().broadcast(statistics);
-    step_.set_flat(Step::Parameters::assigned, statistics);
+    step_.set_flat(TrainStep::Parameters::assigned, statistics);
     return step_.totals();
   }
   if (!is_working_) {
@@ -106,14 +106,14 @@ std::vector<Total> Team::settle() {
   return totals;
 }
 
-Step::State Team::state() {
-  Step::State state = step_.state();
+TrainStep::State Team::state() {
+  TrainStep::State state = step_.state();
   merge_unsent(state);
   if (sharing_) sharing_->save(state);
   return state;
 }
 
-void Team::restore(Step::State state) {
+void Team::restore(TrainStep::State state) {
   share_out_unsent(state);
   step_.restore(state);
   if (!sharing_) return;

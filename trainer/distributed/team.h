@@ -11,7 +11,7 @@ namespace cntk::distributed {
 class Team {
  public:
   /// All must outlive it.
-  Team(const Settings& settings, Step& step, const Device& device);
+  Team(const Settings& settings, TrainStep& step, const Device& device);
 
   /// Before an epoch is planned, or its checkpoint restored. `network` has the step's parameters.
   /// Returns a line for the log if the way of working has changed.
@@ -30,8 +30,8 @@ class Team {
   std::vector<Total> settle();
 
   /// After settle(): the step's state and the method's, in a form that suits any number of ranks.
-  Step::State state();
-  void restore(Step::State state);
+  TrainStep::State state();
+  void restore(TrainStep::State state);
 
  private:
   std::string description() const;
@@ -39,7 +39,7 @@ class Team {
   void share_block();
 
   const Settings& settings_;
-  Step& step_;
+  TrainStep& step_;
   const Device& device_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<ModelSharing> sharing_;

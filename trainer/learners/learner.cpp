@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

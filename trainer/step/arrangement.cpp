@@ -5,7 +5,7 @@
 #include "graph/rewrite.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 #include "passes/rules.h"
 
 namespace cntk {

@@ -4,8 +4,8 @@
 #include "autodiff/gradient.h"
 #include "autodiff/markers.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 #include "step/finite.h"
 
 namespace cntk {

@@ -39,7 +39,7 @@ Tensor fitted(const Tensor& given, const Tensor& like, const std::string& name) 
 
 }  // namespace
 
-class Step::Runner {
+class TrainStep::Runner {
  public:
   Runner(const Network& network, const Device& device, const StepOptions& options)
       : graph(build_step_graph(network, options,
@@ -239,22 +239,24 @@ class Step::Runner {
   bool is_profiling_ = false;
 };
 
-Step::Step(const Network& network, const Device& device, const StepOptions& options)
+TrainStep::TrainStep(const Network& network, const Device& device, const StepOptions& options)
     : runner_(std::make_unique<Runner>(network, device, options)) {}
 
-Step::~Step() = default;
+TrainStep::~TrainStep() = default;
 
-const std::vector<Port>& Step::inputs() const { return runner_->graph.model.inputs; }
+const std::vector<Port>& TrainStep::inputs() const { return runner_->graph.model.inputs; }
 
-const std::vector<int>& Step::learnables() const { return runner_->graph.learnables; }
+const std::vector<int>& TrainStep::learnables() const { return runner_->graph.learnables; }
 
-void Step::run(const StepData& data, const StepSettings& settings) { runner_->run(data, settings); }
+void TrainStep::run(const StepData& data, const StepSettings& settings) { runner_->run(data, settings); }
 
-TensorView Step::watched(size_t index) { return runner_->view(runner_->graph.model.outputs.at(index)); }
+TensorView TrainStep::watched(size_t index) { return runner_->view(runner_->graph.model.outputs.at(index)); }
 
-TensorView Step::watched_gradient(size_t index) { return runner_->view(runner_->graph.watched_gradients.at(index)); }
+TensorView TrainStep::watched_gradient(size_t index) {
+  return runner_->view(runner_->graph.watched_gradients.at(index));
+}
 
-std::vector<Total> Step::totals() {
+std::vector<Total> TrainStep::totals() {
   runner_->finish();
   std::vector<Total> totals;
   for (const int64_t samples : runner_->samples)
@@ -262,7 +264,7 @@ std::vector<Total> Step::totals() {
   return totals;
 }
 
-void Step::reset_totals() {
+void TrainStep::reset_totals() {
   runner_->finish();
   std::ranges::fill(runner_->samples, 0);
   for (const Resident& resident : runner_->graph.residents) {
@@ -270,7 +272,7 @@ void Step::reset_totals() {
   }
 }
 
-void Step::set_totals(const std::vector<Total>& totals) {
+void TrainStep::set_totals(const std::vector<Total>& totals) {
   runner_->finish();
   for (size_t i = 0; i < totals.size(); ++i) {
     runner_->samples.at(i) = totals[i].samples;
@@ -279,7 +281,7 @@ void Step::set_totals(const std::vector<Total>& totals) {
   }
 }
 
-std::vector<Total> Step::latest() {
+std::vector<Total> TrainStep::latest() {
   runner_->finish();
   std::vector<Total> added;
   for (const int sum : runner_->graph.sums)
@@ -287,9 +289,9 @@ std::vector<Total> Step::latest() {
   return added;
 }
 
-int64_t Step::latest_samples(size_t criterion) const { return runner_->latest_samples(criterion); }
+int64_t TrainStep::latest_samples(size_t criterion) const { return runner_->latest_samples(criterion); }
 
-Tensor Step::flat(Parameters which) {
+Tensor TrainStep::flat(Parameters which) {
   Tensor elements(runner_->flat_type(), {runner_->for_each_flat(which, [](std::byte*, size_t, size_t) {})});
   runner_->for_each_flat(which, [&](std::byte* kept, size_t offset, size_t bytes) {
     runner_->copy(elements.data<std::byte>() + offset, kept, bytes);
@@ -297,13 +299,13 @@ Tensor Step::flat(Parameters which) {
   return elements;
 }
 
-void Step::set_flat(Parameters which, const Tensor& elements) {
+void TrainStep::set_flat(Parameters which, const Tensor& elements) {
   runner_->for_each_flat(which, [&](std::byte* kept, size_t offset, size_t bytes) {
     runner_->copy(kept, elements.data<std::byte>() + offset, bytes);
   });
 }
 
-void Step::reset_learner() {
+void TrainStep::reset_learner() {
   runner_->finish();
   for (const Resident& resident : runner_->graph.residents) {
     // Each begins with one number throughout, so the order of its elements does not matter.
@@ -312,12 +314,12 @@ void Step::reset_learner() {
   }
 }
 
-void Step::set_exchange(const Network& network, std::shared_ptr<Exchange> exchange) {
+void TrainStep::set_exchange(const Network& network, std::shared_ptr<Exchange> exchange) {
   runner_->finish();
   runner_ = runner_->with_exchange(network, std::move(exchange));
 }
 
-void Step::store_parameters(Network& network) {
+void TrainStep::store_parameters(Network& network) {
   runner_->finish();
   std::map<int, Tensor> values;
   for (const Resident& resident : runner_->graph.residents) {
@@ -332,7 +334,7 @@ void Step::store_parameters(Network& network) {
   for (const auto& [node, value] : values) network.nodes[node].attributes.set("value", value);
 }
 
-void Step::load_parameters(const Network& network) {
+void TrainStep::load_parameters(const Network& network) {
   runner_->finish();
   for (const Resident& resident : runner_->graph.residents) {
     if (resident.kind == Kind::parameter)
@@ -340,7 +342,7 @@ void Step::load_parameters(const Network& network) {
   }
 }
 
-std::map<int, bool> Step::kept_parameters() const {
+std::map<int, bool> TrainStep::kept_parameters() const {
   std::map<int, bool> kept;
   for (const Resident& resident : runner_->graph.residents) {
     if (resident.kind == Kind::parameter) kept[resident.node] = resident.output >= 0;
@@ -348,17 +350,17 @@ std::map<int, bool> Step::kept_parameters() const {
   return kept;
 }
 
-Tensor Step::parameter(int node) {
+Tensor TrainStep::parameter(int node) {
   runner_->finish();
   return runner_->read(runner_->resident_of(node));
 }
 
-void Step::set_parameter(int node, const Tensor& value) {
+void TrainStep::set_parameter(int node, const Tensor& value) {
   runner_->finish();
   runner_->write(runner_->resident_of(node), value);
 }
 
-Step::State Step::state(std::string_view prefix) {
+TrainStep::State TrainStep::state(std::string_view prefix) {
   runner_->finish();
   State part;
   for (const Resident& resident : runner_->graph.residents) {
@@ -368,7 +370,7 @@ Step::State Step::state(std::string_view prefix) {
   return part;
 }
 
-void Step::restore(std::string_view prefix, const State& part) {
+void TrainStep::restore(std::string_view prefix, const State& part) {
   runner_->finish();
   for (const Resident& resident : runner_->graph.residents) {
     if (resident.kind == Kind::parameter || !resident.name.starts_with(prefix)) continue;
@@ -377,7 +379,7 @@ void Step::restore(std::string_view prefix, const State& part) {
   }
 }
 
-Step::State Step::state() {
+TrainStep::State TrainStep::state() {
   State state = this->state("");
   state["steps"] = Tensor::of({runner_->steps});
   state["total/samples"] = Tensor::of(runner_->samples);
@@ -386,7 +388,7 @@ Step::State Step::state() {
   return state;
 }
 
-void Step::restore(const State& state) {
+void TrainStep::restore(const State& state) {
   runner_->finish();
   const auto take = [&](const std::string& name, const Tensor& initial) {
     return state.contains(name) ? fitted(state.at(name), initial, name) : initial;
@@ -407,19 +409,19 @@ void Step::restore(const State& state) {
   }
 }
 
-Step::LossScale Step::loss_scale() {
+TrainStep::LossScale TrainStep::loss_scale() {
   runner_->finish();
   const double scale = runner_->read_number(kLossScale);
   if (scale == 0) return {};
   return {scale, static_cast<int64_t>(runner_->read_number(kSkippedSteps))};
 }
 
-void Step::set_profiling(bool on) {
+void TrainStep::set_profiling(bool on) {
   runner_->finish();
   runner_->set_profiling(on);
 }
 
-std::vector<TimedKernel> Step::take_profile() {
+std::vector<TimedKernel> TrainStep::take_profile() {
   runner_->finish();
   return std::exchange(runner_->times, {});
 }

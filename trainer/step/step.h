@@ -48,7 +48,7 @@ struct StepSettings {
 };
 
 struct StepData {
-  /// In the order of Step::inputs(), dense or sparse. The memory is free again when run() returns.
+  /// In the order of TrainStep::inputs(), dense or sparse. The memory is free again when run() returns.
   std::vector<TensorView> inputs;
   /// With carried state: for each sequence, the one of the last minibatch that it continues, or -1. Empty is all -1.
   Ints continues;
@@ -81,14 +81,14 @@ class NotFinite : public Error {
 ///
 /// On a CPU, results depend only on the state, the data and the number of threads. On a GPU, run() only queues the
 /// work, so the next call of any member may be the one that throws for it.
-class Step {
+class TrainStep {
  public:
   /// Starts from the network's parameters. It keeps no reference to the network. A parameter that is neither learned
   /// nor assigned is folded in, unless it has the flag "variable".
-  Step(const Network& network, const Device& device, const StepOptions& options);
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
-  ~Step();
+  TrainStep(const Network& network, const Device& device, const StepOptions& options);
+  TrainStep(const TrainStep&) = delete;
+  TrainStep& operator=(const TrainStep&) = delete;
+  ~TrainStep();
 
   /// The inputs that the criteria need.
   const std::vector<Port>& inputs() const;

@@ -11,8 +11,8 @@
 #include "formats/cntk/lowering.h"
 #include "formats/cntk/translation.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
 
 namespace cntk {
@@ -39,25 +39,25 @@ int64_t seed_of(std::string_view uid) {
   return static_cast<int64_t>(hash);
 }
 
-Variable straight_through(const Site& site) {
-  const Value& x = site[0].value;
+Variable straight_through(const TranslateContext& context) {
+  const Value& x = context[0].value;
   const Value sign = call(Fn::greater, {x, number(x, 0)}) * 2 + -1;
-  return site[0].with(sign + gradient_only(call(Fn::clip, {x, number(x, -1), number(x, 1)})));
+  return context[0].with(sign + gradient_only(call(Fn::clip, {x, number(x, -1), number(x, 1)})));
 }
 
 /// A criterion whose gradient with respect to x is `gradient`, whatever its value.
-Variable with_gradient(const Site& site, const Variable& x, const Value& gradient) {
-  Site fixed = site;
+Variable with_gradient(const TranslateContext& context, const Variable& x, const Value& gradient) {
+  TranslateContext fixed = context;
   for (Variable& operand : fixed.operands) operand.value = stop_gradient(operand.value);
   const Variable value =
-      std::ranges::find(criterion_translations(), site.node.operation, &Translation::operation)->translate(fixed);
+      std::ranges::find(criterion_translations(), context.node.operation, &Translation::operation)->translate(fixed);
   const Value slope = reshape(stop_gradient(gradient), x.value.shape());
-  return {value.value + sum_over_batch(site, x.with(slope * gradient_only(x.value))).value};
+  return {value.value + sum_over_batch(context, x.with(slope * gradient_only(x.value))).value};
 }
 
-Variable lambda_rank(const Site& site) {
-  const auto column = [&](size_t position) { return flatten_from(site[position].on_axes_of(site[0]).value, 0); };
-  return with_gradient(site, site[0], rank_lambdas(column(0), column(1), column(2)));
+Variable lambda_rank(const TranslateContext& context) {
+  const auto column = [&](size_t position) { return flatten_from(context[position].on_axes_of(context[0]).value, 0); };
+  return with_gradient(context, context[0], rank_lambdas(column(0), column(1), column(2)));
 }
 
 class TrainingLowering {
@@ -71,7 +71,7 @@ class TrainingLowering {
         if (is_assigned) assigned_.insert(&translator_.behind(node.inputs[i]));
       }
     }
-    translator_.intercept = [this](const Site& site) { return translate(site); };
+    translator_.intercept = [this](const TranslateContext& context) { return translate(context); };
   }
 
   Variables lower(const std::vector<int>& roots) {
@@ -102,21 +102,22 @@ class TrainingLowering {
     Value next;
   };
 
-  std::optional<Variable> translate(const Site& site) {
-    note_visit(site);
-    const std::string& operation = site.node.operation;
-    if (operation == "Parameter") return parameter(site);
-    if (operation == "StopGradient") return site[0].with(stop_gradient(site[0].value));
-    if (operation == "StraightThrough") return straight_through(site);
-    if (operation == "LambdaRank") return lambda_rank(site);
-    if (operation == "DummyCriterion") return with_gradient(site, site[2], site[1].on_axes_of(site[2]).value);
-    if (operation == "EpochAccumulator") return epoch_mean(site);
+  std::optional<Variable> translate(const TranslateContext& context) {
+    note_visit(context);
+    const std::string& operation = context.node.operation;
+    if (operation == "Parameter") return parameter(context);
+    if (operation == "StopGradient") return context[0].with(stop_gradient(context[0].value));
+    if (operation == "StraightThrough") return straight_through(context);
+    if (operation == "LambdaRank") return lambda_rank(context);
+    if (operation == "DummyCriterion")
+      return with_gradient(context, context[2], context[1].on_axes_of(context[2]).value);
+    if (operation == "EpochAccumulator") return epoch_mean(context);
     if (!training_) return std::nullopt;
-    if (operation == "Dropout") return dropout(site);
-    if (operation == "BatchNormalization") return batch_normalization(site);
-    if (operation == "Assign") return assignment(site);
-    if (operation == "Trace" && site.attributes().flag("logGradientToo")) return tapped(site);
-    if (operation == "EnvironmentInput" && site.attributes().text("property") == "isTraining")
+    if (operation == "Dropout") return dropout(context);
+    if (operation == "BatchNormalization") return batch_normalization(context);
+    if (operation == "Assign") return assignment(context);
+    if (operation == "Trace" && context.attributes().flag("logGradientToo")) return tapped(context);
+    if (operation == "EnvironmentInput" && context.attributes().text("property") == "isTraining")
       return Variable{constant(Tensor::filled(DType::f32, {1}, 1))};
     return std::nullopt;
   }
@@ -128,11 +129,11 @@ class TrainingLowering {
     return is_listed ? static_cast<int>(&node - nodes.data()) : -1;
   }
 
-  void note_visit(const Site& site) {
+  void note_visit(const TranslateContext& context) {
     const bool is_a_guess =
-        translator_.loop == nullptr && std::ranges::count(site.operands, Axes::step, &Variable::axes) != 0;
-    if (index_of(site.node) >= 0 && !is_a_guess)
-      visited_.emplace_back(index_of(site.node), translator_.loop != nullptr);
+        translator_.loop == nullptr && std::ranges::count(context.operands, Axes::step, &Variable::axes) != 0;
+    if (index_of(context.node) >= 0 && !is_a_guess)
+      visited_.emplace_back(index_of(context.node), translator_.loop != nullptr);
   }
 
   State& add_state(Resident resident) {
@@ -140,18 +141,18 @@ class TrainingLowering {
     return states_.emplace_back(std::move(resident), value, value);
   }
 
-  std::optional<Variable> parameter(const Site& site) {
-    if (!is_learnable(site.node) && !assigned_.contains(&site.node) && !site.attributes().flag("variable"))
+  std::optional<Variable> parameter(const TranslateContext& context) {
+    if (!is_learnable(context.node) && !assigned_.contains(&context.node) && !context.attributes().flag("variable"))
       return std::nullopt;
-    const DType type = translator_.working_type(site.attributes().dtype("dtype"));
-    const Tensor value = site.attributes().tensor("value").converted(type);
-    return Variable{add_state({Resident::Kind::parameter, site.node.uid, value, index_of(site.node)}).current};
+    const DType type = translator_.working_type(context.attributes().dtype("dtype"));
+    const Tensor value = context.attributes().tensor("value").converted(type);
+    return Variable{add_state({Resident::Kind::parameter, context.node.uid, value, index_of(context.node)}).current};
   }
 
-  State& state_behind(const Site& site, size_t position) {
-    if (site[position].axes != Axes::none || translator_.loop != nullptr)
+  State& state_behind(const TranslateContext& context, size_t position) {
+    if (context[position].axes != Axes::none || translator_.loop != nullptr)
       refuse("it can't change a parameter from inside a recurrence, or by samples");
-    const int node = index_of(translator_.behind(site.node.inputs[position]));
+    const int node = index_of(translator_.behind(context.node.inputs[position]));
     const auto found = std::ranges::find(states_, node, [](const State& state) { return state.resident.node; });
     if (found == states_.end()) fail("operand {} must be a parameter", position + 1);
     return *found;
@@ -169,55 +170,56 @@ class TrainingLowering {
     return choose(call(Fn::equal, {given, given}), given, scalar(type, own));
   }
 
-  Variable dropout(const Site& site) {
-    const Value& x = site[0].value;
-    Value rate = setting(&StepSettings::dropout_rate, site.attributes().real_or("dropoutRate", 0), x.dtype());
+  Variable dropout(const TranslateContext& context) {
+    const Value& x = context[0].value;
+    Value rate = setting(&StepSettings::dropout_rate, context.attributes().real_or("dropoutRate", 0), x.dtype());
     if (translator_.loop != nullptr) rate = translator_.loop->add_fixed(rate);
     // An image's numbers are drawn channels last, so that they don't stand in the way of that layout.
     const bool is_image = x.rank() > 3;
-    const Value drawn = random_like(translator_, site[0].with(is_image ? move_axis(x, 1, -1) : x),
-                                    site.attributes().integer_or("fixedSeed", seed_of(site.node.uid)) ^ rank_);
+    const Value drawn = random_like(translator_, context[0].with(is_image ? move_axis(x, 1, -1) : x),
+                                    context.attributes().integer_or("fixedSeed", seed_of(context.node.uid)) ^ rank_);
     const Value keeps = call(Fn::greater, {is_image ? move_axis(drawn, -1, 1) : drawn, rate});
-    return site[0].with(x * (keeps / (1 - rate)));
+    return context[0].with(x * (keeps / (1 - rate)));
   }
 
-  std::optional<Variable> tapped(const Site& site) {
-    const Value& x = site[0].value;
+  std::optional<Variable> tapped(const TranslateContext& context) {
+    const Value& x = context[0].value;
     Scan* loop = translator_.loop;
-    if (loop == nullptr && site[0].axes == Axes::step) return std::nullopt;
-    const Value tap = input({x.dtype(), loop == nullptr ? x.shape() : Shape{loop->axis.frames} + site[0].sample()});
-    graph_.taps[index_of(site.node)] = tap;
-    return site[0].with(x + (loop == nullptr ? tap : loop->add_scanned(tap)));
+    if (loop == nullptr && context[0].axes == Axes::step) return std::nullopt;
+    const Value tap = input({x.dtype(), loop == nullptr ? x.shape() : Shape{loop->axis.frames} + context[0].sample()});
+    graph_.taps[index_of(context.node)] = tap;
+    return context[0].with(x + (loop == nullptr ? tap : loop->add_scanned(tap)));
   }
 
-  Variable assignment(const Site& site) {
-    State& target = state_behind(site, 0);
-    if (site[1].axes != Axes::none) fail("the value must have no dynamic axis");
-    assign(target, site[1].value);
-    return site[1].with(stop_gradient(site[1].value));
+  Variable assignment(const TranslateContext& context) {
+    State& target = state_behind(context, 0);
+    if (context[1].axes != Axes::none) fail("the value must have no dynamic axis");
+    assign(target, context[1].value);
+    return context[1].with(stop_gradient(context[1].value));
   }
 
-  Variable epoch_mean(const Site& site) {
-    const Value rows = stop_gradient(site[0].flat().rows());
+  Variable epoch_mean(const TranslateContext& context) {
+    const Value rows = stop_gradient(context[0].flat().rows());
     const auto add_up = [&](const char* name, const Value& term) {
-      State& sum = add_state({Resident::Kind::total, format("total/{}/{}", site.node.uid, name),
+      State& sum = add_state({Resident::Kind::total, format("total/{}/{}", context.node.uid, name),
                               Tensor::filled(DType::f64, evaluate(term.shape(), {}), 0)});
       return sum.next = sum.current + cast(term, DType::f64);
     };
     const Value sum = add_up("accumulated", column_sums(rows));
-    return Variable{cast(sum / add_up("count", size_value(rows.dim(0))), rows.dtype())}.with_sample(site[0].sample());
+    return Variable{cast(sum / add_up("count", size_value(rows.dim(0))), rows.dtype())}.with_sample(
+        context[0].sample());
   }
 
-  std::optional<Variable> batch_normalization(const Site& site) {
-    const double own_memory = site.attributes().real_or("normalizationTimeConstant", 0);
-    const double own_blend = site.attributes().real_or("blendTimeConstant", 0);
+  std::optional<Variable> batch_normalization(const TranslateContext& context) {
+    const double own_memory = context.attributes().real_or("normalizationTimeConstant", 0);
+    const double own_blend = context.attributes().real_or("blendTimeConstant", 0);
     if (own_memory == kInfinity && own_blend == kInfinity) return std::nullopt;
-    if (site[0].axes == Axes::step) refuse("batch normalisation can't be trained inside a recurrence");
+    if (context[0].axes == Axes::step) refuse("batch normalisation can't be trained inside a recurrence");
 
-    const Dim channels = product(site[1].sample());
-    const Dim positions = floor_div(product(site[0].sample()), channels);
-    const bool channels_first = positions != 1 && !site.attributes().flag("channelsLast");
-    Variable x = site[0];
+    const Dim channels = product(context[1].sample());
+    const Dim positions = floor_div(product(context[0].sample()), channels);
+    const bool channels_first = positions != 1 && !context.attributes().flag("channelsLast");
+    Variable x = context[0];
     if (positions == 1) {
       x = x.flat();
     } else if (!channels_first || x.sample()[0] != channels) {
@@ -227,16 +229,16 @@ class TrainingLowering {
 
     const DType type = columns.dtype();
     const Value normalized =
-        normalize_columns(site, columns, setting(&StepSettings::normalization_time_constant, own_memory, type),
+        normalize_columns(context, columns, setting(&StepSettings::normalization_time_constant, own_memory, type),
                           setting(&StepSettings::blend_time_constant, own_blend, type));
-    return x.with_rows(channels_first ? move_axis(normalized, -1, 1) : normalized).with_sample(site[0].sample());
+    return x.with_rows(channels_first ? move_axis(normalized, -1, 1) : normalized).with_sample(context[0].sample());
   }
 
   /// The time constants count samples. `memory` is that of the running statistics; if negative, they never forget.
   /// `blend` is the weight that they have beside the minibatch's own. The first minibatch stands alone.
-  Value normalize_columns(const Site& site, const Value& x, const Value& memory, const Value& blend) {
+  Value normalize_columns(const TranslateContext& context, const Value& x, const Value& memory, const Value& blend) {
     const auto running = [&](size_t position) {
-      return flatten_from(cast(state_behind(site, position).next, x.dtype()), 0);
+      return flatten_from(cast(state_behind(context, position).next, x.dtype()), 0);
     };
     const Value samples = cast(size_value(x.dim(0)), x.dtype());
     const Value elements = cast(size_value(product(axes_of(x.shape(), 0, x.rank() - 1))), x.dtype());
@@ -249,16 +251,16 @@ class TrainingLowering {
     const Value unbiased = batch[1] * (elements * call(Fn::guarded_reciprocal, {elements + -1}));
     const Value mean = stop_gradient(mix(new_share, batch[0], running(kRunningMean)));
     const Value variance = stop_gradient(mix(new_share, unbiased, running(kRunningVariance)));
-    assign(state_behind(site, kRunningMean), mean);
-    assign(state_behind(site, kRunningVariance), variance);
-    assign(state_behind(site, kRunningCount),
+    assign(state_behind(context, kRunningMean), mean);
+    assign(state_behind(context, kRunningVariance), variance);
+    assign(state_behind(context, kRunningCount),
            running(kRunningCount) + samples * (1 - equals(memory, kInfinity) * equals(blend, kInfinity)));
 
     const auto inverse_deviation = [&](const Value& spread) {
-      return number(x, 1) / call(Fn::sqrt, {spread + site.attributes().real("epsilon")});
+      return number(x, 1) / call(Fn::sqrt, {spread + context.attributes().real("epsilon")});
     };
     const Value factors = mix(running_share, inverse_deviation(variance), inverse_deviation(batch[1]));
-    return rescale(x, mix(running_share, mean, batch[0]), factors * site[1].flat().value, site[2].flat().value);
+    return rescale(x, mix(running_share, mean, batch[0]), factors * context[1].flat().value, context[2].flat().value);
   }
 
   Translator translator_;

@@ -1,8 +1,8 @@
 #include "step/used_rows.h"
 
+#include "ops/matmul.h"
 #include "ops/offsets.h"
 #include "ops/portable/training.h"
-#include "ops/products.h"
 #include "ops/sequences.h"
 
 namespace cntk {

@@ -1,4 +1,4 @@
-// Puts a layer's weights in the order in which direct_layer.cuh reads them: by 16 columns, then by 32 inputs.
+// Puts a layer's weights in the order in which gemm_mma.cuh reads them: by 16 columns, then by 32 inputs.
 struct Weights {
   int size, columns, taps, channels;
   int pitch;  // the inputs of a tap, with those that have no channel

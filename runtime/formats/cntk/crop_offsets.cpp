@@ -72,7 +72,7 @@ std::vector<std::pair<int, Placements>> trace_back(Translator& translator, int s
 
 }  // namespace
 
-Ints crop_offsets(const Site& crop) {
+Ints crop_offsets(const TranslateContext& crop) {
   const std::vector<int>& inputs = crop.node.inputs;
   if (crop[0].axes == Variable::Axes::step || crop[1].axes == Variable::Axes::step)
     refuse("a crop in a recurrence needs its offsets given");

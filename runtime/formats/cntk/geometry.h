@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/attributes.h"
-#include "ops/windows.h"
+#include "ops/conv_pool.h"
 
 namespace cntk {
 

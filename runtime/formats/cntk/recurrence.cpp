@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "formats/cntk/geometry.h"
 #include "formats/cntk/translation.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
@@ -33,11 +33,11 @@ Ints column_major(Ints values) {
 
 }  // namespace
 
-std::optional<Variable> sequential_convolution(const Site& site) {
-  Translator& translator = site.translator;
-  if (site.operands.size() != 2 || translator.behind(site.node.inputs[1]).operation != "ConvolutionSequenceShape")
+std::optional<Variable> sequential_convolution(const TranslateContext& context) {
+  Translator& translator = context.translator;
+  if (context.operands.size() != 2 || translator.behind(context.node.inputs[1]).operation != "ConvolutionSequenceShape")
     return std::nullopt;
-  const std::vector<const NetworkNode*> chain = find_chain(translator, site.node.inputs[0]);
+  const std::vector<const NetworkNode*> chain = find_chain(translator, context.node.inputs[0]);
   if (chain.empty()) return std::nullopt;
 
   const NetworkNode* original = *std::ranges::find(chain, "Convolution", &NetworkNode::operation);

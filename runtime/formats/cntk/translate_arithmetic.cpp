@@ -9,20 +9,20 @@
 #include "formats/cntk/translation.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
 
 using Axes = Variable::Axes;
 
-Variable identity(const Site& site) { return site[0]; }
+Variable identity(const TranslateContext& context) { return context[0]; }
 
-Variable parameter(const Site& site) {
-  const DType type = site.translator.working_type(site.attributes().dtype("dtype"));
-  return {constant(site.attributes().tensor("value").converted(type))};
+Variable parameter(const TranslateContext& context) {
+  const DType type = context.translator.working_type(context.attributes().dtype("dtype"));
+  return {constant(context.attributes().tensor("value").converted(type))};
 }
 
 /// How many of the operand's last axes the weights consume. A V1 matrix consumes as many as hold its inputs.
@@ -60,43 +60,46 @@ Variable multiply(const Variable& weights, const Variable& x, int64_t output_ran
   return leader.with(result).with_sample(mapped + outputs);
 }
 
-Variable times(const Site& site) {
+Variable times(const TranslateContext& context) {
   constexpr int64_t kSumsOverSequence = -2;
-  Variable result = multiply(site[0], site[1], site.attributes().integer_or("outputRank", 1));
-  if (site.attributes().integer_or("inferInputRankToMap", 0) != kSumsOverSequence) return result;
+  Variable result = multiply(context[0], context[1], context.attributes().integer_or("outputRank", 1));
+  if (context.attributes().integer_or("inferInputRankToMap", 0) != kSumsOverSequence) return result;
   return {segment_reduce(result.value, result.sequences().axis.offsets, "sum"), Axes::batch};
 }
 
-Variable transpose_times(const Site& site) {
-  if (site[0].rank() > 2) fail("only a vector or a matrix can be transposed, not {}", to_string(site[0].sample()));
-  const Variable matrix = site[0].with_rank_at_least(2);
-  return multiply(matrix.with(move_axis(matrix.value, -1, -2)), site[1], site.attributes().integer_or("outputRank", 1));
+Variable transpose_times(const TranslateContext& context) {
+  if (context[0].rank() > 2)
+    fail("only a vector or a matrix can be transposed, not {}", to_string(context[0].sample()));
+  const Variable matrix = context[0].with_rank_at_least(2);
+  return multiply(matrix.with(move_axis(matrix.value, -1, -2)), context[1],
+                  context.attributes().integer_or("outputRank", 1));
 }
 
 /// The input holds one or more one-hot words, end to end.
-Variable lookup_table(const Site& site) {
-  const Variable table = site[0].with_rank_at_least(2);
+Variable lookup_table(const TranslateContext& context) {
+  const Variable table = context[0].with_rank_at_least(2);
   const Dim& words = table.value.dim(-2);
-  return multiply(table, site[1].with_sample({floor_div(product(site[1].sample()), words), words}), 1).flat();
+  return multiply(table, context[1].with_sample({floor_div(product(context[1].sample()), words), words}), 1).flat();
 }
 
-Variable diag_times(const Site& site) {
-  const bool per_sample = product(site[0].sample()) == product(site[1].sample());
-  return broadcast_call(Fn::mul, {per_sample ? site[0].with_sample(site[1].sample()) : site[0].flat(), site[1]});
+Variable diag_times(const TranslateContext& context) {
+  const bool per_sample = product(context[0].sample()) == product(context[1].sample());
+  return broadcast_call(Fn::mul,
+                        {per_sample ? context[0].with_sample(context[1].sample()) : context[0].flat(), context[1]});
 }
 
-Variable khatri_rao_product(const Site& site) {
-  return broadcast_call(Fn::mul, {site[0].flat(), site[1].with_sample({product(site[1].sample()), 1})}).flat();
+Variable khatri_rao_product(const TranslateContext& context) {
+  return broadcast_call(Fn::mul, {context[0].flat(), context[1].with_sample({product(context[1].sample()), 1})}).flat();
 }
 
-Variable diagonal(const Site& site) {
-  const Dim& size = site[0].value.dim(-1);
-  return site[0].with(slice(site[0].flat().value, -1, 0, size, size.constant() + 1)).with_sample({size, 1});
+Variable diagonal(const TranslateContext& context) {
+  const Dim& size = context[0].value.dim(-1);
+  return context[0].with(slice(context[0].flat().value, -1, 0, size, size.constant() + 1)).with_sample({size, 1});
 }
 
 template <Value (*Work)(const Value&)>
-Variable over_whole_sample(const Site& site) {
-  return site[0].with(Work(site[0].flat().value)).with_sample(site[0].sample());
+Variable over_whole_sample(const TranslateContext& context) {
+  return context[0].with(Work(context[0].flat().value)).with_sample(context[0].sample());
 }
 
 std::string reduction_kind(const std::string& name) {
@@ -139,13 +142,13 @@ Value reduce_positions(const Value& x, const std::string& name, const Ints& posi
   return reshape(cast(best, x.dtype()), kept);
 }
 
-Variable reduce_elements(const Site& site) {
-  const Attributes& attributes = site.attributes();
+Variable reduce_elements(const TranslateContext& context) {
+  const Attributes& attributes = context.attributes();
   const Ints axes = attributes.has("axisVec") ? attributes.ints("axisVec") : Ints{attributes.integer("axis")};
   const std::string& name = attributes.text("reductionOpName");
   const auto names = [&](int64_t axis) { return std::ranges::count(axes, axis) != 0; };
 
-  Variable x = site[0];
+  Variable x = context[0];
   if (names(special_axis::kSequence) && !names(special_axis::kBatch)) {
     x = {segment_reduce(x.value, x.sequences().axis.offsets, reduction_kind(name)), Axes::batch};
   }
@@ -154,7 +157,7 @@ Variable reduce_elements(const Site& site) {
   }
   const bool over_rows = x.lead() != 0 && (names(special_axis::kAll) || names(special_axis::kBatch));
   if (over_rows && x.axes == Axes::step) refuse("a reduction over the batch can't be part of a recurrence");
-  site.translator.mixes_sequences |= over_rows;
+  context.translator.mixes_sequences |= over_rows;
 
   Ints positions = over_rows ? Ints{0} : Ints{};
   Shape remaining;
@@ -172,10 +175,10 @@ Variable reduce_elements(const Site& site) {
 
 Variable sum_sample(const Variable& x) { return x.with(reduce(x.flat().value, "sum", {-1})).with_sample({}); }
 
-Variable top_k_of(const Site& site) {
-  const Variable x = site[0].with_rank_at_least(1);
-  const Values best = top_k(x.value, -1, site.attributes().integer("numItems"));
-  return x.with(cast(best[site.attributes().flag("output") ? 1 : 0], x.value.dtype()));
+Variable top_k_of(const TranslateContext& context) {
+  const Variable x = context[0].with_rank_at_least(1);
+  const Values best = top_k(x.value, -1, context.attributes().integer("numItems"));
+  return x.with(cast(best[context.attributes().flag("output") ? 1 : 0], x.value.dtype()));
 }
 
 Variable unit_length(const Variable& x) {
@@ -183,87 +186,88 @@ Variable unit_length(const Variable& x) {
   return x.with(flat * call(Fn::guarded_reciprocal, {call(Fn::sqrt, {reduce(flat * flat, "sum", {-1})})}));
 }
 
-Variable cos_distance(const Site& site) {
-  return sum_sample(broadcast_call(Fn::mul, {unit_length(site[0]), unit_length(site[1])}));
+Variable cos_distance(const TranslateContext& context) {
+  return sum_sample(broadcast_call(Fn::mul, {unit_length(context[0]), unit_length(context[1])}));
 }
 
 /// The negative samples of a row are later rows of the same call, wrapping round.
-Variable cos_distance_with_negative_samples(const Site& site) {
+Variable cos_distance_with_negative_samples(const TranslateContext& context) {
   constexpr int64_t kMostNegatives = 1 << 16;
-  const int64_t negatives = site.fixed_integer(3);
+  const int64_t negatives = context.fixed_integer(3);
   if (negatives < 0 || negatives > kMostNegatives) fail("there can't be {} negative samples", negatives);
-  site.translator.mixes_sequences = true;
-  const Variable query = unit_length(site[0]);
-  const Value documents = unit_length(site[1]).on_axes_of(query).rows();
+  context.translator.mixes_sequences = true;
+  const Variable query = unit_length(context[0]);
+  const Value documents = unit_length(context[1]).on_axes_of(query).rows();
   const Value count = size_value(documents.dim(0));
   Ints distances{0};
-  for (int64_t i = 0; i < negatives; ++i) distances.push_back(site.fixed_integer(2) + i);
+  for (int64_t i = 0; i < negatives; ++i) distances.push_back(context.fixed_integer(2) + i);
   const Value ahead = unsqueeze(iota(documents.dim(0)), 1) + constant(Tensor::of(distances));
   const Value paired = gather(documents, ahead - ahead / count * count);
   return query.with_rows(squeeze(reduce(paired * unsqueeze(query.rows(), 1), "sum", {-1}), -1));
 }
 
-Variable batch_normalization(const Site& site) {
-  const Dim count = product(site[1].sample());
-  Variable x = site[0];
+Variable batch_normalization(const TranslateContext& context) {
+  const Dim count = product(context[1].sample());
+  Variable x = context[0];
   Shape shape = x.sample();
   if (count != product(shape)) {
-    const bool channels_last = site.attributes().flag("channelsLast");
+    const bool channels_last = context.attributes().flag("channelsLast");
     if (!channels_last && (x.rank() == 0 || shape[0] != count))
       x = x.with_sample({count, floor_div(product(shape), count)});
     shape = channels_last ? Shape{count} : Shape{count} + Shape(x.rank() - 1, 1);
   }
   Variables operands{x};
-  for (size_t i = 1; i <= 4; ++i) operands.push_back(site[i].with_sample(shape));
+  for (size_t i = 1; i <= 4; ++i) operands.push_back(context[i].with_sample(shape));
   return broadcast_apply(operands,
                          [&](const Values& v) {
-                           return batch_normalize(v[0], v[1], v[2], v[3], v[4], site.attributes().real("epsilon"));
+                           return batch_normalize(v[0], v[1], v[2], v[3], v[4], context.attributes().real("epsilon"));
                          })
-      .with_sample(site[0].sample());
+      .with_sample(context[0].sample());
 }
 
 template <bool Inverse>
-Variable per_dimension_normalization(const Site& site) {
-  const Shape shape = site[0].sample();
-  return broadcast_apply({site[0], site[1].with_sample(shape), site[2].with_sample(shape)},
+Variable per_dimension_normalization(const TranslateContext& context) {
+  const Shape shape = context[0].sample();
+  return broadcast_apply({context[0], context[1].with_sample(shape), context[2].with_sample(shape)},
                          [](const Values& v) { return Inverse ? v[0] / v[2] + v[1] : (v[0] - v[1]) * v[2]; });
 }
 
-Variable epoch_accumulator(const Site& site) {
-  site.translator.mixes_sequences = true;
-  return {squeeze(reduce(site[0].rows(), "mean", {0}), 0)};
+Variable epoch_accumulator(const TranslateContext& context) {
+  context.translator.mixes_sequences = true;
+  return {squeeze(reduce(context[0].rows(), "mean", {0}), 0)};
 }
 
-Variable environment_input(const Site& site) {
-  const std::string& property = site.attributes().text("property");
+Variable environment_input(const TranslateContext& context) {
+  const std::string& property = context.attributes().text("property");
   if (property != "isTraining") refuse("the environment has no property {}", quote(property));
   return {zeros(DType::f32, {1})};
 }
 
-Variable fill_like(const Site& site) {
-  return site[0].with(expand(number(site[0].value, site.attributes().real("fillValue")), site[0].value.shape()));
+Variable fill_like(const TranslateContext& context) {
+  return context[0].with(
+      expand(number(context[0].value, context.attributes().real("fillValue")), context[0].value.shape()));
 }
 
-Variable eye_like(const Site& site) {
-  const Value& x = site[0].value;
+Variable eye_like(const TranslateContext& context) {
+  const Value& x = context[0].value;
   if (x.rank() != 2) fail("expected two axes, found {}", to_string(x.shape()));
-  site.translator.mixes_sequences |= site[0].lead() != 0;
-  return site[0].with(cast(call(Fn::equal, {unsqueeze(iota(x.dim(0)), 1), iota(x.dim(1))}), x.dtype()));
+  context.translator.mixes_sequences |= context[0].lead() != 0;
+  return context[0].with(cast(call(Fn::equal, {unsqueeze(iota(x.dim(0)), 1), iota(x.dim(1))}), x.dtype()));
 }
 
-Variable straight_through(const Site& site) {
-  const Value& x = site[0].value;
-  return site[0].with(call(Fn::greater, {x, number(x, 0)}) * 2 + -1);
+Variable straight_through(const TranslateContext& context) {
+  const Value& x = context[0].value;
+  return context[0].with(call(Fn::greater, {x, number(x, 0)}) * 2 + -1);
 }
 
-Variable cast_to(const Site& site) {
+Variable cast_to(const TranslateContext& context) {
   constexpr int64_t kDouble = 2;
-  const DType stored = site.attributes().integer("newDataType") == kDouble ? DType::f64 : DType::f32;
-  return site[0].with(cast(site[0].value, site.translator.working_type(stored)));
+  const DType stored = context.attributes().integer("newDataType") == kDouble ? DType::f64 : DType::f32;
+  return context[0].with(cast(context[0].value, context.translator.working_type(stored)));
 }
 
 constexpr auto kTranslations = std::to_array<Translation>({
-    {"Assign", [](const Site& site) { return site[1]; }},
+    {"Assign", [](const TranslateContext& context) { return context[1]; }},
     {"BatchNormalization", batch_normalization},
     {"Cast", cast_to},
     {"ConstantOp", fill_like},
@@ -289,8 +293,8 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"Softmax", over_whole_sample<softmax>},
     {"StopGradient", identity},
     {"StraightThrough", straight_through},
-    {"SumAll", [](const Site& site) { return sum_over_batch(site, site[0]); }},
-    {"SumColumnElements", [](const Site& site) { return sum_sample(site[0]).flat(); }},
+    {"SumAll", [](const TranslateContext& context) { return sum_over_batch(context, context[0]); }},
+    {"SumColumnElements", [](const TranslateContext& context) { return sum_sample(context[0]).flat(); }},
     {"Times", times},
     {"TopK", top_k_of},
     {"Trace", identity},
@@ -299,9 +303,9 @@ constexpr auto kTranslations = std::to_array<Translation>({
 
 }  // namespace
 
-Variable sum_over_batch(const Site& site, const Variable& x) {
+Variable sum_over_batch(const TranslateContext& context, const Variable& x) {
   if (x.axes == Axes::step) refuse("a sum over the batch can't be part of a recurrence");
-  site.translator.mixes_sequences |= x.axes != Axes::none;
+  context.translator.mixes_sequences |= x.axes != Axes::none;
   return {reshape(reduce(sum_sample(x).rows(), "sum", {0}), {})};
 }
 

@@ -5,20 +5,20 @@
 
 namespace cntk {
 
-Variable translate_custom(const Site& site) {
+Variable translate_custom(const TranslateContext& context) {
   using Axes = Variable::Axes;
-  const CustomOperationPtr& code = site.attributes().code("code");
-  if (site.operands.empty()) fail("a custom operation needs an operand");
-  if (code->needs_whole_sequences() && leader_of(site.operands).axes == Axes::step)
+  const CustomOperationPtr& code = context.attributes().code("code");
+  if (context.operands.empty()) fail("a custom operation needs an operand");
+  if (code->needs_whole_sequences() && leader_of(context.operands).axes == Axes::step)
     refuse("an operation on whole sequences can't be part of a recurrence");
 
-  Variables operands = site.operands;
+  Variables operands = context.operands;
   std::vector<CustomOperand> described;
   std::vector<Layout> layouts;
   Values values;
   Values offsets;
   for (Variable& operand : operands) {
-    if (code->is_row_by_row() && operand.axes != Axes::none) operand = operand.on_axes_of(leader_of(site.operands));
+    if (code->is_row_by_row() && operand.axes != Axes::none) operand = operand.on_axes_of(leader_of(context.operands));
     const bool is_sequence = operand.axes == Axes::sequence && !code->is_row_by_row();
     layouts.push_back(operand.axes == Axes::none ? Layout::tensor : is_sequence ? Layout::sequence : Layout::batch);
     described.push_back({operand.value.dtype(), layouts.back(), operand.sample()});
@@ -29,11 +29,11 @@ Variable translate_custom(const Site& site) {
   // Each result is a node of the network, and makes a Custom node of its own. The passes merge them.
   const std::vector<CustomResult> results = code->infer(described);
   const Values computed = apply_custom(code, values, layouts, offsets, results);
-  const int64_t output = site.attributes().integer_or("output", 0);
+  const int64_t output = context.attributes().integer_or("output", 0);
   if (output < 0 || output >= std::ssize(results)) fail("there is no result {}, of {}", output + 1, results.size());
   const CustomResult& result = results[output];
   if (result.rows_of == CustomResult::kNoRows) {
-    site.translator.mixes_sequences |= leader_of(operands).axes != Axes::none;
+    context.translator.mixes_sequences |= leader_of(operands).axes != Axes::none;
     return {computed[output]};
   }
   const Variable& source = operands[result.rows_of];

@@ -7,8 +7,8 @@
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
@@ -87,23 +87,23 @@ class Embedder {
 };
 
 /// The graph's results, without the measurements before them. The nodes of its several outputs share one copy.
-const Values& embed(const Site& site, const Variable& leader) {
-  Translator& translator = site.translator;
-  const Graph& graph = site.attributes().graph("graph");
+const Values& embed(const TranslateContext& context, const Variable& leader) {
+  Translator& translator = context.translator;
+  const Graph& graph = context.attributes().graph("graph");
   Values given;
-  for (const Variable& operand : site.operands) given.push_back(operand.value);
+  for (const Variable& operand : context.operands) given.push_back(operand.value);
   for (const Translator::Embedded& earlier : translator.embedded) {
     if (earlier.graph == &graph && earlier.operands == given) return earlier.results;
   }
 
-  const int64_t measurements = site.attributes().integer("measurements");
-  const bool draws = site.attributes().flag("draws");
+  const int64_t measurements = context.attributes().integer("measurements");
+  const bool draws = context.attributes().flag("draws");
   if (translator.loop != nullptr && (measurements > 0 || draws))
     refuse("a model with random numbers, or with sizes that depend on values, can't be a part of a recurrence");
   Embedder embedder(translator.new_symbol() + "/");
   for (size_t i = 0; i + (draws ? 1 : 0) < graph.inputs.size(); ++i) {
     embedder.bind(graph.inputs[i],
-                  site.attributes().flag("takes_rows") ? site[i].on_axes_of(leader).rows() : site[i].value);
+                  context.attributes().flag("takes_rows") ? context[i].on_axes_of(leader).rows() : context[i].value);
   }
   if (draws) {
     if (!translator.call_counter) translator.call_counter = input({DType::i64, {}});
@@ -117,13 +117,14 @@ const Values& embed(const Site& site, const Variable& leader) {
 
 }  // namespace
 
-Variable translate_graph(const Site& site) {
-  const bool takes_rows = site.attributes().flag("takes_rows");
-  const Variable leader = site.operands.empty() ? Variable{} : leader_of(site.operands);
+Variable translate_graph(const TranslateContext& context) {
+  const bool takes_rows = context.attributes().flag("takes_rows");
+  const Variable leader = context.operands.empty() ? Variable{} : leader_of(context.operands);
   if (!takes_rows && leader.lead() != 0) fail("this model takes whole tensors, without dynamic axes");
-  site.translator.mixes_sequences |= !takes_rows;
-  const Value result = embed(site, leader).at(site.attributes().integer_or("output", 0));
-  const Value real = cast(result, leader.value ? leader.value.dtype() : site.translator.working_type(result.dtype()));
+  context.translator.mixes_sequences |= !takes_rows;
+  const Value result = embed(context, leader).at(context.attributes().integer_or("output", 0));
+  const Value real =
+      cast(result, leader.value ? leader.value.dtype() : context.translator.working_type(result.dtype()));
   return takes_rows ? leader.with_rows(real) : Variable{real};
 }
 

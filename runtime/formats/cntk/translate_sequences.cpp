@@ -6,21 +6,21 @@
 #include "formats/cntk/translation.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
-#include "ops/movement.h"
 #include "ops/recurrent.h"
+#include "ops/shape_ops.h"
 
 namespace cntk {
 namespace {
 
 using Axes = Variable::Axes;
 
-Variable delay(const Site& site) {
-  const Shape sample = broadcast_shapes(site[0].sample(), site[1].sample());
-  Sequences x = site[0].with_rank_at_least(std::ssize(sample)).sequences();
+Variable delay(const TranslateContext& context) {
+  const Shape sample = broadcast_shapes(context[0].sample(), context[1].sample());
+  Sequences x = context[0].with_rank_at_least(std::ssize(sample)).sequences();
   x.frames = expand(x.frames, Shape{x.axis.frames} + sample);
-  const Value initial = initial_rows(site.node, site[1], x.axis.batch(), sample);
-  const int64_t steps = site.attributes().integer("offset");
-  return site[0].with(shift(x, site.node.operation == "PastValue" ? steps : -steps, initial));
+  const Value initial = initial_rows(context.node, context[1], x.axis.batch(), sample);
+  const int64_t steps = context.attributes().integer("offset");
+  return context[0].with(shift(x, context.node.operation == "PastValue" ? steps : -steps, initial));
 }
 
 /// The number that a value holds throughout, if that is plain to see.
@@ -43,19 +43,19 @@ Value edge_rows(const SequenceAxis& axis, bool from_end) {
   return edge_frames({iota(axis.frames), axis}, from_end).operand(1);
 }
 
-Variable where_true(const Site& site) {
-  const Sequences condition = site[0].with_sample({}).sequences();
+Variable where_true(const TranslateContext& context) {
+  const Sequences condition = context[0].with_sample({}).sequences();
   if (const std::optional<bool> last = marked_edge(condition.frames)) {
     return {edge_rows(condition.axis, *last) - edge_rows(condition.axis, false), Axes::batch};
   }
-  const Sequences positions = where(condition, site.translator.symbol_for(site[0].value));
-  const bool one_for_each_sequence = site.attributes().ints_or("newDynamicAxes", {}).size() == 1;
+  const Sequences positions = where(condition, context.translator.symbol_for(context[0].value));
+  const bool one_for_each_sequence = context.attributes().ints_or("newDynamicAxes", {}).size() == 1;
   return one_for_each_sequence ? Variable{edge_frames(positions, false), Axes::batch} : Variable::of(positions);
 }
 
-Variable packed_index(const Site& site) {
-  const SequenceAxis source = site[0].sequences().axis;
-  const Variable positions = site[1].with_sample({});
+Variable packed_index(const TranslateContext& context) {
+  const SequenceAxis source = context[0].sequences().axis;
+  const Variable positions = context[1].with_sample({});
   // The first or last frame needs no measuring, so such a model runs without a pause and can be fed in pieces.
   const Value& difference = positions.value;
   if (function_of(*difference.node) == Fn::sub && difference.operand(0).is(op::edge_index) &&
@@ -65,23 +65,24 @@ Variable packed_index(const Site& site) {
   return positions.with(frame_index(positions.sequences(), source));
 }
 
-Variable gather_packed(const Site& site) {
-  const Value rows = site[1].with_sample({}).value;
+Variable gather_packed(const TranslateContext& context) {
+  const Value rows = context[1].with_sample({}).value;
   const bool known_good = rows.is(op::frame_index) || rows.is(op::edge_index);
-  return site[1].with(gather(site[0].value, known_good ? rows : checked_index(rows, site[0].value.dim(0), false)));
+  return context[1].with(
+      gather(context[0].value, known_good ? rows : checked_index(rows, context[0].value.dim(0), false)));
 }
 
-Variable scatter_packed(const Site& site) {
-  const Variable rows = site[1].with_sample({});
-  return site[2].with(scatter_rows(site[0].on_axes_of(rows).value, rows.value, site[2].value.dim(0)));
+Variable scatter_packed(const TranslateContext& context) {
+  const Variable rows = context[1].with_sample({});
+  return context[2].with(scatter_rows(context[0].on_axes_of(rows).value, rows.value, context[2].value.dim(0)));
 }
 
-Variable unpack_sequence(const Site& site) {
-  const Sequences x = site[0].sequences();
-  const Value rows = unpack_index(x.axis, site.translator.symbol_for(x.axis.offsets));
-  const bool is_mask = site.attributes().flag("output");
+Variable unpack_sequence(const TranslateContext& context) {
+  const Sequences x = context[0].sequences();
+  const Value rows = unpack_index(x.axis, context.translator.symbol_for(x.axis.offsets));
+  const bool is_mask = context.attributes().flag("output");
   return {is_mask ? cast(call(Fn::greater_equal, {rows, number(rows, 0)}), x.frames.dtype())
-                  : gather(x.frames, rows, 0, site.attributes().real("sequenceUnpackPaddingValue")),
+                  : gather(x.frames, rows, 0, context.attributes().real("sequenceUnpackPaddingValue")),
           Axes::batch};
 }
 
@@ -91,45 +92,46 @@ const Value& padded_batch(const Variable& x) {
   return x.value;
 }
 
-Variable to_sequence(const Site& site) {
-  if (const std::optional<Variable> convolved = sequential_convolution(site)) return *convolved;
-  const Value& x = padded_batch(site[0]);
-  const SequenceAxis axis = site.operands.size() == 1 ? uniform_axis(x.dim(0), x.dim(1))
-                                                      : axis_from_lengths(site[1].with_sample({}).value,
-                                                                          site.translator.symbol_for(site[1].value));
+Variable to_sequence(const TranslateContext& context) {
+  if (const std::optional<Variable> convolved = sequential_convolution(context)) return *convolved;
+  const Value& x = padded_batch(context[0]);
+  const SequenceAxis axis =
+      context.operands.size() == 1
+          ? uniform_axis(x.dim(0), x.dim(1))
+          : axis_from_lengths(context[1].with_sample({}).value, context.translator.symbol_for(context[1].value));
   return Variable::of({pack(x, axis), axis});
 }
 
-Variable to_sequence_like(const Site& site) {
-  const SequenceAxis axis = site[1].sequences().axis;
-  return Variable::of({pack(padded_batch(site[0]), axis), axis});
+Variable to_sequence_like(const TranslateContext& context) {
+  const SequenceAxis axis = context[1].sequences().axis;
+  return Variable::of({pack(padded_batch(context[0]), axis), axis});
 }
 
-Variable rnn_stack(const Site& site) {
-  const Attributes& attributes = site.attributes();
+Variable rnn_stack(const TranslateContext& context) {
+  const Attributes& attributes = context.attributes();
   const auto stack = [&](const Sequences& x) {
-    return cudnn_stack(x, site[1].value, attributes.text("recurrentOp"), attributes.integer("numLayers"),
+    return cudnn_stack(x, context[1].value, attributes.text("recurrentOp"), attributes.integer("numLayers"),
                        attributes.integer("hiddenSize"), attributes.flag("bidirectional"));
   };
-  if (!attributes.flag("alongSample")) return site[0].with(stack(site[0].flat().sequences()));
+  if (!attributes.flag("alongSample")) return context[0].with(stack(context[0].flat().sequences()));
   // Each sample [steps, inputs] is a sequence of its own.
-  const Value x = site[0].rows();
+  const Value x = context[0].rows();
   const SequenceAxis axis = uniform_axis(x.dim(0), x.dim(1));
   const Value result = stack({flatten_from(pack(x, axis), 1), axis});
-  return site[0].with_rows(reshape(result, {x.dim(0), x.dim(1), result.dim(1)}));
+  return context[0].with_rows(reshape(result, {x.dim(0), x.dim(1), result.dim(1)}));
 }
 
 /// With a sequence axis, a change in the size of a sample stacks neighbouring frames into one, or splits one.
-Variable legacy_reshape(const Site& site) {
-  const Dim size = site.attributes().integer("rows");
-  const Dim old_size = product(site[0].sample());
+Variable legacy_reshape(const TranslateContext& context) {
+  const Dim size = context.attributes().integer("rows");
+  const Dim old_size = product(context[0].sample());
   if (size.constant() < 1) fail("a sample can't have {} rows", size.constant());
-  if (site[0].axes == Axes::none) return site[0].with_sample({floor_div(old_size, size), size});
+  if (context[0].axes == Axes::none) return context[0].with_sample({floor_div(old_size, size), size});
 
-  Variable result = site[0];
+  Variable result = context[0];
   if (size != old_size) {
-    const Sequences x = site[0].flat().sequences();
-    const std::string symbol = site.translator.new_symbol();
+    const Sequences x = context[0].flat().sequences();
+    const std::string symbol = context.translator.new_symbol();
     if (const int64_t stacked = floor_div(size, old_size).constant(); stacked > 0) {
       result = Variable::of(sliding_windows(x, {.kernel = stacked, .stride = stacked}, symbol));
     } else {
@@ -138,7 +140,7 @@ Variable legacy_reshape(const Site& site) {
       result = Variable::of({reshape(x.frames, {axis.frames, size}), axis});
     }
   }
-  Ints image = site.attributes().ints("newShape");
+  Ints image = context.attributes().ints("newShape");
   std::ranges::reverse(image);
   const auto open = std::ranges::find(image, 0);
   if (image.empty() || std::ranges::count(image, 0) > 1) return result.with_sample({size});
@@ -156,7 +158,7 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"OptimizedRNNStack", rnn_stack},
     {"PackedIndex", packed_index, true},
     {"PastValue", delay},
-    {"ReconcileDynamicAxis", [](const Site& site) { return site[0].on_axes_of(site[1]); }},
+    {"ReconcileDynamicAxis", [](const TranslateContext& context) { return context[0].on_axes_of(context[1]); }},
     {"ScatterPacked", scatter_packed, true},
     {"ToSequence", to_sequence},
     {"ToSequenceLike", to_sequence_like},

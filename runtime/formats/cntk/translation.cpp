@@ -54,12 +54,12 @@ const std::map<std::string_view, Fn>& scalar_functions() {
   return functions;
 }
 
-Variable translate_scalar_function(const Site& site) {
-  const Fn fn = scalar_functions().at(site.node.operation);
-  if (std::ssize(site.operands) != info_of(fn).operands) {
-    fail("expected {} operands, found {}", info_of(fn).operands, site.operands.size());
+Variable translate_scalar_function(const TranslateContext& context) {
+  const Fn fn = scalar_functions().at(context.node.operation);
+  if (std::ssize(context.operands) != info_of(fn).operands) {
+    fail("expected {} operands, found {}", info_of(fn).operands, context.operands.size());
   }
-  return broadcast_call(fn, site.operands);
+  return broadcast_call(fn, context.operands);
 }
 
 const std::map<std::string_view, Translation>& translations() {
@@ -123,9 +123,9 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
     }
     if (node.operation != "Foreign") expect_modest_integers(node.attributes, {"rngOffset", "rngSeed", "runCount"});
     unify_types(operands, translation->takes_indices);
-    const Site site{*this, node, std::move(operands)};
-    const std::optional<Variable> intercepted = intercept ? intercept(site) : std::nullopt;
-    Variable result = intercepted ? *intercepted : translation->translate(site);
+    const TranslateContext context{*this, node, std::move(operands)};
+    const std::optional<Variable> intercepted = intercept ? intercept(context) : std::nullopt;
+    Variable result = intercepted ? *intercepted : translation->translate(context);
     label_new_nodes({result.value}, node.shown_name());
     return result;
   });
@@ -153,12 +153,12 @@ const NetworkNode& Translator::behind(int node) const {
   return network.nodes[node];
 }
 
-const Variable& Site::operator[](size_t position) const {
+const Variable& TranslateContext::operator[](size_t position) const {
   if (position >= operands.size()) fail("expected at least {} operands, found {}", position + 1, operands.size());
   return operands[position];
 }
 
-int64_t Site::fixed_integer(size_t position) const {
+int64_t TranslateContext::fixed_integer(size_t position) const {
   const Value& value = (*this)[position].value;
   const bool fixed =
       std::ranges::none_of(sorted_nodes({value}), [](const NodePtr& part) { return part->is(op::input); });

@@ -8,7 +8,7 @@
 namespace cntk {
 
 struct Scan;
-struct Site;
+struct TranslateContext;
 
 /// What the translations of one network share.
 struct Translator {
@@ -41,7 +41,7 @@ struct Translator {
   };
   std::vector<Embedded> embedded;
   /// Is asked first for every node, so that training can give some another meaning.
-  std::function<std::optional<Variable>(const Site&)> intercept;
+  std::function<std::optional<Variable>(const TranslateContext&)> intercept;
   /// The recurrence whose body is being translated, if any.
   Scan* loop = nullptr;
 
@@ -51,7 +51,7 @@ struct Translator {
 };
 
 /// A node with its operands, all of one real type.
-struct Site {
+struct TranslateContext {
   /// Fails if there is no such operand.
   const Variable& operator[](size_t position) const;
   const Attributes& attributes() const { return node.attributes; }
@@ -65,7 +65,7 @@ struct Site {
 
 struct Translation {
   std::string_view operation;
-  Variable (*translate)(const Site& site);
+  Variable (*translate)(const TranslateContext& context);
   /// Positions and rows stay integers, where other operations get them as reals.
   bool takes_indices = false;
 };
@@ -84,7 +84,7 @@ std::vector<std::string_view> translated_operations();
 std::optional<Fn> scalar_function_of(std::string_view operation);
 
 /// A sum over the samples of all sequences in the call.
-Variable sum_over_batch(const Site& site, const Variable& x);
+Variable sum_over_batch(const TranslateContext& context, const Variable& x);
 
 /// Numbers in (0, 1), one for each element of `like`, that are new in every call.
 Value random_like(Translator& translator, const Variable& like, int64_t seed);
@@ -93,6 +93,6 @@ Value random_like(Translator& translator, const Variable& like, int64_t seed);
 Value initial_rows(const NetworkNode& delay, const Variable& initial, const Dim& batch, const Shape& sample);
 
 /// If this ToSequence ends the chain of nodes that CNTK writes for a convolution along time, that convolution.
-std::optional<Variable> sequential_convolution(const Site& site);
+std::optional<Variable> sequential_convolution(const TranslateContext& context);
 
 }  // namespace cntk

@@ -45,22 +45,22 @@ int put_stack_weights_first(Network& network) {
   return changed;
 }
 
-struct Step {
+struct Upgrade {
   int64_t version;
   std::string_view what;
   int (*apply)(Network& network);  ///< returns how many nodes it changed
 };
 
-constexpr std::array kSteps{
-    Step{13, "batch normalisation's inverse deviation became a variance", deviations_to_variances},
-    Step{13, "batch normalisation's count of minibatches became one of samples", minibatches_to_samples},
-    Step{14, "a recurrent stack's operands changed places", put_stack_weights_first},
-    Step{19, "batch normalisation gained its count of samples as an operand", add_sample_counts}};
+constexpr std::array kUpgrades{
+    Upgrade{13, "batch normalisation's inverse deviation became a variance", deviations_to_variances},
+    Upgrade{13, "batch normalisation's count of minibatches became one of samples", minibatches_to_samples},
+    Upgrade{14, "a recurrent stack's operands changed places", put_stack_weights_first},
+    Upgrade{19, "batch normalisation gained its count of samples as an operand", add_sample_counts}};
 
 }  // namespace
 
 void upgrade(Network& network, int64_t version) {
-  for (const Step& step : kSteps) {
+  for (const Upgrade& step : kUpgrades) {
     const int changed = version < step.version ? step.apply(network) : 0;
     if (changed > 0) network.upgrades.push_back(format("version {}: {} (nodes: {})", step.version, step.what, changed));
   }

@@ -12,11 +12,11 @@ Value total(const Value& vector) { return reshape(reduce(vector, "sum", {0}), {}
 
 }  // namespace
 
-Axes::Axes(const Site& site, const Value& list, int rank, int count) : site_(site), count_(count) {
+Axes::Axes(const ImportContext& context, const Value& list, int rank, int count) : site_(context), count_(count) {
   if (list && !is_static(list.shape())) refuse("a list of axes whose length depends on the inputs is not supported");
   if (list) count_ = static_cast<int>(std::min<int64_t>(product(list.shape()).constant(), INT32_MAX));
   if (count_ > rank) fail("{} axes are listed, but there are only {}", count_, rank);
-  const Tensor* known = list ? site.fixed(list) : nullptr;
+  const Tensor* known = list ? context.fixed(list) : nullptr;
   if (list && known == nullptr) {
     list_ = checked_index(flatten_from(list, 0), rank, true);
     return;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/shape_ops.h"
 
 // Short spellings, in which ONNX's operations are written out.
 namespace cntk::onnx {

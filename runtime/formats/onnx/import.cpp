@@ -15,14 +15,14 @@ namespace {
 
 auto all_imports() {
   return std::array{arithmetic_imports(), attention_imports(),     control_imports(),   indexing_imports(),
-                    product_imports(),    normalization_imports(), quantized_imports(), random_imports(),
+                    matmul_imports(),     normalization_imports(), quantized_imports(), random_imports(),
                     recurrent_imports(),  reduction_imports(),     sampling_imports(),  sequence_imports(),
                     shape_imports(),      signal_imports(),        window_imports()};
 }
 
 }  // namespace
 
-Site::Site(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings)
+ImportContext::ImportContext(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings)
     : operation(node.operation()),
       opset(scope.opset()),
       operands(std::move(given)),
@@ -32,16 +32,16 @@ Site::Site(Scope& scope, const NodeData& node, std::vector<Operand> given, Attri
   for (const Operand& operand : operands) inputs.push_back(operand.value);
 }
 
-const Value& Site::operator[](size_t position) const {
+const Value& ImportContext::operator[](size_t position) const {
   if (!given(position)) fail("input {} is missing", position + 1);
   return inputs[position];
 }
 
-Value Site::operand_or(size_t position, DType type, double absent) const {
+Value ImportContext::operand_or(size_t position, DType type, double absent) const {
   return given(position) ? inputs[position] : scalar(type, absent);
 }
 
-Value Site::operand_or(size_t position, std::string_view attribute) const {
+Value ImportContext::operand_or(size_t position, std::string_view attribute) const {
   if (given(position)) return inputs[position];
   const auto found = std::ranges::find(attributes.entries(), attribute, &Attributes::Entry::first);
   if (found == attributes.entries().end()) return {};
@@ -51,37 +51,37 @@ Value Site::operand_or(size_t position, std::string_view attribute) const {
   return constant(attributes.tensor(attribute));
 }
 
-int32_t Site::element_type(size_t position) const {
+int32_t ImportContext::element_type(size_t position) const {
   const DType held = (*this)[position].dtype();
   return operands[position].narrow_type != 0 ? operands[position].narrow_type : element_type_of(held);
 }
 
-size_t Site::output_count() const { return node_->outputs_size(); }
+size_t ImportContext::output_count() const { return node_->outputs_size(); }
 
-bool Site::wants(size_t output) const {
+bool ImportContext::wants(size_t output) const {
   return output < output_count() && !node_->outputs(static_cast<int>(output)).empty();
 }
 
-double Site::real(std::string_view name, double absent) const {
+double ImportContext::real(std::string_view name, double absent) const {
   const auto found = std::ranges::find(attributes.entries(), name, &Attributes::Entry::first);
   const bool is_integer = found != attributes.entries().end() && std::holds_alternative<int64_t>(found->second);
   return is_integer ? static_cast<double>(integer(name, 0)) : attributes.real_or(name, absent);
 }
 
-std::vector<double> Site::reals(std::string_view name) const {
+std::vector<double> ImportContext::reals(std::string_view name) const {
   return has(name) ? attributes.tensor(name).to_doubles() : std::vector<double>{};
 }
 
-std::string Site::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+std::string ImportContext::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
   const std::string chosen = attributes.text_or(name, std::string(*options.begin()));
   if (std::ranges::count(options, chosen) == 0)
     refuse("the attribute {} is {}, which is not supported", quote(name), quote(chosen));
   return chosen;
 }
 
-int Site::axis(int64_t absent) const { return normalized_axis(integer("axis", absent), (*this)[0].rank()); }
+int ImportContext::axis(int64_t absent) const { return normalized_axis(integer("axis", absent), (*this)[0].rank()); }
 
-DType Site::result_type(std::string_view name, int32_t absent) const {
+DType ImportContext::result_type(std::string_view name, int32_t absent) const {
   result_element_type = static_cast<int32_t>(integer(name, 0));
   if (result_element_type == 0) result_element_type = absent;
   try {
@@ -91,11 +91,11 @@ DType Site::result_type(std::string_view name, int32_t absent) const {
   }
 }
 
-KnownValues& Site::known() const { return scope_->reading().known; }
+KnownValues& ImportContext::known() const { return scope_->reading().known; }
 
-const Tensor* Site::fixed(const Value& value) const { return known().constant(value); }
+const Tensor* ImportContext::fixed(const Value& value) const { return known().constant(value); }
 
-Dim Site::size(const Value& number) const {
+Dim ImportContext::size(const Value& number) const {
   const Value single = reshape(as_index(number), {});
   if (const std::optional<Dim> found = known().integer(single)) return *found;
   const std::string symbol = new_symbol();
@@ -103,7 +103,7 @@ Dim Site::size(const Value& number) const {
   return Dim::symbol(symbol);
 }
 
-Shape Site::sizes(const Value& numbers) const {
+Shape ImportContext::sizes(const Value& numbers) const {
   if (!is_static(numbers.shape())) refuse("a shape whose rank depends on the inputs is not supported");
   const Value integers = as_index(numbers);
   Shape shape;
@@ -112,32 +112,33 @@ Shape Site::sizes(const Value& numbers) const {
   return shape;
 }
 
-std::string Site::new_symbol() const { return format("measured.{}", scope_->reading().symbols++); }
+std::string ImportContext::new_symbol() const { return format("measured.{}", scope_->reading().symbols++); }
 
-Value Site::keep(const Value& measuring) const {
+Value ImportContext::keep(const Value& measuring) const {
   label_new_nodes({measuring}, scope_->label_of(*node_));
   scope_->keep(measuring);
   return measuring;
 }
 
-Value Site::random(const Type& type, int draw) const {
+Value ImportContext::random(const Type& type, int draw) const {
   const int64_t seed = has("seed") ? std::bit_cast<int64_t>(real("seed", 0)) + draw : ++scope_->reading().draws;
   return random_uniform(scope_->call_counter(), type, seed);
 }
 
-Values Site::apply(std::string_view other, const Values& arguments, Attributes settings) const {
+Values ImportContext::apply(std::string_view other, const Values& arguments, Attributes settings) const {
   std::vector<Operand> plain;
   for (const Value& argument : arguments) plain.push_back({argument});
-  Site site(*scope_, *node_, std::move(plain), std::move(settings));
-  site.operation = other;
-  return find_import(other)->import(site);
+  ImportContext context(*scope_, *node_, std::move(plain), std::move(settings));
+  context.operation = other;
+  return find_import(other)->import(context);
 }
 
-Values Site::inline_body(std::string_view name, const Values& arguments) const {
+Values ImportContext::inline_body(std::string_view name, const Values& arguments) const {
   return scope_->read_body(*node_, name, arguments, nullptr, {}).results;
 }
 
-Body Site::read_body(std::string_view name, const Values& arguments, Captures& captures, const Value& step) const {
+Body ImportContext::read_body(std::string_view name, const Values& arguments, Captures& captures,
+                              const Value& step) const {
   return scope_->read_body(*node_, name, arguments, &captures, step);
 }
 

@@ -35,9 +35,9 @@ struct Body {
 };
 
 /// An ONNX node with its operands, and what an import may ask of its surroundings.
-class Site {
+class ImportContext {
  public:
-  Site(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings);
+  ImportContext(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings);
 
   bool given(size_t position) const { return position < inputs.size() && inputs[position]; }
   /// Fails if the operand is missing.
@@ -101,7 +101,7 @@ class Site {
 
 struct Import {
   std::string_view operation;
-  Values (*import)(const Site& site);
+  Values (*import)(const ImportContext& context);
   std::string_view attributes;  ///< all that it has in any opset, separated by spaces
 };
 
@@ -110,7 +110,7 @@ std::span<const Import> attention_imports();
 std::span<const Import> control_imports();
 std::span<const Import> indexing_imports();
 std::span<const Import> normalization_imports();
-std::span<const Import> product_imports();
+std::span<const Import> matmul_imports();
 std::span<const Import> quantized_imports();
 std::span<const Import> random_imports();
 std::span<const Import> recurrent_imports();

@@ -11,12 +11,13 @@ namespace cntk::onnx {
 namespace {
 
 /// Before opset 7, the second operand may be lined up with any axis of the first.
-Values operands_of(const Site& site) {
+Values operands_of(const ImportContext& context) {
   Values operands;
-  for (size_t i = 0; i < site.inputs.size(); ++i) operands.push_back(site[i]);
-  if (site.flag("broadcast") && site.has("axis"))
+  for (size_t i = 0; i < context.inputs.size(); ++i) operands.push_back(context[i]);
+  if (context.flag("broadcast") && context.has("axis"))
     operands.at(1) =
-        reshape(site[1], site[1].shape() + Shape(std::max(site[0].rank() - site.axis(0) - site[1].rank(), 0), 1));
+        reshape(context[1],
+                context[1].shape() + Shape(std::max(context[0].rank() - context.axis(0) - context[1].rank(), 0), 1));
   return operands;
 }
 
@@ -30,107 +31,107 @@ Value computed(Fn fn, Values operands) {
 }
 
 template <Fn F>
-Values function(const Site& site) {
-  return {computed(F, operands_of(site))};
+Values function(const ImportContext& context) {
+  return {computed(F, operands_of(context))};
 }
 
 template <Fn F>
-Values comparison(const Site& site) {
-  return {cast(computed(F, operands_of(site)), DType::boolean)};
+Values comparison(const ImportContext& context) {
+  return {cast(computed(F, operands_of(context)), DType::boolean)};
 }
 
-Value folded(const Site& site, Fn fn) {
-  Value result = site[0];
-  for (size_t i = 1; i < site.inputs.size(); ++i) result = broadcasting(fn, {result, site[i]});
+Value folded(const ImportContext& context, Fn fn) {
+  Value result = context[0];
+  for (size_t i = 1; i < context.inputs.size(); ++i) result = broadcasting(fn, {result, context[i]});
   return result;
 }
 
 Value where_negative(const Value& x, const Value& negative) { return select(less(x, 0), negative, x); }
 Value softplus(const Value& x) { return call(Fn::log_add_exp, {x, number(x, 0)}); }
 
-Values selu(const Site& site) {
-  const Value negative = call(Fn::elu, {site[0]}) * site.real("alpha", 1.67326319217681884765625);
-  return {where_negative(site[0], negative) * site.real("gamma", 1.05070102214813232421875)};
+Values selu(const ImportContext& context) {
+  const Value negative = call(Fn::elu, {context[0]}) * context.real("alpha", 1.67326319217681884765625);
+  return {where_negative(context[0], negative) * context.real("gamma", 1.05070102214813232421875)};
 }
 
-Values celu(const Site& site) {
-  const double alpha = site.real("alpha", 1);
-  return {where_negative(site[0], (call(Fn::exp, {site[0] / alpha}) - 1) * alpha)};
+Values celu(const ImportContext& context) {
+  const double alpha = context.real("alpha", 1);
+  return {where_negative(context[0], (call(Fn::exp, {context[0] / alpha}) - 1) * alpha)};
 }
 
 /// Before opset 7, a vector of slopes is along the channels.
-Values parametric_relu(const Site& site) {
-  const Value& x = site[0];
-  const bool per_channel = site.opset < 7 && site[1].rank() == 1 && x.rank() > 2 && site[1].dim(0) == x.dim(1);
-  return {where_negative(x, x * (per_channel ? along(site[1], 1, x.rank()) : site[1]))};
+Values parametric_relu(const ImportContext& context) {
+  const Value& x = context[0];
+  const bool per_channel = context.opset < 7 && context[1].rank() == 1 && x.rank() > 2 && context[1].dim(0) == x.dim(1);
+  return {where_negative(x, x * (per_channel ? along(context[1], 1, x.rank()) : context[1]))};
 }
 
-Values hard_sigmoid(const Site& site) {
-  const Value& x = site[0];
-  return {call(Fn::clip, {x * site.real("alpha", 0.2) + site.real("beta", 0.5), number(x, 0), number(x, 1)})};
+Values hard_sigmoid(const ImportContext& context) {
+  const Value& x = context[0];
+  return {call(Fn::clip, {x * context.real("alpha", 0.2) + context.real("beta", 0.5), number(x, 0), number(x, 1)})};
 }
 
-Values swish(const Site& site) {
-  const double alpha = site.real("alpha", 1);
-  return {alpha == 1 ? call(Fn::silu, {site[0]}) : site[0] * call(Fn::sigmoid, {site[0] * alpha})};
+Values swish(const ImportContext& context) {
+  const double alpha = context.real("alpha", 1);
+  return {alpha == 1 ? call(Fn::silu, {context[0]}) : context[0] * call(Fn::sigmoid, {context[0] * alpha})};
 }
 
-Values shrink(const Site& site) {
-  const Value x = as_real(site[0]);
-  const Value is_large = less(number(x, site.real("lambd", 0.5)), call(Fn::abs, {x}));
-  return {cast(select(is_large, x - call(Fn::sign, {x}) * site.real("bias", 0), 0), site[0].dtype())};
+Values shrink(const ImportContext& context) {
+  const Value x = as_real(context[0]);
+  const Value is_large = less(number(x, context.real("lambd", 0.5)), call(Fn::abs, {x}));
+  return {cast(select(is_large, x - call(Fn::sign, {x}) * context.real("bias", 0), 0), context[0].dtype())};
 }
 
-Values clip(const Site& site) {
-  Value x = site[0];
-  if (const Value lowest = site.operand_or(1, "min")) x = maximum(x, reshape(cast(lowest, x.dtype()), {}));
-  if (const Value highest = site.operand_or(2, "max")) x = minimum(x, reshape(cast(highest, x.dtype()), {}));
+Values clip(const ImportContext& context) {
+  Value x = context[0];
+  if (const Value lowest = context.operand_or(1, "min")) x = maximum(x, reshape(cast(lowest, x.dtype()), {}));
+  if (const Value highest = context.operand_or(2, "max")) x = minimum(x, reshape(cast(highest, x.dtype()), {}));
   return {x};
 }
 
-Values modulo(const Site& site) {
-  const Value& b = site[1];
-  const Value a = expand(site[0], joint_shape(site[0].shape(), b.shape()));
-  if (!site.flag("fmod")) return {floor_mod(a, b)};
+Values modulo(const ImportContext& context) {
+  const Value& b = context[1];
+  const Value a = expand(context[0], joint_shape(context[0].shape(), b.shape()));
+  if (!context.flag("fmod")) return {floor_mod(a, b)};
   return {is_real(a.dtype()) ? call(Fn::fmod, {a, b}) : a - a / b * b};
 }
 
-Values is_infinite(const Site& site) {
-  const Value& x = site[0];
+Values is_infinite(const ImportContext& context) {
+  const Value& x = context[0];
   const auto detected = [&](std::string_view name, double value) {
-    return equal(x, site.flag(name, true) ? value : NAN);
+    return equal(x, context.flag(name, true) ? value : NAN);
   };
   return {cast(detected("detect_negative", -HUGE_VAL) + detected("detect_positive", HUGE_VAL), DType::boolean)};
 }
 
-Values bit_shift(const Site& site) {
-  return {broadcasting(site.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right,
-                       {site[0], site[1]})};
+Values bit_shift(const ImportContext& context) {
+  return {broadcasting(context.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right,
+                       {context[0], context[1]})};
 }
 
 /// The first opset named types by text.
-int32_t type_named(const Site& site) {
+int32_t type_named(const ImportContext& context) {
   constexpr std::array<std::string_view, 14> kNames{"",        "FLOAT",  "UINT8",  "INT8",   "UINT16",
                                                     "INT16",   "INT32",  "INT64",  "STRING", "BOOL",
                                                     "FLOAT16", "DOUBLE", "UINT32", "UINT64"};
-  return static_cast<int32_t>(std::ranges::find(kNames, site.attributes.text("to")) - kNames.begin());
+  return static_cast<int32_t>(std::ranges::find(kNames, context.attributes.text("to")) - kNames.begin());
 }
 
-Value power_of_two(const Site& site, const Value& x, const NarrowType& type) {
-  const std::string mode = site.choice("round_mode", {"up", "down", "nearest"});
+Value power_of_two(const ImportContext& context, const Value& x, const NarrowType& type) {
+  const std::string mode = context.choice("round_mode", {"up", "down", "nearest"});
   const Value held = clamp(x, type.lowest, type.highest);
   const Value below = call(Fn::binade, {held});
   const Value stays = mode == "up" ? equal(held, below) : less(held, below * (mode == "down" ? 2 : 1.5));
   const Value power = select(stays, below, below * 2);
-  return select(equal(held, site.flag("saturate", true) ? held : x), power, NAN);
+  return select(equal(held, context.flag("saturate", true) ? held : x), power, NAN);
 }
 
 /// A cast to half precision does nothing, as the graph computes in float32. It rounds only a constant, or if its result
 /// is cast again or is an output.
-Value cast_to(const Site& site, DType type) {
-  const Value& given = site[0];
-  const Operand& operand = site.operands[0];
-  const int32_t wanted = site.result_element_type;
+Value cast_to(const ImportContext& context, DType type) {
+  const Value& given = context[0];
+  const Operand& operand = context.operands[0];
+  const int32_t wanted = context.result_element_type;
   const bool rounds_first = operand.is_unrounded && wanted != operand.narrow_type;
   const Value x = rounds_first ? rounded(given, *narrow_type(operand.narrow_type), false) : given;
   const NarrowType* narrow = narrow_type(wanted);
@@ -139,26 +140,26 @@ Value cast_to(const Site& site, DType type) {
     const Value shifted = as_index(x) - narrow->lowest;
     return cast(floor_mod(shifted, number(shifted, narrow->highest - narrow->lowest + 1)) + narrow->lowest, type);
   }
-  if (narrow->fraction_bits == 0) return power_of_two(site, cast(x, type), *narrow);
-  if (!is_half_type(wanted)) return rounded(cast(x, type), *narrow, site.flag("saturate", true));
-  if (const Tensor* known = site.fixed(x)) return constant(known->converted(dtype_of(wanted)).converted(type));
-  site.result_is_unrounded = wanted != operand.narrow_type || operand.is_unrounded;
+  if (narrow->fraction_bits == 0) return power_of_two(context, cast(x, type), *narrow);
+  if (!is_half_type(wanted)) return rounded(cast(x, type), *narrow, context.flag("saturate", true));
+  if (const Tensor* known = context.fixed(x)) return constant(known->converted(dtype_of(wanted)).converted(type));
+  context.result_is_unrounded = wanted != operand.narrow_type || operand.is_unrounded;
   return cast(x, type);
 }
 
-Values cast_node(const Site& site) {
-  const auto to = std::ranges::find(site.attributes.entries(), "to", &Attributes::Entry::first);
-  if (to == site.attributes.entries().end()) fail("the attribute 'to' is missing");
+Values cast_node(const ImportContext& context) {
+  const auto to = std::ranges::find(context.attributes.entries(), "to", &Attributes::Entry::first);
+  if (to == context.attributes.entries().end()) fail("the attribute 'to' is missing");
   const bool is_named = std::holds_alternative<std::string>(to->second);
-  return {cast_to(site, is_named ? site.result_type("", type_named(site)) : site.result_type("to", 0))};
+  return {cast_to(context, is_named ? context.result_type("", type_named(context)) : context.result_type("to", 0))};
 }
 
-Values bit_cast(const Site& site) {
-  site.result_type("to", 0);
-  for (const int32_t type : {site.element_type(0), site.result_element_type}) {
+Values bit_cast(const ImportContext& context) {
+  context.result_type("to", 0);
+  for (const int32_t type : {context.element_type(0), context.result_element_type}) {
     if (narrow_type(type) != nullptr && !is_half_type(type)) refuse("the element type {} is not supported here", type);
   }
-  return {reinterpret(site[0], dtype_of(site.element_type(0)), dtype_of(site.result_element_type))};
+  return {reinterpret(context[0], dtype_of(context.element_type(0)), dtype_of(context.result_element_type))};
 }
 
 constexpr std::string_view kOldBroadcast = "axis broadcast";
@@ -168,7 +169,8 @@ constexpr auto kImports = std::to_array<Import>({
     {"Acos", function<Fn::acos>},
     {"Acosh", function<Fn::acosh>},
     {"Add", function<Fn::add>, kOldBroadcast},
-    {"Affine", [](const Site& s) { return Values{s[0] * s.real("alpha", 1) + s.real("beta", 0)}; }, "alpha beta"},
+    {"Affine", [](const ImportContext& s) { return Values{s[0] * s.real("alpha", 1) + s.real("beta", 0)}; },
+     "alpha beta"},
     {"And", function<Fn::min>, kOldBroadcast},
     {"Asin", function<Fn::asin>},
     {"Asinh", function<Fn::asinh>},
@@ -177,11 +179,11 @@ constexpr auto kImports = std::to_array<Import>({
     {"BitCast", bit_cast, "to"},
     {"BitShift", bit_shift, "direction"},
     {"BitwiseAnd", function<Fn::bit_and>},
-    {"BitwiseNot", [](const Site& s) { return Values{-s[0] - 1}; }},
+    {"BitwiseNot", [](const ImportContext& s) { return Values{-s[0] - 1}; }},
     {"BitwiseOr", function<Fn::bit_or>},
     {"BitwiseXor", function<Fn::bit_xor>},
     {"Cast", cast_node, "to saturate round_mode"},
-    {"CastLike", [](const Site& s) { return Values{cast_to(s, s.result_type("", s.element_type(1)))}; },
+    {"CastLike", [](const ImportContext& s) { return Values{cast_to(s, s.result_type("", s.element_type(1)))}; },
      "saturate round_mode"},
     {"Ceil", function<Fn::ceil>},
     {"Celu", celu, "alpha"},
@@ -189,14 +191,15 @@ constexpr auto kImports = std::to_array<Import>({
     {"Cos", function<Fn::cos>},
     {"Cosh", function<Fn::cosh>},
     {"Div", function<Fn::div>, kOldBroadcast},
-    {"Elu", [](const Site& s) { return Values{where_negative(s[0], call(Fn::elu, {s[0]}) * s.real("alpha", 1))}; },
+    {"Elu",
+     [](const ImportContext& s) { return Values{where_negative(s[0], call(Fn::elu, {s[0]}) * s.real("alpha", 1))}; },
      "alpha"},
     {"Equal", comparison<Fn::equal>, kOldBroadcast},
     {"Erf", function<Fn::erf>},
     {"Exp", function<Fn::exp>},
     {"Floor", function<Fn::floor>},
     {"Gelu",
-     [](const Site& s) {
+     [](const ImportContext& s) {
        return Values{call(s.choice("approximate", {"none", "tanh"}) == "none" ? Fn::gelu : Fn::gelu_tanh, {s[0]})};
      },
      "approximate"},
@@ -204,32 +207,34 @@ constexpr auto kImports = std::to_array<Import>({
     {"GreaterOrEqual", comparison<Fn::greater_equal>},
     {"HardSigmoid", hard_sigmoid, "alpha beta"},
     {"HardSwish", function<Fn::hard_swish>},
-    {"Identity", [](const Site& s) { return Values{s[0]}; }},
+    {"Identity", [](const ImportContext& s) { return Values{s[0]}; }},
     {"IsInf", is_infinite, "detect_negative detect_positive"},
-    {"IsNaN", [](const Site& s) { return Values{cast(call(Fn::not_equal, {s[0], s[0]}), DType::boolean)}; }},
-    {"LeakyRelu", [](const Site& s) { return Values{where_negative(s[0], s[0] * s.real("alpha", 0.01))}; }, "alpha"},
+    {"IsNaN", [](const ImportContext& s) { return Values{cast(call(Fn::not_equal, {s[0], s[0]}), DType::boolean)}; }},
+    {"LeakyRelu", [](const ImportContext& s) { return Values{where_negative(s[0], s[0] * s.real("alpha", 0.01))}; },
+     "alpha"},
     {"Less", comparison<Fn::less>, kOldBroadcast},
     {"LessOrEqual", comparison<Fn::less_equal>},
     {"Log", function<Fn::log>},
-    {"Max", [](const Site& s) { return Values{folded(s, Fn::max)}; }},
-    {"Mean", [](const Site& s) { return Values{folded(s, Fn::add) / static_cast<double>(s.inputs.size())}; }},
-    {"Min", [](const Site& s) { return Values{folded(s, Fn::min)}; }},
-    {"Mish", [](const Site& s) { return Values{s[0] * call(Fn::tanh, {softplus(s[0])})}; }},
+    {"Max", [](const ImportContext& s) { return Values{folded(s, Fn::max)}; }},
+    {"Mean", [](const ImportContext& s) { return Values{folded(s, Fn::add) / static_cast<double>(s.inputs.size())}; }},
+    {"Min", [](const ImportContext& s) { return Values{folded(s, Fn::min)}; }},
+    {"Mish", [](const ImportContext& s) { return Values{s[0] * call(Fn::tanh, {softplus(s[0])})}; }},
     {"Mod", modulo, "fmod"},
     {"Mul", function<Fn::mul>, kOldBroadcast},
     {"Neg", function<Fn::neg>},
-    {"Not", [](const Site& s) { return Values{equal(s[0], 0)}; }},
+    {"Not", [](const ImportContext& s) { return Values{equal(s[0], 0)}; }},
     {"Or", function<Fn::max>, kOldBroadcast},
     {"PRelu", parametric_relu},
     {"ParametricSoftplus",
-     [](const Site& s) { return Values{softplus(s[0] * s.real("beta", 1)) * s.real("alpha", 1)}; }, "alpha beta"},
+     [](const ImportContext& s) { return Values{softplus(s[0] * s.real("beta", 1)) * s.real("alpha", 1)}; },
+     "alpha beta"},
     {"Pow", function<Fn::pow>, kOldBroadcast},
-    {"Reciprocal", [](const Site& s) { return Values{number(s[0], 1) / s[0]}; }},
+    {"Reciprocal", [](const ImportContext& s) { return Values{number(s[0], 1) / s[0]}; }},
     {"Relu", function<Fn::relu>},
     {"Round", function<Fn::round>},
-    {"Scale", [](const Site& s) { return Values{s[0] * s.real("scale", 1)}; }, "scale"},
+    {"Scale", [](const ImportContext& s) { return Values{s[0] * s.real("scale", 1)}; }, "scale"},
     {"ScaledTanh",
-     [](const Site& s) { return Values{call(Fn::tanh, {s[0] * s.real("beta", 1)}) * s.real("alpha", 1)}; },
+     [](const ImportContext& s) { return Values{call(Fn::tanh, {s[0] * s.real("beta", 1)}) * s.real("alpha", 1)}; },
      "alpha beta"},
     {"Selu", selu, "alpha gamma"},
     {"Shrink", shrink, "bias lambd"},
@@ -237,17 +242,18 @@ constexpr auto kImports = std::to_array<Import>({
     {"Sign", function<Fn::sign>},
     {"Sin", function<Fn::sin>},
     {"Sinh", function<Fn::sinh>},
-    {"Softplus", [](const Site& s) { return Values{softplus(s[0])}; }},
-    {"Softsign", [](const Site& s) { return Values{s[0] / (call(Fn::abs, {s[0]}) + 1)}; }},
+    {"Softplus", [](const ImportContext& s) { return Values{softplus(s[0])}; }},
+    {"Softsign", [](const ImportContext& s) { return Values{s[0] / (call(Fn::abs, {s[0]}) + 1)}; }},
     {"Sqrt", function<Fn::sqrt>},
     {"Sub", function<Fn::sub>, kOldBroadcast},
-    {"Sum", [](const Site& s) { return Values{folded(s, Fn::add)}; }},
+    {"Sum", [](const ImportContext& s) { return Values{folded(s, Fn::add)}; }},
     {"Swish", swish, "alpha"},
     {"Tan", function<Fn::tan>},
     {"Tanh", function<Fn::tanh>},
     {"ThresholdedRelu",
-     [](const Site& s) { return Values{select(less(number(s[0], s.real("alpha", 1)), s[0]), s[0], 0)}; }, "alpha"},
-    {"Where", [](const Site& s) { return Values{select(s[0], s[1], s[2])}; }},
+     [](const ImportContext& s) { return Values{select(less(number(s[0], s.real("alpha", 1)), s[0]), s[0], 0)}; },
+     "alpha"},
+    {"Where", [](const ImportContext& s) { return Values{select(s[0], s[1], s[2])}; }},
     {"Xor", function<Fn::not_equal>, kOldBroadcast},
 });
 

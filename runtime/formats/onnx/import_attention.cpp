@@ -4,7 +4,7 @@
 
 #include "formats/onnx/import.h"
 #include "ops/checks.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
 #include "ops/scan.h"
 
@@ -18,9 +18,9 @@ Value split_heads(const Value& x, const Dim& heads) {
 }
 
 /// As [batch, heads, length, width].
-Value by_heads(const Site& site, size_t position, std::string_view heads) {
-  const Value& x = site[position];
-  return x.rank() == 4 ? x : move_axis(split_heads(x, site.attributes.integer(heads)), 2, 1);
+Value by_heads(const ImportContext& context, size_t position, std::string_view heads) {
+  const Value& x = context[position];
+  return x.rank() == 4 ? x : move_axis(split_heads(x, context.attributes.integer(heads)), 2, 1);
 }
 
 Value scaled(const Value& queries, double scale) {
@@ -31,64 +31,65 @@ Value scaled(const Value& queries, double scale) {
 }
 
 /// What is added to scores [batch, heads, queries, keys]. Null if there is no mask.
-Value attention_bias(const Site& site, const Value& scores) {
+Value attention_bias(const ImportContext& context, const Value& scores) {
   const Dim& keys = scores.dim(3);
   Value bias;
   const auto allow = [&](const Value& condition) {
     bias = select(condition, bias ? bias : number(scores, 0), -HUGE_VAL);
   };
-  if (site.given(3)) {
-    site[3].dtype() == DType::boolean ? allow(site[3]) : void(bias = cast(site[3], scores.dtype()));
+  if (context.given(3)) {
+    context[3].dtype() == DType::boolean ? allow(context[3]) : void(bias = cast(context[3], scores.dtype()));
     const Dim& covered = bias.dim(-1);
-    if (covered != keys && covered != 1 && (site.opset >= 24 || !may_equal(covered, keys)))
+    if (covered != keys && covered != 1 && (context.opset >= 24 || !may_equal(covered, keys)))
       bias = gather(bias, iota(keys), -1, -HUGE_VAL);
   }
-  if (site.flag("is_causal")) {
-    const Value latest = unsqueeze(iota(scores.dim(2)), 1) + size_value(site.given(4) ? site[4].dim(2) : 0);
+  if (context.flag("is_causal")) {
+    const Value latest = unsqueeze(iota(scores.dim(2)), 1) + size_value(context.given(4) ? context[4].dim(2) : 0);
     allow(call(Fn::less_equal, {iota(keys), latest}));
   }
-  if (site.given(6)) allow(less(iota(keys), along(site[6], 0, 4)));
+  if (context.given(6)) allow(less(iota(keys), along(context[6], 0, 4)));
   return bias;
 }
 
-Values attention(const Site& site) {
-  const Value queries = by_heads(site, 0, "q_num_heads");
+Values attention(const ImportContext& context) {
+  const Value queries = by_heads(context, 0, "q_num_heads");
   const auto with_past = [&](size_t position, size_t past) {
-    const Value given = by_heads(site, position, "kv_num_heads");
-    return site.given(past) ? concat({site[past], given}, 2) : given;
+    const Value given = by_heads(context, position, "kv_num_heads");
+    return context.given(past) ? concat({context[past], given}, 2) : given;
   };
   const Value keys = with_past(1, 4);
   const Value values = with_past(2, 5);
   const Dim sharing = floor_div(queries.dim(1), keys.dim(1));
 
-  Values stages{matmul(scaled(queries, site.real("scale", 0)), move_axis(repeat_each(keys, 1, sharing), 3, 2))};
-  const double cap = site.real("softcap", 0);
+  Values stages{matmul(scaled(queries, context.real("scale", 0)), move_axis(repeat_each(keys, 1, sharing), 3, 2))};
+  const double cap = context.real("softcap", 0);
   stages.push_back(cap > 0 ? call(Fn::tanh, {stages.back() / cap}) * cap : stages.back());
-  const Value bias = attention_bias(site, stages.back());
+  const Value bias = attention_bias(context, stages.back());
   stages.push_back(bias ? stages.back() + bias : stages.back());
   const Value weights = softmax(stages.back());
   // A query that may see no key gives zeros.
-  stages.push_back(site.given(3) || site.given(6)
+  stages.push_back(context.given(3) || context.given(6)
                        ? select(call(Fn::not_equal, {weights, weights}), number(weights, 0), weights)
                        : weights);
   const Value result = matmul(cast(stages.back(), values.dtype()), repeat_each(values, 1, sharing));
-  const int64_t shown = site.integer("qk_matmul_output_mode", 0);
+  const int64_t shown = context.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(stages))
     refuse("the attribute 'qk_matmul_output_mode' is {}, which is not supported", shown);
-  return {site[0].rank() == 4 ? result : flatten_from(move_axis(result, 1, 2), 2), keys, values, stages[shown]};
+  return {context[0].rank() == 4 ? result : flatten_from(move_axis(result, 1, 2), 2), keys, values, stages[shown]};
 }
 
-Values rotary_embedding(const Site& site) {
-  const bool has_heads = site[0].rank() == 4;
-  const Value x = has_heads ? site[0] : split_heads(site[0], site.attributes.integer("num_heads"));
-  const Dim turned = site.integer("rotary_embedding_dim", 0) != 0 ? site.integer("rotary_embedding_dim", 0) : x.dim(3);
+Values rotary_embedding(const ImportContext& context) {
+  const bool has_heads = context[0].rank() == 4;
+  const Value x = has_heads ? context[0] : split_heads(context[0], context.attributes.integer("num_heads"));
+  const Dim turned =
+      context.integer("rotary_embedding_dim", 0) != 0 ? context.integer("rotary_embedding_dim", 0) : x.dim(3);
   const Dim half = floor_div(turned, 2);
   const auto table = [&](size_t position) {
-    const Value& all = site[position];
-    const Value rows = site.given(3) ? gather(all, checked_index(site[3], all.dim(0), false)) : all;
+    const Value& all = context[position];
+    const Value rows = context.given(3) ? gather(all, checked_index(context[3], all.dim(0), false)) : all;
     return unsqueeze(slice(rows, -1, 0, half), has_heads ? 1 : 2);
   };
-  const bool alternates = site.flag("interleaved");
+  const bool alternates = context.flag("interleaved");
   const Value first = slice(x, 3, 0, half, alternates ? 2 : 1);
   const Value second = slice(x, 3, alternates ? 1 : half, half, alternates ? 2 : 1);
   const Value cosines = table(1);
@@ -96,31 +97,31 @@ Values rotary_embedding(const Site& site) {
   Values parts{first * cosines - second * sines, first * sines + second * cosines};
   if (alternates) parts = {flatten_from(stack(parts, 4), 3)};
   if (turned != x.dim(3)) parts.push_back(slice(x, 3, turned, x.dim(3) - turned));
-  return {reshape(concat(parts, 3), site[0].shape())};
+  return {reshape(concat(parts, 3), context[0].shape())};
 }
 
 /// A recurrence whose state is a matrix [keys' width, values' width] for each head.
-Values linear_attention(const Site& site) {
-  const Dim heads = site.attributes.integer("kv_num_heads");
-  const std::string rule = site.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
-  const Dim& batch = site[0].dim(0);
-  const Dim& time = site[0].dim(1);
+Values linear_attention(const ImportContext& context) {
+  const Dim heads = context.attributes.integer("kv_num_heads");
+  const std::string rule = context.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
+  const Dim& batch = context[0].dim(0);
+  const Dim& time = context[0].dim(1);
   Scan scan(uniform_axis(batch, time), false);
   const auto frames = [&](const Value& x, const Shape& sample) {
     return scan.add_scanned(reshape(x, Shape{batch * time} + sample));
   };
-  const auto width_of = [&](size_t position) { return floor_div(site[position].dim(2), heads); };
-  const Value queries = frames(site[0], {heads, floor_div(site[0].dim(2), site[1].dim(2)), width_of(1)});
-  const Value key = frames(site[1], {heads, width_of(1), 1});
-  Value written = frames(site[2], {heads, 1, width_of(2)});
+  const auto width_of = [&](size_t position) { return floor_div(context[position].dim(2), heads); };
+  const Value queries = frames(context[0], {heads, floor_div(context[0].dim(2), context[1].dim(2)), width_of(1)});
+  const Value key = frames(context[1], {heads, width_of(1), 1});
+  Value written = frames(context[2], {heads, 1, width_of(2)});
 
-  const Value initial = site.given(3) ? site[3] : number(key, 0);
+  const Value initial = context.given(3) ? context[3] : number(key, 0);
   Value state = scan.add_state(expand(initial, {batch, heads, width_of(1), width_of(2)}));
-  if (rule.starts_with("gated")) state = state * call(Fn::exp, {frames(site[4], {heads, width_of(4), 1})});
+  if (rule.starts_with("gated")) state = state * call(Fn::exp, {frames(context[4], {heads, width_of(4), 1})});
   if (rule.ends_with("delta"))
-    written = (written - reduce(state * key, "sum", {2})) * frames(site[5], {site[5].dim(2), 1, 1});
+    written = (written - reduce(state * key, "sum", {2})) * frames(context[5], {context[5].dim(2), 1, 1});
   state = state + key * written;
-  scan.set_results({state, matmul(scaled(queries, site.real("scale", 0)), state)});
+  scan.set_results({state, matmul(scaled(queries, context.real("scale", 0)), state)});
   const Values results = scan.build();
   return {reshape(results[1], {batch, time, product(axes_of(results[1].shape(), 1))}), results[0]};
 }

@@ -32,17 +32,17 @@ Graph closed(const Values& inputs, const Body& body) {
 }
 
 /// A condition that is known on loading leaves only its branch in the graph.
-Values choose(const Site& site) {
-  const Value condition = as_condition(site[0]);
-  if (const Tensor* known = site.fixed(condition))
-    return site.inline_body(known->at(0) != 0 ? "then_branch" : "else_branch", {});
+Values choose(const ImportContext& context) {
+  const Value condition = as_condition(context[0]);
+  if (const Tensor* known = context.fixed(condition))
+    return context.inline_body(known->at(0) != 0 ? "then_branch" : "else_branch", {});
   Captures captures;
-  const Body then = site.read_body("then_branch", {}, captures);
-  const Body otherwise = site.read_body("else_branch", {}, captures);
+  const Body then = context.read_body("then_branch", {}, captures);
+  const Body otherwise = context.read_body("else_branch", {}, captures);
   if (then.results.size() != otherwise.results.size()) fail("the branches differ in their number of outputs");
   Values results = branch(condition, captures.outer, closed(captures.inner, then), closed(captures.inner, otherwise),
-                          then.results.size(), site.new_symbol());
-  site.keep(results[0]);
+                          then.results.size(), context.new_symbol());
+  context.keep(results[0]);
   for (size_t i = 0; i < results.size(); ++i) {
     if (is_list(then.results[i])) results[i] = list_of_rows(results[i]);
   }
@@ -67,8 +67,9 @@ bool open_changed_sizes(Type& carried, const Type& next, const std::string& loop
 }
 
 /// What is carried, and then the stacks. The step is read again until every size that it changes has its own symbol.
-Values repeat(const Site& site, const Value& most_steps, const Value& begins, Values initial, const Step& step) {
-  const std::string name = site.new_symbol();
+Values repeat(const ImportContext& context, const Value& most_steps, const Value& begins, Values initial,
+              const Step& step) {
+  const std::string name = context.new_symbol();
   initial.insert(initial.begin(), size_value(0));
   // An empty list gets the shape of its items from what the step puts into it.
   const auto is_empty = [](const Value& x) { return is_list(x) && !is_stacked(x) && length_of(x) == 0; };
@@ -106,7 +107,7 @@ Values repeat(const Site& site, const Value& most_steps, const Value& begins, Va
     Values results =
         loop(most_steps, begins, joined(operands, captures.outer), closed(joined(inputs, captures.inner), body),
              initial.size(), body.results.size() - 1 - initial.size(), name);
-    site.keep(results[0]);
+    context.keep(results[0]);
     for (size_t i = 0; i < initial.size(); ++i) {
       if (is_list(initial[i])) results[i] = list_of_rows(results[i]);
     }
@@ -114,27 +115,27 @@ Values repeat(const Site& site, const Value& most_steps, const Value& begins, Va
   }
 }
 
-Values while_loop(const Site& site) {
+Values while_loop(const ImportContext& context) {
   const Value yes = scalar(DType::boolean, 1);
   Values initial;
-  for (size_t i = 2; i < site.inputs.size(); ++i) initial.push_back(site[i]);
-  const Value most_steps = site.given(0) ? reshape(as_index(site[0]), {}) : size_value(INT64_MAX);
-  return repeat(site, most_steps, site.given(1) ? as_condition(site[1]) : yes, initial,
+  for (size_t i = 2; i < context.inputs.size(); ++i) initial.push_back(context[i]);
+  const Value most_steps = context.given(0) ? reshape(as_index(context[0]), {}) : size_value(INT64_MAX);
+  return repeat(context, most_steps, context.given(1) ? as_condition(context[1]) : yes, initial,
                 [&](const Value& number, const Values& carried, Captures& captures) {
-                  return site.read_body("body", joined({number, yes}, carried), captures, number);
+                  return context.read_body("body", joined({number, yes}, carried), captures, number);
                 });
 }
 
 /// The entry of a list attribute for one input or output, or 0.
-int entry_for(const Site& site, std::string_view name, size_t position) {
-  const Ints all = site.ints(name);
+int entry_for(const ImportContext& context, std::string_view name, size_t position) {
+  const Ints all = context.ints(name);
   return position < all.size() ? static_cast<int>(all[position]) : 0;
 }
 
 /// The states, and then what is scanned along its first axis.
-Values scan_rows(const Site& site, const Values& operands, size_t states) {
+Values scan_rows(const ImportContext& context, const Values& operands, size_t states) {
   const Dim& length = operands.at(states).dim(0);
-  if (Values results = scan_by_rows(site, operands, states); !results.empty()) return results;
+  if (Values results = scan_by_rows(context, operands, states); !results.empty()) return results;
   const auto step = [&](const Value& number, const Values& carried, Captures& captures) {
     Values arguments = carried;
     for (const Value& rows : std::span(operands).subspan(states)) {
@@ -143,11 +144,11 @@ Values scan_rows(const Site& site, const Values& operands, size_t states) {
       captures.inner.push_back(input(rows.type()));
       arguments.push_back(gather(captures.inner.back(), checked_index(number, rows.dim(0), false)));
     }
-    Body body = site.read_body("body", arguments, captures, number);
+    Body body = context.read_body("body", arguments, captures, number);
     body.results.insert(body.results.begin(), scalar(DType::boolean, 1));
     return body;
   };
-  Values results = repeat(site, size_value(length), scalar(DType::boolean, 1),
+  Values results = repeat(context, size_value(length), scalar(DType::boolean, 1),
                           {operands.begin(), operands.begin() + static_cast<ptrdiff_t>(states)}, step);
   for (Value& stacked : std::span(results).subspan(states))
     stacked = reshape(stacked, with_axis(stacked.shape(), 0, length));
@@ -155,20 +156,20 @@ Values scan_rows(const Site& site, const Values& operands, size_t states) {
 }
 
 /// In opset 8 everything has a batch axis, and the first input gives the length of each sample.
-Values scan_samples(const Site& site, size_t states) {
+Values scan_samples(const ImportContext& context, size_t states) {
   Values operands;
-  for (size_t i = 1; i < site.inputs.size(); ++i) operands.push_back(site[i]);
+  for (size_t i = 1; i < context.inputs.size(); ++i) operands.push_back(context[i]);
   const Dim& time = operands.at(states).dim(1);
-  std::vector<Values> samples(site.output_count());
+  std::vector<Values> samples(context.output_count());
   for (int64_t sample = 0; sample < operands[states].dim(0).constant(); ++sample) {
-    const Dim length = site.given(0) ? site.size(element(site[0], sample)) : time;
+    const Dim length = context.given(0) ? context.size(element(context[0], sample)) : time;
     Values own;
     for (const Value& operand : operands) own.push_back(item(operand, 0, sample));
     for (size_t i = states; i < own.size(); ++i) {
       own[i] = slice(own[i], 0, 0, length);
-      if (entry_for(site, "directions", i - states) != 0) own[i] = flip(own[i], 0);
+      if (entry_for(context, "directions", i - states) != 0) own[i] = flip(own[i], 0);
     }
-    const Values results = scan_rows(site, own, states);
+    const Values results = scan_rows(context, own, states);
     samples.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i)
       samples[i].push_back(i < states || length == time ? results[i] : gather(results[i], iota(time)));
@@ -178,22 +179,22 @@ Values scan_samples(const Site& site, size_t states) {
   return results;
 }
 
-Values scan_tensors(const Site& site) {
-  const int64_t scanned = site.attributes.integer("num_scan_inputs");
-  const int64_t count = std::ssize(site.inputs) - (site.opset < 9 ? 1 : 0);
+Values scan_tensors(const ImportContext& context) {
+  const int64_t scanned = context.attributes.integer("num_scan_inputs");
+  const int64_t count = std::ssize(context.inputs) - (context.opset < 9 ? 1 : 0);
   if (scanned < 1 || scanned > count) fail("{} of {} inputs can't be scanned", scanned, count);
   const size_t states = count - scanned;
-  if (site.opset < 9) return scan_samples(site, states);
+  if (context.opset < 9) return scan_samples(context, states);
   Values operands;
-  for (size_t i = 0; i < site.inputs.size(); ++i) {
-    Value& x = operands.emplace_back(site[i]);
-    if (i >= states) x = move_axis(x, entry_for(site, "scan_input_axes", i - states), 0);
-    if (i >= states && entry_for(site, "scan_input_directions", i - states) != 0) x = flip(x, 0);
+  for (size_t i = 0; i < context.inputs.size(); ++i) {
+    Value& x = operands.emplace_back(context[i]);
+    if (i >= states) x = move_axis(x, entry_for(context, "scan_input_axes", i - states), 0);
+    if (i >= states && entry_for(context, "scan_input_directions", i - states) != 0) x = flip(x, 0);
   }
-  Values results = scan_rows(site, operands, states);
+  Values results = scan_rows(context, operands, states);
   for (size_t i = states; i < results.size(); ++i) {
-    if (entry_for(site, "scan_output_directions", i - states) != 0) results[i] = flip(results[i], 0);
-    results[i] = move_axis(results[i], 0, entry_for(site, "scan_output_axes", i - states));
+    if (entry_for(context, "scan_output_directions", i - states) != 0) results[i] = flip(results[i], 0);
+    results[i] = move_axis(results[i], 0, entry_for(context, "scan_output_axes", i - states));
   }
   return results;
 }

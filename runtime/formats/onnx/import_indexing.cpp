@@ -12,16 +12,18 @@
 namespace cntk::onnx {
 namespace {
 
-Value indices_for(const Site& site, int axis) { return checked_index(site[1], site[0].dim(axis), true); }
+Value indices_for(const ImportContext& context, int axis) {
+  return checked_index(context[1], context[0].dim(axis), true);
+}
 
-Values gather_axis(const Site& site) {
-  const int axis = site.axis(0);
-  const Tensor* fixed = site.fixed(site[1]);
-  if (fixed != nullptr && fixed->extents().empty() && !site[0].is(op::constant)) {
+Values gather_axis(const ImportContext& context) {
+  const int axis = context.axis(0);
+  const Tensor* fixed = context.fixed(context[1]);
+  if (fixed != nullptr && fixed->extents().empty() && !context[0].is(op::constant)) {
     const int64_t index = fixed->to_ints()[0];
-    return {item(site[0], axis, index < 0 ? site[0].dim(axis) + index : index)};
+    return {item(context[0], axis, index < 0 ? context[0].dim(axis) + index : index)};
   }
-  return {gather(site[0], indices_for(site, axis), axis)};
+  return {gather(context[0], indices_for(context, axis), axis)};
 }
 
 /// The data as rows, and the row that each tuple of indices names. The first `batch` axes of both go together.
@@ -39,40 +41,41 @@ std::pair<Value, Value> as_rows(const Value& data, const Value& tuples, int batc
           rows};
 }
 
-Values gather_tuples(const Site& site) {
-  const auto [data, rows] = as_rows(site[0], site[1], static_cast<int>(site.integer("batch_dims", 0)));
+Values gather_tuples(const ImportContext& context) {
+  const auto [data, rows] = as_rows(context[0], context[1], static_cast<int>(context.integer("batch_dims", 0)));
   return {gather(data, rows)};
 }
 
-Value scattered(const Site& site, const Value& data, const Value& rows) {
-  const std::string reduction = site.choice("reduction", {"none", "add", "mul", "max", "min"});
+Value scattered(const ImportContext& context, const Value& data, const Value& rows) {
+  const std::string reduction = context.choice("reduction", {"none", "add", "mul", "max", "min"});
   const std::string kind = reduction == "none"  ? "replace"
                            : reduction == "add" ? "sum"
                            : reduction == "mul" ? "product"
                                                 : reduction;
-  const Value updates = reshape(site[2], with_axis(data.shape(), 0, product(rows.shape())));
-  return reshape(scatter(data, flatten_from(rows, 0), updates, kind), site[0].shape());
+  const Value updates = reshape(context[2], with_axis(data.shape(), 0, product(rows.shape())));
+  return reshape(scatter(data, flatten_from(rows, 0), updates, kind), context[0].shape());
 }
 
-Values scatter_elements(const Site& site) {
-  const int axis = site.axis(0);
-  return {scattered(site, flatten_from(site[0], 0), flat_places(site[0].shape(), indices_for(site, axis), axis))};
+Values scatter_elements(const ImportContext& context) {
+  const int axis = context.axis(0);
+  return {scattered(context, flatten_from(context[0], 0),
+                    flat_places(context[0].shape(), indices_for(context, axis), axis))};
 }
 
-Values scatter_tuples(const Site& site) {
-  const auto [data, rows] = as_rows(site[0], site[1], 0);
-  return {scattered(site, data, rows)};
+Values scatter_tuples(const ImportContext& context) {
+  const auto [data, rows] = as_rows(context[0], context[1], 0);
+  return {scattered(context, data, rows)};
 }
 
 /// Each position of the cache takes the update that falls on it, if there is one.
-Values scatter_into_cache(const Site& site) {
-  const Value& cache = site[0];
-  const Value& update = site[1];
-  const int axis = site.axis(-2);
+Values scatter_into_cache(const ImportContext& context) {
+  const Value& cache = context[0];
+  const Value& update = context[1];
+  const int axis = context.axis(-2);
   const Dim& room = cache.dim(axis);
   const Dim& count = update.dim(axis);
-  const bool is_circular = site.choice("mode", {"linear", "circular"}) == "circular";
-  Value starts = site.given(2) ? site[2] : expand(size_value(0), {cache.dim(0)});
+  const bool is_circular = context.choice("mode", {"linear", "circular"}) == "circular";
+  Value starts = context.given(2) ? context[2] : expand(size_value(0), {cache.dim(0)});
   if (!is_circular) starts = checked_index(starts, room - count + 1, false);
   Value sources = along(iota(room), axis, axis + 1) - along(starts, 0, axis + 1);
   if (is_circular) sources = floor_mod(sources, size_value(room));
@@ -84,42 +87,43 @@ Values scatter_into_cache(const Site& site) {
                  cache)};
 }
 
-Values one_hot_values(const Site& site) {
-  const Dim depth = site.size(site[1]);
-  const int axis = normalized_axis(site.integer("axis", -1), site[0].rank() + 1);
-  const Value given = unsqueeze(as_index(site[0]), axis);
+Values one_hot_values(const ImportContext& context) {
+  const Dim depth = context.size(context[1]);
+  const int axis = normalized_axis(context.integer("axis", -1), context[0].rank() + 1);
+  const Value given = unsqueeze(as_index(context[0]), axis);
   const Value indices = given + less(given, 0) * size_value(depth);
-  return {select(equal(indices, along(iota(depth), axis, indices.rank())), element(site[2], 1), element(site[2], 0))};
+  return {
+      select(equal(indices, along(iota(depth), axis, indices.rank())), element(context[2], 1), element(context[2], 0))};
 }
 
-Values triangle(const Site& site) {
-  const Value& x = site[0];
+Values triangle(const ImportContext& context) {
+  const Value& x = context[0];
   const Value diagonals = iota(x.dim(-1)) - unsqueeze(iota(x.dim(-2)), 1);
-  const Value k = reshape(site.operand_or(1, DType::i64, 0), {});
-  return {select(call(site.flag("upper", true) ? Fn::greater_equal : Fn::less_equal, {diagonals, k}), x, 0)};
+  const Value k = reshape(context.operand_or(1, DType::i64, 0), {});
+  return {select(call(context.flag("upper", true) ? Fn::greater_equal : Fn::less_equal, {diagonals, k}), x, 0)};
 }
 
-Values reverse_sequences(const Site& site) {
-  const Value& x = site[0];
-  const int time = normalized_axis(site.integer("time_axis", 0), 2);
+Values reverse_sequences(const ImportContext& context) {
+  const Value& x = context[0];
+  const int time = normalized_axis(context.integer("time_axis", 0), 2);
   const Value steps = along(iota(x.dim(time)), time, 2);
   const Value lengths =
-      along(checked_index(site[1], x.dim(time) + 1, false), normalized_axis(site.integer("batch_axis", 1), 2), 2);
+      along(checked_index(context[1], x.dim(time) + 1, false), normalized_axis(context.integer("batch_axis", 1), 2), 2);
   const Shape lead = axes_of(x.shape(), 0, 2);
   const Value sources = expand(select(less(steps, lengths), lengths - 1 - steps, steps), lead);
   return {gather(reshape(x, Shape{product(lead)} + axes_of(x.shape(), 2)), flat_places(lead, sources, time))};
 }
 
-Value true_positions(const Site& site, const Value& flags) {
-  return site.keep(non_zero(flatten_from(flags, 0), site.new_symbol()));
+Value true_positions(const ImportContext& context, const Value& flags) {
+  return context.keep(non_zero(flatten_from(flags, 0), context.new_symbol()));
 }
 
-Values non_zero_places(const Site& site) {
-  Value rest = true_positions(site, site[0]);
-  if (site[0].rank() == 0) return {unsqueeze(rest, 0)};
-  Values coordinates(site[0].rank());
-  for (int axis = site[0].rank() - 1; axis > 0; --axis) {
-    const Value size = size_value(site[0].dim(axis));
+Values non_zero_places(const ImportContext& context) {
+  Value rest = true_positions(context, context[0]);
+  if (context[0].rank() == 0) return {unsqueeze(rest, 0)};
+  Values coordinates(context[0].rank());
+  for (int axis = context[0].rank() - 1; axis > 0; --axis) {
+    const Value size = size_value(context[0].dim(axis));
     coordinates[axis] = rest - rest / size * size;
     rest = rest / size;
   }
@@ -127,10 +131,10 @@ Values non_zero_places(const Site& site) {
   return {stack(coordinates, 0)};
 }
 
-Values compress(const Site& site) {
-  const Value x = site.has("axis") ? site[0] : flatten_from(site[0], 0);
-  const int axis = site.has("axis") ? site.axis(0) : 0;
-  return {gather(x, checked_index(true_positions(site, site[1]), x.dim(axis), false), axis)};
+Values compress(const ImportContext& context) {
+  const Value x = context.has("axis") ? context[0] : flatten_from(context[0], 0);
+  const int axis = context.has("axis") ? context.axis(0) : 0;
+  return {gather(x, checked_index(true_positions(context, context[1]), x.dim(axis), false), axis)};
 }
 
 Value ascending_order(const Value& items) {
@@ -140,22 +144,22 @@ Value ascending_order(const Value& items) {
 
 /// Equal items are neighbours once they are sorted. Gives the items, where each first occurs, which of them each item
 /// of the input is, and how often each occurs.
-Values unique(const Site& site) {
-  const Value x = site.has("axis") ? site[0] : flatten_from(site[0], 0);
-  const int axis = site.has("axis") ? site.axis(0) : 0;
+Values unique(const ImportContext& context) {
+  const Value x = context.has("axis") ? context[0] : flatten_from(context[0], 0);
+  const int axis = context.has("axis") ? context.axis(0) : 0;
   const Value items = flatten_from(move_axis(x, axis, 0), 1);
   const Dim& count = items.dim(0);
   const Value order = ascending_order(items);
   const Value sorted = gather(items, order);
   const Value differs = as_index(call(Fn::not_equal, {sorted, gather(sorted, iota(count) - 1)}));
   const Value begins = maximum(squeeze(reduce(differs, "max", {1}), 1), equal(iota(count), 0));
-  const Value starts = true_positions(site, begins);
+  const Value starts = true_positions(context, begins);
   const Value ends = slice(concat({starts, sizes_value({count})}, 0), 0, 1, starts.dim(0));
 
   Value firsts = gather(order, starts);
   Value counts = ends - starts;
   Value inverse = gather(accumulate(begins, "sum", 0, false, false) - 1, ascending_order(order));
-  if (!site.flag("sorted", true)) {
+  if (!context.flag("sorted", true)) {
     const Value as_met = ascending_order(firsts);
     firsts = gather(firsts, as_met);
     counts = gather(counts, as_met);
@@ -164,16 +168,16 @@ Values unique(const Site& site) {
   return {gather(x, firsts, axis), firsts, inverse, counts};
 }
 
-Values non_max_suppression(const Site& site) {
-  Value boxes = site[0];
-  if (site.flag("center_point_box")) {
+Values non_max_suppression(const ImportContext& context) {
+  Value boxes = context[0];
+  if (context.flag("center_point_box")) {
     const Value centers = slice(boxes, -1, 0, 2);
     const Value reach = slice(boxes, -1, 2, 2) * 0.5;
     boxes = concat({centers - reach, centers + reach}, -1);
   }
-  return {
-      site.keep(suppress_overlaps(boxes, site[1], site.operand_or(2, DType::i64, 0), site.operand_or(3, DType::f32, 0),
-                                  site.operand_or(4, DType::f32, -HUGE_VAL), site.new_symbol()))};
+  return {context.keep(suppress_overlaps(boxes, context[1], context.operand_or(2, DType::i64, 0),
+                                         context.operand_or(3, DType::f32, 0),
+                                         context.operand_or(4, DType::f32, -HUGE_VAL), context.new_symbol()))};
 }
 
 /// How often each of `grams` [count, n] occurs in each row, with `skip` words between its own.
@@ -188,14 +192,14 @@ Value occurrences(const Value& rows, const Value& grams, int64_t skip) {
   return squeeze(reduce(matches, "sum", {1}), 1);
 }
 
-Values count_grams(const Site& site) {
+Values count_grams(const ImportContext& context) {
   constexpr int64_t kLongestSkip = 1 << 10;
-  const Value rows = as_index(site[0].rank() == 1 ? unsqueeze(site[0], 0) : site[0]);
-  const Value pool = constant(Tensor::of(site.attributes.ints("pool_int64s")));
-  const Ints& columns = site.attributes.ints("ngram_indexes");
-  Ints starts = site.attributes.ints("ngram_counts");
+  const Value rows = as_index(context[0].rank() == 1 ? unsqueeze(context[0], 0) : context[0]);
+  const Value pool = constant(Tensor::of(context.attributes.ints("pool_int64s")));
+  const Ints& columns = context.attributes.ints("ngram_indexes");
+  Ints starts = context.attributes.ints("ngram_counts");
   starts.push_back(pool.dim(0).constant());
-  const int64_t skips = site.integer("max_skip_count", 0);
+  const int64_t skips = context.integer("max_skip_count", 0);
   if (columns.empty() || skips > kLongestSkip) fail("there are no n-grams, or their skips are too long");
 
   Values parts;
@@ -204,7 +208,7 @@ Values count_grams(const Site& site) {
     const Value grams = reshape(slice(pool, 0, starts[length - 1], count * length), {count, length});
     Value counts = expand(size_value(0), {rows.dim(0), count});
     const bool is_counted =
-        length >= site.integer("min_gram_length", 1) && length <= site.integer("max_gram_length", 1);
+        length >= context.integer("min_gram_length", 1) && length <= context.integer("max_gram_length", 1);
     for (int64_t skip = 0; is_counted && skip <= (length > 1 ? skips : 0); ++skip)
       counts = counts + occurrences(rows, grams, skip);
     parts.push_back(cast(counts, DType::f32));
@@ -213,17 +217,17 @@ Values count_grams(const Site& site) {
   const Dim width = Dim(std::ranges::max(columns)) + 1;
   const Value zero = expand(number(found, 0), {width, rows.dim(0)});
   Value result = move_axis(scatter(zero, constant(Tensor::of(columns)), found, "sum"), 0, 1);
-  const std::string mode = site.choice("mode", {"TF", "IDF", "TFIDF"});
+  const std::string mode = context.choice("mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") result = minimum(result, number(result, 1));
-  if (mode != "TF" && site.has("weights")) result = result * constant(site.attributes.tensor("weights"));
-  return {site[0].rank() == 1 ? squeeze(result, 0) : result};
+  if (mode != "TF" && context.has("weights")) result = result * constant(context.attributes.tensor("weights"));
+  return {context[0].rank() == 1 ? squeeze(result, 0) : result};
 }
 
 constexpr auto kImports = std::to_array<Import>({
     {"Compress", compress, "axis"},
     {"Gather", gather_axis, "axis"},
-    {"GatherElements", [](const Site& s) { return Values{take_along(s[0], indices_for(s, s.axis(0)), s.axis(0))}; },
-     "axis"},
+    {"GatherElements",
+     [](const ImportContext& s) { return Values{take_along(s[0], indices_for(s, s.axis(0)), s.axis(0))}; }, "axis"},
     {"GatherND", gather_tuples, "batch_dims"},
     {"NonMaxSuppression", non_max_suppression, "center_point_box"},
     {"NonZero", non_zero_places},

@@ -7,7 +7,7 @@
 #include "formats/onnx/known_values.h"
 #include "formats/onnx/windows.h"
 #include "ops/checks.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/reductions.h"
 #include "ops/regions.h"
 
@@ -29,7 +29,7 @@ struct Filter {
 };
 
 /// One axis of a Resize.
-struct Stretch {
+struct ResizedAxis {
   int axis;
   Dim size;
   Value scale;
@@ -37,56 +37,57 @@ struct Stretch {
 };
 
 /// Where each pixel of the result lies among the `extent` pixels of the input.
-Value source_positions(const std::string& transformation, const Stretch& stretch, const Dim& extent) {
-  const Value& scale = stretch.scale;
-  const Value pixels = cast(iota(stretch.size), scale.dtype());
+Value source_positions(const std::string& transformation, const ResizedAxis& resized, const Dim& extent) {
+  const Value& scale = resized.scale;
+  const Value pixels = cast(iota(resized.size), scale.dtype());
   const Value before = size_like(scale, extent);
-  const Value after = size_like(scale, stretch.size);
+  const Value after = size_like(scale, resized.size);
   if (transformation == "asymmetric") return pixels / scale;
   if (transformation == "tf_half_pixel_for_nn") return (pixels + 0.5) / scale;
   if (transformation == "align_corners") return pixels * (before - 1) / maximum(after - 1, 1);
   if (transformation == "tf_crop_and_resize") {
-    const Value span = (stretch.end - stretch.start) * (before - 1);
-    return stretch.start * (before - 1) + select(after - 1, pixels * span / (after - 1), span * 0.5);
+    const Value span = (resized.end - resized.start) * (before - 1);
+    return resized.start * (before - 1) + select(after - 1, pixels * span / (after - 1), span * 0.5);
   }
   const Value centers = (pixels + 0.5) / scale - 0.5;
   if (transformation == "pytorch_half_pixel") return select(after - 1, centers, 0);
   return transformation == "half_pixel" ? centers : centers + before * 0.5 * (1 - after / (scale * before));
 }
 
-Value nearest_pixels(const Site& site, const Value& x, const Stretch& stretch, const Value& positions,
+Value nearest_pixels(const ImportContext& context, const Value& x, const ResizedAxis& resized, const Value& positions,
                      const std::string& transformation) {
   const std::string rounding =
-      site.opset < 11 ? "floor"
-                      : site.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+      context.opset < 11 ? "floor"
+                         : context.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const bool repeats = transformation == "asymmetric"
                            ? rounding == "floor"
                            : transformation.ends_with("half_pixel") && rounding.starts_with("round");
-  const Dim& extent = x.dim(stretch.axis);
-  if (const std::optional<Dim> times = site.known().integer(stretch.scale);
-      repeats && times && *times * extent == stretch.size)
-    return repeat_each(x, stretch.axis, *times);
+  const Dim& extent = x.dim(resized.axis);
+  if (const std::optional<Dim> times = context.known().integer(resized.scale);
+      repeats && times && *times * extent == resized.size)
+    return repeat_each(x, resized.axis, *times);
   Value pixels = rounding == "round_prefer_floor"  ? call(Fn::ceil, {positions - 0.5})
                  : rounding == "round_prefer_ceil" ? call(Fn::floor, {positions + 0.5})
                                                    : call(rounding == "ceil" ? Fn::ceil : Fn::floor, {positions});
   // Opset 10 rounds up when it shrinks.
-  if (site.opset < 11) pixels = select(less(stretch.scale, 1), call(Fn::ceil, {positions}), pixels);
-  return gather(x, folded_index(as_index(pixels), extent, "edge"), stretch.axis);
+  if (context.opset < 11) pixels = select(less(resized.scale, 1), call(Fn::ceil, {positions}), pixels);
+  return gather(x, folded_index(as_index(pixels), extent, "edge"), resized.axis);
 }
 
-Value filtered_pixels(const Site& site, const Value& x, const Stretch& stretch, const Value& positions,
+Value filtered_pixels(const ImportContext& context, const Value& x, const ResizedAxis& resized, const Value& positions,
                       const Filter& filter) {
-  const int axis = stretch.axis;
+  const int axis = resized.axis;
   // Against aliasing, the filter widens as the image shrinks.
-  const Value squeeze_by = site.flag("antialias") ? minimum(stretch.scale, number(positions, 1)) : number(positions, 1);
+  const Value squeeze_by =
+      context.flag("antialias") ? minimum(resized.scale, number(positions, 1)) : number(positions, 1);
   const Value radius = call(Fn::ceil, {number(positions, filter.reach) / squeeze_by});
-  const Dim taps = site.size(radius) * 2;
+  const Dim taps = context.size(radius) * 2;
   const Value centers = unsqueeze(positions, 1);
   const Value pixels = call(Fn::floor, {centers}) + (cast(iota(taps), centers.dtype()) + 1 - radius);
   const Value indices = folded_index(as_index(pixels), x.dim(axis), "edge");
   Value weights = filter.weight((pixels - centers) * squeeze_by);
-  if (site.flag("exclude_outside")) weights = select(equal(indices, as_index(pixels)), weights, 0);
-  if (site.flag("exclude_outside") || site.flag("antialias")) weights = weights / reduce(weights, "sum", {1});
+  if (context.flag("exclude_outside")) weights = select(equal(indices, as_index(pixels)), weights, 0);
+  if (context.flag("exclude_outside") || context.flag("antialias")) weights = weights / reduce(weights, "sum", {1});
   weights = cast(weights, x.dtype());
 
   constexpr int64_t kMostUnrolled = 4;
@@ -105,74 +106,74 @@ Value filtered_pixels(const Site& site, const Value& x, const Stretch& stretch, 
 bool has_elements(const Value& operand) { return operand && product(operand.shape()) != 0; }
 
 /// The axes that may change.
-std::vector<Stretch> stretches_of(const Site& site, bool crops) {
-  const Value& x = site[0];
-  const Axes axes(site, site.operand_or(site.inputs.size(), "axes"), x.rank(), x.rank());
+std::vector<ResizedAxis> resized_axes_of(const ImportContext& context, bool crops) {
+  const Value& x = context[0];
+  const Axes axes(context, context.operand_or(context.inputs.size(), "axes"), x.rank(), x.rank());
   const Value one = scalar(DType::f32, 1);
-  Value scales = site.operand_or(site.opset < 11 || site.operation == "Upsample" ? 1 : 2, "scales");
-  if (site.has("height_scale"))
-    scales = stack({one, one, one * site.real("height_scale", 1), one * site.real("width_scale", 1)}, 0);
-  const Value sizes = site.given(3) ? site[3] : Value{};
+  Value scales = context.operand_or(context.opset < 11 || context.operation == "Upsample" ? 1 : 2, "scales");
+  if (context.has("height_scale"))
+    scales = stack({one, one, one * context.real("height_scale", 1), one * context.real("width_scale", 1)}, 0);
+  const Value sizes = context.given(3) ? context[3] : Value{};
   if (has_elements(scales) == has_elements(sizes)) fail("either the scales or the sizes must be given");
   expect_shape((has_elements(sizes) ? sizes : scales).type(), {axes.count()}, "the scales or sizes");
 
   const auto extent = [&](int64_t axis) { return size_like(one, x.shape()[axis]); };
-  const std::string policy = site.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const std::string policy = context.choice("keep_aspect_ratio_policy", {"resized", "not_larger", "not_smaller"});
   Value common;
-  for (int i = 0; i < axes.count() && has_elements(sizes) && policy != "stretch"; ++i) {
+  for (int i = 0; i < axes.count() && has_elements(sizes) && policy != "resized"; ++i) {
     const Value ratio = cast(element(sizes, i), DType::f32) / extent(axes.fixed()[i]);
     common = !common ? ratio : policy == "not_larger" ? minimum(common, ratio) : maximum(common, ratio);
   }
-  std::vector<Stretch> stretches;
+  std::vector<ResizedAxis> resized_axes;
   for (int i = 0; i < axes.count(); ++i) {
-    Stretch stretch{static_cast<int>(axes.fixed()[i])};
-    const Dim& before = x.dim(stretch.axis);
+    ResizedAxis resized{static_cast<int>(axes.fixed()[i])};
+    const Dim& before = x.dim(resized.axis);
     if (has_elements(sizes) && !common) {
-      stretch.size = site.size(element(sizes, i));
-      const Dim times = before == 0 ? 0 : floor_div(stretch.size, before);
-      stretch.scale = times.is_constant() && times * before == stretch.size
+      resized.size = context.size(element(sizes, i));
+      const Dim times = before == 0 ? 0 : floor_div(resized.size, before);
+      resized.scale = times.is_constant() && times * before == resized.size
                           ? size_like(one, times)
-                          : size_like(one, stretch.size) / extent(stretch.axis);
+                          : size_like(one, resized.size) / extent(resized.axis);
     } else {
-      stretch.scale = common ? common : element(scales, i);
-      stretch.size = site.size(stretch.scale * extent(stretch.axis) + (common ? 0.5 : 0));
+      resized.scale = common ? common : element(scales, i);
+      resized.size = context.size(resized.scale * extent(resized.axis) + (common ? 0.5 : 0));
     }
     if (crops) {
-      stretch.start = cast(element(site[1], i), DType::f32);
-      stretch.end = cast(element(site[1], axes.count() + i), DType::f32);
+      resized.start = cast(element(context[1], i), DType::f32);
+      resized.end = cast(element(context[1], axes.count() + i), DType::f32);
     }
-    if (crops || site.known().integer(stretch.scale) != 1) stretches.push_back(stretch);
+    if (crops || context.known().integer(resized.scale) != 1) resized_axes.push_back(resized);
   }
-  return stretches;
+  return resized_axes;
 }
 
-Values resize(const Site& site) {
-  const std::string mode = site.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
+Values resize(const ImportContext& context) {
+  const std::string mode = context.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
   const std::string transformation =
-      site.opset < 11 || site.operation == "Upsample"
+      context.opset < 11 || context.operation == "Upsample"
           ? "asymmetric"
-          : site.choice("coordinate_transformation_mode",
-                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-                         "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+          : context.choice("coordinate_transformation_mode",
+                           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                            "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   const bool crops = transformation == "tf_crop_and_resize";
-  std::vector<Stretch> stretches = stretches_of(site, crops);
+  std::vector<ResizedAxis> resized_axes = resized_axes_of(context, crops);
   // Convolutions keep channels last, and there each pixel is a run of numbers.
   const bool is_image =
-      site[0].rank() > 2 && std::ranges::all_of(stretches, [](const Stretch& s) { return s.axis >= 2; });
-  Value x = is_image ? move_axis(site[0], 1, -1) : site[0];
+      context[0].rank() > 2 && std::ranges::all_of(resized_axes, [](const ResizedAxis& s) { return s.axis >= 2; });
+  Value x = is_image ? move_axis(context[0], 1, -1) : context[0];
   if (mode != "nearest") x = as_real(x);
   Value is_outside = scalar(DType::f32, 0);
-  for (Stretch& stretch : stretches) {
-    stretch.axis -= is_image ? 1 : 0;
-    const Value last = size_like(stretch.scale, x.dim(stretch.axis) - 1);
-    const Value positions = source_positions(transformation, stretch, x.dim(stretch.axis));
-    is_outside = maximum(is_outside, along(less(positions, 0) + less(last, positions), stretch.axis, x.rank()));
-    x = mode == "nearest" ? nearest_pixels(site, x, stretch, positions, transformation)
-                          : filtered_pixels(site, x, stretch, positions,
-                                            {mode == "cubic" ? 2 : 1, site.real("cubic_coeff_a", -0.75)});
+  for (ResizedAxis& resized : resized_axes) {
+    resized.axis -= is_image ? 1 : 0;
+    const Value last = size_like(resized.scale, x.dim(resized.axis) - 1);
+    const Value positions = source_positions(transformation, resized, x.dim(resized.axis));
+    is_outside = maximum(is_outside, along(less(positions, 0) + less(last, positions), resized.axis, x.rank()));
+    x = mode == "nearest" ? nearest_pixels(context, x, resized, positions, transformation)
+                          : filtered_pixels(context, x, resized, positions,
+                                            {mode == "cubic" ? 2 : 1, context.real("cubic_coeff_a", -0.75)});
   }
-  if (crops) x = select(is_outside, number(x, site.real("extrapolation_value", 0)), x);
-  if (x.dtype() != site[0].dtype()) x = cast(call(Fn::round, {x}), site[0].dtype());
+  if (crops) x = select(is_outside, number(x, context.real("extrapolation_value", 0)), x);
+  if (x.dtype() != context[0].dtype()) x = cast(call(Fn::round, {x}), context[0].dtype());
   return {is_image ? move_axis(x, -1, 1) : x};
 }
 
@@ -207,18 +208,18 @@ Value sample(const Value& images, const Values& positions, const Filter& filter,
   return sum;
 }
 
-Values grid_sample(const Site& site) {
+Values grid_sample(const ImportContext& context) {
   constexpr int kMostAxes = 5;
-  const Value& x = site[0];
+  const Value& x = context[0];
   expect_rank_at_least(x.type(), 3, "the input");
-  expect_rank(site[1].type(), x.rank(), "the grid");
+  expect_rank(context[1].type(), x.rank(), "the grid");
   if (x.rank() > kMostAxes) refuse("more than {} spatial axes are not supported", kMostAxes - 2);
-  const std::string mode = site.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const std::string padding = site.choice("padding_mode", {"zeros", "border", "reflection"});
-  const bool aligns_corners = site.flag("align_corners");
+  const std::string mode = context.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string padding = context.choice("padding_mode", {"zeros", "border", "reflection"});
+  const bool aligns_corners = context.flag("align_corners");
   Values positions;
   for (int axis = 2; axis < x.rank(); ++axis) {
-    const Value share = item(site[1], -1, x.rank() - 1 - axis) + 1;
+    const Value share = item(context[1], -1, x.rank() - 1 - axis) + 1;
     const Value extent = size_like(share, x.dim(axis));
     positions.push_back(aligns_corners ? share * 0.5 * (extent - 1) : (share * extent - 1) * 0.5);
   }
@@ -233,16 +234,16 @@ Values grid_sample(const Site& site) {
   return {cast(move_axis(result, -1, 1), x.dtype())};
 }
 
-Values affine_grid(const Site& site) {
-  const Value& theta = site[0];
-  const Shape shape = site.sizes(site[1]);
+Values affine_grid(const ImportContext& context) {
+  const Value& theta = context[0];
+  const Shape shape = context.sizes(context[1]);
   const Shape sizes = axes_of(shape, 2);
   const int rank = static_cast<int>(sizes.size());
   Values coordinates{expand(number(theta, 1), sizes)};
   for (int axis = 0; axis < rank; ++axis) {
     const Value pixels = cast(iota(sizes[axis]), theta.dtype()) * 2;
     const Value count = size_like(theta, sizes[axis]);
-    const Value shares = site.flag("align_corners") ? pixels / maximum(count - 1, 1) : (pixels + 1) / count;
+    const Value shares = context.flag("align_corners") ? pixels / maximum(count - 1, 1) : (pixels + 1) / count;
     coordinates.insert(coordinates.begin(), expand(along(shares - 1, axis, rank), sizes));
   }
   const Value points = reshape(stack(coordinates, -1), {1, product(sizes), rank + 1});
@@ -250,18 +251,18 @@ Values affine_grid(const Site& site) {
 }
 
 /// Samples each tap where its offset leads, and then multiplies by the weights.
-Values deformable_convolution(const Site& site) {
-  const Value& x = site[0];
-  const Value& weights = site[1];
-  const Window window = window_of(site, x, weights);
+Values deformable_convolution(const ImportContext& context) {
+  const Value& x = context[0];
+  const Value& weights = context[1];
+  const Window window = window_of(context, x, weights);
   const int rank = x.rank() - 2;
-  const Dim groups = site.integer("group", 1);
-  const Dim offset_groups = site.integer("offset_group", 1);
+  const Dim groups = context.integer("group", 1);
+  const Dim offset_groups = context.integer("offset_group", 1);
   const Dim images = x.dim(0) * offset_groups;
   const Dim taps = element_count(window.kernel);
   const Dim pixels = product(window.output);
 
-  const Value offsets = reshape(site[2], {images, taps, rank, pixels});
+  const Value offsets = reshape(context[2], {images, taps, rank, pixels});
   Values positions;
   for (int axis = 0; axis < rank; ++axis) {
     const Value regular =
@@ -270,26 +271,26 @@ Values deformable_convolution(const Site& site) {
   }
   const Value planes = reshape(x, Shape{images, floor_div(x.dim(1), offset_groups)} + axes_of(x.shape(), 2));
   Value samples = sample(move_axis(planes, 1, -1), positions, {1}, "zeros");
-  if (site.given(4)) samples = samples * reshape(site[4], {images, taps, pixels, 1});
+  if (context.given(4)) samples = samples * reshape(context[4], {images, taps, pixels, 1});
 
   const Dim inner = weights.dim(1) * taps;
   const Value columns = reshape(move_axis(samples, -1, 1), {x.dim(0), groups, inner, pixels});
   const Value sums = matmul(reshape(weights, {1, groups, floor_div(weights.dim(0), groups), inner}), columns);
   const Value result = reshape(sums, Shape{x.dim(0), weights.dim(0)} + window.output);
-  return {site.given(3) ? result + along(site[3], 1, result.rank()) : result};
+  return {context.given(3) ? result + along(context[3], 1, result.rank()) : result};
 }
 
 /// Before opset 16, pixels are not shifted by a half, and a region is at least one pixel wide.
-Values region_align(const Site& site) {
-  const bool shifts = site.opset >= 16 && site.choice("coordinate_transformation_mode",
-                                                      {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Value corners = site[1] * site.real("spatial_scale", 1) - (shifts ? 0.5 : 0);
+Values region_align(const ImportContext& context) {
+  const bool shifts = context.opset >= 16 && context.choice("coordinate_transformation_mode",
+                                                            {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Value corners = context[1] * context.real("spatial_scale", 1) - (shifts ? 0.5 : 0);
   const Value origins = slice(corners, 1, 0, 2);
   const Value sides = slice(corners, 1, 2, 2) - origins;
-  const RoiSampling sampling{site.integer("output_height", 1), site.integer("output_width", 1),
-                             site.integer("sampling_ratio", 0), site.choice("mode", {"avg", "max"}) == "max"};
+  const RoiSampling sampling{context.integer("output_height", 1), context.integer("output_width", 1),
+                             context.integer("sampling_ratio", 0), context.choice("mode", {"avg", "max"}) == "max"};
   const Value regions = concat({origins, shifts ? sides : maximum(sides, 1)}, 1);
-  return {move_axis(roi_align(move_axis(site[0], 1, -1), regions, site[2], sampling), -1, 1)};
+  return {move_axis(roi_align(move_axis(context[0], 1, -1), regions, context[2], sampling), -1, 1)};
 }
 
 constexpr auto kImports = std::to_array<Import>({

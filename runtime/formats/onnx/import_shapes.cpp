@@ -11,9 +11,9 @@
 namespace cntk::onnx {
 namespace {
 
-Value required(const Site& site, size_t position, std::string_view attribute) {
-  const Value value = site.operand_or(position, attribute);
-  return value ? value : site[position];
+Value required(const ImportContext& context, size_t position, std::string_view attribute) {
+  const Value value = context.operand_or(position, attribute);
+  return value ? value : context[position];
 }
 
 int64_t count_of(const Value& list) {
@@ -21,61 +21,61 @@ int64_t count_of(const Value& list) {
   return product(list.shape()).constant();
 }
 
-Values constant_value(const Site& site) {
+Values constant_value(const ImportContext& context) {
   for (const char* name : {"value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints"}) {
-    site.result_element_type = static_cast<int32_t>(site.integer(format("{}.type", name), 0));
-    if (const Value value = site.operand_or(0, name)) return {value};
+    context.result_element_type = static_cast<int32_t>(context.integer(format("{}.type", name), 0));
+    if (const Value value = context.operand_or(0, name)) return {value};
   }
   fail("the attribute 'value' is missing");
 }
 
-Values constant_of_shape(const Site& site) {
-  site.result_element_type = static_cast<int32_t>(site.integer("value.type", element_type_of(DType::f32)));
-  const Value value = site.has("value") ? constant(site.attributes.tensor("value")) : scalar(DType::f32, 0);
-  return {expand(reshape(value, {}), site.sizes(site[0]))};
+Values constant_of_shape(const ImportContext& context) {
+  context.result_element_type = static_cast<int32_t>(context.integer("value.type", element_type_of(DType::f32)));
+  const Value value = context.has("value") ? constant(context.attributes.tensor("value")) : scalar(DType::f32, 0);
+  return {expand(reshape(value, {}), context.sizes(context[0]))};
 }
 
 /// ConstantFill and ConstantLike, which came before ConstantOfShape.
-Values filled(const Site& site) {
-  const bool is_like = site.operation == "ConstantLike" && site.given(0);
-  const DType type = site.result_type("dtype", is_like ? site.element_type(0) : element_type_of(DType::f32));
-  const Shape shape = !site.given(0)                ? to_shape(site.ints("shape"))
-                      : site.flag("input_as_shape") ? site.sizes(site[0])
-                                                    : site[0].shape();
-  return {expand(scalar(type, site.real("value", 0)), shape + to_shape(site.ints("extra_shape")))};
+Values filled(const ImportContext& context) {
+  const bool is_like = context.operation == "ConstantLike" && context.given(0);
+  const DType type = context.result_type("dtype", is_like ? context.element_type(0) : element_type_of(DType::f32));
+  const Shape shape = !context.given(0)                ? to_shape(context.ints("shape"))
+                      : context.flag("input_as_shape") ? context.sizes(context[0])
+                                                       : context[0].shape();
+  return {expand(scalar(type, context.real("value", 0)), shape + to_shape(context.ints("extra_shape")))};
 }
 
-Values eye_like(const Site& site) {
-  expect_rank(site[0].type(), 2, "the input");
-  const Value rows = unsqueeze(iota(site[0].dim(0)), 1) + size_value(site.integer("k", 0));
-  return {cast(equal(rows, iota(site[0].dim(1))), site.result_type("dtype", site.element_type(0)))};
+Values eye_like(const ImportContext& context) {
+  expect_rank(context[0].type(), 2, "the input");
+  const Value rows = unsqueeze(iota(context[0].dim(0)), 1) + size_value(context.integer("k", 0));
+  return {cast(equal(rows, iota(context[0].dim(1))), context.result_type("dtype", context.element_type(0)))};
 }
 
-Values range(const Site& site) {
-  const Value start = reshape(site[0], {});
-  const Value step = reshape(site[2], {});
-  const Value steps = cast(reshape(site[1], {}) - start, DType::f64) / cast(step, DType::f64);
-  return {cast(iota(site.size(maximum(call(Fn::ceil, {steps}), 0))), start.dtype()) * step + start};
+Values range(const ImportContext& context) {
+  const Value start = reshape(context[0], {});
+  const Value step = reshape(context[2], {});
+  const Value steps = cast(reshape(context[1], {}) - start, DType::f64) / cast(step, DType::f64);
+  return {cast(iota(context.size(maximum(call(Fn::ceil, {steps}), 0))), start.dtype()) * step + start};
 }
 
-Values shape_of(const Site& site) {
-  const int64_t rank = site[0].rank();
+Values shape_of(const ImportContext& context) {
+  const int64_t rank = context[0].rank();
   const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  const int64_t end = bound(site.integer("end", rank));
-  return {sizes_value(axes_of(site[0].shape(), std::min(bound(site.integer("start", 0)), end), end))};
+  const int64_t end = bound(context.integer("end", rank));
+  return {sizes_value(axes_of(context[0].shape(), std::min(bound(context.integer("start", 0)), end), end))};
 }
 
 /// A size of 0 stands for the operand's, and one of -1 for what is left. A size that is computed from others is
 /// neither.
-Values reshape_to(const Site& site) {
-  const Value& x = site[0];
-  const Value wanted = as_index(required(site, 1, "shape"));
+Values reshape_to(const ImportContext& context) {
+  const Value& x = context[0];
+  const Value wanted = as_index(required(context, 1, "shape"));
   Values sizes;
   Value others = size_value(1);
   for (int axis = 0; axis < count_of(wanted); ++axis) {
-    const std::optional<Dim> known = site.known().integer(wanted, axis);
+    const std::optional<Dim> known = context.known().integer(wanted, axis);
     Value size = known ? size_value(*known) : element(wanted, axis);
-    if (!site.flag("allowzero") && (known ? known == 0 : axis < x.rank()))
+    if (!context.flag("allowzero") && (known ? known == 0 : axis < x.rank()))
       size = select(equal(size, 0), size_value(x.dim(axis)), size);
     if (known != -1) others = others * (known ? size : call(Fn::abs, {size}));
     sizes.push_back(size);
@@ -83,46 +83,46 @@ Values reshape_to(const Site& site) {
   const Dim count = product(x.shape());
   Shape shape;
   for (const Value& size : sizes) {
-    const std::optional<Dim> known = site.known().integer(size);
-    const std::optional<Dim> divisor = site.known().integer(others);
+    const std::optional<Dim> known = context.known().integer(size);
+    const std::optional<Dim> divisor = context.known().integer(others);
     if (known && (known != -1 || divisor)) {
       shape.push_back(known == -1 ? floor_div(count, divisor.value_or(1)) : *known);
     } else {
-      shape.push_back(site.size(select(equal(size, -1), size_value(count) / others, size)));
+      shape.push_back(context.size(select(equal(size, -1), size_value(count) / others, size)));
     }
   }
   return {reshape(x, shape)};
 }
 
-Values flatten(const Site& site) {
-  const Shape& shape = site[0].shape();
-  const int axis = site.integer("axis", 1) == site[0].rank() ? site[0].rank() : site.axis(1);
-  return {reshape(site[0], {product(axes_of(shape, 0, axis)), product(axes_of(shape, axis))})};
+Values flatten(const ImportContext& context) {
+  const Shape& shape = context[0].shape();
+  const int axis = context.integer("axis", 1) == context[0].rank() ? context[0].rank() : context.axis(1);
+  return {reshape(context[0], {product(axes_of(shape, 0, axis)), product(axes_of(shape, axis))})};
 }
 
 /// Without a list of axes, a size that depends on the inputs is taken not to be 1.
-Values squeeze_axes(const Site& site) {
-  const Axes axes(site, site.operand_or(1, "axes"), site[0].rank());
-  Shape shape = axes.removed_from(site[0].shape());
+Values squeeze_axes(const ImportContext& context) {
+  const Axes axes(context, context.operand_or(1, "axes"), context[0].rank());
+  Shape shape = axes.removed_from(context[0].shape());
   if (axes.count() == 0) std::erase(shape, 1);
-  return {reshape(site[0], shape)};
+  return {reshape(context[0], shape)};
 }
 
-Values unsqueeze_axes(const Site& site) {
-  const Value list = required(site, 1, "axes");
-  const Axes axes(site, list, site[0].rank() + static_cast<int>(std::min<int64_t>(count_of(list), INT16_MAX)));
-  return {reshape(site[0], axes.inserted_into(site[0].shape()))};
+Values unsqueeze_axes(const ImportContext& context) {
+  const Value list = required(context, 1, "axes");
+  const Axes axes(context, list, context[0].rank() + static_cast<int>(std::min<int64_t>(count_of(list), INT16_MAX)));
+  return {reshape(context[0], axes.inserted_into(context[0].shape()))};
 }
 
-Values transpose_axes(const Site& site) {
-  Ints reversed = axes_from(0, site[0].rank());
+Values transpose_axes(const ImportContext& context) {
+  Ints reversed = axes_from(0, context[0].rank());
   std::ranges::reverse(reversed);
-  return {transpose(site[0], site.ints("perm", reversed))};
+  return {transpose(context[0], context.ints("perm", reversed))};
 }
 
-Values tile(const Site& site) {
-  const Value& x = site[0];
-  const Shape repeats = site.sizes(site[1]);
+Values tile(const ImportContext& context) {
+  const Value& x = context[0];
+  const Shape repeats = context.sizes(context[1]);
   if (std::ssize(repeats) != x.rank()) fail("expected {} numbers of repeats, found {}", x.rank(), repeats.size());
   Shape apart, spread, shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -137,30 +137,30 @@ Values tile(const Site& site) {
   return {reshape(expand(reshape(x, apart), spread), shape)};
 }
 
-Values join(const Site& site) {
+Values join(const ImportContext& context) {
   Values parts;
-  for (size_t i = 0; i < site.inputs.size(); ++i) {
+  for (size_t i = 0; i < context.inputs.size(); ++i) {
     // PyTorch lets an empty vector be joined to anything.
-    if (site[i].shape() != Shape{0}) parts.push_back(site[i]);
+    if (context[i].shape() != Shape{0}) parts.push_back(context[i]);
   }
-  return {parts.empty() ? site[0] : concat(parts, static_cast<int>(site.integer("axis", 1)))};
+  return {parts.empty() ? context[0] : concat(parts, static_cast<int>(context.integer("axis", 1)))};
 }
 
-Values split(const Site& site) {
-  const Value& x = site[0];
-  const int axis = site.axis(0);
-  const auto count = static_cast<int64_t>(site.output_count());
-  const Value listed = site.operand_or(1, "split");
-  const Shape sizes = listed ? site.sizes(listed) : Shape{};
+Values split(const ImportContext& context) {
+  const Value& x = context[0];
+  const int axis = context.axis(0);
+  const auto count = static_cast<int64_t>(context.output_count());
+  const Value listed = context.operand_or(1, "split");
+  const Shape sizes = listed ? context.sizes(listed) : Shape{};
   if (!sizes.empty() && std::ssize(sizes) != count) fail("there are {} sizes for {} outputs", sizes.size(), count);
   // Only from opset 18 may the last part be smaller.
-  const Dim equal_size = floor_div(x.dim(axis) + (site.has("num_outputs") ? count - 1 : 0), count);
+  const Dim equal_size = floor_div(x.dim(axis) + (context.has("num_outputs") ? count - 1 : 0), count);
   Values parts;
   Dim start = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const Dim size = !sizes.empty()                              ? sizes[i]
-                     : i + 1 < count || !site.has("num_outputs") ? equal_size
-                                                                 : x.dim(axis) - start;
+    const Dim size = !sizes.empty()                                 ? sizes[i]
+                     : i + 1 < count || !context.has("num_outputs") ? equal_size
+                                                                    : x.dim(axis) - start;
     parts.push_back(slice(x, axis, start, size));
     start = start + size;
   }
@@ -192,7 +192,7 @@ Value slice_in_symbols(const KnownValues& known, const Value& x, int axis, const
   return slice(x, axis, start, floor_div(distance + std::abs(step) - 1, std::abs(step)), step);
 }
 
-Value slice_by_data(const Site& site, const Value& x, int axis, const Value& first, const Value& last,
+Value slice_by_data(const ImportContext& context, const Value& x, int axis, const Value& first, const Value& last,
                     const Value& given_step) {
   const Value extent = size_value(x.dim(axis));
   const Value step = clamp(given_step, -INT_MAX, INT_MAX);
@@ -202,21 +202,21 @@ Value slice_by_data(const Site& site, const Value& x, int axis, const Value& fir
   };
   const Value start = place(first, size_value(0));
   const Value distance = (place(last, -backwards) - start) * call(Fn::sign, {step});
-  const Dim count = site.size((maximum(distance, 0) + call(Fn::abs, {step}) - 1) / call(Fn::abs, {step}));
-  if (site.known().integer(step) == 1) return slice(x, axis, site.size(start), count);
+  const Dim count = context.size((maximum(distance, 0) + call(Fn::abs, {step}) - 1) / call(Fn::abs, {step}));
+  if (context.known().integer(step) == 1) return slice(x, axis, context.size(start), count);
   return gather(x, iota(count) * step + start, axis);
 }
 
-Values slice_ranges(const Site& site) {
-  const Value starts = as_index(required(site, 1, "starts"));
-  const Value ends = as_index(required(site, 2, "ends"));
-  const Value steps = site.given(4) ? as_index(site[4]) : expand(size_value(1), starts.shape());
-  Value x = site[0];
-  const Axes axes(site, site.operand_or(3, "axes"), x.rank(),
+Values slice_ranges(const ImportContext& context) {
+  const Value starts = as_index(required(context, 1, "starts"));
+  const Value ends = as_index(required(context, 2, "ends"));
+  const Value steps = context.given(4) ? as_index(context[4]) : expand(size_value(1), starts.shape());
+  Value x = context[0];
+  const Axes axes(context, context.operand_or(3, "axes"), x.rank(),
                   static_cast<int>(std::min<int64_t>(count_of(starts), INT_MAX)));
   if (count_of(starts) != axes.count() || count_of(ends) != axes.count() || count_of(steps) != axes.count())
     fail("the starts, ends, axes and steps differ in number");
-  KnownValues& known = site.known();
+  KnownValues& known = context.known();
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (known.integer(axes.has(axis)) == 0) continue;
     const Value first = axes.pick(starts, axis, size_value(0));
@@ -224,19 +224,19 @@ Values slice_ranges(const Site& site) {
     const Value step = axes.pick(steps, axis, size_value(1));
     const std::optional<Dim> start = known.integer(first);
     const std::optional<Dim> end = known.integer(last);
-    const Tensor* fixed_step = site.fixed(step);
+    const Tensor* fixed_step = context.fixed(step);
     x = start && end && fixed_step != nullptr ? slice_in_symbols(known, x, axis, *start, *end, fixed_step->to_ints()[0])
-                                              : slice_by_data(site, x, axis, first, last, step);
+                                              : slice_by_data(context, x, axis, first, last, step);
   }
   return {x};
 }
 
 /// Negative amounts crop.
-Value padded(const Site& site, const Value& x, int axis, const Value& before, const Value& after,
+Value padded(const ImportContext& context, const Value& x, int axis, const Value& before, const Value& after,
              const std::string& mode, const Value& fill) {
-  const Dim count = site.size(size_value(x.dim(axis)) + before + after);
-  const std::optional<Dim> front = site.known().integer(before);
-  const std::optional<Dim> back = site.known().integer(after);
+  const Dim count = context.size(size_value(x.dim(axis)) + before + after);
+  const std::optional<Dim> front = context.known().integer(before);
+  const std::optional<Dim> back = context.known().integer(after);
   if (front == 0 && back == 0) return x;
   if (front && back && is_static(Shape{*front, *back})) {
     const int64_t cut_front = max(0 - *front, 0).constant();
@@ -244,68 +244,69 @@ Value padded(const Site& site, const Value& x, int axis, const Value& before, co
     const int64_t added_front = front->constant() + cut_front;
     const int64_t added_back = back->constant() + cut_back;
     const Value kept = slice(x, axis, cut_front, x.dim(axis) - cut_front - cut_back);
-    const Tensor* number = site.fixed(fill);
+    const Tensor* number = context.fixed(fill);
     if (mode != "wrap" && number != nullptr && (is_real(x.dtype()) || std::abs(number->at(0)) < INT_MAX))
       return pad(kept, axis, added_front, added_back, mode, number->at(0));
   }
   const Value sources = iota(count) - before;
   if (mode != "constant") return gather(x, folded_index(sources, x.dim(axis), mode), axis);
-  if (const Tensor* number = site.fixed(fill); number != nullptr && is_real(x.dtype()))
+  if (const Tensor* number = context.fixed(fill); number != nullptr && is_real(x.dtype()))
     return gather(x, sources, axis, number->at(0));
   const Value is_inside = equal(sources, folded_index(sources, x.dim(axis), "edge"));
   return select(along(is_inside, axis, x.rank()), gather(x, sources, axis), fill);
 }
 
-Values pad_axes(const Site& site) {
-  Value x = site[0];
-  const Value amounts = as_index(required(site, 1, site.has("paddings") ? "paddings" : "pads"));
-  const Axes axes(site, site.given(3) ? site[3] : Value{}, x.rank(), x.rank());
+Values pad_axes(const ImportContext& context) {
+  Value x = context[0];
+  const Value amounts = as_index(required(context, 1, context.has("paddings") ? "paddings" : "pads"));
+  const Axes axes(context, context.given(3) ? context[3] : Value{}, x.rank(), x.rank());
   if (count_of(amounts) != 2 * int64_t{axes.count()})
     fail("expected {} amounts of padding, found {}", 2 * axes.count(), count_of(amounts));
-  const std::string mode = site.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const bool has_fill = site.given(2) && product(site[2].shape()) != 0;
-  const Value fill = has_fill ? reshape(site[2], {}) : number(x, site.real("value", 0));
+  const std::string mode = context.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const bool has_fill = context.given(2) && product(context[2].shape()) != 0;
+  const Value fill = has_fill ? reshape(context[2], {}) : number(x, context.real("value", 0));
   const Value none = size_value(0);
   for (int axis = 0; axis < x.rank(); ++axis)
-    x = padded(site, x, axis, axes.pick(amounts, axis, none), axes.pick(amounts, axis, none, axes.count()), mode, fill);
+    x = padded(context, x, axis, axes.pick(amounts, axis, none), axes.pick(amounts, axis, none, axes.count()), mode,
+               fill);
   return {x};
 }
 
-Values center_crop_pad(const Site& site) {
-  Value x = site[0];
-  const Axes axes(site, site.operand_or(2, "axes"), x.rank(), x.rank());
+Values center_crop_pad(const ImportContext& context) {
+  Value x = context[0];
+  const Axes axes(context, context.operand_or(2, "axes"), x.rank(), x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Value extent = size_value(x.dim(axis));
-    const Value growth = axes.pick(as_index(site[1]), axis, extent) - extent;
-    x = padded(site, x, axis, growth / 2, growth - growth / 2, "constant", number(x, 0));
+    const Value growth = axes.pick(as_index(context[1]), axis, extent) - extent;
+    x = padded(context, x, axis, growth / 2, growth - growth / 2, "constant", number(x, 0));
   }
   return {x};
 }
 
 /// The border is left, top, right and bottom. With a "scale", that gives the height and width instead.
-Values crop(const Site& site) {
-  const Value& x = site[0];
-  const Ints border = site.ints("border");
-  const Ints size = site.ints("scale");
+Values crop(const ImportContext& context) {
+  const Value& x = context[0];
+  const Ints border = context.ints("border");
+  const Ints size = context.ints("scale");
   if (border.size() != 4 || (!size.empty() && size.size() != 2)) fail("expected 4 borders, and perhaps 2 sizes");
   const Value rows = slice(x, 2, border[1], size.empty() ? x.dim(2) - border[1] - border[3] : size[0]);
   return {slice(rows, 3, border[0], size.empty() ? x.dim(3) - border[0] - border[2] : size[1])};
 }
 
-Values depth_to_space(const Site& site) {
-  const Value& x = site[0];
-  const Dim block = site.attributes.integer("blocksize");
+Values depth_to_space(const ImportContext& context) {
+  const Value& x = context[0];
+  const Dim block = context.attributes.integer("blocksize");
   const Dim channels = floor_div(x.dim(1), block * block);
   const Value blocks =
-      site.choice("mode", {"DCR", "CRD"}) == "DCR"
+      context.choice("mode", {"DCR", "CRD"}) == "DCR"
           ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
   return {reshape(blocks, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block})};
 }
 
-Values space_to_depth(const Site& site) {
-  const Value& x = site[0];
-  const Dim block = site.attributes.integer("blocksize");
+Values space_to_depth(const ImportContext& context) {
+  const Value& x = context[0];
+  const Dim block = context.attributes.integer("blocksize");
   const Dim height = floor_div(x.dim(2), block);
   const Dim width = floor_div(x.dim(3), block);
   const Value blocks = transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
@@ -322,14 +323,14 @@ constexpr auto kImports = std::to_array<Import>({
     {"Crop", crop, "border scale"},
     {"DepthToSpace", depth_to_space, "blocksize mode"},
     {"DynamicSlice", slice_ranges},
-    {"Expand", [](const Site& s) { return Values{expand(s[0], joint_shape(s.sizes(s[1]), s[0].shape()))}; }},
+    {"Expand", [](const ImportContext& s) { return Values{expand(s[0], joint_shape(s.sizes(s[1]), s[0].shape()))}; }},
     {"EyeLike", eye_like, "dtype k"},
     {"Flatten", flatten, "axis"},
     {"Pad", pad_axes, "mode paddings pads value"},
     {"Range", range, "stash_type"},
     {"Reshape", reshape_to, "allowzero shape"},
     {"Shape", shape_of, "start end"},
-    {"Size", [](const Site& s) { return Values{size_value(product(s[0].shape()))}; }},
+    {"Size", [](const ImportContext& s) { return Values{size_value(product(s[0].shape()))}; }},
     {"Slice", slice_ranges, "starts ends axes"},
     {"SpaceToDepth", space_to_depth, "blocksize"},
     {"Split", split, "axis num_outputs split"},

@@ -4,9 +4,9 @@
 
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/products.h"
+#include "ops/matmul.h"
 #include "ops/scan.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::onnx {
 namespace {
@@ -52,7 +52,7 @@ Values lift(const Values& results, ValueMap<Value> lifted, const Dim& batch) {
 
 }  // namespace
 
-Values scan_by_rows(const Site& site, const Values& operands, size_t states) {
+Values scan_by_rows(const ImportContext& context, const Values& operands, size_t states) {
   if (states == 0 || operands[states].rank() < 3) return {};
   const Dim time = operands[states].dim(0);
   const Dim batch = operands[states].dim(1);
@@ -69,7 +69,7 @@ Values scan_by_rows(const Site& site, const Values& operands, size_t states) {
   }
 
   Captures captures;
-  const Body body = site.read_body("body", arguments, captures, input({DType::i64, {}}));
+  const Body body = context.read_body("body", arguments, captures, input({DType::i64, {}}));
   if (!body.measuring.empty() || body.results.size() < states) return {};
   for (size_t i = 0; i < states; ++i) {
     if (body.results[i].type() != arguments[i].type()) return {};

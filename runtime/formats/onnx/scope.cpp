@@ -220,21 +220,21 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
   const Import& entry = *find_import(node.operation());
   if (std::ranges::any_of(operands, is_list, &Operand::value) && !takes_lists(node.operation()))
     fail("an operand is a sequence, but should be a tensor");
-  const Site site(*this, node, operands, attributes_of(node));
-  if (node.operation() != "Constant" && node.operation() != "Slice") expect_modest_integers(site.attributes);
-  if (is_product(node.operation()) && is_half_type(site.element_type(0)))
-    reading_.precision = dtype_of(site.element_type(0));
+  const ImportContext context(*this, node, operands, attributes_of(node));
+  if (node.operation() != "Constant" && node.operation() != "Slice") expect_modest_integers(context.attributes);
+  if (is_product(node.operation()) && is_half_type(context.element_type(0)))
+    reading_.precision = dtype_of(context.element_type(0));
 
   std::vector<Operand> results;
-  for (const Value& value : entry.import(site)) {
+  for (const Value& value : entry.import(context)) {
     Operand& result = results.emplace_back(is_list(value) ? value : reading_.known.rebuilt(value).value_or(value));
     reading_.known.learn(value.shape());
     label_new_nodes({result.value}, label_of(node));
     const auto alike = std::ranges::find_if(
         operands, [&](const Operand& operand) { return operand.value && operand.value.dtype() == value.dtype(); });
-    if (results.size() == 1 && site.result_element_type != 0) {
-      result.narrow_type = if_narrow(site.result_element_type);
-      result.is_unrounded = site.result_is_unrounded;
+    if (results.size() == 1 && context.result_element_type != 0) {
+      result.narrow_type = if_narrow(context.result_element_type);
+      result.is_unrounded = context.result_is_unrounded;
     } else if (alike != operands.end()) {
       result.narrow_type = alike->narrow_type;
     }

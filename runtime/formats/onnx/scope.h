@@ -40,7 +40,7 @@ class Scope {
   /// The nodes that measure sizes, in this scope and those that were inlined into it.
   const Values& measuring() const { return measuring_; }
 
-  // For a Site.
+  // For a ImportContext.
   Reading& reading() const { return reading_; }
   int64_t opset() const { return opset_; }
   std::string label_of(const NodeData& node) const;

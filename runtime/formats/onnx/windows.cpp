@@ -12,8 +12,8 @@ constexpr int64_t kLargest = 1 << 30;
 
 }  // namespace
 
-Ints per_axis(const Site& site, std::string_view name, size_t count, int64_t least) {
-  Ints values = site.ints(name);
+Ints per_axis(const ImportContext& context, std::string_view name, size_t count, int64_t least) {
+  Ints values = context.ints(name);
   if (values.empty()) values.assign(count, least);
   if (values.size() != count ||
       std::ranges::any_of(values, [&](int64_t value) { return value < least || value > kLargest; })) {
@@ -22,17 +22,17 @@ Ints per_axis(const Site& site, std::string_view name, size_t count, int64_t lea
   return values;
 }
 
-Window window_of(const Site& site, const Shape& sizes, const Ints& kernel, bool transposed) {
+Window window_of(const ImportContext& context, const Shape& sizes, const Ints& kernel, bool transposed) {
   const size_t rank = sizes.size();
   if (kernel.size() != rank || std::ranges::any_of(kernel, [](int64_t size) { return size < 1 || size > kLargest; }))
     fail("the window {} does not suit the spatial sizes {}", to_string(kernel), to_string(sizes));
-  Window window{kernel, per_axis(site, "strides", rank, 1), per_axis(site, "dilations", rank, 1)};
-  const std::string mode = site.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  const Ints pads = mode == "VALID" ? Ints(2 * rank) : per_axis(site, "pads", 2 * rank, 0);
+  Window window{kernel, per_axis(context, "strides", rank, 1), per_axis(context, "dilations", rank, 1)};
+  const std::string mode = context.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const Ints pads = mode == "VALID" ? Ints(2 * rank) : per_axis(context, "pads", 2 * rank, 0);
   const bool keeps_size = mode.starts_with("SAME");
-  const bool rounds_up = site.flag("ceil_mode");
-  const Ints extra = per_axis(site, "output_padding", rank, 0);
-  const Ints wanted = site.ints("output_shape");
+  const bool rounds_up = context.flag("ceil_mode");
+  const Ints extra = per_axis(context, "output_padding", rank, 0);
+  const Ints wanted = context.ints("output_shape");
 
   for (size_t axis = 0; axis < rank; ++axis) {
     const Dim& size = sizes[axis];
@@ -65,13 +65,13 @@ Window window_of(const Site& site, const Shape& sizes, const Ints& kernel, bool 
   return window;
 }
 
-Window window_of(const Site& site, const Value& x, const Value& weights, bool transposed) {
+Window window_of(const ImportContext& context, const Value& x, const Value& weights, bool transposed) {
   expect_rank_at_least(weights.type(), 3, "the weights");
   expect_rank(x.type(), weights.rank(), "the input");
-  Ints kernel = site.ints("kernel_shape");
+  Ints kernel = context.ints("kernel_shape");
   for (int axis = 2 + static_cast<int>(kernel.size()); axis < weights.rank(); ++axis)
     kernel.push_back(weights.dim(axis).constant());
-  return window_of(site, axes_of(x.shape(), 2), kernel, transposed);
+  return window_of(context, axes_of(x.shape(), 2), kernel, transposed);
 }
 
 Value tap_positions(const Window& window, int axis) {

@@ -9,7 +9,7 @@
 namespace cntk::python {
 namespace {
 
-using library::Batch;
+using functions::Batch;
 using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using GpuArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cuda>;
 using Code = nb::dlpack::dtype_code;
@@ -139,7 +139,7 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("columns", [](const Batch& self) { return to_array(Tensor::of(self.columns)); })
       .def_prop_ro("is_sparse", &Batch::is_sparse)
       .def_ro("begins", &Batch::begins);
-  module.def("fitted", [](nb::handle data, const library::VariablePtr& variable) {
+  module.def("fitted", [](nb::handle data, const functions::VariablePtr& variable) {
     Batch batch = to_batch(data);
     fit(batch, *variable);
     return batch;

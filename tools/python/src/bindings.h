@@ -5,13 +5,13 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "library/batch.h"
-#include "library/function.h"
+#include "functions/batch.h"
+#include "functions/function.h"
 #include "text.h"
 
 // Python holds the pointers themselves, so that a graph does not hold their wrappers and can be freed without the GIL.
-NB_MAKE_OPAQUE(cntk::library::VariablePtr)
-NB_MAKE_OPAQUE(cntk::library::FunctionPtr)
+NB_MAKE_OPAQUE(cntk::functions::VariablePtr)
+NB_MAKE_OPAQUE(cntk::functions::FunctionPtr)
 
 namespace cntk::python {
 
@@ -25,13 +25,13 @@ nb::object to_array(const Tensor& tensor);
 /// For handing over what the other side may go on to change.
 Tensor copy_of(const Tensor& tensor, std::optional<DType> dtype = {});
 /// From a Batch or an array.
-library::Batch to_batch(nb::handle data);
+functions::Batch to_batch(nb::handle data);
 /// For a Session: as to_batch(), or from a contiguous DLPack tensor on a CUDA device, which it shares.
-library::Batch to_session_input(nb::handle data);
+functions::Batch to_session_input(nb::handle data);
 /// An array, unless the batch has sequences or is sparse.
-nb::object from_batch(library::Batch batch);
-std::vector<library::Batch> to_batches(const nb::list& data, library::Batch (*convert)(nb::handle) = to_batch);
-nb::list from_batches(std::vector<library::Batch> batches);
+nb::object from_batch(functions::Batch batch);
+std::vector<functions::Batch> to_batches(const nb::list& data, functions::Batch (*convert)(nb::handle) = to_batch);
+nb::list from_batches(std::vector<functions::Batch> batches);
 
 /// From a dictionary of whole numbers, reals, texts, lists of whole numbers, and arrays.
 Attributes to_attributes(const nb::dict& entries);

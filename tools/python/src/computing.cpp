@@ -1,18 +1,18 @@
 // Evaluation, files and devices.
 #include "api/devices.h"
 #include "bindings.h"
+#include "functions/computation.h"
+#include "functions/files.h"
 #include "interrupts.h"
-#include "library/computation.h"
-#include "library/files.h"
 
 namespace cntk::python {
 namespace {
 
-using library::Batch;
-using library::Computation;
-using library::ForwardRecord;
-using library::FunctionPtr;
-using library::VariableList;
+using functions::Batch;
+using functions::Computation;
+using functions::ForwardRecord;
+using functions::FunctionPtr;
+using functions::VariableList;
 
 nb::list run(Computation& computation, const nb::list& given, ForwardRecord* record) {
   const std::vector<Batch> data = to_batches(given, to_session_input);
@@ -22,13 +22,13 @@ nb::list run(Computation& computation, const nb::list& given, ForwardRecord* rec
   return from_batches(std::move(results));
 }
 
-library::UserFactory factory_of(const nb::callable& make) {
+functions::UserFactory factory_of(const nb::callable& make) {
   return [make](const VariableList& operands, const std::string& name, const Attributes& saved) {
     return nb::cast<std::optional<FunctionPtr>>(make(operands, name, from_attributes(saved))).value_or(nullptr);
   };
 }
 
-nb::tuple to_pair(const library::Loaded& loaded) { return nb::make_tuple(FunctionPtr(loaded.root), loaded.is_onnx); }
+nb::tuple to_pair(const functions::Loaded& loaded) { return nb::make_tuple(FunctionPtr(loaded.root), loaded.is_onnx); }
 
 }  // namespace
 
@@ -46,21 +46,21 @@ void bind_computing(nb::module_& module) {
       .def("run", &run, arg("data"), arg("record").none() = nb::none());
 
   module.def("save", [](const FunctionPtr& root, const std::string& path, bool as_onnx) {
-    return save(root, path, as_onnx ? library::FileFormat::onnx : library::FileFormat::native);
+    return save(root, path, as_onnx ? functions::FileFormat::onnx : functions::FileFormat::native);
   });
   module.def("load", [](const std::string& path, const nb::callable& make) {
-    return to_pair(library::load(path, factory_of(make)));
+    return to_pair(functions::load(path, factory_of(make)));
   });
   module.def("load_bytes", [](const nb::bytes& bytes, const nb::callable& make) {
-    return to_pair(library::load_bytes({bytes.c_str(), bytes.size()}, factory_of(make)));
+    return to_pair(functions::load_bytes({bytes.c_str(), bytes.size()}, factory_of(make)));
   });
   module.def("restore",
-             [](const FunctionPtr& root, const std::string& path) { restore(root, library::load(path).root); });
+             [](const FunctionPtr& root, const std::string& path) { restore(root, functions::load(path).root); });
 
   module.def("gpu_count", &gpu_count);
   module.def("describe_device", [](const std::string& name) { return open_device(name)->name(); });
-  module.def("set_thread_count", &library::set_thread_count);
-  module.def("thread_count", &library::thread_count);
+  module.def("set_thread_count", &functions::set_thread_count);
+  module.def("thread_count", &functions::thread_count);
 }
 
 }  // namespace cntk::python

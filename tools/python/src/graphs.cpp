@@ -1,16 +1,16 @@
 #include <array>
 
 #include "bindings.h"
-#include "library/cycles.h"
+#include "functions/cycles.h"
 
 namespace cntk::python {
 namespace {
 
-using library::FunctionPtr;
-using library::Substitutions;
-using library::VariableList;
-using library::VariablePtr;
-using Kind = library::Variable::Kind;
+using functions::FunctionPtr;
+using functions::Substitutions;
+using functions::VariableList;
+using functions::VariablePtr;
+using Kind = functions::Variable::Kind;
 /// Whether there is a batch axis, and the name of any sequence axis.
 using AxisPair = std::pair<bool, std::string>;
 
@@ -23,7 +23,7 @@ Attribute to_attribute(nb::handle value) {
 }
 
 /// It may wait for a trainer's step, which may need the GIL.
-Tensor copy_of_value(const library::Variable& variable) {
+Tensor copy_of_value(const functions::Variable& variable) {
   const nb::gil_scoped_release released;
   return copy_of(variable.value(), variable.type.dtype.value_or(DType::f32));
 }
@@ -31,11 +31,11 @@ Tensor copy_of_value(const library::Variable& variable) {
 VariablePtr make_variable(Kind kind, std::optional<Ints> shape, std::optional<DType> dtype,
                           const std::optional<AxisPair>& axes, bool sparse, bool needs_gradient,
                           const std::string& name) {
-  library::VariableType type{std::move(shape), dtype, std::nullopt, sparse, needs_gradient};
+  functions::VariableType type{std::move(shape), dtype, std::nullopt, sparse, needs_gradient};
   if (axes) type.axes = {axes->first, axes->second};
   if (kind == Kind::input) return make_input(type, name);
   return kind == Kind::placeholder ? make_placeholder(type, name)
-                                   : std::make_shared<library::Variable>(kind, type, name);
+                                   : std::make_shared<functions::Variable>(kind, type, name);
 }
 
 void bind_variables(nb::module_& module) {
@@ -83,15 +83,15 @@ void bind_variables(nb::module_& module) {
       [](Kind kind, const Ints& shape, std::optional<DType> dtype, const Initializer& initializer,
          const std::string& name) { return make_leaf(kind, shape, dtype, initializer, name); },
       arg("kind"), arg("shape"), arg("dtype").none(), arg("initializer"), arg("name"));
-  module.def("next_seed", &library::next_seed);
-  module.def("reset_seeds", &library::reset_seeds);
+  module.def("next_seed", &functions::next_seed);
+  module.def("reset_seeds", &functions::reset_seeds);
 }
 
 void bind_functions(nb::module_& module) {
-  nb::enum_<library::CloneMethod>(module, "CloneMethod")
-      .value("share", library::CloneMethod::share)
-      .value("clone", library::CloneMethod::clone)
-      .value("freeze", library::CloneMethod::freeze);
+  nb::enum_<functions::CloneMethod>(module, "CloneMethod")
+      .value("share", functions::CloneMethod::share)
+      .value("clone", functions::CloneMethod::clone)
+      .value("freeze", functions::CloneMethod::freeze);
   static const std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(&visit_user_object)}, {}}};
   nb::class_<FunctionPtr>(module, "Function", nb::type_slots(slots.data()))
       .def_prop_ro("id", [](const FunctionPtr& self) { return reinterpret_cast<uintptr_t>(self.get()); })
@@ -110,8 +110,8 @@ void bind_functions(nb::module_& module) {
       .def("leaves", [](const FunctionPtr& self, bool order) { return leaves_behind(self->outputs(), order); })
       .def("set_attribute", [](const FunctionPtr& self, const std::string& key,
                                nb::handle value) { self->set_attribute(key, to_attribute(value)); })
-      .def("clone", &library::clone)
-      .def("replace_placeholders", &library::replace_placeholders);
+      .def("clone", &functions::clone)
+      .def("replace_placeholders", &functions::replace_placeholders);
   module.def("make_function", [](const std::string& operation, VariableList operands, const nb::dict& attributes,
                                  const std::string& name) {
     return make_function(operation, std::move(operands), to_attributes(attributes), name);
@@ -120,7 +120,7 @@ void bind_functions(nb::module_& module) {
                               const nb::dict& attributes, const std::string& name) {
     return make_block(std::move(body), arguments, operation, name, to_attributes(attributes));
   });
-  module.def("free_unused_cycles", &library::free_unused_cycles);
+  module.def("free_unused_cycles", &functions::free_unused_cycles);
 }
 
 }  // namespace

@@ -6,19 +6,19 @@
 #include "api/session.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "functions/computation.h"
 #include "interrupts.h"
-#include "library/computation.h"
 
 namespace cntk::python {
 namespace {
 
-using library::Batch;
+using functions::Batch;
 
 class OnnxSession {
  public:
   OnnxSession(const nb::bytes& model, const std::string& device)
-      : session_(load_model({{model.c_str(), model.size()}}, open_device(device), {}), library::thread_count(), false) {
-  }
+      : session_(load_model({{model.c_str(), model.size()}}, open_device(device), {}), functions::thread_count(),
+                 false) {}
 
   const ModelGraph& ports() const { return session_.model().description(); }
 

@@ -2,16 +2,16 @@
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
-#include "library/networks.h"
-#include "loop/tensorboard.h"
+#include "functions/networks.h"
+#include "sgd/tensorboard.h"
 #include "training/minibatch_source.h"
 
 namespace cntk::python {
 namespace {
 
-using library::Batch;
-using library::MinibatchSource;
-using Stream = MinibatchSource::Stream;
+using functions::Batch;
+using functions::MinibatchSource;
+using StreamInfo = MinibatchSource::StreamInfo;
 using UserData = MinibatchSource::UserData;
 
 /// From dictionaries, lists, and anything else as Python prints it.
@@ -30,7 +30,7 @@ ConfigTree to_tree(nb::handle value, std::string key = {}) {
   return tree;
 }
 
-UserData make_user_data(std::string name, std::vector<Stream> streams, size_t chunks, const nb::callable& read) {
+UserData make_user_data(std::string name, std::vector<StreamInfo> streams, size_t chunks, const nb::callable& read) {
   // Copies of the function are made without the GIL. The last goes with the source, which Python frees.
   const auto shared = std::make_shared<nb::callable>(read);
   return {std::move(name), std::move(streams), chunks, [shared](size_t chunk) {
@@ -69,12 +69,12 @@ nb::object next(MinibatchSource& source, int64_t samples, int64_t worker, int64_
 
 void bind_reading(nb::module_& module) {
   using nb::arg;
-  nb::class_<Stream>(module, "Stream")
+  nb::class_<StreamInfo>(module, "StreamInfo")
       .def(nb::init<std::string, Ints, bool, DType, bool>())
-      .def_ro("name", &Stream::name)
-      .def_ro("sample", &Stream::sample)
-      .def_ro("is_sparse", &Stream::is_sparse)
-      .def_ro("dtype", &Stream::dtype);
+      .def_ro("name", &StreamInfo::name)
+      .def_ro("sample", &StreamInfo::sample)
+      .def_ro("is_sparse", &StreamInfo::is_sparse)
+      .def_ro("dtype", &StreamInfo::dtype);
   nb::class_<UserData>(module, "UserData").def(nb::new_(&make_user_data));
   nb::class_<MinibatchSource>(module, "MinibatchSource")
       .def("__init__", &open_source, arg(), arg(), arg(), arg(), arg().none(), arg())
@@ -85,13 +85,13 @@ void bind_reading(nb::module_& module) {
       .def("seek", &MinibatchSource::seek, Unlocked())
       .def("take_warnings", &MinibatchSource::take_warnings);
 
-  nb::class_<loop::TensorBoard>(module, "TensorBoard")
+  nb::class_<sgd::TensorBoard>(module, "TensorBoard")
       .def("__init__",
-           [](loop::TensorBoard* self, const std::string& folder, const library::VariableList& roots) {
-             new (self) loop::TensorBoard(folder, library::Flattened(roots).network);
+           [](sgd::TensorBoard* self, const std::string& folder, const functions::VariableList& roots) {
+             new (self) sgd::TensorBoard(folder, functions::Flattened(roots).network);
            })
-      .def("add", &loop::TensorBoard::add)
-      .def("add_images", [](loop::TensorBoard& self, const std::string& tag, nb::handle images, int64_t step) {
+      .def("add", &sgd::TensorBoard::add)
+      .def("add_images", [](sgd::TensorBoard& self, const std::string& tag, nb::handle images, int64_t step) {
         self.add_images(tag, to_tensor(images), step);
       });
 }

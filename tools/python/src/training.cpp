@@ -13,23 +13,23 @@
 namespace cntk::python {
 namespace {
 
-using library::Arguments;
-using library::Batch;
-using library::Distribution;
-using library::Evaluator;
-using library::LearnerPtr;
-using library::Profile;
-using library::Schedule;
-using library::Trainer;
-using library::VariableList;
-using LiveLearner = library::Learner;
+using functions::Arguments;
+using functions::Batch;
+using functions::Distribution;
+using functions::Evaluator;
+using functions::LearnerPtr;
+using functions::Profile;
+using functions::Schedule;
+using functions::Trainer;
+using functions::VariableList;
+using LiveLearner = functions::Learner;
 using Rule = LiveLearner::Rule;
 
 /// From pairs of a variable and its data.
 Arguments to_arguments(const nb::list& pairs) {
   Arguments arguments;
   for (const nb::handle pair : pairs)
-    arguments.emplace_back(nb::cast<library::VariablePtr>(pair[0]), to_batch(pair[1]));
+    arguments.emplace_back(nb::cast<functions::VariablePtr>(pair[0]), to_batch(pair[1]));
   return arguments;
 }
 
@@ -110,7 +110,7 @@ void bind_learners(nb::module_& module) {
              return arrays;
            })
       .def("restore", [](LiveLearner& self, const std::map<std::string, nb::object>& arrays) {
-        Step::State state;
+        TrainStep::State state;
         for (const auto& [name, array] : arrays) state[name] = copy_of(to_tensor(array));
         self.restore(state);
       });
@@ -155,7 +155,7 @@ void bind_workers(nb::module_& module) {
 
 /// Runs `work` without the GIL, and adds the times of the step's kernels to each profile.
 template <class Work>
-auto timed(library::LiveStep& step, const std::vector<Profile*>& profiles, const Work& work) {
+auto timed(functions::LiveStep& step, const std::vector<Profile*>& profiles, const Work& work) {
   step.set_profiling(!profiles.empty());
   auto result = [&] {
     const nb::gil_scoped_release released;
@@ -195,7 +195,7 @@ void bind_trainers(nb::module_& module) {
       .def("save_checkpoint", &Trainer::save_checkpoint, Unlocked())
       .def("restore_checkpoint", &Trainer::restore_checkpoint, Unlocked());
   nb::class_<Evaluator>(module, "Evaluator")
-      .def(nb::init<library::VariablePtr>())
+      .def(nb::init<functions::VariablePtr>())
       .def("test", [](Evaluator& self, const nb::list& pairs, const std::string& device, bool over_all_workers,
                       const std::vector<Profile*>& profiles) {
         const Arguments arguments = to_arguments(pairs);

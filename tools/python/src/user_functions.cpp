@@ -5,17 +5,17 @@
 
 #include "base/error.h"
 #include "bindings.h"
-#include "library/inference.h"
+#include "functions/shape_inference.h"
 #include "ops/custom.h"
 
 namespace cntk::python {
 namespace {
 
-using library::Batch;
-using library::DynamicAxes;
-using library::FunctionPtr;
-using library::Variable;
-using library::VariableList;
+using functions::Batch;
+using functions::DynamicAxes;
+using functions::FunctionPtr;
+using functions::Variable;
+using functions::VariableList;
 
 /// Any thread may drop the result.
 std::shared_ptr<PyObject> share(nb::object object) {
@@ -69,7 +69,7 @@ Dim open_size(const VariableList& variables, std::span<const CustomOperand> oper
   refuse("an output has a free size along an axis that no operand has");
 }
 
-class PythonCode final : public library::UserCode, public CustomOperation {
+class PythonCode final : public functions::UserCode, public CustomOperation {
  public:
   explicit PythonCode(nb::object object) : object_(share(std::move(object))) {}
 
@@ -128,7 +128,7 @@ class PythonCode final : public library::UserCode, public CustomOperation {
     fill_from_python(operand_gradients, reply, owner->operands);
   }
 
-  std::weak_ptr<library::Function> function;
+  std::weak_ptr<functions::Function> function;
 
  private:
   static void find_rows(const DynamicAxes& axes, const VariableList& operands, CustomResult& result) {
@@ -148,9 +148,9 @@ class PythonCode final : public library::UserCode, public CustomOperation {
 FunctionPtr make_user_function(nb::object object, VariableList operands, const nb::dict& attributes,
                                const std::string& name) {
   const auto code = std::make_shared<PythonCode>(std::move(object));
-  auto function = std::make_shared<library::Function>("Foreign", std::move(operands),
-                                                      to_attributes(attributes).with("code", CustomOperationPtr(code)),
-                                                      name, library::new_uid("UserDefinedFunction"));
+  auto function = std::make_shared<functions::Function>(
+      "Foreign", std::move(operands), to_attributes(attributes).with("code", CustomOperationPtr(code)), name,
+      functions::new_uid("UserDefinedFunction"));
   function->user = code;
   code->function = function;
   return function;
@@ -175,7 +175,7 @@ int visit_user_object(PyObject* function, visitproc visit, void* arg) {
 
 void bind_user_functions(nb::module_& module) {
   module.def("make_user_function", &make_user_function);
-  module.def("infer_user_function", [](const FunctionPtr& function) { library::infer_types({function}); });
+  module.def("infer_user_function", [](const FunctionPtr& function) { functions::infer_types({function}); });
   module.def("user_object", &user_object);
 }
 

@@ -119,7 +119,7 @@ class Evaluator:
         self, arguments: list[tuple[Variable, _Data]], device: str, over_all_workers: bool, profiles: list[Profile], /
     ) -> tuple[float, int]: ...
 
-class Stream:
+class StreamInfo:
     name: str
     sample: list[int]
     is_sparse: bool
@@ -128,7 +128,7 @@ class Stream:
 
 class UserData:
     def __init__(
-        self, name: str, streams: list[Stream], chunks: int, read: Callable[[int], list[Batch]], /
+        self, name: str, streams: list[StreamInfo], chunks: int, read: Callable[[int], list[Batch]], /
     ) -> None: ...
 
 class MinibatchSource:
@@ -142,7 +142,7 @@ class MinibatchSource:
         is_parallel: bool,
         /,
     ) -> None: ...
-    def streams(self) -> list[Stream]: ...
+    def streams(self) -> list[StreamInfo]: ...
     def is_endless(self) -> bool: ...
     def next(self, samples: int, worker: int, workers: int, /) -> tuple[list[tuple[Batch, int]], int, bool] | None: ...
     def position(self) -> list[int]: ...

@@ -40,7 +40,7 @@ def _user_data(deserializer: UserDeserializer) -> native.UserData:
         return [packed(chunk[stream.name], stream) for stream in streams]
 
     described = [
-        native.Stream(
+        native.StreamInfo(
             each.name,
             each.sample_shape,
             each.storage_format == "sparse",

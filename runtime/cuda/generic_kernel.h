@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cuda/stream.h"
+
+namespace cntk::cuda {
+
+/// A generated kernel that takes some settings, and then the call's buffers.
+struct ItemCode {
+  /// For a node that has a portable kernel, or that has_row_kernel().
+  ItemCode(const Call& call, const Chip& chip);
+
+  std::string source;
+  std::vector<std::byte> settings;
+  Grid grid{};
+
+ private:
+  void set_portable(const Call& call);
+  void set_rows(const Call& call);
+  void set_normalize(const Call& call);
+  void set_attention(const Call& call, const Chip& chip);
+  void set_check_index(const Call& call);
+  void set_source(const Call& call, std::string_view definitions, std::string_view body, int most_threads = 512);
+};
+
+/// Softmax, Normalize, Attention, and the sum, mean or extremes of long rows, for which threads work together.
+bool has_row_kernel(const Node& node);
+
+/// Whether an Attention is in half precision, with rows that are whole runs of 16 bytes.
+bool has_half_runs(const Call& attention);
+
+Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call);
+
+}  // namespace cntk::cuda

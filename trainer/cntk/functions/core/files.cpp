@@ -1,0 +1,79 @@
+#include "functions/files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "builder/load.h"
+#include "converter/convert.h"
+#include "functions/onnx_function.h"
+
+namespace cntk::functions {
+namespace {
+
+Loaded function_of(ModelSource source, const UserFactory& factory) {
+  if (!source.network) return {function_from_onnx(source), true};
+  return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
+}
+
+/// In an order that saving and loading keep.
+VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
+  VariableList leaves = graph.variables;
+  std::erase_if(leaves, [&](const VariablePtr& leaf) { return leaf->kind != kind; });
+  return leaves;
+}
+
+}  // namespace
+
+std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
+  Flattened graph(root->outputs(), format == FileFormat::native);
+  for (size_t i = 0; i < graph.variables.size(); ++i) {
+    const Function* owner = graph.variables[i]->owner;
+    if (owner != nullptr && owner->attributes.has("graph"))
+      refuse("an ONNX model that was loaded as one operation can't be saved; keep its file, and save the rest apart");
+    if (owner == nullptr || !owner->user) continue;
+    const Attributes saved = owner->user->saved();
+    for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
+  }
+  converter::Settings settings;
+  if (format == FileFormat::onnx) {
+    settings.format = converter::Settings::Format::onnx;
+    graph.network.tags["output"] = graph.network.roots;
+  }
+  const converter::Artifact artifact = converter::convert({.network = std::move(graph.network)}, settings,
+                                                          std::filesystem::path(path).filename().string() + ".data");
+  artifact.write(path);
+  return artifact.notes;
+}
+
+Loaded load(const std::string& path, const UserFactory& factory) {
+  const MappedFile file(path);
+  return with_context(path, [&] { return function_of(read_source(file.bytes(), side_files_of(path)), factory); });
+}
+
+Loaded load_bytes(std::string_view bytes, const UserFactory& factory) {
+  return function_of(read_source(bytes), factory);
+}
+
+void restore(const FunctionPtr& root, const FunctionPtr& source) {
+  const Flattened own_graph(root->outputs(), true);
+  const Flattened saved_graph(source->outputs(), true);
+  Substitutions pairs;
+  for (const Variable::Kind kind : {Variable::Kind::parameter, Variable::Kind::constant}) {
+    const VariableList own = leaves_of_kind(own_graph, kind);
+    const VariableList saved = leaves_of_kind(saved_graph, kind);
+    if (own.size() != saved.size()) {
+      fail("the saved model has {} {}, but this one has {}", saved.size(),
+           kind == Variable::Kind::parameter ? "parameters" : "constants", own.size());
+    }
+    for (size_t i = 0; i < own.size(); ++i) pairs.emplace_back(own[i], saved[i]);
+  }
+  for (const auto& [own, saved] : pairs) {
+    if (own->type.shape == saved->type.shape) continue;
+    fail("{} has the shape {}, but its counterpart {} in the saved model has {}", own->shown(),
+         to_string(own->value().extents()), saved->shown(), to_string(saved->value().extents()));
+  }
+  for (const auto& [own, saved] : pairs) own->set_value(saved->value());
+}
+
+}  // namespace cntk::functions

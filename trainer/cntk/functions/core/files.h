@@ -1,0 +1,25 @@
+#pragma once
+
+#include "functions/networks.h"
+
+namespace cntk::functions {
+
+enum class FileFormat { native, onnx };
+
+/// Writes atomically. Returns what the user should know of the conversion, a sentence each.
+std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format = FileFormat::native);
+
+struct Loaded {
+  FunctionPtr root;
+  bool is_onnx;  ///< the standard format, rather than one of CNTK's or ours
+};
+
+/// A model of any format, which is recognised by its bytes.
+Loaded load(const std::string& path, const UserFactory& factory = {});
+Loaded load_bytes(std::string_view bytes, const UserFactory& factory = {});
+
+/// Gives the parameters and constants of `root` the values of those in a graph of the same structure. Changes nothing
+/// if it fails.
+void restore(const FunctionPtr& root, const FunctionPtr& source);
+
+}  // namespace cntk::functions

@@ -1,0 +1,192 @@
+#include "sgd/checkpoint.h"
+
+#include <absl/crc/crc32c.h>
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/output.h"
+#include "checkpoint.pb.h"
+#include "formats/cntk_v1/cursor.h"
+#include "formats/onnx/tensors.h"
+#include "sgd/files.h"
+
+namespace cntk::sgd {
+namespace {
+
+constexpr std::string_view kMagic = "CNTKCKPT";
+constexpr int64_t kVersion = 1;
+
+using Arrays = google::protobuf::RepeatedPtrField<checkpoint::Array>;
+
+void put(const loader::Position& position, checkpoint::Cursor::Position& saved) {
+  saved.set_sweep(position.sweep);
+  saved.set_window(position.window);
+  saved.set_item(position.item);
+}
+
+loader::Position position_of(const checkpoint::Cursor::Position& saved) {
+  return {saved.sweep(), saved.window(), saved.item()};
+}
+
+void put(const Progress& progress, checkpoint::Progress& saved) {
+  saved.set_epochs(progress.epochs);
+  saved.set_samples(progress.samples);
+  saved.set_minibatches(progress.minibatches);
+  saved.set_has_stopped(progress.has_stopped);
+  saved.set_epoch_minibatches(progress.epoch_minibatches);
+  saved.set_end_sweep(progress.end_sweep);
+  saved.set_end_sample(progress.end_sample);
+  saved.set_minibatch_size(progress.minibatch_size);
+  saved.set_rate_per_sample(progress.rate);
+  checkpoint::Cursor& cursor = *saved.mutable_cursor();
+  put(progress.cursor.next, *cursor.mutable_next());
+  cursor.set_samples(progress.cursor.samples);
+  for (const loader::Cursor::Lane& lane : progress.cursor.lanes) {
+    checkpoint::Cursor::Lane& added = *cursor.add_lanes();
+    put(lane.sequence, *added.mutable_sequence());
+    added.set_frame(lane.frame);
+    added.set_piece(lane.piece);
+  }
+  saved.set_previous_criterion(progress.previous_criterion);
+  saved.mutable_recent_criteria()->Assign(progress.recent_criteria.begin(), progress.recent_criteria.end());
+  saved.mutable_recent_rates()->Assign(progress.recent_rates.begin(), progress.recent_rates.end());
+  saved.set_rate_was_reduced(progress.rate_was_reduced);
+  for (const auto& [criterion, best] : progress.best) {
+    checkpoint::Progress::Best& added = *saved.add_best();
+    added.set_criterion(criterion);
+    added.set_value(best.value);
+    added.set_epoch(best.epoch);
+  }
+}
+
+Progress progress_of(const checkpoint::Progress& saved) {
+  Progress progress{.epochs = saved.epochs(),
+                    .samples = saved.samples(),
+                    .minibatches = saved.minibatches(),
+                    .has_stopped = saved.has_stopped(),
+                    .epoch_minibatches = saved.epoch_minibatches(),
+                    .end_sweep = saved.end_sweep(),
+                    .end_sample = saved.end_sample(),
+                    .minibatch_size = saved.minibatch_size(),
+                    .rate = saved.rate_per_sample(),
+                    .cursor = {position_of(saved.cursor().next()), saved.cursor().samples()},
+                    .previous_criterion = saved.previous_criterion(),
+                    .recent_criteria{saved.recent_criteria().begin(), saved.recent_criteria().end()},
+                    .recent_rates{saved.recent_rates().begin(), saved.recent_rates().end()},
+                    .rate_was_reduced = saved.rate_was_reduced()};
+  for (const checkpoint::Cursor::Lane& lane : saved.cursor().lanes())
+    progress.cursor.lanes.push_back({position_of(lane.sequence()), lane.frame(), lane.piece()});
+  for (const checkpoint::Progress::Best& best : saved.best())
+    progress.best[std::string(best.criterion())] = {best.value(), best.epoch()};
+  return progress;
+}
+
+void declare(const Checkpoint::Tensors& tensors, Arrays& arrays) {
+  for (const auto& [name, tensor] : tensors) {
+    checkpoint::Array& array = *arrays.Add();
+    array.set_name(name);
+    array.set_element_type(onnx::element_type_of(tensor.dtype()));
+    array.mutable_extents()->Assign(tensor.extents().begin(), tensor.extents().end());
+  }
+}
+
+[[noreturn]] void fail_damaged() {
+  fail("the checkpoint is damaged; remove it to go on from the last model, without the learner's state");
+}
+
+std::string_view take(std::string_view& bytes, uint64_t count) {
+  if (count > bytes.size()) fail_damaged();
+  return std::exchange(bytes, bytes.substr(count)).substr(0, count);
+}
+
+template <class T>
+T take_number(std::string_view& bytes) {
+  T number;
+  std::memcpy(&number, take(bytes, sizeof number).data(), sizeof number);
+  return number;
+}
+
+Checkpoint::Tensors take_tensors(std::string_view& bytes, const Arrays& arrays) {
+  Checkpoint::Tensors tensors;
+  for (const checkpoint::Array& array : arrays) {
+    const Extents extents(array.extents().begin(), array.extents().end());
+    const DType type = onnx::dtype_of(array.element_type());
+    const std::string_view elements = take(bytes, element_count(extents) * size_of(type));
+    tensors[std::string(array.name())] = Tensor::copy_of(elements.data(), type, extents, type);
+  }
+  return tensors;
+}
+
+Checkpoint parse(std::string_view whole) {
+  std::string_view bytes = whole;
+  checkpoint::Header header;
+  if (take(bytes, kMagic.size()) != kMagic || !header.ParseFromString(take(bytes, take_number<uint64_t>(bytes))))
+    fail_damaged();
+  if (header.version() > kVersion)
+    refuse("the checkpoint has version {}, but this release reads up to version {}", header.version(), kVersion);
+  std::string_view tail = whole.substr(whole.size() - sizeof(uint32_t));
+  const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(whole.substr(0, whole.size() - tail.size())));
+  if (take_number<uint32_t>(tail) != checksum) fail_damaged();
+  return {header.model_checksum(), progress_of(header.progress()), take_tensors(bytes, header.state()),
+          take_tensors(bytes, header.parameters())};
+}
+
+}  // namespace
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
+  checkpoint::Header header;
+  header.set_version(kVersion);
+  header.set_model_checksum(checkpoint.model_checksum);
+  put(checkpoint.progress, *header.mutable_progress());
+  declare(checkpoint.state, *header.mutable_state());
+  declare(checkpoint.parameters, *header.mutable_parameters());
+  const std::string header_bytes = header.SerializeAsString();
+
+  make_folders_for(path);
+  AtomicFile file(path);
+  absl::crc32c_t checksum{0};
+  const auto write = [&](const void* data, size_t size) {
+    const std::string_view bytes(static_cast<const char*>(data), size);
+    checksum = absl::ExtendCrc32c(checksum, bytes);
+    file.write(bytes);
+  };
+  const uint64_t header_size = header_bytes.size();
+  write(kMagic.data(), kMagic.size());
+  write(&header_size, sizeof header_size);
+  write(header_bytes.data(), header_size);
+  for (const Checkpoint::Tensors* tensors : {&checkpoint.state, &checkpoint.parameters}) {
+    for (const auto& [name, tensor] : *tensors) write(tensor.data(), tensor.bytes());
+  }
+  const auto last = static_cast<uint32_t>(checksum);
+  write(&last, sizeof last);
+  file.commit();
+}
+
+bool is_checkpoint(const std::string& path) {
+  return file_exists(path) && MappedFile(path).bytes().starts_with(kMagic);
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  const MappedFile file(path);
+  return with_context(path, [&] { return parse(file.bytes()); });
+}
+
+std::optional<Progress> read_cntk_checkpoint(const std::string& path) {
+  if (!file_exists(path)) return std::nullopt;
+  const MappedFile file(path);
+  return with_context(path, [&]() -> std::optional<Progress> {
+    v1::Cursor cursor(file.bytes());
+    if (cursor.accept("BVersion")) {
+      cursor.size();
+      cursor.expect("EVersion");
+    }
+    if (!cursor.accept("BCKP")) return std::nullopt;
+    cursor.expect("BLearnRate");
+    return Progress{
+        .samples = cursor.size(), .rate = cursor.number<double>(), .previous_criterion = cursor.number<double>()};
+  });
+}
+
+}  // namespace cntk::sgd

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "base/tensor.h"
+#include "sgd/progress.h"
+
+namespace cntk::sgd {
+
+/// What a run needs to go on, besides a model. schema/README.md defines the file.
+struct Checkpoint {
+  using Tensors = std::map<std::string, Tensor>;
+
+  uint32_t model_checksum = 0;
+  Progress progress;
+  Tensors state;
+  /// Within an epoch, by uid. They replace the model's.
+  Tensors parameters;
+};
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+
+/// Whether there is a file, and it begins as ours do.
+bool is_checkpoint(const std::string& path);
+/// Fails if the file is damaged, or from a later release.
+Checkpoint read_checkpoint(const std::string& path);
+
+/// The count of samples, rate and last criterion, if there is a checkpoint of CNTK's own.
+std::optional<Progress> read_cntk_checkpoint(const std::string& path);
+
+}  // namespace cntk::sgd

@@ -1,0 +1,162 @@
+#include "sgd/run_files.h"
+
+#include <absl/crc/crc32c.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "base/file.h"
+#include "base/output.h"
+#include "base/text.h"
+#include "converter/artifact.h"
+#include "sgd/files.h"
+#include "sgd/models.h"
+
+namespace cntk::sgd {
+namespace {
+
+namespace fs = std::filesystem;
+
+uint32_t checksum_of(std::string_view model) { return static_cast<uint32_t>(absl::ComputeCrc32c(model)); }
+uint32_t checksum_of_file(const std::string& path) { return checksum_of(MappedFile(path).bytes()); }
+
+std::optional<Checkpoint> checkpoint_for(const std::string& model, const std::string& path) {
+  if (!file_exists(model) || !is_checkpoint(path)) return std::nullopt;
+  Checkpoint checkpoint = read_checkpoint(path);
+  if (checkpoint.model_checksum != checksum_of_file(model)) return std::nullopt;
+  return checkpoint;
+}
+
+/// CNTK's own checkpoints are left alone.
+void remove_checkpoint(const std::string& path) {
+  if (is_checkpoint(path)) remove_file(path);
+}
+
+/// Whether `name` is one of the run's files under the name that it has while it waits: M[.N][.ckp].<thread>.partial.
+bool is_unfinished(fs::path name, const fs::path& model) {
+  const auto drop_number = [&] {
+    const std::string extension = name.extension();
+    if (name == model || extension.size() < 2 || extension.find_first_not_of("0123456789", 1) != std::string::npos)
+      return false;
+    name.replace_extension();
+    return true;
+  };
+  const auto drop = [&](std::string_view extension) {
+    if (name == model || name.extension() != extension) return false;
+    name.replace_extension();
+    return true;
+  };
+  if (!drop(".partial") || !drop_number()) return false;
+  if (!drop(".ckp") || !drop(".partial")) drop_number();
+  return name == model;
+}
+
+}  // namespace
+
+std::string RunFiles::model_after(int64_t epochs) const {
+  return epochs == epochs_ ? final_ : cntk::format("{}.{}", final_, epochs);
+}
+
+Ints RunFiles::numbered(std::string_view suffix) const {
+  const fs::path path = fs::absolute(final_);
+  const std::string stem = path.filename().string() + ".";
+  Ints numbers;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path(), error)) {
+    const std::string name = entry.path().filename();
+    int64_t number = -1;
+    if (name.starts_with(stem)) std::from_chars(name.data() + stem.size(), name.data() + name.size(), number);
+    if (number >= 0 && number < epochs_ && name == cntk::format("{}{}{}", stem, number, suffix))
+      numbers.push_back(number);
+  }
+  // Going on as if there were no models would train afresh, over them.
+  if (error == std::errc::permission_denied || error == std::errc::io_error)
+    fail("{}: can't be listed: {}", path.parent_path().string(), error.message());
+  std::ranges::sort(numbers, std::greater{});
+  return numbers;
+}
+
+RunFiles::Point RunFiles::after(int64_t epochs) const {
+  const std::string model = model_after(epochs);
+  return {model, epochs, checkpoint_for(model, model + ".ckp")};
+}
+
+std::optional<RunFiles::Point> RunFiles::latest() const {
+  Point point = after(epochs_);
+  // The final model may be that of a run with fewer epochs.
+  if (point.checkpoint) point.epochs = point.checkpoint->progress.epochs;
+  const Ints models = numbered("");
+  for (const int64_t epochs : models) {
+    if (point.checkpoint && (epochs < point.epochs || point.checkpoint->progress.has_stopped)) break;
+    if (Point other = after(epochs); other.checkpoint) point = std::move(other);
+  }
+  if (!file_exists(point.model)) {
+    if (models.empty()) return std::nullopt;
+    point = after(models[0]);
+  }
+  if (auto within = checkpoint_for(point.model, partial()); within && within->progress.epochs == point.epochs)
+    point.checkpoint = std::move(within);
+  return point;
+}
+
+void RunFiles::prepare() const {
+  if (fs::is_directory(final_) || final_.ends_with('/')) fail("{}: modelPath must name a file, not a folder", final_);
+  make_folders_for(final_);
+  const AtomicFile never_committed(final_);
+  const fs::path path = fs::absolute(final_);
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
+    if (is_unfinished(entry.path().filename(), path.filename())) remove_file(entry.path());
+  }
+}
+
+void RunFiles::forget() const {
+  remove_checkpoint(partial());
+  remove_checkpoint(final_ + ".ckp");
+  for (const int64_t epochs : numbered(".ckp")) remove_checkpoint(model_after(epochs) + ".ckp");
+}
+
+std::string RunFiles::save(const Network& network, const Progress& progress, Checkpoint::Tensors state) const {
+  std::string path = progress.has_stopped ? final_ : model_after(progress.epochs);
+  const converter::Artifact model = serialized(network, path);
+  write_checkpoint(path + ".ckp", {checksum_of(model.model), progress, std::move(state)});
+  model.write(path);
+
+  remove_checkpoint(partial());
+  // The next review of the rate may go back as far as the last.
+  const int64_t reviewed = path == final_ ? INT64_MAX : progress.epochs - std::ssize(progress.recent_criteria);
+  for (const int64_t epochs : keeps_checkpoints_ ? Ints{} : numbered(".ckp")) {
+    if (epochs < reviewed) remove_checkpoint(model_after(epochs) + ".ckp");
+  }
+  return path;
+}
+
+std::string RunFiles::save_partial(const Network& network, const Progress& progress, Checkpoint::Tensors state) const {
+  Checkpoint checkpoint{checksum_of_file(model_after(progress.epochs)), progress, std::move(state)};
+  for (const NetworkNode& node : network.nodes) {
+    if (node.operation == "Parameter") checkpoint.parameters[node.uid] = node.attributes.tensor("value");
+  }
+  write_checkpoint(partial(), checkpoint);
+  return partial();
+}
+
+void RunFiles::go_back(const Progress& progress, Checkpoint::Tensors state, int64_t reached) const {
+  remove_checkpoint(partial());
+  for (int64_t later = reached - 1; later > progress.epochs; --later) {
+    remove_file(model_after(later));
+    remove_checkpoint(model_after(later) + ".ckp");
+  }
+  const std::string model = model_after(progress.epochs);
+  write_checkpoint(model + ".ckp", {checksum_of_file(model), progress, std::move(state)});
+}
+
+Network load_point(const RunFiles::Point& point) {
+  Network network = load_network(point.model);
+  for (NetworkNode& node : network.nodes) {
+    if (point.checkpoint && point.checkpoint->parameters.contains(node.uid))
+      node.attributes.set("value", point.checkpoint->parameters.at(node.uid));
+  }
+  return network;
+}
+
+}  // namespace cntk::sgd

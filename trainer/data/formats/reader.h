@@ -1,0 +1,95 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace cntk::data {
+
+/// A stream that someone wants from a file.
+struct StreamRequest {
+  std::vector<std::string> names;  ///< any of these; messages use the first
+  Ints sample;                     ///< its shape; -1 where the data decides
+  bool wide = false;               ///< read as float64, for doubles and large integers
+  bool is_label = false;           ///< a class number may stand for a one-hot sample
+  /// How text is kept. Unless one is asked for, its first sample decides.
+  enum class Storage { any, dense, sparse } storage = Storage::any;
+
+  /// The number of values in a sample, or -1.
+  int64_t size() const;
+  bool is_called(std::string_view name) const;
+};
+
+/// The samples of one stream, for the sequences of a batch.
+struct StreamData {
+  explicit StreamData(const StreamRequest& request);
+
+  int64_t rows() const { return sequence_starts.back(); }
+  int64_t length(size_t sequence) const { return sequence_starts[sequence + 1] - sequence_starts[sequence]; }
+  bool is_sparse() const { return !row_starts.empty(); }
+  int64_t value_count() const;
+  /// The position of the largest value of a row; the first, among equals.
+  int64_t best_of(int64_t row) const;
+  double value_at(int64_t index) const;
+
+  /// Appends a number to the values.
+  void add(double value);
+  /// Appends a dense one-hot sample, for a class given by its name or number. A sample of one value holds the number.
+  void add_class(const std::string& label, const std::vector<std::string>& class_names);
+  /// Appends a sequence: the rows [begin, end) of a stream of the same type and storage.
+  void add_sequence(const StreamData& from, int64_t begin, int64_t end);
+  /// Drops all that follows the first `count` sequences.
+  void keep_sequences(size_t count);
+  /// Fills in the size that the request left open, from the number of values in a sample.
+  void settle_shape(int64_t count);
+
+  Ints sample;
+  std::variant<std::vector<float>, std::vector<double>> values;
+  Ints row_starts;  ///< empty if the stream is dense
+  Ints columns;
+  Ints sequence_starts{0};
+};
+
+struct Batch {
+  Batch() = default;
+  explicit Batch(const std::vector<StreamRequest>& requests) : streams(requests.begin(), requests.end()) {}
+
+  size_t size() const { return ids.size(); }
+  Batch select(std::span<const size_t> sequences) const;
+
+  std::vector<StreamData> streams;  ///< in the order of the requests
+  std::vector<std::string> ids;
+  Ints lines;  ///< where each sequence begins; 0 if the file has no lines
+};
+
+/// A batch ends with the first sequence that reaches any of these.
+struct BatchLimit {
+  int64_t sequences = INT64_MAX;
+  int64_t rows = INT64_MAX;
+  int64_t values = INT64_MAX;
+
+  bool is_reached_by(const Batch& batch) const;
+};
+
+/// Every `count`th sequence, so that separate jobs can share a file.
+struct Shard {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  bool holds(int64_t sequence) const { return sequence % count == index; }
+};
+
+/// Reads a file's sequences in order. Errors name the file, and the line if it has lines.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+  /// Empty at the end.
+  virtual Batch read(const BatchLimit& limit) = 0;
+  /// The share of the file that has been read, or a negative number if that is unknown.
+  virtual double progress() const = 0;
+};
+
+}  // namespace cntk::data

@@ -1,0 +1,201 @@
+// Formats with a row for each sample: UCI text, CSV, NumPy's arrays and MNIST's IDX files.
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "data/formats/arrays.h"
+#include "data/formats/csv.h"
+#include "data/loader/batches.h"
+#include "data/loader/text_file.h"
+
+namespace cntk::loader {
+namespace {
+
+std::string mapping_file(const Config& section) { return portable_path(section.text("labelMappingFile", "")); }
+
+std::vector<std::string> class_names_in(const std::string& path) {
+  return path.empty() ? std::vector<std::string>{} : data::read_class_names(path);
+}
+
+/// The columns of one stream of a UCI file.
+struct Columns {
+  int64_t first;
+  int64_t count;
+  std::string mapping;
+  std::vector<std::string> class_names;
+};
+
+struct UciDialect {
+  /// The first `count`. None, for a spreadsheet's empty row.
+  std::vector<std::string_view> cells_of(std::string_view line, int64_t count) const {
+    std::vector<std::string_view> cells = data::words_of(line, " \t" + delimiter);
+    if (cells.empty()) return cells;
+    if (std::ssize(cells) < count) {
+      const size_t mark = line.find(';') != std::string_view::npos ? line.find(';') : line.find(',');
+      fail("expected at least {} columns, found {}{}", count, cells.size(),
+           delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark]) : "");
+    }
+    cells.resize(count);
+    for (int64_t i = 1; i < count && delimiter.size() == 1 && !data::is_blank(delimiter[0]); ++i) {
+      if (std::count(cells[i - 1].end(), cells[i].begin(), delimiter[0]) > 1) fail("column {} is empty", i + 1);
+    }
+    return cells;
+  }
+
+  double number_in(std::string_view cell) const {
+    std::string text(cell);
+    if (!decimal_point.empty()) std::ranges::replace(text, decimal_point[0], '.');
+    if (const std::optional<double> number = data::parse_number(text)) return *number;
+    fail("expected a number, found {}{}", quote(cell),
+         text.find(',') != std::string::npos ? "; for decimal commas, give customDecimalPoint = \",\"" : "");
+  }
+
+  std::string delimiter;
+  std::string decimal_point;
+};
+
+void parse_columns(std::span<const std::string_view> words, const Columns& columns, bool is_label,
+                   const UciDialect& dialect, data::StreamData& stream) {
+  for (const std::string_view word : words.subspan(columns.first, columns.count))
+    is_label ? stream.add_class(std::string(word), columns.class_names) : stream.add(dialect.number_in(word));
+  end_sequence(stream, 1);
+}
+
+/// Streams that `input` need not list. One with a labelDim holds classes.
+Source self_describing(const Config& section) {
+  Source source{.has_unlisted_streams = true};
+  for (const Config& input : input_sections(section)) {
+    source.streams.push_back(stream_of(input, {"labelDim", "dim"}));
+    source.streams.back().is_label = input.find_here("labelDim").has_value();
+  }
+  return source;
+}
+
+/// As [count, values], or [count] for labels. The file may be compressed by gzip.
+Tensor read_idx(const std::string& path) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
+  if (!file) fail("{}: can't be opened: {}", path, last_system_error());
+  const auto read = [&](void* to, size_t size) {
+    if (gzfread(to, 1, size, file.get()) != size) fail("{}: the file is cut short or damaged", path);
+  };
+  constexpr uint8_t kBytes = 8;
+  std::array<uint8_t, 4> word{};
+  read(word.data(), word.size());
+  if (word[0] != 0 || word[1] != 0 || word[2] != kBytes || word[3] == 0)
+    fail("{}: this is not an IDX file of bytes", path);
+  Extents extents(word[3]);
+  for (int64_t& size : extents) {
+    read(word.data(), word.size());
+    for (const uint8_t byte : word) size = size * 256 + byte;
+  }
+  if (extents.size() > 2) {
+    extents[1] = element_count(std::span(extents).subspan(1));
+    extents.resize(2);
+  }
+  Tensor tensor(DType::u8, extents);
+  read(tensor.data(), tensor.bytes());
+  return tensor;
+}
+
+DeserializerPtr open_arrays(const std::string& name, const data::Arrays& arrays, const Requests& streams) {
+  return with_context(
+      name, [&] { return in_memory(name, streams, chunk_of(data::open_arrays(arrays, streams, {})->read({}))); });
+}
+
+}  // namespace
+
+Sources uci_sources(const Config& section) {
+  const TextFile file(section);
+  const UciDialect dialect{section.text("customDelimiter", ""), section.text("customDecimalPoint", "")};
+  Source source{.window = file.window()};
+  std::map<std::string, Columns> columns;
+  for (const Config& input : sections_with(section, {"dim", "start"})) {
+    enum Type : size_t { kCategory, kRegression, kNone };
+    const auto given = input.find_here("labelType");
+    const size_t type = given                         ? given->choice({"category", "regression", "none"})
+                        : input.find_here("labelDim") ? kCategory
+                                                      : kRegression;
+    if (type == kNone) continue;
+    StreamSettings stream =
+        type == kCategory ? sized_stream_of(input, {"labelDim"}) : sized_stream_of(input, {"dim", "labelDim"});
+    stream.is_label = type == kCategory;
+    if (stream.is_label && input.integer("dim", 1) != 1) input.at("dim").reject("a category takes one column");
+    const int64_t first = input.has("start") ? input.at("start").size_from(0) : 0;
+    columns[stream.alias] = {first, stream.is_label ? 1 : stream.size, mapping_file(input)};
+    source.streams.push_back(std::move(stream));
+  }
+  source.open = [file, dialect, columns](Opening opening) {
+    std::vector<Columns> wanted;
+    int64_t width = 0;
+    for (const data::StreamRequest& request : opening.streams) {
+      wanted.push_back(columns.at(request.names[0]));
+      width = std::max(width, wanted.back().first + wanted.back().count);
+      if (request.is_label) wanted.back().class_names = class_names_in(wanted.back().mapping);
+    }
+    const auto parse = [dialect, wanted, width, requests = opening.streams](data::Lines lines, const Skip& skip) {
+      return parse_lines(lines, requests, skip, [&](std::string_view line, std::vector<data::StreamData>& streams) {
+        const std::vector<std::string_view> words = dialect.cells_of(line, width);
+        if (words.empty()) return false;
+        for (size_t i = 0; i < streams.size(); ++i)
+          parse_columns(words, wanted[i], requests[i].is_label, dialect, streams[i]);
+        return true;
+      });
+    };
+    const bool needs_keys = opening.needs_keys;
+    return file.open({parse, needs_keys}, std::move(opening));
+  };
+  return {source};
+}
+
+Sources csv_sources(const Config& section) {
+  Source source = self_describing(section);
+  data::CsvOptions options{.id_column = section.text("idColumn", "")};
+  if (const auto header = section.find("header")) options.header = header->flag();
+  if (const auto columns = section.find("columns")) options.columns = columns->texts();
+  std::string mapping;
+  for (const Config& input : input_sections(section)) {
+    if (input.has("labelMappingFile")) mapping = mapping_file(input);
+  }
+  source.open = [path = section.at("file").path(), options, mapping](const Opening& opening) {
+    data::CsvOptions own = options;
+    own.class_names = class_names_in(mapping);
+    return in_memory(path, opening.streams,
+                     chunk_of(data::open_csv(data::Lines(path), opening.streams, {}, own)->read({})));
+  };
+  return {source};
+}
+
+Sources numpy_sources(const Config& section) {
+  Source source = self_describing(section);
+  source.open = [path = section.at("file").path()](const Opening& opening) {
+    const auto is_wanted = [&](const std::string& name) {
+      return name.ends_with("_lengths") ||
+             std::ranges::any_of(opening.streams, [&](const auto& request) { return request.is_called(name); });
+    };
+    return open_arrays(path, data::read_npz(path, is_wanted), opening.streams);
+  };
+  return {source};
+}
+
+Sources idx_sources(const Config& section) {
+  Source source = self_describing(section);
+  source.has_unlisted_streams = false;
+  section.at("input");
+  std::map<std::string, std::string> paths;
+  for (const Config& input : input_sections(section))
+    paths[source.streams[paths.size()].alias] = input.at("file").path();
+  source.open = [paths](const Opening& opening) {
+    data::Arrays arrays;
+    for (const data::StreamRequest& request : opening.streams)
+      arrays[request.names[0]] = read_idx(paths.at(request.names[0]));
+    return open_arrays(paths.at(opening.streams[0].names[0]), arrays, opening.streams);
+  };
+  return {source};
+}
+
+}  // namespace cntk::loader

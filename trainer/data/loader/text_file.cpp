@@ -1,0 +1,143 @@
+#include "data/loader/text_file.h"
+
+#include <filesystem>
+#include <map>
+#include <thread>
+
+#include "base/file.h"
+#include "data/loader/batches.h"
+
+namespace cntk::loader {
+namespace {
+
+constexpr int64_t kMegabyte = int64_t{1} << 20U;
+
+class TextDeserializer final : public Deserializer {
+ public:
+  TextDeserializer(const TextFile& file, TextFormat format, Opening opening, std::shared_ptr<Tolerance> tolerance)
+      : Deserializer(file.path, std::move(opening.streams)),
+        size_(file.size()),
+        chunk_bytes_(file.chunk_bytes),
+        format_(std::move(format)),
+        warn_(std::move(opening.warn)),
+        tolerance_(std::move(tolerance)) {
+    if (size_ == 0) fail("{}: the file is empty: it holds no samples", name());
+    lines(0, size_).next();  // Only the first line tells the encoding, and its chunk may come late.
+  }
+
+  size_t chunk_count() const override { return (size_ - 1) / chunk_bytes_ + 1; }
+  bool decodes_late() const override { return format_.decodes_late; }
+
+  ChunkPtr read(size_t chunk) override {
+    constexpr int kAttempts = 5;
+    constexpr std::chrono::milliseconds kFirstPause(100);
+    for (int attempt = 1;; ++attempt) {
+      try {
+        return read_once(static_cast<int64_t>(chunk));
+      } catch (const data::ReadFailure& failure) {
+        if (attempt == kAttempts) throw;
+        warn_(cntk::format("{}; opening it again", failure.what()));
+        std::this_thread::sleep_for(kFirstPause * attempt * attempt);
+      }
+    }
+  }
+
+ private:
+  data::Lines lines(int64_t begin, int64_t end, int64_t lines_before = 0) const {
+    return {name(), begin, end, lines_before};
+  }
+
+  int64_t start_of(int64_t chunk) const {
+    const int64_t offset = std::min(chunk * chunk_bytes_, size_);
+    if (offset == 0 || offset == size_) return offset;
+    if (format_.next_boundary) return format_.next_boundary(lines(offset - 1, size_));
+    data::Lines rest = lines(offset - 1, size_);
+    rest.next();
+    return rest.offset();
+  }
+
+  int64_t lines_before(int64_t offset) {
+    const std::scoped_lock lock(mutex_);
+    const auto known = std::prev(line_counts_.upper_bound(offset));
+    data::Lines between = lines(known->first, offset, known->second);
+    while (between.next()) continue;
+    return line_counts_[offset] = between.number();
+  }
+
+  ChunkPtr read_once(int64_t chunk) {
+    struct NeedsLineNumbers {};
+    const int64_t begin = start_of(chunk);
+    const int64_t end = start_of(chunk + 1);
+    try {
+      if (!format_.numbers_lines)
+        return format_.parse(lines(begin, end), [](const Error&) { throw NeedsLineNumbers{}; });
+    } catch (const NeedsLineNumbers&) {  // NOLINT(bugprone-empty-catch): lines are counted only for a message
+    }
+    return format_.parse(lines(begin, end, lines_before(begin)),
+                         [this](const Error& error) { tolerance_->admit(error); });
+  }
+
+  int64_t size_;
+  int64_t chunk_bytes_;
+  TextFormat format_;
+  Warn warn_;
+  std::shared_ptr<Tolerance> tolerance_;
+
+  std::mutex mutex_;
+  std::map<int64_t, int64_t> line_counts_{{0, 0}};  // before each of some offsets
+};
+
+}  // namespace
+
+void Tolerance::admit(const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  if (most_ == 0) throw error;
+  if (admitted_.contains(error.what())) return;
+  if (std::ssize(admitted_) == most_) fail("{}; that is more errors than maxErrors = {} allows", error.what(), most_);
+  admitted_.insert(error.what());
+  warn_(cntk::format("{}; it is left out", error.what()));
+}
+
+TextFile::TextFile(const Config& section) : path(section.at("file").path()) {
+  // Small chunks mix better, and are parsed side by side. But a window that the config counts in chunks means CNTK's.
+  const auto given = section.find("chunkSizeInBytes");
+  chunk_bytes = given ? given->integer_from(1) : (section.has("randomizationWindow") ? 32 : 2) * kMegabyte;
+  if (const auto errors = section.find("maxErrors")) most_errors = errors->integer_from(0);
+}
+
+int64_t TextFile::size() const {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) fail("{}: can't be opened: {}", path, error.message());
+  if (!fs::is_regular_file(status))
+    fail("{}: is {}", path, fs::is_directory(status) ? "a folder" : "not a regular file");
+  return static_cast<int64_t>(fs::file_size(path));
+}
+
+int64_t TextFile::window() const {
+  constexpr int64_t kWindowBytes = 128 * kMegabyte;
+  return std::max<int64_t>(kWindowBytes / chunk_bytes, 1);
+}
+
+DeserializerPtr TextFile::open(TextFormat format, Opening opening, std::shared_ptr<Tolerance> tolerance) const {
+  if (!tolerance) tolerance = std::make_shared<Tolerance>(most_errors, opening.warn);
+  return std::make_unique<TextDeserializer>(*this, std::move(format), std::move(opening), std::move(tolerance));
+}
+
+ChunkPtr parse_lines(data::Lines& lines, const Requests& streams, const Skip& skip,
+                     const std::function<bool(std::string_view line, std::vector<data::StreamData>& streams)>& parse) {
+  data::Batch batch(streams);
+  while (const auto line = lines.next()) {
+    try {
+      if (!data::trimmed(*line).empty() && lines.located([&] { return parse(*line, batch.streams); }))
+        batch.lines.push_back(lines.number());
+    } catch (const Error& error) {
+      skip(error);
+      for (data::StreamData& stream : batch.streams) stream.keep_sequences(batch.lines.size());
+    }
+  }
+  return chunk_of(std::move(batch));
+}
+
+}  // namespace cntk::loader
