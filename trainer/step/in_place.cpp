@@ -47,7 +47,7 @@ Values in_turn(const Graph& graph) {
 
 void attach(const Exchange& exchange, Program& program) {
   for (Program::Segment& segment : program.segments) {
-    for (Program::TrainStep& step : segment.steps) {
+    for (Program::Step& step : segment.steps) {
       std::unique_ptr<Kernel> kernel = step.kernel ? exchange.compile(*step.node) : nullptr;
       if (!kernel) continue;
       step.kernel = std::move(kernel);
@@ -58,8 +58,8 @@ void attach(const Exchange& exchange, Program& program) {
 
 /// Whether a step reads each element of the slot `old` only to compute the same element of its results, and is done
 /// with it once the one in `next` is known.
-bool may_overwrite(const Program::TrainStep& step, int old, int next) {
-  if (step.kind != Program::TrainStep::Kind::kernel || !step.node->is(op::elementwise)) return false;
+bool may_overwrite(const Program::Step& step, int old, int next) {
+  if (step.kind != Program::Step::Kind::kernel || !step.node->is(op::elementwise)) return false;
   const Expression& code = step.node->attributes().expression("code");
   const int result = code.results[std::ranges::find(step.slots, next) - step.slots.begin() - step.input_count];
   const auto reads_old = [&](int position) {
@@ -80,7 +80,7 @@ using LastUses = std::vector<std::optional<std::pair<size_t, size_t>>>;
 LastUses last_uses(const Program& program) {
   LastUses uses(program.slots.size());
   for (size_t segment = 0; segment < program.segments.size(); ++segment) {
-    const std::vector<Program::TrainStep>& steps = program.segments[segment].steps;
+    const std::vector<Program::Step>& steps = program.segments[segment].steps;
     for (size_t position = 0; position < steps.size(); ++position) {
       for (const int slot : steps[position].slots) uses[slot] = {segment, position};
     }
@@ -90,7 +90,7 @@ LastUses last_uses(const Program& program) {
 
 void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, int next) {
   const auto last = std::max(uses[old], uses[next]);
-  Program::TrainStep* last_user = last ? &program.segments[last->first].steps[last->second] : nullptr;
+  Program::Step* last_user = last ? &program.segments[last->first].steps[last->second] : nullptr;
   const bool makes_next =
       last_user != nullptr && std::ranges::count(std::span(last_user->slots).subspan(last_user->input_count), next) > 0;
   if (node->is(op::put_rows) && !makes_next) throw std::logic_error("a table is read after its rows have changed");
@@ -100,7 +100,7 @@ void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, 
     uses[old] = last;
   } else {
     uses[old] = uses[next] = {program.segments.size() - 1, program.segments.back().steps.size()};
-    program.segments.back().steps.push_back({Program::TrainStep::Kind::transfer, node, {next, old}, 1});
+    program.segments.back().steps.push_back({Program::Step::Kind::transfer, node, {next, old}, 1});
   }
 }
 

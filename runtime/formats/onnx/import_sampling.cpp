@@ -118,9 +118,9 @@ std::vector<ResizedAxis> resized_axes_of(const ImportContext& context, bool crop
   expect_shape((has_elements(sizes) ? sizes : scales).type(), {axes.count()}, "the scales or sizes");
 
   const auto extent = [&](int64_t axis) { return size_like(one, x.shape()[axis]); };
-  const std::string policy = context.choice("keep_aspect_ratio_policy", {"resized", "not_larger", "not_smaller"});
+  const std::string policy = context.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   Value common;
-  for (int i = 0; i < axes.count() && has_elements(sizes) && policy != "resized"; ++i) {
+  for (int i = 0; i < axes.count() && has_elements(sizes) && policy != "stretch"; ++i) {
     const Value ratio = cast(element(sizes, i), DType::f32) / extent(axes.fixed()[i]);
     common = !common ? ratio : policy == "not_larger" ? minimum(common, ratio) : maximum(common, ratio);
   }
