@@ -337,7 +337,9 @@ def test_every_unsupported_node_is_listed(tmp_path):
                         else_branch = q () => (float[?] h) { h = Identity (e) }>
         }""",
     )
-    assert refusal(model, "-").split("model.onnx: ")[1].strip().split("; ") == [
+    summary, details = refusal(model, "-").split("model.onnx: ")[1].strip().split(": ", 1)
+    assert summary == "can't run mine.Mystery (2 nodes), Relu (1 node), Pad (1 node), MaxPool (1 node)"
+    assert details.split("; ") == [
         "nodes 'a', 'e' (mine.Mystery, opset 1): the operation is not supported",
         "node 'b' (Relu, opset 18): the attribute 'slope' is not supported",
         "node 'd' (Pad, opset 18): the attribute 'mode' is 'mirror', which is not supported",

@@ -11,16 +11,6 @@
 #include "ops/random.h"
 
 namespace cntk::onnx {
-namespace {
-
-auto all_imports() {
-  return std::array{arithmetic_imports(), attention_imports(),     control_imports(),   indexing_imports(),
-                    matmul_imports(),     normalization_imports(), quantized_imports(), random_imports(),
-                    recurrent_imports(),  reduction_imports(),     sampling_imports(),  sequence_imports(),
-                    shape_imports(),      signal_imports(),        window_imports()};
-}
-
-}  // namespace
 
 ImportContext::ImportContext(Scope& scope, const NodeData& node, std::vector<Operand> given, Attributes settings)
     : operation(node.operation()),
@@ -140,23 +130,6 @@ Values ImportContext::inline_body(std::string_view name, const Values& arguments
 Body ImportContext::read_body(std::string_view name, const Values& arguments, Captures& captures,
                               const Value& step) const {
   return scope_->read_body(*node_, name, arguments, &captures, step);
-}
-
-const Import* find_import(std::string_view operation) {
-  for (const auto group : all_imports()) {
-    if (const auto found = std::ranges::find(group, operation, &Import::operation); found != group.end())
-      return &*found;
-  }
-  return nullptr;
-}
-
-std::vector<std::string_view> imported_operations() {
-  std::vector<std::string_view> names;
-  for (const auto group : all_imports()) {
-    for (const Import& entry : group) names.push_back(entry.operation);
-  }
-  std::ranges::sort(names);
-  return names;
 }
 
 }  // namespace cntk::onnx

@@ -21,6 +21,8 @@ struct Operand {
   bool is_unrounded = false;
   /// It only stands in for the result of a node that was refused.
   bool is_guess = false;
+  /// It is text, and holds positions in a list of labels. See labels.h.
+  bool is_label = false;
 };
 
 /// The outer values that bodies read, and the inputs that stand for them inside.
@@ -100,7 +102,7 @@ class ImportContext {
 };
 
 struct Import {
-  std::string_view operation;
+  std::string_view operation;  ///< outside the default domain, with the domain and a dot in front
   Values (*import)(const ImportContext& context);
   std::string_view attributes;  ///< all that it has in any opset, separated by spaces
 };

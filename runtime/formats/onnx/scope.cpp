@@ -5,6 +5,7 @@
 #include "base/budget.h"
 #include "base/text.h"
 #include "formats/modest_integers.h"
+#include "formats/onnx/labels.h"
 #include "formats/onnx/needed_nodes.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensor_lists.h"
@@ -25,9 +26,16 @@ const FunctionData* function_for(const Model& file, const NodeData& node) {
 
 int32_t if_narrow(int32_t element_type) { return narrow_type(element_type) != nullptr ? element_type : 0; }
 
+/// As the table of imports has it.
+std::string qualified_name(const NodeData& node) {
+  return is_standard(node.domain()) ? node.operation() : format("{}.{}", node.domain(), node.operation());
+}
+
 bool is_product(std::string_view operation) {
-  return format(" Attention Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN ").find(format(" {} ", operation)) !=
-         std::string::npos;
+  constexpr std::string_view kProducts =
+      " Attention Conv ConvTranspose Einsum FusedConv FusedGemm FusedMatMul GRU Gemm GemmFastGelu GroupQueryAttention "
+      "LSTM MatMul MatMulBnb4 MatMulNBits MultiHeadAttention NhwcConv RNN ";
+  return kProducts.find(format(" {} ", operation)) != std::string::npos;
 }
 
 }  // namespace
@@ -110,7 +118,11 @@ std::vector<Operand> Scope::read(const GraphData& graph, const std::vector<std::
                      if_narrow(type)};
     };
   };
-  for (const TensorData& tensor : graph.initializers()) add(tensor, tensor);
+  for (const TensorData& tensor : graph.initializers()) {
+    add(tensor, tensor);
+    if (tensor.element_type() == kTextType)
+      initializers_[tensor.name()] = [&tensor] { return Operand{.value = label_positions(tensor), .is_label = true}; };
+  }
   for (const SparseData& tensor : graph.sparse_initializers()) add(tensor, tensor.values());
   return read_nodes(NeededNodes(graph.nodes(), outputs).nodes, outputs);
 }
@@ -141,7 +153,10 @@ Body Scope::read_body(const NodeData& node, std::string_view name, const Values&
   std::vector<std::string> outputs;
   for (const Declaration& output : graph.outputs()) outputs.emplace_back(output.name());
   Body body;
-  for (const Operand& result : scope.read(graph, outputs)) body.results.push_back(result.value);
+  for (const Operand& result : scope.read(graph, outputs)) {
+    if (result.is_label) refuse("strings are not supported");
+    body.results.push_back(result.value);
+  }
   body.measuring = scope.measuring_;
   return body;
 }
@@ -175,7 +190,7 @@ const AttributeData* Scope::resolved(const AttributeData& attribute) const {
 }
 
 /// Lists of reals become tensors, and lists of texts are joined by spaces. A tensor's type is under its name and
-/// ".type".
+/// ".type", and the number of texts under its name and ".count".
 Attributes Scope::attributes_of(const NodeData& node) {
   enum Kind : uint8_t { kReal = 1, kInteger = 2, kText = 3, kReals = 6 };
   Attributes attributes;
@@ -188,7 +203,10 @@ Attributes Scope::attributes_of(const NodeData& node) {
     if (given.has_text() || given.kind() == kText) value = given.text();
     if (given.reals_size() > 0 || given.kind() == kReals)
       value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
-    if (given.texts_size() > 0) value = join({given.texts().begin(), given.texts().end()}, " ");
+    if (given.texts_size() > 0) {
+      value = join({given.texts().begin(), given.texts().end()}, " ");
+      attributes.set(written.name() + ".count", given.texts_size());
+    }
     if (given.has_tensor() || given.has_sparse()) {
       const int32_t type = (given.has_tensor() ? given.tensor() : given.sparse().values()).element_type();
       const SideFiles& side_files = reading_.side_files;
@@ -201,8 +219,8 @@ Attributes Scope::attributes_of(const NodeData& node) {
   return attributes;
 }
 
-bool Scope::vet(const NodeData& node, const std::string& kind) {
-  const Import* import = is_standard(node.domain()) ? find_import(node.operation()) : nullptr;
+bool Scope::vet(const NodeData& node, const Refusals::Kind& kind) {
+  const Import* import = find_import(kind.operation);
   const size_t before = reading_.refusals.count();
   if (import == nullptr) {
     reading_.refusals.add(label_of(node), kind, "the operation is not supported");
@@ -217,17 +235,23 @@ bool Scope::vet(const NodeData& node, const std::string& kind) {
 }
 
 std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Operand>& operands) {
-  const Import& entry = *find_import(node.operation());
+  const Import& entry = *find_import(qualified_name(node));
   if (std::ranges::any_of(operands, is_list, &Operand::value) && !takes_lists(node.operation()))
     fail("an operand is a sequence, but should be a tensor");
+  const bool moves_labels = passes_labels_on(node) && !operands.empty() && operands[0].is_label;
+  if (std::ranges::count(operands, true, &Operand::is_label) > (moves_labels ? 1 : 0))
+    refuse("strings are not supported");
   const ImportContext context(*this, node, operands, attributes_of(node));
-  if (node.operation() != "Constant" && node.operation() != "Slice") expect_modest_integers(context.attributes);
+  if (node.operation() != "Constant" && node.operation() != "Slice")
+    expect_modest_integers(context.attributes, {"cats_int64s", "classlabels_int64s", "classlabels_ints",
+                                                "default_int64", "keys_int64s", "values_int64s"});
   if (is_product(node.operation()) && is_half_type(context.element_type(0)))
     reading_.precision = dtype_of(context.element_type(0));
 
   std::vector<Operand> results;
   for (const Value& value : entry.import(context)) {
     Operand& result = results.emplace_back(is_list(value) ? value : reading_.known.rebuilt(value).value_or(value));
+    result.is_label = results.size() == 1 && (moves_labels || context.result_element_type == kTextType);
     reading_.known.learn(value.shape());
     label_new_nodes({result.value}, label_of(node));
     const auto alike = std::ranges::find_if(
@@ -245,10 +269,8 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
 /// After a refusal, reading goes on with a guess at the node's results, to find the other nodes that are refused.
 void Scope::read_node(const NodeData& node) {
   Budget::spend(Resource::nodes, 1);  // Nested functions can repeat a node that makes none, such as Identity.
-  const bool is_own = is_standard(node.domain());
-  const std::string kind =
-      is_own ? format("{}, opset {}", node.operation(), opset_)
-             : format("{}.{}, opset {}", node.domain(), node.operation(), opset_of(reading_.file, node.domain()));
+  const Refusals::Kind kind{qualified_name(node),
+                            is_standard(node.domain()) ? opset_ : opset_of(reading_.file, node.domain())};
   const size_t refused_before = reading_.refusals.count();
   std::vector<Operand> operands;
   std::vector<Operand> results;
@@ -260,7 +282,7 @@ void Scope::read_node(const NodeData& node) {
   } catch (Error& error) {
     const bool is_unsupported = error.kind() == Error::Kind::unsupported;
     if (!is_unsupported && reading_.refusals.count() == 0) {
-      error.add_context(format("node {} ({})", quote(label_of(node)), kind));
+      error.add_context(format("node {} ({})", quote(label_of(node)), kind.to_string()));
       throw;
     }
     const bool follows_a_guess =

@@ -56,7 +56,7 @@ class Scope {
   std::vector<Operand> read_nodes(const std::vector<const NodeData*>& nodes, const std::vector<std::string>& outputs);
   void read_node(const NodeData& node);
   /// Refuses what can be told from the node alone. Returns whether there was nothing.
-  bool vet(const NodeData& node, const std::string& kind);
+  bool vet(const NodeData& node, const Refusals::Kind& kind);
   std::vector<Operand> import(const NodeData& node, const std::vector<Operand>& operands);
   std::vector<Operand> call(const FunctionData& function, const NodeData& node, const std::vector<Operand>& operands);
   const AttributeData* resolved(const AttributeData& attribute) const;
