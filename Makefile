@@ -81,7 +81,7 @@ sanitize: $(ENV)/.installed $(DEPS)/lint/.installed
 
 fuzz: all $(DEPS)/python/.peer $(DEPS)/lint/.installed
 	$(ADDRESS_BUILD) TARGETS=cntk-fuzz
-	CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python tests/fuzz/fuzz.py $(BUILD)-address $(FUZZ_FLAGS)
+	PYTHONPATH=tests CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python tests/fuzz/fuzz.py $(BUILD)-address $(FUZZ_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from conftest import DEVICE_FLAGS, run
 from onnx import TensorProto, numpy_helper
+from onnx_cases import cases_folder
 
-DATA = Path(onnx.__file__).parent / "backend/test/data"
+DATA = cases_folder()
 NOT_NUMBERS = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 FIRST_INPUT_SETS_A_RANK = {"ConstantOfShape"}
 

@@ -13,10 +13,10 @@ from conftest import convert, run
 
 def one_for_each_operator():
     chosen = {}
-    for case in onnx_suite.cases("node") + onnx_suite.cases("pytorch-operator"):
+    for case in onnx_suite.cases("node"):
         node = case.graph.node[0]
         if len(case.graph.node) == 1 and node.op_type != "ImageDecoder" and "align_corners" not in case.name:
-            chosen.setdefault((node.op_type, case.folder.parent.name), case)
+            chosen.setdefault(node.op_type, case)
     return list(chosen.values())
 
 

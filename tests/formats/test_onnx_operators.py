@@ -33,10 +33,7 @@ KNOWN_FAILURES = {
 FAILED_BY_ONNX_RUNTIME = ("dft", "maxunpool_export_with_output_shape")
 
 NODE_CASES = onnx_suite.cases("node")
-# Small whole models, most of them from opset 6.
-MODEL_CASES = [
-    case for group in ("simple", "pytorch-converted", "pytorch-operator") for case in onnx_suite.cases(group)
-]
+MODEL_CASES = onnx_suite.cases("simple")
 SINGLE_NODES = [case for case in NODE_CASES if len(case.graph.node) == 1 and case.name not in KNOWN_FAILURES]
 
 

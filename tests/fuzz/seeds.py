@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+from onnx_cases import cases_folder
 
 TESTS = Path(__file__).parents[1]
-ONNX_CASES = Path(onnx.__file__).parent / "backend/test/data"
 TARGETS = ["v1", "v2", "onnx", "plan", "checkpoint", "ctf", "readers", "config", "brainscript", "ndl"]
 LARGEST = 40_000
 Seeds = Iterator[tuple[str, bytes]]
@@ -65,7 +65,7 @@ def seeds_in(folder: Path) -> Seeds:
 
 def onnx_seeds(every: int = 1) -> Seeds:
     """ONNX's tests of its operators, with all but the first input made constant, so that their numbers get changed."""
-    for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))[::every]:
+    for path in sorted(cases_folder().glob("node/*/model.onnx"))[::every]:
         model = onnx.load(path)
         for index, declared in list(enumerate(model.graph.input))[1:]:
             given = path.parent / f"test_data_set_0/input_{index}.pb"

@@ -114,7 +114,7 @@ def test_a_model_of_doubles_stays_one(tmp_path):
 
 
 MEASURING = ("compress", "expand", "if", "loop11", "nonmax", "nonzero", "range", "reshape", "scan", "top_k", "unique")
-NEARLY_CNTKS = ("GLU", "PReLU", "div", "leakyrelu", "operator_add")
+NEARLY_CNTKS = ("add", "div", "leakyrelu", "prelu")
 
 
 @pytest.mark.parametrize("name", MEASURING + NEARLY_CNTKS)
