@@ -8,6 +8,7 @@
 #include "ops/detection.h"
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
+#include "ops/estimators.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
@@ -37,6 +38,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::conv,
                                    &op::conv_nhwc,
                                    &op::conv_weight_gradient,
+                                   &op::couple_pairs,
                                    &op::ctc_loss,
                                    &op::dense,
                                    &op::densify,
@@ -94,6 +96,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::suppress_overlaps,
                                    &op::top_k,
                                    &op::transpose,
+                                   &op::tree_ensemble,
                                    &op::uniform_offsets,
                                    &op::unpack_index,
                                    &op::unpool_nhwc,

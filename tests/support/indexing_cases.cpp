@@ -1,6 +1,7 @@
 #include "ops/control.h"
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
+#include "ops/estimators.h"
 #include "ops/indexing.h"
 #include "ops/measuring.h"
 #include "ops/reductions.h"
@@ -63,6 +64,18 @@ Values regions(Builder& b) {
   return {roi_align(x, boxes, images, {2, 3, 2, false}), roi_align(x, boxes, images, {3, 2, 0, true})};
 }
 
+/// Eleven trees of two branches, which share their leaves.
+Values trees(Builder& b) {
+  Forest forest{.outputs = 2, .leaves = 3, .votes = {{0, 0, 0.5}, {1, 0, -2}, {1, 1, 1}, {2, 1, 0.25}}};
+  for (int64_t tree = 0; tree < 11; ++tree) {
+    forest.roots.push_back(2 * tree);
+    forest.branches.push_back({tree % 5, Forest::Test::less, 0.25, false, 2 * tree + 1, Forest::leaf(0)});
+    forest.branches.push_back({tree % 3, Forest::Test::greater, -0.5, true, Forest::leaf(1), Forest::leaf(2)});
+  }
+  const Value x = b.batch({5});
+  return {forest_scores(x, forest, "sum"), forest_scores(x, forest, "max")};
+}
+
 }  // namespace
 
 void add_indexing_cases(std::vector<Case>& cases) {
@@ -86,6 +99,11 @@ void add_indexing_cases(std::vector<Case>& cases) {
                      return Values{sort_order(x, 30, false), sort_order(x, 7, true)};
                    }});
   cases.push_back({"determinant", [](Builder& b) { return apply_all(op::determinant, {b.batch({2, 4, 4})}); }});
+  cases.push_back({"trees", trees});
+  cases.push_back({"coupled_pairs", [](Builder& b) {
+                     const Value x = b.batch({4, 4});
+                     return Values{couple_pairs(call(Fn::sigmoid, {x - transpose(x, {0, 2, 1})}))};
+                   }});
   cases.push_back({"measured_sizes", measured_sizes});
   cases.push_back({"branches", branches});
   cases.push_back({"growing_loop", growing_loop});

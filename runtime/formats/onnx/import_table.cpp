@@ -7,10 +7,12 @@ namespace cntk::onnx {
 namespace {
 
 auto all_imports() {
-  return std::array{arithmetic_imports(), attention_imports(),     control_imports(),   indexing_imports(),
-                    matmul_imports(),     normalization_imports(), quantized_imports(), random_imports(),
-                    recurrent_imports(),  reduction_imports(),     sampling_imports(),  sequence_imports(),
-                    shape_imports(),      signal_imports(),        window_imports(),    fused_imports()};
+  return std::array{arithmetic_imports(),      attention_imports(),     control_imports(),   indexing_imports(),
+                    matmul_imports(),          normalization_imports(), quantized_imports(), random_imports(),
+                    recurrent_imports(),       reduction_imports(),     sampling_imports(),  sequence_imports(),
+                    shape_imports(),           signal_imports(),        window_imports(),    block_quantized_imports(),
+                    fused_attention_imports(), fused_imports(),         qlinear_imports(),   estimator_imports(),
+                    feature_imports(),         tree_imports()};
 }
 
 }  // namespace

@@ -16,7 +16,15 @@ constexpr int32_t kTextType = 8;
 Value label_positions(const TensorData& texts);
 /// Whether the node's first result has only elements of its first operand.
 bool passes_labels_on(const NodeData& node);
+
+/// The value that another holds elements of, and the node whose first result that is, if there is one.
+struct Origin {
+  std::string name;
+  const NodeData* node = nullptr;
+};
+Origin origin_of(const GraphData& graph, std::string name);
+
 /// The list into which a value holds positions. Empty if it is not text.
-std::vector<std::string> labels_of(const GraphData& graph, std::string name);
+std::vector<std::string> labels_of(const GraphData& graph, const std::string& value);
 
 }  // namespace cntk::onnx
