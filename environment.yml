@@ -17,12 +17,15 @@ dependencies:
   - libprotobuf=7.35
   - libhwy=1.4
   - fmt=12.2
+  - libsodium=1.0
   # Programs and tests
   - cli11=2.7
   - fast_float=8.1
   - libzip=1.12
   - libjpeg-turbo=3.2
   - libpng=1.6
+  - libtiff=4.7
+  - libwebp-base=1.6
   - nlohmann_json=3.12
   - flatbuffers=25.12
   - gtest=1.18

@@ -1,3 +1,3 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 
-cntk_layer(converter . USES api data_formats LIBRARIES nlohmann_json::nlohmann_json)
+cntk_layer(converter . USES api LIBRARIES nlohmann_json::nlohmann_json)

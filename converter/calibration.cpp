@@ -77,10 +77,10 @@ class Histogram {
 }  // namespace
 
 std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<std::string>& values,
-                                   const ModelGraph& source, const std::string& data_path) {
+                                   const ModelGraph& source, const DataSet& data) {
   Session session(load_model(model, open_device("cpu"), {values}), 0, false);
   std::vector<Histogram> histograms(values.size());
-  read_samples(data_path, source, [&](const Samples& batch) {
+  data.for_each_batch(source, [&](const Samples& batch) {
     // One at a time, so that no padding is counted.
     for (size_t sequence = 0; sequence < sequence_count(batch); ++sequence) {
       const std::vector<Tensor> fed = feed(session, one_sequence(batch, sequence));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converter/artifact.h"
+#include "converter/samples.h"
 
 namespace cntk::converter {
 
@@ -12,9 +13,9 @@ struct Calibration {
   double noise = 0;
 };
 
-/// Runs the model on a CTF, CSV or NumPy file, and fits each of the named float32 values. The file is read as for
+/// Runs the model on the data, and fits each of the named float32 values. The data is read as for
 /// `source`, from which the model was made.
 std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<std::string>& values,
-                                   const ModelGraph& source, const std::string& data_path);
+                                   const ModelGraph& source, const DataSet& data);
 
 }  // namespace cntk::converter

@@ -141,6 +141,8 @@ Artifact convert(const ModelSource& source, const Settings& settings, const std:
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
   onnx::Model model = converted(source, settings, artifact.notes);
+  // What a model expects of its inputs, such as the order of colours, depends on where it came from.
+  if (source.onnx) model.set_producer(source.onnx->producer());
   store(model, artifact, settings.size_limit);
   if (settings.format == Settings::Format::plan) artifact.model = plan_of(artifact, settings);
   return artifact;

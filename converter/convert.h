@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "converter/artifact.h"
+#include "converter/samples.h"
 
 namespace cntk::converter {
 
@@ -13,7 +14,7 @@ struct Settings {
   enum class Format : uint8_t { native, onnx, plan } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
-  std::string calibration;       ///< for int8: the path of typical inputs
+  DataSet calibration;           ///< for int8: typical inputs
   bool reduces_range = false;    ///< for int8: see quantize_layers()
   std::optional<int64_t> opset;  ///< without one, an ONNX source keeps its own, and any other gets the oldest
   std::string device = "cpu";    ///< that a plan is compiled for

@@ -1,13 +1,11 @@
 #include "converter/inspect.h"
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/network_edits.h"
-#include "data/formats/numpy_files.h"
 #include "formats/onnx/tensors.h"
 #include "graph/rewrite.h"
 #include "ops/conv_pool.h"
@@ -167,23 +165,20 @@ std::string describe(const ModelSource& source, const std::vector<std::string>& 
   return text + cntk::format("parameters  {}\noperations  {}\n", facts["parameters"].dump(), join(counts));
 }
 
-void write_weights(const ModelSource& source, const std::vector<std::string>& nodes, const std::string& path) {
+std::vector<std::pair<std::string, Tensor>> weights_of(const ModelSource& source,
+                                                       const std::vector<std::string>& nodes) {
   const Network network = network_of(source, nodes);
-  std::vector<data::ArraySource> arrays;
+  std::vector<std::pair<std::string, Tensor>> arrays;
   for (int i = 0; i < std::ssize(network.nodes); ++i) {
     const NetworkNode& node = network.nodes[i];
     if (node.operation != "Parameter") continue;
     // NumPy has no bfloat16.
     const DType stored = node.attributes.dtype("dtype");
     const Tensor values = node.attributes.tensor("value").converted(stored == DType::bf16 ? DType::f32 : stored);
-    arrays.push_back({unique_name(network, i), values.dtype(), values.extents(),
-                      [values, done = size_t{0}](std::span<std::byte> buffer) mutable {
-                        std::memcpy(buffer.data(), values.data<std::byte>() + done, buffer.size());
-                        done += buffer.size();
-                      }});
+    arrays.emplace_back(unique_name(network, i), values);
   }
   if (arrays.empty()) fail("the model has no weights");
-  data::write_npz(path, std::move(arrays));
+  return arrays;
 }
 
 std::string to_dot(const ModelSource& source, const std::vector<std::string>& nodes) {

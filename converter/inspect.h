@@ -8,7 +8,8 @@ namespace cntk::converter {
 std::string describe(const ModelSource& source, const std::vector<std::string>& nodes, bool as_json);
 
 /// Every parameter and constant, by its name, or its uid where that is missing or shared.
-void write_weights(const ModelSource& source, const std::vector<std::string>& nodes, const std::string& path);
+std::vector<std::pair<std::string, Tensor>> weights_of(const ModelSource& source,
+                                                       const std::vector<std::string>& nodes);
 
 /// The graph, for Graphviz.
 std::string to_dot(const ModelSource& source, const std::vector<std::string>& nodes);

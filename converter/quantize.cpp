@@ -166,7 +166,7 @@ class Quantizer {
 
 }  // namespace
 
-void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::string& data_path, bool reduces_range,
+void quantize_layers(onnx::Model& model, const ModelGraph& source, const DataSet& data, bool reduces_range,
                      std::vector<std::string>& notes) {
   Quantizer quantizer(*model.mutable_graph(), reduces_range);
   if (quantizer.operands.empty()) refuse("the model has no product or convolution with float weights to quantise");
@@ -175,7 +175,7 @@ void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::st
     onnx::Model copy = model;
     store(copy, unquantized, INT_MAX);
   }
-  quantizer.rewrite(calibrate(unquantized.bytes(), quantizer.operands, source, data_path), notes);
+  quantizer.rewrite(calibrate(unquantized.bytes(), quantizer.operands, source, data), notes);
 }
 
 }  // namespace cntk::converter

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converter/onnx_file.h"
+#include "converter/samples.h"
 
 namespace cntk::converter {
 
@@ -12,7 +13,7 @@ constexpr int64_t kOldestQuantizedOpset = 13;
 ///
 /// A processor without VNNI adds the products of two neighbouring input channels in int16. Other runtimes let that
 /// saturate, and ours avoids it by slower code. With `reduces_range`, the sum of such a pair of weights fits in int8.
-void quantize_layers(onnx::Model& model, const ModelGraph& source, const std::string& data_path, bool reduces_range,
+void quantize_layers(onnx::Model& model, const ModelGraph& source, const DataSet& data, bool reduces_range,
                      std::vector<std::string>& notes);
 
 }  // namespace cntk::converter

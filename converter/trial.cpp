@@ -7,16 +7,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/formats/arrays.h"
-#include "data/formats/csv.h"
-#include "data/formats/ctf.h"
-#include "data/formats/paths.h"
 
 namespace cntk::converter {
 namespace {
 
 constexpr std::string_view kLengths = "_lengths";
-constexpr int64_t kSequencesAtATime = 16;
 
 int64_t row_size(const Tensor& tensor) { return element_count(std::span(tensor.extents()).subspan(1)); }
 
@@ -24,20 +19,6 @@ Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count) {
   Extents extents = tensor.extents();
   extents[0] = count;
   return Tensor::copy_of(tensor.data<double>() + first * row_size(tensor), DType::f64, extents, DType::f64);
-}
-
-Sample sample_of(const data::StreamData& stream, const Port& port) {
-  Extents extents = stream.sample;
-  if (extents.size() < port.type.shape.size()) extents.insert(extents.begin(), stream.rows());
-  const int64_t width = element_count(stream.sample);
-  if (element_count(extents) != stream.rows() * width)
-    fail("the input {} takes one sample at a time", quote(port.name));
-  const Tensor values = Tensor::filled(DType::f64, extents, 0);
-  for (int64_t row = 0, entry = 0; entry < stream.value_count(); ++entry) {
-    while (stream.is_sparse() && entry == stream.row_starts[row + 1]) ++row;
-    values.data<double>()[stream.is_sparse() ? row * width + stream.columns[entry] : entry] += stream.value_at(entry);
-  }
-  return {values, port.layout == Layout::tensor ? Ints{} : stream.sequence_starts};
 }
 
 Tensor lengths_of(const Sample& sample) {
@@ -58,27 +39,6 @@ Tensor padded(const Sample& sample) {
                 result.data<double>() + i * extents[1] * width);
   }
   return result;
-}
-
-/// Arrays may hold more samples than fit in memory at once, or than a model with a fixed batch takes.
-void use_in_batches(const Samples& all, const ModelGraph& model, const std::function<void(const Samples&)>& use) {
-  const Port& first = model.inputs.at(0);
-  const Extents& given = all.at(first.name).values.extents();
-  if (given.size() < 2 || given.size() != first.type.shape.size() || first.type.shape[0] == 0) return use(all);
-  const Dim& batch = first.type.shape[0];
-  const int64_t step = batch.is_constant() ? batch.constant() : kSequencesAtATime;
-  if (given[0] == 0) fail("there are no samples");
-  for (int64_t row = 0; row < given[0]; row += step) {
-    Samples part = all;
-    for (const Port& port : model.inputs) {
-      Tensor& values = part.at(port.name).values;
-      if (!port.type.shape.empty() && !values.extents().empty() && values.extents()[0] == given[0] &&
-          (port.type.shape[0] == batch || !port.type.shape[0].is_constant())) {
-        values = rows_of(values, row, std::min(step, given[0] - row));
-      }
-    }
-    use(part);
-  }
 }
 
 }  // namespace
@@ -126,42 +86,6 @@ Samples seeded_samples(const ModelGraph& model, const Ints& lengths, bool as_cou
     }
   }
   return samples;
-}
-
-void read_samples(const std::string& path, const ModelGraph& model, const std::function<void(const Samples&)>& use) {
-  std::vector<data::StreamRequest> requests;
-  for (const Port& port : model.inputs) {
-    data::StreamRequest& request =
-        requests.emplace_back(data::StreamRequest{.names = {port.name, port.uid}, .wide = true});
-    for (const Dim& dim : port.type.shape) request.sample.push_back(dim.is_constant() ? dim.constant() : -1);
-    if (!request.sample.empty() && request.sample[0] < 0) request.sample.erase(request.sample.begin());
-  }
-  Samples samples;
-  std::unique_ptr<data::Reader> reader;
-  const std::string extension = data::extension_of(path);
-  if (extension == ".npz" || extension == ".npy") {
-    const data::Arrays arrays = extension == ".npz" ? data::read_npz(path, [](const std::string&) { return true; })
-                                                    : data::Arrays{{model.inputs.at(0).name, data::read_npy(path)}};
-    if (std::ranges::all_of(model.inputs, [](const Port& port) { return port.layout == Layout::tensor; })) {
-      for (const data::StreamRequest& request : requests)
-        samples[request.names[0]] = {data::array_for(arrays, request).converted(DType::f64)};
-      return with_context(path, [&] { use_in_batches(samples, model, use); });
-    }
-    reader = data::open_arrays(arrays, requests, {});
-  } else {
-    reader = extension == ".csv" ? data::open_csv(data::Lines(path), requests, {}, {})
-                                 : data::open_ctf(data::Lines(path), requests, {});
-  }
-  const bool varies =
-      std::ranges::any_of(requests, [](const data::StreamRequest& request) { return request.size() < 0; }) ||
-      std::ranges::count(model.inputs, Layout::tensor, &Port::layout) != 0;
-  const data::BatchLimit limit{.sequences = varies ? 1 : kSequencesAtATime};
-  for (data::Batch batch = reader->read(limit); batch.size() > 0; batch = reader->read(limit)) {
-    for (size_t i = 0; i < requests.size(); ++i)
-      samples[model.inputs[i].name] = sample_of(batch.streams[i], model.inputs[i]);
-    use(samples);
-  }
-  if (samples.empty()) fail("{}: there are no samples", path);
 }
 
 size_t sequence_count(const Samples& samples) {

@@ -2,26 +2,13 @@
 
 // Running a model on samples, to check a conversion or to prepare a plan.
 
-#include <map>
-
 #include "api/session.h"
+#include "converter/samples.h"
 
 namespace cntk::converter {
 
-/// Dense rows, and those of each sequence.
-struct Sample {
-  Tensor values;
-  Ints starts;
-};
-
-/// By the name of the input.
-using Samples = std::map<std::string, Sample>;
-
 /// Seeded. A model that rejects ordinary numbers, as indices, may accept them `as_counts`.
 Samples seeded_samples(const ModelGraph& model, const Ints& lengths, bool as_counts);
-
-/// Calls `use` with a few sequences at a time, from a CTF, CSV or NumPy file.
-void read_samples(const std::string& path, const ModelGraph& model, const std::function<void(const Samples&)>& use);
 
 /// Plain tensors count as one.
 size_t sequence_count(const Samples& samples);

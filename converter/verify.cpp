@@ -121,7 +121,7 @@ std::string first_to_differ(const ModelSource& source, Settings settings, const 
 }  // namespace
 
 double verify(const ModelSource& source, const Artifact& result, const Settings& settings,
-              const std::string& data_path) {
+              const std::optional<DataSet>& data) {
   Comparison comparison(source, result, settings);
   const double tolerance = settings.precision.value_or(comparison.model().precision) == DType::f16 ? 2e-2 : 2e-4;
   double largest = 0;
@@ -138,8 +138,8 @@ double verify(const ModelSource& source, const Artifact& result, const Settings&
           quote(first_to_differ(source, settings, comparison.names[output], samples, tolerance)));
     }
   };
-  if (!data_path.empty()) {
-    read_samples(data_path, comparison.model(), check);
+  if (data) {
+    data->for_each_batch(comparison.model(), check);
     return largest;
   }
   for (const Ints& lengths : {Ints{9, 1, 14, 5}, Ints{7}}) {
@@ -153,13 +153,13 @@ double verify(const ModelSource& source, const Artifact& result, const Settings&
 }
 
 std::vector<std::string> measure_loss(const ModelSource& source, const Artifact& result, const Settings& settings,
-                                      const std::string& data_path) {
+                                      const DataSet& data) {
   Comparison comparison(source, result, settings);
-  read_samples(data_path, comparison.model(), [&](const Samples& samples) { comparison.add(samples); });
+  data.for_each_batch(comparison.model(), [&](const Samples& samples) { comparison.add(samples); });
   std::vector<std::string> lines;
   for (size_t output = 0; output < comparison.names.size(); ++output) {
     const Deviation& deviation = comparison.deviations[output];
-    std::string& line = lines.emplace_back(format("{} on {}: ", quote(comparison.names[output]), data_path));
+    std::string& line = lines.emplace_back(format("{} on {}: ", quote(comparison.names[output]), data.name));
     line += std::isfinite(deviation.errors) ? format("the error is {:.2f}% (RMS)", deviation.typical() * 100)
                                             : "its size, or which numbers are finite, changes";
     if (deviation.rows > 0)

@@ -13,18 +13,19 @@ target_compile_definitions(cntk_cli11 PRIVATE CLI11_COMPILE)
 add_library(cntk_command_line STATIC command_line/command_line.cpp)
 target_include_directories(cntk_command_line INTERFACE command_line)
 target_link_libraries(cntk_command_line PUBLIC cntk_cli11 cntk_base)
-set_source_files_properties(command_line/command_line.cpp cntk-eval/options.cpp cntk-convert/options.cpp
-                            PROPERTIES COMPILE_DEFINITIONS CLI11_COMPILE)
+cntk_layer(input input USES data_loader plugins command_line)
+set_source_files_properties(command_line/command_line.cpp input/input_options.cpp cntk-eval/options.cpp
+                            cntk-convert/options.cpp PROPERTIES COMPILE_DEFINITIONS CLI11_COMPILE)
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-eval/*.cpp)
 add_executable(cntk-eval ${sources})
-target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_data_loader cntk_plugins cntk_command_line nlohmann_json::nlohmann_json)
+target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_input nlohmann_json::nlohmann_json)
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-convert/*.cpp)
 add_executable(cntk-convert ${sources})
-target_link_libraries(cntk-convert PRIVATE cntk_converter cntk_command_line)
+target_link_libraries(cntk-convert PRIVATE cntk_converter cntk_input)
 cntk_ship(cntk-convert)
 install(TARGETS cntk-convert)
 

@@ -4,6 +4,7 @@
 #include "api/load.h"
 #include "api/outline.h"
 #include "c/handles.h"
+#include "formats/producer.h"
 
 struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's name
   cntk_network(std::string file_name, cntk::ModelSource read)
@@ -42,6 +43,7 @@ struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's 
   const std::string name;
   const cntk::ModelSource source;
   const cntk::Outline outline;
+  const std::string producer = cntk::producer_of(source);
   std::vector<cntk_node> nodes;
 
  private:
@@ -86,6 +88,10 @@ cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_
 }
 
 void cntk_network_free(cntk_network* network) { delete network; }
+
+const char* cntk_network_producer(const cntk_network* network) {
+  return network == nullptr ? "" : network->producer.c_str();
+}
 
 const cntk_node* cntk_network_node(const cntk_network* network, size_t node) {
   return network != nullptr && node < network->nodes.size() ? &network->nodes[node] : nullptr;

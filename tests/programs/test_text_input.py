@@ -26,6 +26,7 @@ def saved(path, text):
         "7 |x 1 2\n7 |x 3 4\n9 |x 5 6",
         "\ufeff7 |x 1 2\r\n7 |x 3 4\r\n\r\n9 |x 5 6\r\n\r\n",
         "|# a title\n 7\t|x\t1\t2 \n|x  3  4|# note\n9  |other 1:1 |x 5 6\n",
+        "7 |x 1 2\r7 |x 3 4\r\r\n9 |x 5 6\r",
         "7 |x +1 2.\n7 |x 3e0 .4E1\n9 |x 0:5 1:6\n",
         "7 |x 0:1 1:2\n7 |x 3 4\n9 |x 1:6 0:5\n",
     ],
@@ -58,7 +59,7 @@ def test_without_a_first_id_each_line_is_a_sequence(tmp_path):
         ("0 |x 2:1\n", "in:1: column 6: stream 'x': the index 2 is out of range: the dimension is 2"),
         ("0 |x 1 2\n1 |feat 1 2 |lab 1\n", "in:2: this sequence has no stream 'x'; it has 'feat', 'lab'. To feed"),
         ("1,2,0\n", "give --format csv"),
-        ("0 |x 1 2\r0 |x 3 4\r", "in:1: lines end in a lone carriage return"),
+        (b"0 |x 1 2\nM\xfcller |x 3 4\n", "in:2: this is not UTF-8 text: byte 2 of the line is 0xFC"),
         ("0 |x 1 2\n".encode("utf-16"), "in:1: this is not UTF-8 text"),
     ],
 )

@@ -100,7 +100,7 @@ TABLE_SAVINGS = {
     "empty columns": rows(lambda fields: "\t".join([*fields, "", ""])),
 }
 # Data is read a line at a time, from any offset, so it must be UTF-8. Scripts are decoded whole.
-ONLY_UTF8 = {"utf-16": "not UTF-8 text", "utf-16 be": "not UTF-8 text", "cr": "lone carriage return"}
+ONLY_UTF8 = {"utf-16": "not UTF-8 text", "utf-16 be": "not UTF-8 text"}
 
 
 @dataclass

@@ -10,6 +10,9 @@
 #include "base/program.h"
 #include "converter/inspect.h"
 #include "converter/verify.h"
+#include "data/formats/numpy_files.h"
+#include "data_set.h"
+#include "formats/producer.h"
 #include "options.h"
 
 namespace cntk::converter {
@@ -53,6 +56,13 @@ std::vector<Job> jobs_of(const Options& options) {
   return jobs;
 }
 
+void write_weights(const std::vector<std::pair<std::string, Tensor>>& weights, const std::string& path) {
+  std::vector<data::ArraySource> arrays;
+  arrays.reserve(weights.size());
+  for (const auto& [name, values] : weights) arrays.push_back(data::array_source(name, values));
+  data::write_npz(path, std::move(arrays));
+}
+
 class Run {
  public:
   explicit Run(const Options& options) : options_(options), jobs_(jobs_of(options)) {}
@@ -80,7 +90,7 @@ class Run {
         const std::string title = jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "";
         write_standard_output(title + describe(source, nodes, options_.json));
       }
-      if (!options_.weights.empty()) write_weights(source, nodes, claim(options_.weights, job, false));
+      if (!options_.weights.empty()) write_weights(weights_of(source, nodes), claim(options_.weights, job, false));
       if (!options_.dot.empty()) write_file(claim(options_.dot, job, false), to_dot(source, nodes));
       if (!options_.output.empty()) convert_one(job, source);
     });
@@ -101,15 +111,16 @@ class Run {
   }
 
   /// What ends the line about a conversion.
-  std::string verdict_on(const ModelSource& source, const Artifact& result) const {
-    const Settings& settings = options_.settings;
-    const std::string data = options_.verify.value_or("");
+  std::string verdict_on(const ModelSource& source, const Artifact& result, const Settings& settings) const {
+    std::optional<DataSet> data;
+    if (!options_.verify.value_or("").empty())
+      data = data_set_in(*options_.verify, options_.input, producer_of(source));
     if (settings.precision != DType::i8)
       return options_.verify
                  ? cntk::format("; the largest difference is {:.2g}", verify(source, result, settings, data))
                  : "";
     std::string lines;
-    for (const std::string& line : measure_loss(source, result, settings, data.empty() ? settings.calibration : data))
+    for (const std::string& line : measure_loss(source, result, settings, data.value_or(settings.calibration)))
       lines += "\n  " + line;
     return lines;
   }
@@ -120,8 +131,10 @@ class Run {
     fs::path data = job.result.string() + ".data";
     for (int copy = 2; fs::exists(job.result) && fs::exists(data); ++copy)
       data = cntk::format("{}.data{}", job.result.string(), copy);
-    const Artifact result = convert(source, options_.settings, data.filename());
-    const std::string verdict = verdict_on(source, result);
+    Settings settings = options_.settings;
+    settings.calibration = data_set_in(options_.calibration, options_.input, producer_of(source));
+    const Artifact result = convert(source, settings, data.filename());
+    const std::string verdict = verdict_on(source, result, settings);
 
     if (!result.data.empty()) claim(data, job, false);
     result.write(job.result);

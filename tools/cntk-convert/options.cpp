@@ -10,7 +10,7 @@ namespace {
 constexpr const char* kExamples = R"(  cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
   cntk-convert old-models/ -o upgraded/
   cntk-convert resnet.model -o features.plan --to plan --node pool5
-  cntk-convert resnet.model -o small.onnx --precision int8 --calibrate samples.npy
+  cntk-convert resnet.model -o small.onnx --precision int8 --calibrate photos/ --crop 0.875
   cntk-convert resnet.model --info
 )";
 
@@ -35,7 +35,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
                                              "Quantise the layers, halve the weights, or make everything float32")
             ->check(CLI::IsMember({"int8", "fp16", "fp32"}))
             ->type_name(""),
-        app.add_option("--calibrate", settings.calibration, "For int8: typical inputs, as CTF, CSV or NumPy")
+        app.add_option("--calibrate", options.calibration, "For int8: typical inputs, in any form that cntk-eval reads")
             ->type_name("FILE"),
         app.add_flag("--reduce-range", settings.reduces_range,
                      "For int8: coarser weights that suit processors without VNNI"),
@@ -68,14 +68,17 @@ void add_inspection_options(CLI::App& app, Options& options) {
   app.add_option("--dot", options.dot, "Write the graph for Graphviz")->type_name("OUT.dot");
 }
 
-void check_combination(const CLI::App& app, const Options& options) {
+void check_combination(const CLI::App& app, Options& options) {
+  const std::string for_input = input::finish_options(app, options.input);
+  if (!for_input.empty() && options.calibration.empty() && options.verify.value_or("").empty())
+    throw CLI::RequiresError(for_input, "--verify FILE or --calibrate FILE");
   const bool inspects = !options.weights.empty() || !options.dot.empty();
   if (options.output.empty() && !options.info && !inspects)
     throw CLI::RequiredError("One of -o, --info, --weights and --dot");
   if (inspects && options.models.size() > 1) throw CLI::ValidationError("--weights and --dot take one model");
   if (app.count("--opset") > 0 && options.settings.format != Settings::Format::onnx)
     throw CLI::ValidationError("--opset needs --to onnx");
-  if ((options.settings.precision == DType::i8) == options.settings.calibration.empty())
+  if ((options.settings.precision == DType::i8) == options.calibration.empty())
     throw CLI::ValidationError("--precision int8 and --calibrate FILE need each other");
   if (options.settings.reduces_range && options.settings.precision != DType::i8)
     throw CLI::ValidationError("--reduce-range needs --precision int8");
@@ -97,8 +100,10 @@ std::optional<int> parse_command_line(int argc, const char* const* argv, Options
       ->type_name("FILE");
   add_conversion_options(app, options);
   add_inspection_options(app, options);
+  input::add_options(app, options.input);
   const std::optional<int> status = parse(app, argc, argv, [&] { check_combination(app, options); });
   drop_repeats(options.settings.nodes);
+  options.input.plugins = options.settings.plugins;
   return status;
 }
 

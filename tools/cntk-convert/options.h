@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converter/convert.h"
+#include "input/input_options.h"
 
 namespace cntk::converter {
 
@@ -10,6 +11,8 @@ struct Options {
   Settings settings;
   /// The file to verify on, or empty for seeded inputs.
   std::optional<std::string> verify;
+  std::string calibration;  ///< the file of typical inputs, for int8
+  input::Options input;     ///< how to read either
   bool overwrite = false;
   bool info = false;
   bool json = false;

@@ -38,11 +38,11 @@ class CsvWriter final : public Writer {
     sink_.flush();
   }
 
-  void finish() override { sink_.finish(); }
+  void finish(bool /*has_gaps*/) override { sink_.finish(); }
 
  private:
-  size_t fields_per_value(const Slice& slice) const {
-    return slice.output->classes.empty() ? 1 : names_.classes.empty() ? 2 : 3;
+  size_t fields_per_value(size_t output, const Slice& slice) const {
+    return slice.output->classes.empty() ? 1 : names_.classes[output].empty() ? 2 : 3;
   }
 
   void add_header(const std::vector<Slice>& slices) {
@@ -52,12 +52,13 @@ class CsvWriter final : public Writer {
     for (size_t output = 0; output < slices.size(); ++output) {
       const std::string& node = names_.nodes[output];
       const int64_t width = widths_.emplace_back(element_count(slices[output].sample()));
-      const size_t fields = fields_per_value(slices[output]);
+      const size_t fields = fields_per_value(output, slices[output]);
       for (int64_t i = 0; i < width; ++i) {
         if (fields == 1) {
-          add(width == 1
-                  ? node
-                  : format("{}_{}", node, std::ssize(names_.classes) == width ? names_.classes[i] : std::to_string(i)));
+          add(width == 1 ? node
+                         : format("{}_{}", node,
+                                  std::ssize(names_.classes[output]) == width ? names_.classes[output][i]
+                                                                              : std::to_string(i)));
           continue;
         }
         add(format("{}_class_{}", node, i + 1));
@@ -74,12 +75,13 @@ class CsvWriter final : public Writer {
       fail("the size of {} varies, so it does not fit in CSV; write .jsonl", quote(names_.nodes[output]));
     if (!slice.output->has_frames) frame = 0;
     if (frame >= slice.frames()) {
-      sink_.text.append(width * fields_per_value(slice), ',');
+      sink_.text.append(width * fields_per_value(output, slice), ',');
       return;
     }
     for (int64_t index = slice.first + frame * width; index < slice.first + (frame + 1) * width; ++index) {
-      if (fields_per_value(slice) > 1) sink_.text += format(",{}", slice.output->classes[index]);
-      if (fields_per_value(slice) > 2) sink_.text += ',' + text_field(names_.of_class(slice.output->classes[index]));
+      if (fields_per_value(output, slice) > 1) sink_.text += format(",{}", slice.output->classes[index]);
+      if (fields_per_value(output, slice) > 2)
+        sink_.text += ',' + text_field(names_.classes[output][slice.output->classes[index]]);
       sink_.text += ',';
       sink_.add_number(slice.output->values, index);
     }

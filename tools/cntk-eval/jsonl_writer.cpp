@@ -16,7 +16,8 @@ bool is_plain_integer(const std::string& id) {
 class JsonlWriter final : public Writer {
  public:
   JsonlWriter(const std::string& path, OutputNames names) : sink_(path), names_(std::move(names)) {
-    for (auto* list : {&names_.nodes, &names_.classes}) std::ranges::transform(*list, list->begin(), json_string);
+    std::ranges::transform(names_.nodes, names_.nodes.begin(), json_string);
+    for (auto& list : names_.classes) std::ranges::transform(list, list.begin(), json_string);
   }
 
   void write(const Scores& scores) override {
@@ -29,7 +30,7 @@ class JsonlWriter final : public Writer {
         text.append(output == 0 ? "" : ", ").append(names_.nodes[output]).append(": ");
         const Slice slice = scores.slice(i, output);
         int64_t next = slice.first;
-        add_nested(*slice.output, slice.extents, next);
+        add_nested(*slice.output, names_.classes[output], slice.extents, next);
       }
       text += "}}\n";
       constexpr size_t kWorthWriting = 1 << 20;
@@ -38,24 +39,26 @@ class JsonlWriter final : public Writer {
     sink_.flush();
   }
 
-  void finish() override { sink_.finish(); }
+  void finish(bool /*has_gaps*/) override { sink_.finish(); }
 
  private:
-  void add_nested(const Output& output, std::span<const int64_t> extents, int64_t& next) {
-    if (extents.empty()) return add_element(output, next++);
+  using Names = std::vector<std::string>;
+
+  void add_nested(const Output& output, const Names& names, std::span<const int64_t> extents, int64_t& next) {
+    if (extents.empty()) return add_element(output, names, next++);
     sink_.text += '[';
     for (int64_t i = 0; i < extents[0]; ++i) {
       if (i > 0) sink_.text += ", ";
-      add_nested(output, extents.subspan(1), next);
+      add_nested(output, names, extents.subspan(1), next);
     }
     sink_.text += ']';
   }
 
-  void add_element(const Output& output, int64_t index) {
+  void add_element(const Output& output, const Names& names, int64_t index) {
     if (output.classes.empty()) return sink_.add_number(output.values, index);
     std::string& text = sink_.text;
     text.append(R"({"class": )").append(std::to_string(output.classes[index]));
-    if (!names_.classes.empty()) text.append(R"(, "name": )").append(names_.of_class(output.classes[index]));
+    if (!names.empty()) text.append(R"(, "name": )").append(names[output.classes[index]]);
     text += R"(, "score": )";
     sink_.add_number(output.values, index);
     text += '}';

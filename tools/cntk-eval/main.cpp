@@ -1,25 +1,75 @@
 #include <fmt/base.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <future>
 
 #include "base/program.h"
 #include "data/formats/paths.h"
+#include "input/input.h"
 #include "reports.h"
 #include "writer.h"
 
 namespace cntk::scoring {
 namespace {
 
-std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& model) {
-  for (const std::string& source : {options.input, options.model, options.class_names}) {
+using input::Input;
+using input::Port;
+
+void warn(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
+
+std::vector<Port> described(const std::vector<cntk_port>& ports) {
+  std::vector<Port> all;
+  all.reserve(ports.size());
+  for (const cntk_port& port : ports)
+    all.push_back({port.name,
+                   port.uid,
+                   {port.shape, port.shape + port.rank},
+                   dtype_of(port.type),
+                   static_cast<Port::Layout>(port.layout)});
+  return all;
+}
+
+input::Purpose purpose_of(const Options& options, const eval::Model& model, const Classes& first) {
+  const auto producer = [&] { return eval::Network(options.model, options.load.plugins).producer(); };
+  input::Purpose purpose{described(model.inputs()), {}, options.batch > 0, producer, warn};
+  if (!options.labels.empty()) purpose.labels = first.labels_called(options.labels);
+  return purpose;
+}
+
+/// Large enough to keep a device busy, and small enough that the batches in flight take little memory.
+data::BatchLimit limit_for(const Options& options, const eval::Model& model, const Input& input) {
+  constexpr int64_t kValues = 1 << 21;
+  constexpr int64_t kSequences = 1024;
+  constexpr int64_t kRows = 1 << 14;
+  // An integer is mostly an index, which the model turns into a vector.
+  constexpr int64_t kValuesPerInteger = 256;
+  if (options.bench) return {};
+  const std::vector<Port> inputs = described(model.inputs());
+  int64_t row_size = 1;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const int64_t size = input.sample_sizes[i];
+    if (size < 0) return {.sequences = 1};
+    if (inputs[i].dtype == DType::i64 || inputs[i].dtype == DType::i32) row_size += size * kValuesPerInteger;
+    if (!input.reader) row_size += size;
+  }
+  if (options.batch > 0) return {.sequences = options.batch};
+  for (const Port& port : described(model.outputs()))
+    row_size += std::max<int64_t>(data::StreamRequest{.sample = port.sample()}.size(), 0);
+  return {kSequences, std::clamp<int64_t>(kValues / row_size, 1, kRows), kValues};
+}
+
+std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& model,
+                                    const std::vector<Classes>& classes) {
+  for (const std::string& source : {options.path, options.model, options.class_names}) {
     std::error_code ignored;
     if (std::filesystem::is_regular_file(source, ignored) &&
         std::filesystem::equivalent(source, options.output, ignored)) {
       fail("{}: the output would overwrite this file, which is being read", source);
     }
   }
-  OutputNames names{.classes = options.csv.class_names};
+  OutputNames names;
+  for (const Classes& each : classes) names.classes.push_back(each.names());
   for (const cntk_port& port : model.outputs()) {
     names.nodes.emplace_back(port.name);
     names.are_half.push_back(port.declared_type == CNTK_TYPE_FLOAT16 && options.load.precision != CNTK_TYPE_FLOAT32);
@@ -31,10 +81,9 @@ std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& m
 }
 
 /// While one batch is scored, the next is read and the last is written.
-void score_all(const Input& input, Scorer& scorer, Writer& writer, ProgressBar& progress) {
-  const auto start_reading = [&] {
-    return std::async(std::launch::async, [&] { return input.reader->read(input.limit); });
-  };
+void score_sequences(const Input& input, const data::BatchLimit& limit, Scorer& scorer, Writer& writer,
+                     ProgressBar& progress) {
+  const auto start_reading = [&] { return std::async(std::launch::async, [&] { return input.reader->read(limit); }); };
   std::future<void> writing;
   for (std::future<data::Batch> reading = start_reading();;) {
     const data::Batch batch = reading.get();
@@ -49,39 +98,56 @@ void score_all(const Input& input, Scorer& scorer, Writer& writer, ProgressBar& 
   if (writing.valid()) writing.get();
 }
 
-void run(Options& options) {
-  if (!options.class_names.empty())
-    options.images.class_names = options.csv.class_names = data::read_class_names(options.class_names);
+/// In batches, if each row gets the result that it would get among all the others.
+void score_arrays(const Input& input, const eval::Model& model, const data::BatchLimit& limit, Scorer& scorer,
+                  Writer& writer, ProgressBar& progress) {
+  const std::vector<Port> ports = described(model.inputs());
+  const int64_t rows = input.array_rows();
+  const int64_t step = std::min(limit.sequences, limit.rows);
+  const auto has_all_rows = [&](const Tensor& array) { return !array.extents().empty() && array.extents()[0] == rows; };
+  if (rows <= step || !scorer.keeps_samples_apart() || !std::ranges::all_of(input.arrays, has_all_rows))
+    return writer.write(scorer.score(input.arrays));
+  for (int64_t row = 0; row < rows; row += step) {
+    const Scores scores = scorer.score(input.array_part(ports, row, step), row);
+    writer.write(scores);
+    progress.advance(scores.ids.size(), static_cast<double>(row + step) / static_cast<double>(rows));
+  }
+}
+
+/// Returns the exit status.
+int run(const Options& options) {
   const Stopwatch loading;
   const eval::Model model(options.model, options.load);
   const double load_seconds = loading.seconds();
   if (options.load.precision != CNTK_TYPE_DEFAULT && options.load.precision != model.precision()) {
     fmt::print(stderr, "note: {} has no half precision, so it computes in fp32\n", model.device());
   }
-  const Input input = open_input(options, model);
-  Scorer scorer(model, options, input.name);
+  const std::vector<Classes> classes = classes_of(described(model.outputs()), options, warn);
+  const Input input = input::open_input(options.path, options.input, purpose_of(options, model, classes[0]));
+  const data::BatchLimit limit = limit_for(options, model, input);
+  const auto has_gaps = [&] { return input.reader && input.reader->left_out() > 0; };
+  Scorer scorer(model, options, classes, input.name);
 
   if (options.bench) {
-    const data::Batch batch = input.reader ? input.reader->read(input.limit) : data::Batch{};
-    input.reader ? scorer.feed(batch) : scorer.feed(input.whole);
+    const data::Batch batch = input.reader ? input.reader->read(limit) : data::Batch{};
+    input.reader ? scorer.feed(batch) : scorer.feed(input.arrays);
     print_benchmark(scorer.session(), model, load_seconds, options.bench_seconds);
     if (!options.output.empty()) {
-      const std::unique_ptr<Writer> writer = open_writer(options, model);
-      writer->write(input.reader ? scorer.score(batch) : scorer.score(input.whole));
-      writer->finish();
+      const std::unique_ptr<Writer> writer = open_writer(options, model, classes);
+      writer->write(input.reader ? scorer.score(batch) : scorer.score(input.arrays));
+      writer->finish(has_gaps());
     }
   } else {
-    const std::unique_ptr<Writer> writer = open_writer(options, model);
+    const std::unique_ptr<Writer> writer = open_writer(options, model, classes);
     ProgressBar progress(options.output.empty() || options.output == "-");
-    input.reader ? score_all(input, scorer, *writer, progress) : writer->write(scorer.score(input.whole));
-    writer->finish();
+    input.reader ? score_sequences(input, limit, scorer, *writer, progress)
+                 : score_arrays(input, model, limit, scorer, *writer, progress);
+    writer->finish(has_gaps());
   }
 
   if (options.session.profile) print_profile(scorer.session().profile());
-  if (scorer.labelled() > 0) {
-    fmt::print(stderr, "errors: {} of {} ({:.3f}%)\n", scorer.errors(), scorer.labelled(),
-               100 * static_cast<double>(scorer.errors()) / static_cast<double>(scorer.labelled()));
-  }
+  scorer.errors().print();
+  return input.holds_images && has_gaps() ? 1 : 0;
 }
 
 }  // namespace
@@ -91,8 +157,7 @@ int main(int argc, char** argv) {
   const auto score = [&] {
     cntk::scoring::Options options;
     if (const std::optional<int> status = cntk::scoring::parse_command_line(argc, argv, options)) return *status;
-    cntk::scoring::run(options);
-    return 0;
+    return cntk::scoring::run(options);
   };
   const auto report = [](const std::string& message) { std::fprintf(stderr, "cntk-eval: %s\n", message.c_str()); };
   return cntk::run_program(score, report, "; a smaller --batch or fewer --threads may help");

@@ -84,6 +84,8 @@ class NpzWriter final : public Writer {
   void write(const Scores& scores) override {
     has_batch_axis_ = !scores.is_whole;
     for (size_t i = 0; i < scores.ids.size(); ++i) {
+      ids_.append(scores.ids[i]).push_back(0);
+      longest_id_ = std::max(longest_id_, std::ssize(scores.ids[i]));
       size_t next = 0;
       const auto spool = [&](size_t output, std::string_view suffix, DType dtype, std::span<const int64_t> sample,
                              bool has_frames) -> Spool& {
@@ -111,20 +113,34 @@ class NpzWriter final : public Writer {
     }
   }
 
-  void finish() override {
+  void finish(bool has_gaps) override {
     std::vector<data::ArraySource> arrays;
     for (Spool& spool : spools_) arrays.push_back(spool.source(has_batch_axis_));
     // A shard may hold no sequences.
     for (size_t i = 0; spools_.empty() && i < names_.nodes.size(); ++i)
       arrays.push_back({names_.nodes[i], DType::f32, {0}, [](auto) {}});
+    if (has_gaps) arrays.push_back(array_of_ids());
     data::write_npz(path_, std::move(arrays));
   }
 
  private:
+  data::ArraySource array_of_ids() const {
+    const Tensor texts = Tensor::filled(DType::u8, {std::ranges::count(ids_, 0), longest_id_}, 0);
+    for (size_t row = 0, at = 0; at < ids_.size(); ++row) {
+      const std::string_view id(&ids_[at]);
+      at += id.copy(texts.data<char>() + row * longest_id_, id.size()) + 1;
+    }
+    data::ArraySource source = data::array_source(std::ranges::count(names_.nodes, "ids") == 0 ? "ids" : "_ids", texts);
+    source.is_text = true;
+    return source;
+  }
+
   std::string path_;
   OutputNames names_;
   std::deque<Spool> spools_;
   bool has_batch_axis_ = true;
+  std::string ids_;  // each ends in a zero
+  int64_t longest_id_ = 1;
 };
 
 }  // namespace

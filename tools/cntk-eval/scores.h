@@ -45,7 +45,4 @@ struct Scores {
   bool is_whole = false;
 };
 
-/// Keeps the `count` largest values of each row, best first.
-void keep_best(Output& output, int64_t count);
-
 }  // namespace cntk::scoring

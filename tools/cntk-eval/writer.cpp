@@ -9,12 +9,6 @@
 
 namespace cntk::scoring {
 
-const std::string& OutputNames::of_class(int64_t number) const {
-  if (number >= std::ssize(classes))
-    fail("--class-names has {} names, but the model gives class {}", classes.size(), number);
-  return classes[number];
-}
-
 TextSink::TextSink(const std::string& path)
     : file_(path.empty() || path == "-" ? nullptr : std::make_unique<AtomicFile>(path)) {}
 

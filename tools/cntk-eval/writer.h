@@ -12,17 +12,16 @@ class Writer {
  public:
   virtual ~Writer() = default;
   virtual void write(const Scores& scores) = 0;
-  virtual void finish() = 0;
+  /// If some of the input has been left out, a result's position no longer tells whose it is.
+  virtual void finish(bool has_gaps) = 0;
 };
 
 struct OutputNames {
   std::vector<std::string> nodes;
-  std::vector<std::string> classes;
+  /// For each node: the names of its classes, or none.
+  std::vector<std::vector<std::string>> classes;
   /// For each node, whether the model declares float16, which is then what an array holds.
   std::vector<bool> are_half;
-
-  /// Fails if the list of names is too short.
-  const std::string& of_class(int64_t number) const;
 };
 
 // An empty path, or "-", is standard output.

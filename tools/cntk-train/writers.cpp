@@ -6,6 +6,7 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
+#include "data/formats/paths.h"
 #include "data/loader/htk_file.h"
 #include "data/loader/source.h"
 #include "sgd/keys.h"
@@ -48,8 +49,10 @@ class HtkWriter final : public NodeWriter {
  public:
   HtkWriter(std::string script, Setting size) : script_(std::move(script)), size_(std::move(size)) {
     data::Lines lines(script_);
+    const data::ListedPaths listed(script_,
+                                   [](const std::string& doubt) { fmt::print(stderr, "WARNING: {}\n", doubt); });
     while (const auto line = lines.next()) {
-      if (!data::trimmed(*line).empty()) paths_.push_back(loader::listed_path(data::trimmed(*line), script_));
+      if (!data::trimmed(*line).empty()) paths_.push_back(listed.find(data::trimmed(*line)));
     }
   }
 

@@ -165,6 +165,8 @@ CNTK_EVAL_API cntk_status cntk_network_load_memory(const void* bytes, size_t siz
                                                    cntk_network** network);
 CNTK_EVAL_API void cntk_network_free(cntk_network* network);
 
+/* The program that made it: what an ONNX file says, or "CNTK" for a network of CNTK's. */
+CNTK_EVAL_API const char* cntk_network_producer(const cntk_network* network);
 /* Null past the last. */
 CNTK_EVAL_API const cntk_node* cntk_network_node(const cntk_network* network, size_t node);
 /* By name or uid. Fails if there is none, or several. */

@@ -153,6 +153,7 @@ class Network {
     handle_ = detail::make(cntk_network_free, cntk_network_load, path.c_str(), &options);
   }
 
+  std::string producer() const { return cntk_network_producer(get()); }
   std::vector<cntk_node> nodes() const {
     std::vector<cntk_node> all;
     while (const cntk_node* node = cntk_network_node(get(), all.size())) all.push_back(*node);

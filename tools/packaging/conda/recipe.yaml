@@ -23,11 +23,14 @@ requirements:
     - libprotobuf 7.35.*
     - libhwy 1.4.*
     - fmt 12.*
+    - libsodium 1.0.*
     - cli11 2.*
     - fast_float 8.*
     - libzip 1.*
     - libjpeg-turbo 3.*
     - libpng 1.6.*
+    - libtiff 4.*
+    - libwebp-base 1.*
     - zlib
     - libabseil
     - nlohmann_json 3.*

@@ -54,6 +54,7 @@ Thunk* Interpreter::delay(std::function<Object()> compute) {
 Thunk* Interpreter::delay(const Expr& expr, const Scope* scope, const Path* path) {
   Thunk* thunk = delay([this, &expr, scope, path] { return evaluate(expr, scope, path); });
   thunk->definition = &expr;
+  thunk->serial = thunks_.size();
   return thunk;
 }
 

@@ -1,6 +1,7 @@
 #include "brainscript/networks.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.h"
 #include "brainscript/nodes.h"
@@ -46,6 +47,19 @@ void warn_if_meant_as_list(Interpreter& interpreter, std::string_view name, cons
       thunk.definition->describe(format("this tags no nodes; the nearest known key is '{}{}'", *tag, kListSuffix)));
 }
 
+/// A network's inputs are in the order in which they were declared, not that in which its criterion asks for them.
+void make_inputs(Interpreter& interpreter, const Scope& record) {
+  constexpr std::array kInputs{"Input", "SparseInput", "ImageInput", "SparseImageInput"};
+  std::vector<std::pair<std::string_view, Thunk*>> inputs;
+  for (const auto& member : record.members) {
+    const Expr* call = member.second->definition;
+    if (call != nullptr && call->kind == Expr::Kind::call && std::ranges::count(kInputs, call->parts[0]->text) != 0)
+      inputs.emplace_back(member);
+  }
+  std::ranges::sort(inputs, {}, [](const auto& input) { return input.second->serial; });
+  for (const auto& [name, thunk] : inputs) interpreter.force(thunk, name);
+}
+
 CloneParameters clone_parameters(const Call& call) {
   const std::string word = call.text("parameters");
   if (word == "learnable") return CloneParameters::learnable;
@@ -58,6 +72,7 @@ CloneParameters clone_parameters(const Call& call) {
 
 Object network_of(Interpreter& interpreter, const Scope& record) {
   const std::vector<std::string> lists = list_names();
+  make_inputs(interpreter, record);
   std::vector<int> roots;
   for (const auto& member : record.members) {
     const std::string_view name = member.first;

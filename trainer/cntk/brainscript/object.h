@@ -72,6 +72,7 @@ struct Thunk {
   const Expr* definition = nullptr;
   std::optional<Object> value;
   bool running = false;
+  size_t serial = 0;  ///< a record's members are made in the order of their definitions
 };
 
 struct Function {

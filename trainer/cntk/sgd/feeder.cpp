@@ -10,9 +10,18 @@
 namespace cntk::sgd {
 namespace {
 
+/// Features come before labels, and each as they were declared.
 std::vector<int> inputs_behind(const Network& network, const std::vector<int>& nodes) {
   std::vector<int> inputs = converter::in_order(network, nodes);
   std::erase_if(inputs, [&](int node) { return network.nodes[node].operation != "Input"; });
+  // Every input is tagged as a feature unless it says otherwise.
+  std::vector<bool> is_scored(network.nodes.size(), network.tagged("output").empty());
+  for (const int node : converter::in_order(network, network.tagged("output"))) is_scored[node] = true;
+  const auto is_label = [&](int node) {
+    return !is_scored[node] || std::ranges::count(network.tagged("label"), node) != 0 ||
+           lower_case(network.nodes[node].name).starts_with("label");
+  };
+  std::ranges::sort(inputs, {}, [&](int node) { return std::pair(is_label(node), node); });
   return inputs;
 }
 
@@ -22,7 +31,8 @@ std::vector<loader::ReaderSettings::Input> described(const Network& network, con
     const Attributes& attributes = network.nodes[input].attributes;
     Ints sample(attributes.ints("shape").rbegin(), attributes.ints("shape").rend());
     for (int64_t& size : sample) size = size > 0 ? size : -1;
-    all.push_back({unique_name(network, input), sample, attributes.dtype("dtype") == DType::f64});
+    all.push_back(
+        {unique_name(network, input), sample, attributes.dtype("dtype") == DType::f64 ? DType::f64 : DType::f32});
   }
   return all;
 }
@@ -81,8 +91,8 @@ std::vector<TensorView> Feeder::views(const loader::Minibatch& minibatch, const 
     const Port& leader = *std::ranges::find(ports, ports[i].offsets, &Port::offsets);
     check_lengths(minibatch.batch, ports[i], leader);
     shapes_[i] = {stream.rows(), element_count(stream.sample)};
-    all[i] = {.dtype = stream.values.index() == 0 ? DType::f32 : DType::f64,
-              .values = std::visit([](const auto& values) -> const void* { return values.data(); }, stream.values),
+    all[i] = {.dtype = stream.dtype(),
+              .values = stream.data(),
               .shape = shapes_[i],
               .sequence_starts = stream.sequence_starts,
               .row_starts = stream.is_sparse() ? stream.row_starts.data() : nullptr,

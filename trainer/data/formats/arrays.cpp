@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/formats/integers.h"
 
 namespace cntk::data {
 namespace {
@@ -51,21 +52,16 @@ struct ArraySource {
   void append(int64_t sequence, StreamData& stream) const {
     const int64_t width = element_count(sample);
     stream.sequence_starts.push_back(stream.rows() + lengths[sequence]);
+    if (holds_classes) {
+      for (int64_t t = 0; t < lengths[sequence]; ++t) stream.add_class(array.at(sequence * time + t));
+      return;
+    }
     std::visit(
-        [&]<class T>(std::vector<T>& values) {
+        [&](auto& values) {
           const size_t start = values.size();
           values.resize(start + lengths[sequence] * width);
-          if (!holds_classes) {
-            return convert(array.data<std::byte>() + sequence * time * width * size_of(array.dtype()), array.dtype(), 1,
-                           values.data() + start, sizeof(T) == sizeof(float) ? DType::f32 : DType::f64, 1,
-                           lengths[sequence] * width);
-          }
-          for (int64_t t = 0; t < lengths[sequence]; ++t) {
-            const double label = array.at(sequence * time + t);
-            if (!(label >= 0 && label < static_cast<double>(width)))
-              fail("the label {} is not a class from 0 to {}", label, width - 1);
-            values[start + t * width + static_cast<size_t>(label)] = 1;
-          }
+          convert(array.data<std::byte>() + sequence * time * width * size_of(array.dtype()), array.dtype(), 1,
+                  values.data() + start, stream.dtype(), 1, lengths[sequence] * width);
         },
         stream.values);
   }
@@ -126,11 +122,24 @@ class ArrayReader final : public Reader {
 const Tensor& array_for(const Arrays& arrays, const StreamRequest& request) {
   std::vector<std::string> names;
   for (const auto& [name, array] : arrays) {
-    if (request.is_called(name)) return array;
     names.push_back(quote(name));
+    if (!request.is_called(name)) continue;
+    if (!is_real(request.dtype) && array.dtype() != request.dtype) {
+      with_context("array " + quote(name), [&] {
+        for (int64_t i = 0; i < array.size(); ++i) check_integer(array.at(i), request.dtype);
+      });
+    }
+    return array;
   }
   fail("there is no array {}; the file has {}{}", quote(request.names[0]), names.empty() ? "none" : join(names),
        request.is_label ? "" : ". To feed an input from an array of another name, give --alias INPUT=ARRAY");
+}
+
+Arrays read_arrays(const std::string& path, const std::vector<StreamRequest>& requests) {
+  return read_npz(path, [&](const std::string& name) {
+    return name.ends_with("_lengths") ||
+           std::ranges::any_of(requests, [&](const auto& request) { return request.is_called(name); });
+  });
 }
 
 std::unique_ptr<Reader> open_arrays(const Arrays& arrays, std::vector<StreamRequest> requests, Shard shard) {

@@ -5,7 +5,10 @@
 
 namespace cntk::data {
 
-/// The array for a stream. Fails with the names that there are.
+/// What these streams need of an .npz.
+Arrays read_arrays(const std::string& path, const std::vector<StreamRequest>& requests);
+
+/// The array for a stream. Fails with the names that there are, or if the stream's integers can't hold its numbers.
 const Tensor& array_for(const Arrays& arrays, const StreamRequest& request);
 
 /// Serves arrays as sequences. Each is [batch, sample...] or [batch, time, sample...], and a sample may be flat.

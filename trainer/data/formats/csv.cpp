@@ -193,7 +193,7 @@ class CsvReader final : public Reader {
       StreamData& stream = batch.streams[i];
       stream.settle_shape(std::ssize(columns_[i]));
       if (requests_[i].is_label && columns_[i].size() == 1) {
-        stream.add_class(records_.fields[columns_[i][0]], options_.class_names);
+        stream.add_class(requests_[i].class_of(records_.fields[columns_[i][0]]));
       } else {
         for (const size_t column : columns_[i]) stream.add(number_in(column));
       }

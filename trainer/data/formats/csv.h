@@ -11,7 +11,6 @@ struct CsvOptions {
   std::optional<bool> header;
   std::vector<std::string> columns;  ///< the values, in order
   std::string id_column;
-  std::vector<std::string> class_names;  ///< that a label may be written as
 };
 
 /// A sample a record. A stream takes the columns that are called after it (`x`, or `x_0`, `x_1`...), or else its

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <concepts>
 #include <set>
 
 #include "base/text.h"
 #include "data/formats/dense_numbers.h"
+#include "data/formats/integers.h"
 
 namespace cntk::data {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 /// The values of one sample.
 class Tokens {
  public:
-  explicit Tokens(std::string_view text) : next_(text.data()), end_(text.data() + text.size()) {}
+  Tokens(std::string_view text, DType dtype) : next_(text.data()), end_(text.data() + text.size()), dtype_(dtype) {}
 
   bool has_more() {
     while (next_ != end_ && is_blank(*next_)) ++next_;
@@ -24,7 +26,18 @@ class Tokens {
     return next_ != end_;
   }
 
-  template <class T>
+  template <std::integral T>
+  T number() {
+    const char* const begin = std::exchange(next_, std::find_if(next_, end_, is_blank));
+    return parse_integer<T>({begin, next_}, dtype_);
+  }
+
+  template <std::integral T>
+  void read_all(std::vector<T>& values) {
+    while (has_more()) values.push_back(number<T>());
+  }
+
+  template <std::floating_point T>
   T number() {
     using fast_float::chars_format;
     T value = 0;
@@ -37,7 +50,7 @@ class Tokens {
     return value;
   }
 
-  template <class T>
+  template <std::floating_point T>
   void read_all(std::vector<T>& values) {
     read_dense_numbers<T>({next_, end_}, values, [this](const char* word) {
       token_ = next_ = word;
@@ -66,6 +79,7 @@ class Tokens {
 
   const char* next_;
   const char* end_;
+  DType dtype_;
   const char* token_ = nullptr;
 };
 
@@ -93,7 +107,6 @@ class SampleParser {
     } else {
       parse_dense(tokens, is_first);
     }
-    if (stream_.is_sparse()) stream_.row_starts.push_back(std::ssize(values_));
   }
 
  private:
@@ -113,6 +126,7 @@ class SampleParser {
         values_[start + column] += tokens.number<T>();
       }
     }
+    if (stream_.is_sparse()) stream_.row_starts.push_back(std::ssize(values_));
   }
 
   void parse_dense(Tokens& tokens, bool is_first) {
@@ -122,16 +136,14 @@ class SampleParser {
     if (is_first) stream_.settle_shape(count);
     const int64_t width = element_count(stream_.sample);
     if (request_.is_label && count == 1 && width > 1) {
-      const T number = values_.back();
-      if (!(std::abs(number) < T(INT32_MAX)) || number != std::floor(number))
-        fail("{} is not the number of a class", number);
-      values_.resize(start);
-      values_.resize(start + width);
-      values_[start + checked_column(static_cast<int64_t>(number), width)] = 1;
-    } else if (count != width) {
-      fail("expected {} values, found {}", width, count);
+      const auto number = static_cast<double>(values_.back());
+      values_.pop_back();
+      return stream_.add_class(number);
     }
-    for (int64_t column = 0; stream_.is_sparse() && column < width; ++column) stream_.columns.push_back(column);
+    if (count != width) fail("expected {} values, found {}", width, count);
+    if (!stream_.is_sparse()) return;
+    for (int64_t column = 0; column < width; ++column) stream_.columns.push_back(column);
+    stream_.row_starts.push_back(std::ssize(values_));
   }
 
   StreamData& stream_;
@@ -193,10 +205,11 @@ class CtfReader final : public Reader {
 
   /// Moves to the next line that is more than blanks and comments.
   bool advance() {
-    while (const auto line = lines_.next()) {
+    while (const auto line = lines_.next_bytes()) {
       line_ = *line;
       id_ = id_of(line_);
       if (!holds_samples(line_)) continue;
+      lines_.check_text(id_);
       if (line_.find('|') != std::string_view::npos && std::ranges::none_of(id_, is_blank)) return true;
       const bool may_be_csv = !options_.has_ids && line_.find_first_of(",;") != std::string_view::npos;
       report(
@@ -252,13 +265,16 @@ class CtfReader final : public Reader {
         is_wanted = true;
         parse_sample(i, name, field.substr(name.size()), batch.streams[i]);
       }
-      if (!is_wanted && !other_names_.contains(name)) other_names_.emplace(name);
+      if (!is_wanted && !other_names_.contains(name)) {
+        lines_.check_text(name);
+        other_names_.emplace(name);
+      }
       bar = next_field(line_, end);
     }
   }
 
   void parse_sample(size_t request, std::string_view name, std::string_view text, StreamData& stream) {
-    Tokens tokens(text);
+    Tokens tokens(text, requests_[request].dtype);
     try {
       tokens.has_more();
       if (std::exchange(seen_on_line_[request], lines_.number()) == lines_.number())
@@ -308,19 +324,19 @@ std::unique_ptr<Reader> open_ctf(Lines lines, std::vector<StreamRequest> request
 }
 
 bool ctf_has_ids(Lines lines) {
-  while (const auto line = lines.next()) {
+  while (const auto line = lines.next_bytes()) {
     if (holds_samples(*line)) return !id_of(*line).empty();
   }
   fail_empty(lines);
 }
 
 int64_t next_ctf_boundary(Lines lines, bool has_ids) {
-  lines.next();
+  lines.next_bytes();
   // The first id that is met may have begun earlier, so the cut is where it changes.
   std::string first;
   int64_t offset = lines.offset();
   for (; has_ids; offset = lines.offset()) {
-    const auto line = lines.next();
+    const auto line = lines.next_bytes();
     if (!line) break;
     const std::string_view id = id_of(*line);
     if (first.empty()) first = id;

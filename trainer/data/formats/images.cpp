@@ -81,7 +81,7 @@ class ImageReader final : public Reader {
         batch.streams[0].values);
     for (StreamData& stream : batch.streams) stream.sequence_starts.push_back(stream.rows() + 1);
     if (requests_.size() > 1)
-      with_context(place_of(entry), [&] { batch.streams[1].add_class(entry.label, options_.class_names); });
+      with_context(place_of(entry), [&] { batch.streams[1].add_class(requests_[1].class_of(entry.label)); });
   }
 
   Listing listing_;

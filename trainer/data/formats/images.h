@@ -14,7 +14,6 @@ struct ImageOptions {
   /// A mean file of CNTK's, or a number for all channels or for each, in the model's order.
   std::string mean;
   std::vector<double> deviation;
-  std::vector<std::string> class_names;  ///< that a label may be written as
 };
 
 bool has_image_extension(std::string_view path);

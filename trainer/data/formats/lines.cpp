@@ -1,9 +1,10 @@
 #include "data/formats/lines.h"
 
 #include <fast_float/fast_float.h>
+#include <utf8_validity.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -15,10 +16,8 @@ namespace cntk::data {
 Lines::Lines(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
       file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
-            [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }),
-      buffer_(nullptr, std::free) {
+            [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }) {
   if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
-  if (file_.get() != stdin) std::setvbuf(file_.get(), block_.data(), _IOFBF, block_.size());
   if (const std::optional<int64_t> size = regular_file_size(file_.get())) size_ = *size;
 }
 
@@ -30,29 +29,66 @@ Lines::Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_
   number_ = lines_before;
 }
 
-std::optional<std::string_view> Lines::next() {
+/// Extends what is unread. False at the end of the file.
+bool Lines::read_more() {
+  constexpr size_t kBlock = size_t{1} << 16U;
+  const size_t kept = unread_.size();
+  if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
+  buffer_.resize(std::max(buffer_.size(), kept + std::max(kept, kBlock)));
+  const size_t count = std::fread(buffer_.data() + kept, 1, buffer_.size() - kept, file_.get());
+  if (std::ferror(file_.get()) != 0) throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
+  unread_ = {buffer_.data(), kept + count};
+  if (count == 0 && end_ && consumed_ + std::ssize(unread_) < *end_)
+    throw ReadFailure(format("{}: the file has become shorter since it was opened", name_));
+  return count > 0;
+}
+
+/// With its ending. Carriage returns in front of a line feed are all part of that.
+std::string_view Lines::find_line() {
+  do {
+    next_feed_ = std::min(unread_.find('\n', next_feed_), unread_.size());
+    const size_t text_end = std::min(unread_.substr(0, next_feed_).find('\r'), next_feed_);
+    const size_t after = unread_.find_first_not_of('\r', text_end);
+    if (after != std::string_view::npos) return unread_.substr(0, after == next_feed_ ? after + 1 : text_end + 1);
+  } while (read_more());
+  return unread_;
+}
+
+std::optional<std::string_view> Lines::next_bytes() {
   if (std::exchange(repeats_, false)) return line_;
   if (end_ && consumed_ >= *end_) return std::nullopt;
-  char* buffer = buffer_.release();
-  const ssize_t length = getline(&buffer, &capacity_, file_.get());
-  buffer_.reset(buffer);
-  if (std::ferror(file_.get()) != 0 || (length < 0 && std::feof(file_.get()) == 0))
-    throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
-  if (end_ && std::feof(file_.get()) != 0 && consumed_ + std::max<ssize_t>(length, 0) < *end_)
-    throw ReadFailure(format("{}: the file has become shorter since it was opened", name_));
-  if (length < 0) return std::nullopt;
-  consumed_ += length;
-  line_ = {buffer, static_cast<size_t>(length)};
-  ++number_;
-  if (consumed_ == length &&
+  line_ = find_line();
+  if (line_.empty()) return std::nullopt;
+  if (consumed_ == 0 &&
       (line_.starts_with("\xFF\xFE") || line_.starts_with("\xFE\xFF") || line_.find('\0') != std::string_view::npos))
     fail("{}:1: this is not UTF-8 text; it may be UTF-16, compressed or binary", name_);
+  unread_.remove_prefix(line_.size());
+  next_feed_ -= std::min(next_feed_, line_.size());
+  consumed_ += std::ssize(line_);
+  ++number_;
   // Files that have been joined keep their marks.
   if (line_.starts_with("\xEF\xBB\xBF")) line_.remove_prefix(3);
   while (line_.ends_with('\n') || line_.ends_with('\r')) line_.remove_suffix(1);
-  if (line_.find('\r') != std::string_view::npos)
-    fail("{}:{}: lines end in a lone carriage return; save the file with LF or CRLF", name_, number_);
   return line_;
+}
+
+std::optional<std::string_view> Lines::next() {
+  const std::optional<std::string_view> line = next_bytes();
+  if (line) check_text(*line);
+  return line;
+}
+
+void Lines::check_text(std::string_view part) const {
+  const size_t valid = utf8_range::SpanStructurallyValid(part);
+  if (valid == part.size()) return;
+  int64_t number = number_;
+  if (end_) {
+    // A part of a file need not have been told how many lines come before it.
+    Lines from_start(name_, 0, consumed_, 0);
+    while (from_start.next_bytes()) number = from_start.number();
+  }
+  fail("{}:{}: this is not UTF-8 text: byte {} of the line is 0x{:02X}; save the file as UTF-8", name_, number,
+       part.data() - line_.data() + valid + 1, static_cast<uint8_t>(part[valid]));
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -16,15 +16,20 @@ struct ReadFailure : Error {
   explicit ReadFailure(std::string message) : Error(Kind::invalid, std::move(message)) {}
 };
 
-/// The lines of a UTF-8 text file, without their endings or a byte-order mark. The path "-" is standard input.
+/// The lines of a UTF-8 text file, without their endings (LF, CRLF or CR) or a byte-order mark. The path "-" is
+/// standard input.
 class Lines {
  public:
   explicit Lines(const std::string& path);
   /// Only the lines that begin in the bytes [begin, end), which the file must have.
   Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_before);
 
-  /// Valid until the next call. Empty at the end of the file.
+  /// Valid until the next call. Empty at the end of the file. Fails unless the line is UTF-8.
   std::optional<std::string_view> next();
+  /// The same without that check: for a line that may begin anywhere, or of which only parts are text.
+  std::optional<std::string_view> next_bytes();
+  /// Fails unless this part of the current line is UTF-8.
+  void check_text(std::string_view part) const;
   /// Makes next() give the same line again.
   void put_back() { repeats_ = true; }
 
@@ -46,11 +51,14 @@ class Lines {
   }
 
  private:
+  bool read_more();
+  std::string_view find_line();
+
   std::string name_;
-  std::vector<char> block_ = std::vector<char>(size_t{1} << 17U);  // the default of 4 KiB makes too many system calls
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
-  std::unique_ptr<char, void (*)(void*)> buffer_;
-  size_t capacity_ = 0;
+  std::vector<char> buffer_;
+  std::string_view unread_;  // in the buffer
+  size_t next_feed_ = 0;     // no line feed comes earlier in unread_
   std::string_view line_;
   bool repeats_ = false;
   int64_t number_ = 0;

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "data/formats/lines.h"
 
 namespace cntk::data {
 namespace {
@@ -33,16 +34,36 @@ constexpr auto kTypeCodes =
                                                        {"<u4", DType::u32},
                                                        {"<u8", DType::u64},
                                                        // NumPy saves the bfloat16 of ml_dtypes as two bytes of no type.
-                                                       {"<V2", DType::bf16},
-                                                       {"|V2", DType::bf16}});
+                                                       {"<V2", DType::bf16}});
 
-/// The text between two marks, after a key of the header's dictionary.
-std::string_view entry(std::string_view header, std::string_view key, char open, char close) {
-  const size_t at = header.find(format("'{}':", key));
-  const size_t begin = at == std::string_view::npos ? at : header.find(open, at + key.size() + 3);
-  const size_t end = begin == std::string_view::npos ? begin : header.find(close, begin + 1);
-  if (end == std::string_view::npos) fail("the array's header is damaged: it has no {}", key);
-  return header.substr(begin + 1, end - begin - 1);
+/// What follows a key of the header, which is a Python dictionary.
+std::string_view entry(std::string_view header, std::string_view key) {
+  const size_t at = header.find_first_not_of(" \t:", header.find(':', header.find(key)));
+  if (at == std::string_view::npos) fail("the array's header is damaged: it has no {}", key);
+  return header.substr(at);
+}
+
+/// What the quotes or brackets that begin the text enclose.
+std::string_view enclosed(std::string_view text) {
+  const size_t end = text.find(text[0] == '(' ? ')' : text[0] == '[' ? ']' : text[0], 1);
+  if (end == std::string_view::npos) fail("the array's header is damaged: {} is never closed", quote(text));
+  return text.substr(1, end - 1);
+}
+
+Extents shape_in(std::string_view header) {
+  Extents extents;
+  // Python 2 wrote an L after a long integer.
+  for (const std::string_view word : words_of(enclosed(entry(header, "shape")), ", \tL")) {
+    if (std::from_chars(word.begin(), word.end(), extents.emplace_back(-1)).ptr != word.end())
+      fail("the array's header is damaged: {} is not a size", quote(word));
+  }
+  return extents;
+}
+
+void swap_bytes(const Tensor& array) {
+  const size_t step = size_of(array.dtype());
+  for (size_t at = 0; at < array.bytes(); at += step)
+    std::reverse(array.data<char>() + at, array.data<char>() + at + step);
 }
 
 Tensor from_column_major(const Tensor& stored) {
@@ -68,27 +89,29 @@ Tensor parse_npy(std::string_view bytes) {
   const std::string_view header = bytes.substr(kLengthAt + length_bytes, length);
   bytes.remove_prefix(kLengthAt + length_bytes + header.size());
 
-  const std::string_view code = entry(header, "descr", '\'', '\'');
-  const auto* type = std::ranges::find(kTypeCodes, code, [](const auto& known) { return known.first; });
+  const std::string_view code = enclosed(entry(header, "descr"));
+  const std::string_view kind = code.substr(code.find_first_of("<>=|") == 0 ? 1 : 0);
+  const auto* type = std::ranges::find(kTypeCodes, kind, [](const auto& known) { return known.first.substr(1); });
   if (type == kTypeCodes.end())
     refuse("the element type {} is not supported; convert the array with astype('float32')", quote(code));
-  std::istringstream sizes{std::string(entry(header, "shape", '(', ')'))};
-  Extents extents;
-  for (int64_t size = 0; sizes >> size; sizes.ignore(2, ',')) extents.push_back(size);
+  const Extents extents = shape_in(header);
   if (bytes.size() != element_count(extents) * size_of(type->second)) {
     fail("the array is truncated or damaged: {} of {} does not take {} bytes", to_string(extents),
          name_of(type->second), bytes.size());
   }
   const Tensor stored = Tensor::copy_of(bytes.data(), type->second, extents, type->second);
-  return entry(header, "fortran_order", ' ', ',') == "True" ? from_column_major(stored) : stored;
+  if (code.starts_with('>')) swap_bytes(stored);
+  return entry(header, "fortran_order").starts_with("True") ? from_column_major(stored) : stored;
 }
 
 std::string header_of(const ArraySource& array) {
   constexpr int64_t kAlignment = 64;
   std::string sizes;
-  for (const int64_t size : array.extents) sizes += format("{},", size);
+  for (const int64_t size : std::span(array.extents).first(array.extents.size() - (array.is_text ? 1 : 0)))
+    sizes += format("{},", size);
   const auto* type = std::ranges::find(kTypeCodes, array.dtype, [](const auto& known) { return known.second; });
-  std::string text = format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type->first, sizes);
+  std::string text = format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
+                            array.is_text ? format("|S{}", array.extents.back()) : std::string(type->first), sizes);
   const int64_t preamble = std::ssize(kMagic) + 4;
   text.resize(round_up(preamble + std::ssize(text) + 1, kAlignment) - preamble - 1, ' ');
   text += '\n';
@@ -180,6 +203,14 @@ Arrays read_npz(const std::string& path, const std::function<bool(const std::str
                          [&] { return parse_npy({bytes.data<char>(), static_cast<size_t>(count)}); });
   }
   return arrays;
+}
+
+ArraySource array_source(std::string name, const Tensor& values) {
+  return {std::move(name), values.dtype(), values.extents(),
+          [values, done = size_t{0}](std::span<std::byte> buffer) mutable {
+            std::memcpy(buffer.data(), values.data<std::byte>() + done, buffer.size());
+            done += buffer.size();
+          }};
 }
 
 void write_npz(const std::string& path, std::vector<ArraySource> arrays) {

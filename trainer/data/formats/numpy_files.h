@@ -21,7 +21,11 @@ struct ArraySource {
   Extents extents;
   /// Fills the buffer with the next of its bytes.
   std::function<void(std::span<std::byte>)> fill;
+  /// The last axis holds the bytes of a text, padded with zeros.
+  bool is_text = false;
 };
+
+ArraySource array_source(std::string name, const Tensor& values);
 
 /// The file appears whole, or not at all.
 void write_npz(const std::string& path, std::vector<ArraySource> arrays);

@@ -1,10 +1,12 @@
 #include "data/formats/reader.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/formats/class_names.h"
 #include "data/formats/lines.h"
 
 namespace cntk::data {
@@ -13,8 +15,16 @@ int64_t StreamRequest::size() const { return std::ranges::count(sample, -1) == 0
 
 bool StreamRequest::is_called(std::string_view name) const { return std::ranges::find(names, name) != names.end(); }
 
+double StreamRequest::class_of(const std::string& label) const {
+  if (class_names) return static_cast<double>(class_names->number_of(label));
+  if (const std::optional<double> number = parse_number(label)) return *number;
+  fail("the label {} is not the number of a class, and no file lists their names", quote(label));
+}
+
 StreamData::StreamData(const StreamRequest& request) : sample(request.sample) {
-  if (request.wide) values.emplace<std::vector<double>>();
+  if (request.dtype == DType::f64) values.emplace<std::vector<double>>();
+  if (!is_real(request.dtype)) values.emplace<Ints>();
+  if (request.dtype == DType::u64) values.emplace<std::vector<uint64_t>>();
   if (request.storage == StreamRequest::Storage::sparse) row_starts = {0};
 }
 
@@ -22,8 +32,14 @@ int64_t StreamData::value_count() const {
   return std::visit([](const auto& numbers) { return std::ssize(numbers); }, values);
 }
 
+DType StreamData::dtype() const { return std::array{DType::f32, DType::f64, DType::i64, DType::u64}[values.index()]; }
+
+const void* StreamData::data() const {
+  return std::visit([](const auto& numbers) -> const void* { return numbers.data(); }, values);
+}
+
 double StreamData::value_at(int64_t index) const {
-  return std::visit([&](const auto& numbers) -> double { return numbers[index]; }, values);
+  return std::visit([&](const auto& numbers) { return static_cast<double>(numbers[index]); }, values);
 }
 
 int64_t StreamData::best_of(int64_t row) const {
@@ -43,17 +59,20 @@ void StreamData::add(double value) {
   std::visit([&]<class T>(std::vector<T>& numbers) { numbers.push_back(static_cast<T>(value)); }, values);
 }
 
-void StreamData::add_class(const std::string& label, const std::vector<std::string>& class_names) {
+void StreamData::add_class(double number) {
   const int64_t width = element_count(sample);
   const int64_t last = std::max<int64_t>(width - 1, 1);
-  const auto named = std::ranges::find(class_names, label);
-  const double number =
-      named != class_names.end() ? static_cast<double>(named - class_names.begin()) : parse_number(label).value_or(-1);
-  if (number < 0 || number > static_cast<double>(last) || number != std::floor(number)) {
-    fail("the label {} is neither a number from 0 to {} nor one of the {} names of classes that are listed",
-         quote(label), last, class_names.size());
+  if (!(number >= 0 && number <= static_cast<double>(last)) || number != std::floor(number))
+    fail("the label {} is not a class from 0 to {}", number, last);
+  const int64_t column = width == 1 ? 0 : static_cast<int64_t>(number);
+  if (width > 1 && !is_sparse() && value_count() == 0) row_starts = {0};
+  if (!is_sparse()) {
+    for (int64_t i = 0; i < width; ++i) add(width == 1 ? number : i == column ? 1 : 0);
+    return;
   }
-  for (int64_t i = 0; i < width; ++i) add(width == 1 ? number : static_cast<double>(i) == number ? 1 : 0);
+  add(width == 1 ? number : 1);
+  columns.push_back(column);
+  row_starts.push_back(std::ssize(columns));
 }
 
 void StreamData::add_sequence(const StreamData& from, int64_t begin, int64_t end) {
@@ -101,7 +120,7 @@ Batch Batch::select(std::span<const size_t> sequences) const {
     part.lines.push_back(lines[i]);
   }
   for (const StreamData& from : streams) {
-    StreamData& to = part.streams.emplace_back(StreamRequest{.sample = from.sample, .wide = from.values.index() == 1});
+    StreamData& to = part.streams.emplace_back(StreamRequest{.sample = from.sample, .dtype = from.dtype()});
     if (from.is_sparse()) to.row_starts = {0};
     for (const size_t i : sequences) to.add_sequence(from, from.sequence_starts[i], from.sequence_starts[i + 1]);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -9,18 +10,26 @@
 
 namespace cntk::data {
 
+class ClassNames;
+
+/// Takes a sentence for the user. It may be called from any thread.
+using Warn = std::function<void(const std::string& message)>;
+
 /// A stream that someone wants from a file.
 struct StreamRequest {
   std::vector<std::string> names;  ///< any of these; messages use the first
   Ints sample;                     ///< its shape; -1 where the data decides
-  bool wide = false;               ///< read as float64, for doubles and large integers
+  DType dtype = DType::f32;        ///< of the input that it feeds
   bool is_label = false;           ///< a class number may stand for a one-hot sample
   /// How text is kept. Unless one is asked for, its first sample decides.
   enum class Storage { any, dense, sparse } storage = Storage::any;
+  std::shared_ptr<const ClassNames> class_names;  ///< that a label may be written as
 
   /// The number of values in a sample, or -1.
   int64_t size() const;
   bool is_called(std::string_view name) const;
+  /// The class that a label stands for, by its name or number.
+  double class_of(const std::string& label) const;
 };
 
 /// The samples of one stream, for the sequences of a batch.
@@ -31,14 +40,18 @@ struct StreamData {
   int64_t length(size_t sequence) const { return sequence_starts[sequence + 1] - sequence_starts[sequence]; }
   bool is_sparse() const { return !row_starts.empty(); }
   int64_t value_count() const;
+  /// Of the values as they are kept: floats, doubles, or integers of 64 bits.
+  DType dtype() const;
+  const void* data() const;
   /// The position of the largest value of a row; the first, among equals.
   int64_t best_of(int64_t row) const;
   double value_at(int64_t index) const;
 
   /// Appends a number to the values.
   void add(double value);
-  /// Appends a dense one-hot sample, for a class given by its name or number. A sample of one value holds the number.
-  void add_class(const std::string& label, const std::vector<std::string>& class_names);
+  /// Appends a one-hot sample, which is sparse unless there are dense ones already. One of a single value holds the
+  /// number itself.
+  void add_class(double number);
   /// Appends a sequence: the rows [begin, end) of a stream of the same type and storage.
   void add_sequence(const StreamData& from, int64_t begin, int64_t end);
   /// Drops all that follows the first `count` sequences.
@@ -47,7 +60,7 @@ struct StreamData {
   void settle_shape(int64_t count);
 
   Ints sample;
-  std::variant<std::vector<float>, std::vector<double>> values;
+  std::variant<std::vector<float>, std::vector<double>, Ints, std::vector<uint64_t>> values;
   Ints row_starts;  ///< empty if the stream is dense
   Ints columns;
   Ints sequence_starts{0};
@@ -90,6 +103,8 @@ class Reader {
   virtual Batch read(const BatchLimit& limit) = 0;
   /// The share of the file that has been read, or a negative number if that is unknown.
   virtual double progress() const = 0;
+  /// How many of the file's sequences have been reported and left out so far.
+  virtual int64_t left_out() const { return 0; }
 };
 
 }  // namespace cntk::data

@@ -49,6 +49,13 @@ DeserializerPtr in_memory(std::string name, Requests streams, ChunkPtr all) {
   return std::make_unique<InMemory>(std::move(name), std::move(streams), std::move(all));
 }
 
+DeserializerPtr in_memory(std::string name, Requests streams, data::Batch all) {
+  for (size_t i = 0; i < streams.size(); ++i) {
+    if (all.streams[i].is_sparse()) streams[i].storage = data::StreamRequest::Storage::sparse;
+  }
+  return in_memory(std::move(name), std::move(streams), chunk_of(std::move(all)));
+}
+
 void add_entry(data::StreamData& stream, int64_t column, double value) {
   if (const int64_t width = element_count(stream.sample); column < 0 || column >= width)
     fail("the index {} is out of range: the dimension is {}, so the last is {}", column, width, width - 1);

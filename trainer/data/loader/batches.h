@@ -10,6 +10,9 @@ ChunkPtr chunk_of(data::Batch batch);
 /// A data set of one chunk.
 DeserializerPtr in_memory(std::string name, Requests streams, ChunkPtr all);
 
+/// The same, of sequences that have been decoded. Each stream is stored as it is there.
+DeserializerPtr in_memory(std::string name, Requests streams, data::Batch all);
+
 /// Appends values to a stream, in its own type.
 template <class T>
 void append(data::StreamData& stream, std::span<const T> values) {

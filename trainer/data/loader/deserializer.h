@@ -1,14 +1,11 @@
 #pragma once
 
-#include <functional>
-
 #include "data/formats/reader.h"
 
 /// From files to minibatches: Deserializer → Randomizer → Packer → Prefetcher.
 namespace cntk::loader {
 
-/// Takes a sentence for the user. It may be called from any thread.
-using Warn = std::function<void(const std::string& message)>;
+using data::Warn;
 using Requests = std::vector<data::StreamRequest>;
 
 /// The frames [begin, end) of one of a chunk's sequences.

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "data/formats/image_map.h"
+#include "data/formats/paths.h"
 #include "data/loader/augmentation.h"
 #include "data/loader/batches.h"
 #include "data/loader/text_file.h"
@@ -84,12 +85,12 @@ struct ImageMap {
     }
     const size_t at = std::min(entry.image.find("@/"), entry.image.find("@\\"));
     if (at == std::string::npos) {
-      const std::string file = listed_path(entry.image, path);
+      const std::string file = paths->find(entry.image);
       const MappedFile mapped(file);
       return with_context(file, [&] { augmentation.apply(mapped.bytes(), view, seed, to); });
     }
     const std::string bytes =
-        archives->read(listed_path(entry.image.substr(0, at), path), portable_path(entry.image.substr(at + 2)));
+        archives->read(paths->find(entry.image.substr(0, at)), portable_path(entry.image.substr(at + 2)));
     with_context(entry.image, [&] { augmentation.apply(bytes, view, seed, to); });
   }
 
@@ -99,6 +100,7 @@ struct ImageMap {
   Augmentation augmentation;
   std::shared_ptr<Tolerance> tolerance;
   std::shared_ptr<Archives> archives;
+  std::shared_ptr<data::ListedPaths> paths;
 };
 
 class ImageChunk final : public Chunk {
@@ -161,6 +163,7 @@ Sources sources_of(const Config& section, const Config& features, const Config& 
     const auto map = std::make_shared<ImageMap>(shared);
     map->augmentation.load(opening.warn);
     map->tolerance = std::make_shared<Tolerance>(file.most_errors, opening.warn);
+    map->paths = std::make_shared<data::ListedPaths>(file.path, opening.warn);
     map->archives = std::make_shared<Archives>();
     const auto parse = [map](data::Lines lines, const Skip& skip) {
       return std::make_shared<ImageChunk>(map, lines, skip);

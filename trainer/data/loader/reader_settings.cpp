@@ -103,7 +103,7 @@ std::vector<ReaderSettings::Input> ReaderSettings::all_streams() const {
       if (listed == source.streams.end()) {
         all.push_back({stored.name, {stored.size}});
       } else if (listed->size < 0) {
-        all[first + (listed - source.streams.begin())].sample = {stored.size};
+        all[first + (listed - source.streams.begin())].sample = stored.shape.empty() ? Ints{stored.size} : stored.shape;
       }
     }
   }
@@ -254,7 +254,7 @@ ReaderSettings::Opened ReaderSettings::open(const std::vector<Input>& inputs, in
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (matches[i].source != source) continue;
       opened.streams[i] = add(matches[i].stream, inputs[i].sample);
-      opening.streams.back().wide = inputs[i].wide;
+      opening.streams.back().dtype = inputs[i].dtype;
     }
     for (const StreamSettings& stream : sources_[source].streams) {
       // The first source decides which sequences there are, even if it feeds no input.

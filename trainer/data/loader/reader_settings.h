@@ -17,7 +17,7 @@ class ReaderSettings {
   struct Input {
     std::string name;
     Ints sample;  ///< row-major; -1 where the data decides
-    bool wide = false;
+    DType dtype = DType::f32;
   };
 
   struct Opened {
@@ -41,7 +41,8 @@ class ReaderSettings {
 
   /// Fails unless each input has a stream of its size.
   void check(const std::vector<Input>& inputs) const;
-  /// Only the streams that are needed will be parsed.
+  /// Only the streams that are needed will be parsed. Where a table's headings don't say, inputs take its columns in
+  /// this order.
   Opened open(const std::vector<Input>& inputs, int threads) const;
 
  private:

@@ -1,7 +1,6 @@
 #include "data/loader/source.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -48,15 +47,6 @@ StreamSettings sized_stream_of(const Config& section, std::initializer_list<std:
 
 void accept_hints(const Config& section, std::initializer_list<std::string_view> keys) {
   for (const std::string_view key : keys) section.find_here(key);
-}
-
-std::string listed_path(std::string_view path, const std::string& list) {
-  std::string own = portable_path(path);
-  const std::string folder = list.substr(0, list.rfind('/') + 1);
-  if (own.starts_with(".../")) return folder + own.substr(4);
-  std::error_code ignored;
-  if (own.starts_with('/') || folder.empty() || std::filesystem::exists(own, ignored)) return own;
-  return std::filesystem::exists(folder + own, ignored) ? folder + own : own;
 }
 
 }  // namespace cntk::loader

@@ -14,6 +14,7 @@ struct StreamSettings {
   bool is_sparse = false;
   bool is_label = false;  ///< a class's name or number stands for a one-hot sample
   bool is_counted = false;
+  Ints shape;  ///< of a sample, if the file tells more than its size
 };
 
 /// What a source is opened for.
@@ -58,8 +59,5 @@ StreamSettings stream_of(const Config& section, std::initializer_list<std::strin
 StreamSettings sized_stream_of(const Config& section, std::initializer_list<std::string_view> size_keys);
 /// Counts the keys as read. They were hints for CNTK's caches, threads and messages, and change no result.
 void accept_hints(const Config& section, std::initializer_list<std::string_view> keys);
-
-/// A path that the file `list` gives. `...` stands for the list's folder, where a relative path is also looked for.
-std::string listed_path(std::string_view path, const std::string& list);
 
 }  // namespace cntk::loader

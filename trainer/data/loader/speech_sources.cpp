@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/formats/lines.h"
+#include "data/formats/paths.h"
 #include "data/loader/batches.h"
 #include "data/loader/htk_file.h"
 #include "data/loader/mlf.h"
@@ -90,7 +91,9 @@ class FeatureChunk final : public Chunk {
 class Features final : public Deserializer {
  public:
   Features(FeatureOptions options, Opening opening)
-      : Deserializer(options.script, std::move(opening.streams)), options_(std::move(options)) {
+      : Deserializer(options.script, std::move(opening.streams)),
+        options_(std::move(options)),
+        paths_(name(), opening.warn) {
     // A guess, so that no file need be opened until its chunk is read.
     constexpr int64_t kUsualFrames = 500;
     data::Lines lines(name());
@@ -148,8 +151,7 @@ class Features final : public Deserializer {
     for (size_t i = 0; i < entries.size(); ++i) {
       const Entry& entry = *entries[i];
       with_context(format("{}:{}", name(), entry.line), [&] {
-        if (!file || entry.path != entries[i - 1]->path)
-          file.emplace(listed_path(options_.prefix + entry.path, name()));
+        if (!file || entry.path != entries[i - 1]->path) file.emplace(paths_.find(options_.prefix + entry.path));
         std::vector<float> values = file->read(entry.begin, entry.end < 0 ? file->frames() : entry.end);
         if (values.empty()) fail("{}: it has no frames", file->path());
         utterances.push_back({entry.key, std::move(values), file->width(), context_before(*file)});
@@ -159,6 +161,7 @@ class Features final : public Deserializer {
   }
 
   FeatureOptions options_;
+  data::ListedPaths paths_;
   std::vector<Entry> entries_;
   std::vector<size_t> starts_;  // of each chunk, and the end
   std::unordered_map<std::string, size_t> by_key_;
@@ -184,11 +187,12 @@ Source feature_source(const Config& input) {
           .length = input.flag("expandToUtterance", false) ? JoinPart::Length::expands : JoinPart::Length::same};
 }
 
-std::vector<std::string> paths_listed_in(const std::string& list) {
+std::vector<std::string> paths_listed_in(const std::string& list, const Warn& warn) {
+  const data::ListedPaths listed(list, warn);
   std::vector<std::string> paths;
   data::Lines lines(list);
   while (const auto line = lines.next()) {
-    if (!data::trimmed(*line).empty()) paths.push_back(listed_path(data::trimmed(*line), list));
+    if (!data::trimmed(*line).empty()) paths.push_back(listed.find(data::trimmed(*line)));
   }
   if (paths.empty()) fail("{}: the file is empty", list);
   return paths;
@@ -207,7 +211,7 @@ Source label_source(const Config& input) {
   stream.is_sparse = true;
   const auto open = [options, is_listed = list && options.paths.size() == 1](Opening opening) {
     MlfOptions own = options;
-    if (is_listed) own.paths = paths_listed_in(options.paths[0]);
+    if (is_listed) own.paths = paths_listed_in(options.paths[0], opening.warn);
     return open_mlf(own, std::move(opening.streams));
   };
   return {.streams = {stream}, .open = open, .length = JoinPart::Length::same};

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "data/formats/arrays.h"
+#include "data/formats/class_names.h"
 #include "data/formats/csv.h"
 #include "data/loader/batches.h"
 #include "data/loader/text_file.h"
@@ -16,18 +17,32 @@
 namespace cntk::loader {
 namespace {
 
-std::string mapping_file(const Config& section) { return portable_path(section.text("labelMappingFile", "")); }
+/// The labelMappingFile of each stream that has one, by its alias.
+class Mappings {
+ public:
+  void add(const Config& input, const StreamSettings& stream) {
+    paths_[stream.alias] = portable_path(input.text("labelMappingFile", ""));
+  }
 
-std::vector<std::string> class_names_in(const std::string& path) {
-  return path.empty() ? std::vector<std::string>{} : data::read_class_names(path);
-}
+  /// The streams, with the names of their classes.
+  Requests named(Requests streams) const {
+    for (data::StreamRequest& request : streams) {
+      const auto path = paths_.find(request.names[0]);
+      if (!request.is_label || path == paths_.end() || path->second.empty()) continue;
+      request.class_names = std::make_shared<data::ClassNames>(path->second);
+      request.class_names->check_count(request.size());
+    }
+    return streams;
+  }
+
+ private:
+  std::map<std::string, std::string> paths_;
+};
 
 /// The columns of one stream of a UCI file.
 struct Columns {
   int64_t first;
   int64_t count;
-  std::string mapping;
-  std::vector<std::string> class_names;
 };
 
 struct UciDialect {
@@ -35,21 +50,39 @@ struct UciDialect {
   std::vector<std::string_view> cells_of(std::string_view line, int64_t count) const {
     std::vector<std::string_view> cells = data::words_of(line, " \t" + delimiter);
     if (cells.empty()) return cells;
+    check_gaps(line, std::span(cells).first(std::min<size_t>(cells.size(), count + 1)), count);
     if (std::ssize(cells) < count) {
       const size_t mark = line.find(';') != std::string_view::npos ? line.find(';') : line.find(',');
       fail("expected at least {} columns, found {}{}", count, cells.size(),
            delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark]) : "");
     }
     cells.resize(count);
-    for (int64_t i = 1; i < count && delimiter.size() == 1 && !data::is_blank(delimiter[0]); ++i) {
-      if (std::count(cells[i - 1].end(), cells[i].begin(), delimiter[0]) > 1) fail("column {} is empty", i + 1);
-    }
     return cells;
+  }
+
+  /// Any run of blanks and delimiters separates two cells, so an empty cell, or one with a space in it, would shift
+  /// those after it.
+  void check_gaps(std::string_view line, std::span<const std::string_view> cells, int64_t count) const {
+    const bool is_custom = delimiter.size() == 1 && !data::is_blank(delimiter[0]) && line.find(delimiter) < line.size();
+    const char mark = is_custom ? delimiter[0] : '\t';
+    if (!is_custom && data::trimmed(line).find(mark) == std::string_view::npos) return;
+    const char* end = line.data();
+    for (int64_t i = 0; i < std::ssize(cells); end = cells[i].data() + cells[i].size(), ++i) {
+      const int64_t marks = std::count(end, cells[i].data(), mark);
+      if (i < count && marks > (i == 0 ? 0 : 1)) fail("column {} is empty", i + 1);
+      if (is_custom && i > 0 && marks == 0)
+        fail("column {} has a space in it; if spaces separate columns too, give customDelimiter = \"{} \"", i, mark);
+    }
   }
 
   double number_in(std::string_view cell) const {
     std::string text(cell);
-    if (!decimal_point.empty()) std::ranges::replace(text, decimal_point[0], '.');
+    if (!decimal_point.empty() && decimal_point != ".") {
+      if (cell.find('.') != std::string_view::npos)
+        fail("{} has a point, but customDecimalPoint is {}; write thousands without one", quote(cell),
+             quote(decimal_point));
+      std::ranges::replace(text, decimal_point[0], '.');
+    }
     if (const std::optional<double> number = data::parse_number(text)) return *number;
     fail("expected a number, found {}{}", quote(cell),
          text.find(',') != std::string::npos ? "; for decimal commas, give customDecimalPoint = \",\"" : "");
@@ -59,10 +92,10 @@ struct UciDialect {
   std::string decimal_point;
 };
 
-void parse_columns(std::span<const std::string_view> words, const Columns& columns, bool is_label,
+void parse_columns(std::span<const std::string_view> words, const Columns& columns, const data::StreamRequest& request,
                    const UciDialect& dialect, data::StreamData& stream) {
   for (const std::string_view word : words.subspan(columns.first, columns.count))
-    is_label ? stream.add_class(std::string(word), columns.class_names) : stream.add(dialect.number_in(word));
+    request.is_label ? stream.add_class(request.class_of(std::string(word))) : stream.add(dialect.number_in(word));
   end_sequence(stream, 1);
 }
 
@@ -103,8 +136,7 @@ Tensor read_idx(const std::string& path) {
 }
 
 DeserializerPtr open_arrays(const std::string& name, const data::Arrays& arrays, const Requests& streams) {
-  return with_context(
-      name, [&] { return in_memory(name, streams, chunk_of(data::open_arrays(arrays, streams, {})->read({}))); });
+  return with_context(name, [&] { return in_memory(name, streams, data::open_arrays(arrays, streams, {})->read({})); });
 }
 
 }  // namespace
@@ -114,6 +146,7 @@ Sources uci_sources(const Config& section) {
   const UciDialect dialect{section.text("customDelimiter", ""), section.text("customDecimalPoint", "")};
   Source source{.window = file.window()};
   std::map<std::string, Columns> columns;
+  Mappings mappings;
   for (const Config& input : sections_with(section, {"dim", "start"})) {
     enum Type : size_t { kCategory, kRegression, kNone };
     const auto given = input.find_here("labelType");
@@ -124,25 +157,26 @@ Sources uci_sources(const Config& section) {
     StreamSettings stream =
         type == kCategory ? sized_stream_of(input, {"labelDim"}) : sized_stream_of(input, {"dim", "labelDim"});
     stream.is_label = type == kCategory;
+    stream.is_sparse = stream.is_label && stream.size > 1;
     if (stream.is_label && input.integer("dim", 1) != 1) input.at("dim").reject("a category takes one column");
     const int64_t first = input.has("start") ? input.at("start").size_from(0) : 0;
-    columns[stream.alias] = {first, stream.is_label ? 1 : stream.size, mapping_file(input)};
+    columns[stream.alias] = {first, stream.is_label ? 1 : stream.size};
+    mappings.add(input, stream);
     source.streams.push_back(std::move(stream));
   }
-  source.open = [file, dialect, columns](Opening opening) {
+  source.open = [file, dialect, columns, mappings](Opening opening) {
     std::vector<Columns> wanted;
     int64_t width = 0;
     for (const data::StreamRequest& request : opening.streams) {
       wanted.push_back(columns.at(request.names[0]));
       width = std::max(width, wanted.back().first + wanted.back().count);
-      if (request.is_label) wanted.back().class_names = class_names_in(wanted.back().mapping);
     }
-    const auto parse = [dialect, wanted, width, requests = opening.streams](data::Lines lines, const Skip& skip) {
+    const auto parse = [dialect, wanted, width, requests = mappings.named(opening.streams)](data::Lines lines,
+                                                                                            const Skip& skip) {
       return parse_lines(lines, requests, skip, [&](std::string_view line, std::vector<data::StreamData>& streams) {
         const std::vector<std::string_view> words = dialect.cells_of(line, width);
         if (words.empty()) return false;
-        for (size_t i = 0; i < streams.size(); ++i)
-          parse_columns(words, wanted[i], requests[i].is_label, dialect, streams[i]);
+        for (size_t i = 0; i < streams.size(); ++i) parse_columns(words, wanted[i], requests[i], dialect, streams[i]);
         return true;
       });
     };
@@ -157,15 +191,11 @@ Sources csv_sources(const Config& section) {
   data::CsvOptions options{.id_column = section.text("idColumn", "")};
   if (const auto header = section.find("header")) options.header = header->flag();
   if (const auto columns = section.find("columns")) options.columns = columns->texts();
-  std::string mapping;
-  for (const Config& input : input_sections(section)) {
-    if (input.has("labelMappingFile")) mapping = mapping_file(input);
-  }
-  source.open = [path = section.at("file").path(), options, mapping](const Opening& opening) {
-    data::CsvOptions own = options;
-    own.class_names = class_names_in(mapping);
+  Mappings mappings;
+  for (size_t i = 0; const Config& input : input_sections(section)) mappings.add(input, source.streams[i++]);
+  source.open = [path = section.at("file").path(), options, mappings](const Opening& opening) {
     return in_memory(path, opening.streams,
-                     chunk_of(data::open_csv(data::Lines(path), opening.streams, {}, own)->read({})));
+                     data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options)->read({}));
   };
   return {source};
 }
@@ -173,11 +203,7 @@ Sources csv_sources(const Config& section) {
 Sources numpy_sources(const Config& section) {
   Source source = self_describing(section);
   source.open = [path = section.at("file").path()](const Opening& opening) {
-    const auto is_wanted = [&](const std::string& name) {
-      return name.ends_with("_lengths") ||
-             std::ranges::any_of(opening.streams, [&](const auto& request) { return request.is_called(name); });
-    };
-    return open_arrays(path, data::read_npz(path, is_wanted), opening.streams);
+    return open_arrays(path, data::read_arrays(path, opening.streams), opening.streams);
   };
   return {source};
 }

@@ -22,7 +22,7 @@ class TextDeserializer final : public Deserializer {
         warn_(std::move(opening.warn)),
         tolerance_(std::move(tolerance)) {
     if (size_ == 0) fail("{}: the file is empty: it holds no samples", name());
-    lines(0, size_).next();  // Only the first line tells the encoding, and its chunk may come late.
+    lines(0, size_).next_bytes();  // Only the first line tells the encoding, and its chunk may come late.
   }
 
   size_t chunk_count() const override { return (size_ - 1) / chunk_bytes_ + 1; }
@@ -52,7 +52,7 @@ class TextDeserializer final : public Deserializer {
     if (offset == 0 || offset == size_) return offset;
     if (format_.next_boundary) return format_.next_boundary(lines(offset - 1, size_));
     data::Lines rest = lines(offset - 1, size_);
-    rest.next();
+    rest.next_bytes();
     return rest.offset();
   }
 
@@ -60,7 +60,7 @@ class TextDeserializer final : public Deserializer {
     const std::scoped_lock lock(mutex_);
     const auto known = std::prev(line_counts_.upper_bound(offset));
     data::Lines between = lines(known->first, offset, known->second);
-    while (between.next()) continue;
+    while (between.next_bytes()) continue;
     return line_counts_[offset] = between.number();
   }
 

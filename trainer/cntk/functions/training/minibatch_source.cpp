@@ -24,8 +24,7 @@ Batch batch_of(data::StreamData& stream, const Ints& continues) {
   std::visit(
       [&]<class T>(std::vector<T>& values) {
         const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-        batch.values = Tensor::over({owner, reinterpret_cast<std::byte*>(owner->data())},
-                                    std::is_same_v<T, float> ? DType::f32 : DType::f64,
+        batch.values = Tensor::over({owner, reinterpret_cast<std::byte*>(owner->data())}, stream.dtype(),
                                     stream.is_sparse() ? Extents{std::ssize(*owner)} : batch.shape);
       },
       stream.values);
@@ -77,7 +76,8 @@ MinibatchSource::MinibatchSource(const Setting& reader, const Options& options)
     ReaderSettings::Input& input = inputs[i];
     if (options.shapes.contains(input.name)) input.sample = options.shapes.at(input.name);
     if (options.user && i < options.user->streams.size())
-      input = {input.name, options.user->streams[i].sample, options.user->streams[i].dtype == DType::f64};
+      input = {input.name, options.user->streams[i].sample,
+               options.user->streams[i].dtype == DType::f64 ? DType::f64 : DType::f32};
     if (std::ranges::count(input.sample, -1) != 0)
       fail("the size of the stream {} is not known: give its shape, or scale its images", quote(input.name));
   }
@@ -86,8 +86,8 @@ MinibatchSource::MinibatchSource(const Setting& reader, const Options& options)
   reading_->opened = settings.open(inputs, options.is_parallel ? threads : 1);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const data::StreamRequest& request = reading_->opened.order->data().streams()[reading_->opened.streams[i]];
-    streams_.push_back({inputs[i].name, request.sample, request.storage == data::StreamRequest::Storage::sparse,
-                        request.wide ? DType::f64 : DType::f32});
+    streams_.push_back(
+        {inputs[i].name, request.sample, request.storage == data::StreamRequest::Storage::sparse, request.dtype});
   }
 }
 

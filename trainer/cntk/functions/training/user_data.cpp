@@ -35,7 +35,7 @@ void fill(data::StreamData& stream, const Batch& given) {
   stream.columns = given.columns;
   std::visit(
       [&]<class T>(std::vector<T>& values) {
-        const Tensor numbers = given.values.converted(std::is_same_v<T, float> ? DType::f32 : DType::f64);
+        const Tensor numbers = given.values.converted(stream.dtype());
         values.assign(numbers.data<T>(), numbers.data<T>() + numbers.size());
       },
       stream.values);

@@ -1,4 +1,4 @@
-#include "configured_input.h"
+#include "input/configured_input.h"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@
 #include "data/loader/reader_settings.h"
 #include "plugins/plugins.h"
 
-namespace cntk::scoring {
+namespace cntk::input {
 namespace {
 
 using loader::ReaderSettings;
@@ -63,17 +63,16 @@ Setting reader_at(Config section, const std::string& path) {
   return section.at("reader");
 }
 
-Config config_of(const Options& options) {
-  std::vector<std::string> arguments{"configFile=" + options.input};
+Config config_of(const std::string& path, const Options& options) {
+  std::vector<std::string> arguments{"configFile=" + path};
   arguments.insert(arguments.end(), options.settings.begin(), options.settings.end());
   return Config::from_arguments(arguments);
 }
 
 /// A config whose `reader` has just the deserialiser that the command line describes.
-Config config_for_deserializer(const Options& options) {
+Config config_for_deserializer(const std::string& path, const Options& options) {
   using Kind = ConfigTree::Kind;
-  ConfigTree part{
-      Kind::section, "", "", {{Kind::text, "type", options.deserializer}, {Kind::text, "file", options.input}}};
+  ConfigTree part{Kind::section, "", "", {{Kind::text, "type", options.deserializer}, {Kind::text, "file", path}}};
   for (const std::string& setting : options.settings) {
     const size_t split = setting.find('=');
     if (split == std::string::npos) fail("--set: expected NAME=VALUE, found {}", setting);
@@ -83,15 +82,14 @@ Config config_for_deserializer(const Options& options) {
   return Config::from_tree({Kind::section, "", "", {reader}}, "--deserializer");
 }
 
-void warn(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
-
 }  // namespace
 
-std::unique_ptr<data::Reader> open_configured(const Options& options,
-                                              const std::vector<data::StreamRequest>& requests) {
-  for (const std::string& path : options.load.plugins) add_program_plugin(path);
+std::unique_ptr<data::Reader> open_configured(const std::string& path, const Options& options,
+                                              const std::vector<data::StreamRequest>& requests,
+                                              const data::Warn& warn) {
+  for (const std::string& plugin : options.plugins) add_program_plugin(plugin);
   const bool has_config = !options.reader.empty();
-  const Config config = has_config ? config_of(options) : config_for_deserializer(options);
+  const Config config = has_config ? config_of(path, options) : config_for_deserializer(path, options);
   const ReaderSettings reader(reader_at(config, has_config ? options.reader : "reader"),
                               ReaderSettings::Purpose::writing, warn);
   if (!has_config) std::ranges::for_each(config.unread_keys(), warn);
@@ -99,10 +97,10 @@ std::unique_ptr<data::Reader> open_configured(const Options& options,
   for (const data::StreamRequest& request : requests) {
     const auto listed =
         std::ranges::find_if(request.names, [&](const std::string& name) { return reader.lists(name); });
-    inputs.push_back({listed == request.names.end() ? request.names[0] : *listed, request.sample, request.wide});
+    inputs.push_back({listed == request.names.end() ? request.names[0] : *listed, request.sample, request.dtype});
   }
-  const int threads = options.session.threads > 0 ? options.session.threads : available_cores();
+  const int threads = options.threads > 0 ? options.threads : available_cores();
   return std::make_unique<ConfiguredReader>(reader.open(inputs, threads), options.shard);
 }
 
-}  // namespace cntk::scoring
+}  // namespace cntk::input
