@@ -15,7 +15,9 @@
 #include "converter/plan_writer.h"
 #include "converter/quantize.h"
 #include "converter/trial.h"
-#include "formats/cntk/translation.h"
+#include "converter/unwrap_onnx.h"
+#include "formats/cntk/translate_onnx.h"
+#include "formats/onnx/reader.h"
 #include "formats/stored_size.h"
 #include "ops/control.h"
 
@@ -38,7 +40,8 @@ void review_for_export(const Network& network, const Settings& settings, Notes& 
   for (const int index : in_order(network, outputs_of(network, settings))) {
     const NetworkNode& node = network.nodes[index];
     is_needed[index] = true;
-    if (node.operation == "Input" || std::ranges::binary_search(known, node.operation)) continue;
+    if (node.operation == "Input" || is_onnx(node.operation) || std::ranges::binary_search(known, node.operation))
+      continue;
     blocking.push_back(format("{} ({})", quote(node.shown_name()), node.attributes.text_or("what", node.operation)));
   }
   if (!blocking.empty())
@@ -57,7 +60,6 @@ void review_for_export(const Network& network, const Settings& settings, Notes& 
 }
 
 onnx::Model to_standard(const ModelSource& source, const Settings& settings, Notes& notes) {
-  if (source.network) review_for_export(*source.network, settings, notes);
   ModelGraph model = lower(source, {settings.nodes, settings.precision.has_value()});
   const bool half = settings.precision.value_or(model.precision) == DType::f16;
   if (settings.precision == DType::f32) {
@@ -74,6 +76,28 @@ onnx::Model to_standard(const ModelSource& source, const Settings& settings, Not
   ModelGraph padded = pad_sequences(model);
   spell_out(padded.graph);
   return write_standard(padded, settings.opset.value_or(kOldestOpset), half, notes);
+}
+
+/// ONNX's own nodes are written as they came, if nothing stands in the way.
+onnx::Model from_network(const ModelSource& source, const Network& network, const Settings& settings, Notes& notes) {
+  review_for_export(network, settings, notes);
+  const std::vector<int> outputs = outputs_of(network, settings);
+  const auto is_onnx_node = [&](int node) { return is_onnx(network.nodes[node].operation); };
+  if (settings.precision || std::ranges::none_of(in_order(network, outputs), is_onnx_node))
+    return to_standard(source, settings, notes);
+
+  Notes of_the_rest;
+  std::optional<onnx::Model> model = unwrap_onnx(network, outputs, [&](const Network& rest, int64_t opset) {
+    return to_standard({.network = rest}, {.opset = opset}, of_the_rest);
+  });
+  if (model && settings.opset.value_or(onnx::opset_of(*model, "")) == onnx::opset_of(*model, "")) {
+    notes.insert(notes.end(), of_the_rest.begin(), of_the_rest.end());
+    return std::move(*model);
+  }
+  notes.push_back(format("it was written afresh in opset {}; its weights keep their names, but inner values don't",
+                         settings.opset.value_or(kOldestOpset)));
+  return with_named_weights(network,
+                            [&](const Network& all) { return to_standard({.network = all}, settings, notes); });
 }
 
 /// An ONNX source is native and standard as it is. It is written afresh only for what a copy can't give.
@@ -107,6 +131,7 @@ onnx::Model quantized(const ModelSource& source, Settings settings, Notes& notes
       source.onnx && source.version >= kOldestQuantizedOpset && std::ranges::all_of(given.outputs, is_float);
   if (source.network && settings.format != Settings::Format::onnx)
     notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
+  if (source.network) review_for_export(*source.network, settings, notes);
   onnx::Model model = stays ? copy_of(source, settings.nodes) : to_standard(source, settings, notes);
   quantize_layers(model, given, settings.calibration, settings.reduces_range, notes);
   return model;
@@ -131,7 +156,7 @@ onnx::Model converted(const ModelSource& source, const Settings& settings, Notes
   if (settings.precision == DType::i8) return quantized(source, settings, notes);
   const Budget budget(Budget::for_loading(stored_size(source)));
   if (!source.network) return from_onnx(source, settings, notes);
-  if (settings.format == Settings::Format::onnx) return to_standard(source, settings, notes);
+  if (settings.format == Settings::Format::onnx) return from_network(source, *source.network, settings, notes);
   return native_of(*source.network, settings, notes);
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "converter/network_edits.h"
 #include "formats/cntk/lowering.h"
+#include "formats/cntk/translate_onnx.h"
 #include "formats/native/reader.h"
 
 namespace cntk::converter {
@@ -21,7 +22,10 @@ class NativeWriter {
     model_.set_ir_version(kFormatWithMetadata);
     onnx::Model::Opset& own = *model_.add_opsets();
     own.set_domain(native::kDomain);
-    own.set_version(native::kVersion);
+    const auto needs_version_2 = [](const NetworkNode& node) {
+      return is_onnx(node.operation) || (node.attributes.has("dtype") && !is_real(node.attributes.dtype("dtype")));
+    };
+    own.set_version(std::ranges::any_of(network.nodes, needs_version_2) ? 2 : 1);
   }
 
   onnx::Model write() {
@@ -69,6 +73,10 @@ class NativeWriter {
     const Ints& sizes = attributes.ints("shape");
     for (const int64_t size : sizes)
       type.shape.insert(type.shape.begin() + axes, size > 0 ? Dim(size) : unnamed_size());
+    const Shape named = attributes.has("named_sizes") ? attributes.shape("named_sizes") : Shape{};
+    for (size_t i = 0; i < std::min(named.size(), sizes.size()); ++i) {
+      if (named[i].is_symbol()) type.shape[axes + i] = named[i];
+    }
     onnx::Declaration& input = *graph().add_inputs();
     declare(input, node.uid, type);
     Entries& entries = *input.mutable_metadata();

@@ -33,6 +33,14 @@ std::vector<int> in_order(const Network& network, const std::vector<int>& output
   return order;
 }
 
+Attributes input_attributes(DType dtype, const Shape& sample, bool has_batch) {
+  Ints shape;
+  for (const Dim& size : sample) shape.insert(shape.begin(), size.is_constant() ? size.constant() : -1);
+  Attributes attributes{{"shape", shape}, {"dtype", dtype}, {"batch", has_batch}, {"sparse", false}};
+  if (!is_static(sample)) attributes.set("named_sizes", sample);
+  return attributes;
+}
+
 Network cut(const Network& network, const std::vector<int>& outputs) {
   std::vector<int> kept = in_order(network, outputs);
   std::ranges::sort(kept);
@@ -60,6 +68,7 @@ void set_precision(Network& network, DType precision, std::vector<std::string>& 
                                             "OptimizedRNNStack", "Times",  "TransposeTimes"};
   std::set<int> weights;
   for (NetworkNode& node : network.nodes) {
+    if (node.attributes.has("dtype") && !is_real(node.attributes.dtype("dtype"))) continue;
     if (node.attributes.has("dtype")) node.attributes.set("dtype", DType::f32);
     if (node.attributes.has("newDataType")) node.attributes.set("newDataType", 1);
     if (node.operation == "Parameter")

@@ -65,10 +65,44 @@ onnx::Model copy_of(const ModelSource& source, const std::vector<std::string>& n
   const std::vector<Port> outputs = lower(source, {nodes}).outputs;
   onnx::Model model = *source.onnx;
   if (!nodes.empty()) cut(*model.mutable_graph(), outputs);
-  bring_in(*model.mutable_graph(), source.side_files);
-  for (onnx::FunctionData& function : *model.mutable_functions())
-    bring_in(*function.mutable_nodes(), source.side_files);
+  bring_in(model, source.side_files);
   return model;
+}
+
+void bring_in(onnx::Model& model, const SideFiles& side_files) {
+  bring_in(*model.mutable_graph(), side_files);
+  for (onnx::FunctionData& function : *model.mutable_functions()) bring_in(*function.mutable_nodes(), side_files);
+}
+
+std::vector<std::string> operands_of(const onnx::NodeData& node) {
+  std::vector<std::string> names(node.inputs().begin(), node.inputs().end());
+  for (const onnx::AttributeData& attribute : node.attributes()) {
+    const onnx::GraphData& body = attribute.graph();
+    std::set<std::string> known(names.begin(), names.end());
+    const auto read = [&](const std::string& name) {
+      if (known.insert(name).second) names.push_back(name);
+    };
+    for (const onnx::Declaration& input : body.inputs()) known.insert(input.name());
+    for (const onnx::TensorData& tensor : body.initializers()) known.insert(tensor.name());
+    for (const onnx::SparseData& tensor : body.sparse_initializers()) known.insert(tensor.values().name());
+    for (const onnx::NodeData& inner : body.nodes()) {
+      std::ranges::for_each(operands_of(inner), read);
+      known.insert(inner.outputs().begin(), inner.outputs().end());
+    }
+    for (const onnx::Declaration& output : body.outputs()) read(output.name());
+  }
+  std::erase(names, "");
+  return names;
+}
+
+const onnx::TensorData* constant_in(const onnx::NodeData& node) {
+  const bool holds_one = node.operation() == "Constant" && node.outputs_size() == 1 && node.attributes_size() == 1 &&
+                         node.attributes(0).has_tensor();
+  return holds_one ? &node.attributes(0).tensor() : nullptr;
+}
+
+bool names_a_size(std::string_view symbol) {
+  return !symbol.empty() && symbol != "?" && symbol != "None" && symbol != "-1";
 }
 
 bool is_outdated(const onnx::Model& model) {

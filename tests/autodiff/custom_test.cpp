@@ -6,8 +6,9 @@
 #include <cmath>
 
 #include "api/devices.h"
+#include "modules/lowering.h"
+#include "modules/parameters.h"
 #include "ops/elementwise.h"
-#include "step/step.h"
 #include "support/checks.h"
 #include "support/late_device.h"
 
@@ -117,7 +118,8 @@ Tensor train(const Network& network, const Device& device) {
   const UpdateRule descent = [](Update& update, std::span<const Learnable> parameters) {
     for (const Learnable& each : parameters) update.assign(each.value, each.value - each.gradient * 0.01);
   };
-  TrainStep step(network, device, {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent});
+  TrainStep step(lower_to_module(network, {.criteria = {static_cast<int>(network.nodes.size()) - 1}}), device,
+                 {.rule = descent});
   std::vector<double> numbers;
   for (const Ints& starts : {Ints{0, 4, 5, 11}, Ints{0, 2, 9}, Ints{0, 4, 5, 11}, Ints{0, 4, 5, 11}}) {
     const Tensor x = waves({starts.back(), kWidth}, 3);
@@ -126,7 +128,7 @@ Tensor train(const Network& network, const Device& device) {
     numbers.push_back(step.totals()[0].sum);
   }
   Network trained = network;
-  step.store_parameters(trained);
+  store_parameters(step, trained);
   for (const int node : step.learnables())
     std::ranges::copy(trained.nodes[node].attributes.tensor("value").to_doubles(), std::back_inserter(numbers));
   return Tensor::copy_of(numbers.data(), DType::f64, {std::ssize(numbers)}, DType::f64);

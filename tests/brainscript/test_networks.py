@@ -139,12 +139,12 @@ def test_a_new_head_on_an_onnx_model(tmp_path, draw):
     assert_close(found["z"], [flat @ model.weights()["head.W"].T for flat in found["flat"]])
 
 
-def test_an_onnx_operation_with_no_equivalent_matters_only_if_needed(tmp_path):
-    save_onnx(
-        tmp_path / "m.onnx", [helper.make_node("Relu", ["x"], ["r"]), helper.make_node("Erf", ["r"], ["y"])], {}, [2]
-    )
+def test_an_onnx_operation_that_we_lack_matters_only_if_needed(tmp_path):
+    nodes = [helper.make_node("Erf", ["x"], ["r"]), helper.make_node("ImageDecoder", ["r"], ["y"])]
+    x, y = (helper.make_tensor_value_info(name, 1, ["N", 2]) for name in "xy")
+    (tmp_path / "m.onnx").write_bytes(helper.make_model(helper.make_graph(nodes, "m", [x], [y])).SerializeToString())
     assert edit(tmp_path, "{ z = LinearLayer {3} (BS.Network.Load ('m.onnx').r) }").returncode == 0
-    assert "ONNX's Erf" in edit(tmp_path, "{ z = LinearLayer {3} (BS.Network.Load ('m.onnx').y) }").stderr
+    assert "ImageDecoder" in edit(tmp_path, "{ z = LinearLayer {3} (BS.Network.Load ('m.onnx').y) }").stderr
 
 
 WORDS, SPAN = 5, 4

@@ -63,7 +63,7 @@ def test_a_native_file_from_a_newer_release_is_refused(tmp_path):
     model = onnx.load(tmp_path / "model")
     next(opset for opset in model.opset_import if opset.domain == "ai.cntk").version = 7
     (tmp_path / "model").write_bytes(model.SerializeToString())
-    assert "version 7 of the native format, but this release reads up to version 1" in refusal(tmp_path / "model", "-")
+    assert "version 7 of the native format, but this release reads up to version 2" in refusal(tmp_path / "model", "-")
 
 
 @pytest.mark.parametrize("name", ["tagger.native1", "tagger.plan1", "image-network.native1", "image-network.plan1"])

@@ -14,7 +14,7 @@ def loaded(text):
 
 
 @pytest.mark.parametrize("batch", ["N", 2])
-def test_an_onnx_model_beyond_cntks_operations_is_one_function(batch, draw):
+def test_an_onnx_model_may_have_operations_that_cntk_lacks(batch, draw):
     sums, odd = loaded(f"""
         both (float[{batch}, T] x, int64[{batch}, 1] n) => (float[{batch}, T] sums, int64[{batch}, 1] odd) {{
             one = Constant<value_int = 1>()
@@ -60,7 +60,7 @@ def test_an_exported_recurrence_takes_sequences_and_a_layer_learns_on_top(draw, 
     x, y = C.sequence.input_variable(3, name="x"), C.input_variable(1)
     model = L.Fold(L.LSTM(4))(x)
     padded, mask = C.sequence.unpack(x, 0).outputs
-    features = C.to_batch(exported(model, tmp_path)(C.unpack_batch(padded), C.unpack_batch(C.reduce_sum(mask))))
+    features = exported(model, tmp_path).clone("freeze")(x=padded, x_lengths=C.reshape(C.reduce_sum(mask), ()))
     data = {x: [draw(length, 3) for length in (4, 1, 3)], y: [[1], [0], [-1]]}
     np.testing.assert_allclose(features.eval(data), model.eval(data), atol=1e-6)
 
@@ -95,16 +95,9 @@ def test_an_output_that_is_constant_is_kept():
     assert [each.tolist() for each in model([[-1, 1]])] == [[[0, 1]], 7]
 
 
-@pytest.mark.parametrize("format", C.ModelFormat)
-def test_saving_one_operation_is_refused(format, tmp_path):
-    with pytest.raises(RuntimeError, match="loaded as one operation"):
-        loaded("sign (float[N] x) => (float[N] y) { y = Sign(x) }").save(tmp_path / "model", format)
-
-
-def test_sizes_of_one_name_must_agree():
-    model = loaded("sum (float[A, B] x, float[A, B] y) => (float[B, A] z) { s = Add(x, y) z = Transpose(s) }")
-    with pytest.raises(ValueError, match=r"'y' must have the shape \[2, 3\], not \[3, 2\]"):
-        model(np.ones((2, 3)), np.ones((3, 2)))
+def test_sizes_of_one_name_may_differ():
+    model = loaded("join (float[N, T] x, float[N, T] y) => (float[N, U] z) { z = Concat<axis = 1>(x, y) }")
+    assert [model(x=np.ones((2, 3)), y=np.ones((2, length))).shape for length in (3, 5)] == [(2, 6), (2, 8)]
 
 
 def test_a_model_of_doubles_stays_one(tmp_path):
@@ -114,10 +107,10 @@ def test_a_model_of_doubles_stays_one(tmp_path):
 
 
 MEASURING = ("compress", "expand", "if", "loop11", "nonmax", "nonzero", "range", "reshape", "scan", "top_k", "unique")
-NEARLY_CNTKS = ("add", "div", "leakyrelu", "prelu")
+LAYERS = ("add", "div", "leakyrelu", "prelu")
 
 
-@pytest.mark.parametrize("name", MEASURING + NEARLY_CNTKS)
+@pytest.mark.parametrize("name", MEASURING + LAYERS)
 def test_onnxs_own_cases(name):
     cases = [onnx_suite.Case(each) for each in sorted(onnx_suite.DATA.glob(f"*/test_{name}*"))]
     cases = [each for each in cases if each.is_in_scope() and each.is_plain]

@@ -7,6 +7,8 @@
 
 #include "api/devices.h"
 #include "formats/read.h"
+#include "modules/lowering.h"
+#include "modules/parameters.h"
 #include "ops/elementwise.h"
 #include "support/checks.h"
 #include "support/late_device.h"
@@ -88,9 +90,14 @@ UpdateRule descent(double rate) {
   };
 }
 
-StepOptions learning(const Network& network, double rate) {
-  return {.criteria = {static_cast<int>(network.nodes.size()) - 1}, .rule = descent(rate)};
+int last_of(const Network& network) { return static_cast<int>(network.nodes.size()) - 1; }
+
+TrainingModule module_of(const Network& network, std::vector<int> watched = {}, bool training = true) {
+  return lower_to_module(network,
+                         {.criteria = {last_of(network)}, .outputs = std::move(watched), .training = training});
 }
+
+StepOptions learning(double rate) { return {.rule = descent(rate)}; }
 
 Tensor gradient_of(TrainStep& step, const Network& network, int node) {
   return step.state().at(network.nodes[node].uid + "/gradient");
@@ -113,7 +120,7 @@ TEST_P(StepOn, GradientsOfNetworksAreNumericallyRight) {
        {"tagger", "v1-tagger", "attention", "image-network", "looks-only-back", "crop-with-found-offsets"}) {
     SCOPED_TRACE(name);
     TestNetwork network = fixture(name, DType::f64);
-    TrainStep step(network, *device, learning(network, 0));
+    TrainStep step(module_of(network), *device, learning(0));
     const Minibatch data(step, {0, 4, 5, 11});
     data.run(step);
     const TrainStep::State state = step.state();
@@ -125,7 +132,7 @@ TEST_P(StepOn, GradientsOfNetworksAreNumericallyRight) {
         const Tensor moved(DType::f64, original.extents());
         for (int64_t i = 0; i < moved.size(); ++i) moved.data<double>()[i] = original.at(i) + distance * direction(i);
         network.nodes[node].attributes.set("value", moved);
-        step.load_parameters(network);
+        load_parameters(step, network);
         network.nodes[node].attributes.set("value", original);
         return data.run(step);
       };
@@ -143,8 +150,8 @@ TEST_P(StepOn, SinglePrecisionFollowsDoubleThroughChangingShapes) {
     SCOPED_TRACE(name);
     const TestNetwork network = fixture(name);
     const std::unique_ptr<Device> cpu = open_device("cpu");
-    TrainStep exact(fixture(name, DType::f64), *cpu, learning(network, 0.002));
-    TrainStep step(network, *device, learning(network, 0.002));
+    TrainStep exact(module_of(fixture(name, DType::f64)), *cpu, learning(0.002));
+    TrainStep step(module_of(network), *device, learning(0.002));
     for (unsigned i = 0; i < 12; ++i) {
       const Minibatch data(step, i % 3 == 0 ? Ints{0, 4, 5, 11} : Ints{0, 1 + i % 2, 9, 12, 13}, i);
       const double expected = data.run(exact);
@@ -159,9 +166,7 @@ TEST_P(StepOn, GatherAddsUpRepeatedRowsAndRejectsABadIndex) {
   const int rows = network.add("Gather", {network.input(1), table});
   network.add("ElementTimes", {rows, network.input(1)});
   for (const bool learns : {true, false}) {
-    StepOptions options = learning(network, 0);
-    if (!learns) options = {.criteria = options.criteria, .training = false};
-    TrainStep step(network, *device, options);
+    TrainStep step(module_of(network, {}, learns), *device, learns ? learning(0) : StepOptions{});
     const Tensor factors = tensor_of({2, 1}, {0.2, 0.3});
     EXPECT_NEAR(Minibatch({tensor_of({2, 1}, {0, 0}), factors}, {0, 2}).run(step), 0.5, 1e-7);
     if (learns) {
@@ -185,9 +190,8 @@ TEST_P(StepOn, UpdatingTheUsedRowsOfATableIsUpdatingAllOfIt) {
     };
   };
   const TestNetwork network = fixture("tagger");
-  const std::vector<int> criteria = learning(network, 0).criteria;
-  TrainStep whole(network, *device, {.criteria = criteria, .rule = adagrad(false)});
-  TrainStep by_rows(network, *device, {.criteria = criteria, .rule = adagrad(true)});
+  TrainStep whole(module_of(network), *device, {.rule = adagrad(false)});
+  TrainStep by_rows(module_of(network), *device, {.rule = adagrad(true)});
   by_rows.set_profiling(true);
   for (unsigned i = 0; i < 6; ++i) {
     const Minibatch data(whole, {0, 1, 2 + 6 * i}, i);
@@ -209,15 +213,15 @@ TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
   const int huge = network.add("Exp", {network.add("ElementTimes", {network.input(1), weight})});
   network.nodes[huge].name = "huge";
   network.add("Sin", {huge});
-  TrainStep step(network, *device, learning(network, 0.1));
+  TrainStep step(module_of(network), *device, learning(0.1));
   Minibatch({tensor_of({1, 1}, {0.1})}, {0, 1}).run(step);
-  step.store_parameters(network);
+  store_parameters(step, network);
   const double before = network.value(weight).at(0);
   EXPECT_NE(before, 2);
 
   EXPECT_TRUE(fails_with("node 'huge' (Exp)", [&] { Minibatch({tensor_of({2, 1}, {1, 100})}, {0, 2}).run(step); }));
   EXPECT_TRUE(fails_with("the input", [&] { Minibatch({tensor_of({1, 1}, {NAN})}, {0, 1}).run(step); }));
-  step.store_parameters(network);
+  store_parameters(step, network);
   EXPECT_EQ(network.value(weight).at(0), before);
   EXPECT_EQ(step.state().at("steps").at(0), 1);
 }
@@ -229,13 +233,11 @@ TEST_P(StepOn, BatchNormalizationKeepsRunningStatistics) {
                              number(0, false), number(0, false), number(0, false)};
   const int normalized =
       network.add("BatchNormalization", operands, {{"epsilon", 0.0}, {"normalizationTimeConstant", -1.0}});
-  StepOptions options = learning(network, 0);
-  options.watched = {normalized};
-  TrainStep step(network, *device, options);
+  TrainStep step(module_of(network, {normalized}), *device, learning(0));
   Minibatch({tensor_of({2, 1}, {1, 3})}, {0, 2}).run(step);
   Minibatch({tensor_of({2, 1}, {8, 4})}, {0, 1, 2}).run(step);
   EXPECT_FLOAT_EQ(static_cast<const float*>(step.watched(0).values)[0], 3);
-  step.store_parameters(network);
+  store_parameters(step, network);
   EXPECT_NEAR(network.value(operands[3]).at(0), (2 + 6) / 2.0, 1e-6);
   EXPECT_NEAR(network.value(operands[4]).at(0), (2 + 8) / 2.0, 1e-6);
   EXPECT_EQ(network.value(operands[5]).at(0), 4);
@@ -246,9 +248,7 @@ TEST_P(StepOn, DropoutMasksValueAndGradientAlike) {
   TestNetwork network;
   const int weights = network.parameter(Tensor::filled(DType::f32, {kSize}, 1));
   network.add("Dropout", {network.add("ElementTimes", {network.input(kSize), weights})}, {{"dropoutRate", 0.5}});
-  StepOptions options = learning(network, 0);
-  options.watched = options.criteria;
-  TrainStep step(network, *device, options);
+  TrainStep step(module_of(network, {last_of(network)}), *device, learning(0));
   const Minibatch data({Tensor::filled(DType::f32, {1, kSize}, 1)}, {0, 1});
   const double first = data.run(step, {.dropout_rate = 0.25});
   const Tensor values = Tensor::copy_of(step.watched(0).values, DType::f32, {kSize}, DType::f32);
@@ -266,12 +266,12 @@ TEST_P(StepOn, TruncatedSequencesGoOnFromTheirStateButPassNoGradientBack) {
   const int past = network.add("PastValue", {-1, network.parameter(tensor_of({1}, {0}), false)}, {{"offset", 1}});
   const int h = network.add("Plus", {network.add("ElementTimes", {decay, past}), network.input(1)});
   network.nodes[past].inputs[0] = h;
-  StepOptions options = learning(network, 0);
+  StepOptions options = learning(0);
   options.carries_state = true;
-  TrainStep step(network, *device, options);
+  TrainStep step(module_of(network), *device, options);
   EXPECT_EQ(Minibatch({tensor_of({3, 1}, {1, 8, 4})}, {0, 1, 3}).run(step), 1 + 8 + 8);
 
-  TrainStep resumed(network, *device, options);
+  TrainStep resumed(module_of(network), *device, options);
   resumed.restore(step.state());
   for (TrainStep* each : {&step, &resumed}) {
     EXPECT_EQ(Minibatch({tensor_of({3, 1}, {2, 0, 7})}, {0, 2, 3}).run(*each, {}, {1, -1}), 6 + 3 + 7);
@@ -284,9 +284,7 @@ TEST_P(StepOn, ATraceGivesItsValueAndGradient) {
   const int scaled = network.add("ElementTimes", {network.input(1), network.parameter(tensor_of({1}, {3}))});
   const int trace = network.add("Trace", {scaled}, {{"logGradientToo", 1}});
   network.add("ElementTimes", {trace, trace});
-  StepOptions options = learning(network, 0);
-  options.watched = {trace};
-  TrainStep step(network, *device, options);
+  TrainStep step(module_of(network, {trace}), *device, learning(0));
   Minibatch({tensor_of({2, 1}, {1, 2})}, {0, 2}).run(step);
   EXPECT_EQ(static_cast<const float*>(step.watched(0).values)[1], 6);
   EXPECT_EQ(static_cast<const float*>(step.watched_gradient(0).values)[1], 12);
@@ -297,7 +295,7 @@ TEST_P(StepOn, LambdaRankPushesAMisrankedPairApart) {
   const int scores = network.parameter(tensor_of({2}, {0, 1}));
   const int score = network.add("Times", {scores, network.input(2)}, {{"outputRank", 0}});
   network.add("LambdaRank", {score, network.input(1), network.input(1)});
-  TrainStep step(network, *device, learning(network, 0));
+  TrainStep step(module_of(network), *device, learning(0));
   Minibatch({tensor_of({2, 2}, {1, 0, 0, 1}), tensor_of({2, 1}, {3, 0}), tensor_of({2, 1}, {0, 0})}, {0, 2}).run(step);
   const double push = (1 - std::numbers::ln2 / std::log(3)) / (1 + std::exp(-1));
   EXPECT_TRUE(is_close(gradient_of(step, network, scores), tensor_of({2}, {-push, push}), 1e-6));
@@ -308,20 +306,20 @@ TEST_P(StepOn, HalfPrecisionNeedsAGpuAndSkipsStepsThatOverflow) {
   const int weights = network.parameter(Tensor::filled(DType::f32, {8, 8}, 0.125));
   const int product = network.add("Times", {weights, network.add("Times", {weights, network.input(8)})});
   network.add("ElementTimes", {product, network.parameter(tensor_of({1}, {1000}), false)});
-  StepOptions options = learning(network, 1e-9);
+  StepOptions options = learning(1e-9);
   options.precision = DType::f16;
   if (!device->multiplies_in(DType::f16)) {
-    EXPECT_TRUE(fails_with("needs a GPU", [&] { TrainStep(network, *device, options); }));
+    EXPECT_TRUE(fails_with("needs a GPU", [&] { TrainStep(module_of(network), *device, options); }));
     return;
   }
-  TrainStep step(network, *device, options);
+  TrainStep step(module_of(network), *device, options);
   for (int i = 0; i < 4; ++i) Minibatch({Tensor::filled(DType::f32, {1, 8}, 1)}, {0, 1}).run(step);
   // 1000 times 128 is too much for float16.
   EXPECT_EQ(step.loss_scale().scale, 64);
   EXPECT_EQ(step.loss_scale().skipped, 2);
   EXPECT_TRUE(is_close(gradient_of(step, network, weights), Tensor::filled(DType::f32, {8, 8}, 2000), 2e-3));
   // Updates that float16 could not hold reach the weights.
-  step.store_parameters(network);
+  store_parameters(step, network);
   EXPECT_NEAR(network.value(weights).at(0), 0.125 - 2000e-9 * (1 + 1.5), 3e-8);
 }
 
@@ -335,10 +333,10 @@ TEST(TrainStep, ARestoredStepEndsWithTheSameBytesOnTheCpu) {
     const auto train = [](TrainStep& step, unsigned begin, unsigned end) {
       for (unsigned i = begin; i < end; ++i) Minibatch(step, {0, 3 + i, 20, 31}, i).run(step);
     };
-    TrainStep unbroken(network, *cpu, learning(network, 0.01));
+    TrainStep unbroken(module_of(network), *cpu, learning(0.01));
     train(unbroken, 0, 3);
-    unbroken.store_parameters(network);
-    TrainStep resumed(network, *cpu, learning(network, 0.01));
+    store_parameters(unbroken, network);
+    TrainStep resumed(module_of(network), *cpu, learning(0.01));
     resumed.restore(unbroken.state());
     train(unbroken, 3, 6);
     train(resumed, 3, 6);
@@ -353,8 +351,8 @@ TEST(TrainStep, QueuedAndReplayedInSeveralStreamsItGivesWhatItDoesInOrder) {
   const std::unique_ptr<Device> late = open_late_device();
   for (const char* name : {"tagger", "image-network"}) {
     const TestNetwork network = fixture(name);
-    TrainStep in_order(network, *cpu, learning(network, 1e-4));
-    TrainStep in_streams(network, *late, learning(network, 1e-4));
+    TrainStep in_order(module_of(network), *cpu, learning(1e-4));
+    TrainStep in_streams(module_of(network), *late, learning(1e-4));
     for (TrainStep* step : {&in_order, &in_streams}) {
       for (unsigned i = 0; i < 8; ++i) {
         Ints starts(i < 4 ? 4 : 700);
@@ -370,7 +368,7 @@ TEST(TrainStep, QueuedAndReplayedInSeveralStreamsItGivesWhatItDoesInOrder) {
 TEST(TrainStep, EachRecurrenceIsOneKernelInEitherDirection) {
   const std::unique_ptr<Device> cpu = open_device("cpu");
   const TestNetwork network = fixture("tagger");
-  TrainStep step(network, *cpu, learning(network, 0.01));
+  TrainStep step(module_of(network), *cpu, learning(0.01));
   step.set_profiling(true);
   Minibatch(step, {0, 4, 9}).run(step);
   const std::vector<TimedKernel> kernels = step.take_profile();

@@ -8,9 +8,11 @@
 #include "autodiff/rules.h"
 #include "base/error.h"
 #include "graph/operation.h"
+#include "ops/attention.h"
 #include "ops/conv_pool.h"
 #include "ops/custom.h"
 #include "ops/elementwise.h"
+#include "ops/quantized.h"
 #include "ops/scan.h"
 #include "ops/shape_ops.h"
 #include "passes/passes.h"
@@ -22,9 +24,9 @@ namespace {
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
 const GradientRule* find_rule(const Node& node) {
-  static const GradientRule kScan{&op::scan, scan_gradients};
+  static const std::vector<GradientRule> composites{{&op::attention, attention_gradients}, {&op::scan, scan_gradients}};
   for (const auto rules : {elementwise_rules(), movement_rules(), reduction_rules(), layer_rules(), metric_rules(),
-                           custom_rules(), std::span(&kScan, 1)}) {
+                           custom_rules(), std::span(composites)}) {
     for (const GradientRule& rule : rules) {
       if (node.is(*rule.operation)) return &rule;
     }
@@ -112,6 +114,9 @@ Values backpropagate(const Values& results, const Values& gradients, const Value
   }
 
   for (const NodePtr& node : nodes | std::views::reverse) {
+    // Whole numbers pass nothing back, which would silently freeze all that comes before.
+    if (node->is(op::quantize) && varying.contains(node->input(0)))
+      refuse("node {}: quantisation has no gradient", node->label());
     Backward backward{node};
     for (const Value& value : outputs_of(node)) backward.gradients.push_back(received[value].total());
     if (node->is(op::input) || std::ranges::none_of(backward.gradients, &Value::operator bool)) continue;

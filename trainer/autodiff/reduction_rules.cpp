@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "autodiff/rules.h"
+#include "base/error.h"
 #include "graph/operation.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
@@ -52,6 +53,13 @@ Values reducing_segments(const Backward& b) {
           reshape(lengths, lengths.shape() + Shape(b.input(0).rank() - 1, 1))})};
 }
 
+Values accumulating(const Backward& b) {
+  const Attributes& given = b.attributes();
+  if (given.text("kind") != "sum") refuse("a running product has no gradient");
+  return {accumulate(b.gradient(), "sum", static_cast<int>(given.integer("axis")), given.flag("exclusive"),
+                     !given.flag("reverse"))};
+}
+
 Values top_k_gradient(const Backward& b) {
   const auto axis = static_cast<int>(b.attributes().integer("axis"));
   const Value& x = b.input(0);
@@ -74,6 +82,7 @@ Values taking_moments(const Backward& b) {
 }
 
 constexpr auto kRules = std::to_array<GradientRule>({
+    {&op::accumulate, accumulating},
     {&op::moments, taking_moments},
     {&op::reduce, reducing},
     {&op::segment_reduce, reducing_segments},

@@ -42,6 +42,8 @@ Values emit_intermediates(const Node& node);
 /// For a node that emit_intermediates() has made.
 Values scan_gradients(const Backward& backward);
 
+Values attention_gradients(const Backward& backward);
+
 /// An Elementwise node as single functions and copies; nothing if it is one.
 Values unfuse(const Node& node);
 

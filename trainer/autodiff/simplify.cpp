@@ -1,8 +1,11 @@
+#include <algorithm>
+
 #include "autodiff/gradient.h"
 #include "graph/operation.h"
 #include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
+#include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "ops/training.h"
 #include "passes/passes.h"
@@ -78,6 +81,9 @@ Values transpose_learned_matrix(const NodePtr& node, const Uses& uses) {
 void simplify_for_gradient(Graph& graph) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
   prune_scans(graph);
+  const auto may_attend = [](const NodePtr& node) { return node->is(op::softmax) && node->input(0).rank() > 2; };
+  if (std::ranges::any_of(sorted_nodes(graph.outputs), may_attend))
+    simplify_with(graph, {fold_constants, drop_identity, merge_transposes, recognize_attention}, {});
   simplify_with(graph,
                 {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, look_up_sparse_rows,
                  multiply_by_one_number, add_bias_in_convolution, tidy_feeds, hoist_invariants},

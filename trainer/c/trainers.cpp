@@ -85,7 +85,7 @@ struct cntk_trainer {  // NOLINT(readability-identifier-naming): the C header's 
   functions::LearnerPtr learner;
   std::string device;
   functions::Trainer trainer;
-  functions::LiveStep tester;
+  functions::LinkedStep tester;
 };
 
 cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_trainer** trainer) {

@@ -16,7 +16,7 @@ int64_t at_epoch(const Ints& schedule, int64_t epoch) { return schedule.at(std::
 Team::Team(const Settings& settings, TrainStep& step, const Device& device)
     : settings_(settings), step_(step), device_(device), sharing_(make_model_sharing(settings)) {}
 
-std::optional<std::string> Team::enter(int64_t epoch, const Network& network) {
+std::optional<std::string> Team::enter(int64_t epoch) {
   const bool works = settings_.method != Method::none && epoch >= settings_.first_epoch;
   std::optional<GradientFormat> format;
   if (works && !sharing_) {
@@ -29,7 +29,7 @@ std::optional<std::string> Team::enter(int64_t epoch, const Network& network) {
   if (format && !transport_) transport_ = open_transport(device_);
   if (format != format_) {
     TrainStep::State before = state();
-    step_.set_exchange(network, format ? make_exchange(*transport_, *format) : nullptr);
+    step_.set_exchange(format ? make_exchange(*transport_, *format) : nullptr);
     restore(std::move(before));
   }
   // A GPU does not give the same bits twice, so ranks that have each trained alone differ a little.
@@ -56,8 +56,9 @@ void Team::follow_leader() {
     world().broadcast(parameters);
     step_.set_flat(which, parameters);
   }
-  const TrainStep::State state = step_.state();
-  for (const auto& [name, tensor] : state) world().broadcast(tensor);
+  TrainStep::State state = step_.state();
+  for (auto& [name, tensor] : state)
+    world().broadcast(tensor = Tensor::copy_of(tensor.data(), tensor.dtype(), tensor.extents(), tensor.dtype()));
   step_.restore(state);
 }
 

@@ -13,9 +13,9 @@ class Team {
   /// All must outlive it.
   Team(const Settings& settings, TrainStep& step, const Device& device);
 
-  /// Before an epoch is planned, or its checkpoint restored. `network` has the step's parameters.
-  /// Returns a line for the log if the way of working has changed.
-  std::optional<std::string> enter(int64_t epoch, const Network& network);
+  /// Before an epoch is planned, or its checkpoint restored. Returns a line for the log if the way of working has
+  /// changed.
+  std::optional<std::string> enter(int64_t epoch);
 
   /// Whether each rank takes only its share of the epoch's minibatches.
   bool splits_minibatches() const { return is_working_; }

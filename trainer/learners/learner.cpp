@@ -86,9 +86,7 @@ class Rule {
 
  private:
   /// L2 gives every element a gradient.
-  bool is_looked_up(const Learnable& parameter) const {
-    return learner_.l2 == 0 && learner_.looked_up.contains(parameter.uid);
-  }
+  bool is_looked_up(const Learnable& parameter) const { return learner_.l2 == 0 && parameter.is_looked_up; }
 
   /// Whether elements without a gradient, and their state, stay as they are.
   bool passes_over_unused(const Learnable& parameter) const {
@@ -248,17 +246,6 @@ std::vector<double> LearnerSettings::numbers() const {
     value > 0 ? add(std::log(value), size) : add(kLowest, PerSamples::kAnySize);
   all.insert(all.end(), {noise, static_cast<double>(samples)});
   return all;
-}
-
-std::set<std::string> looked_up_in(const Network& network, const std::vector<int>& sparse_inputs) {
-  std::set<std::string> found, used_otherwise;
-  for (const NetworkNode& node : network.nodes) {
-    const bool looks_up =
-        node.operation == "Times" && std::ranges::find_first_of(node.inputs, sparse_inputs) != node.inputs.end();
-    for (const int input : node.inputs) (looks_up ? found : used_otherwise).insert(network.nodes[input].uid);
-  }
-  std::erase_if(found, [&](const std::string& uid) { return used_otherwise.contains(uid); });
-  return found;
 }
 
 UpdateRule update_rule(Learner learner) {

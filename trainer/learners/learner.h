@@ -1,9 +1,7 @@
 #pragma once
 
 #include <limits>
-#include <set>
 
-#include "formats/cntk/network.h"
 #include "step/update.h"
 
 namespace cntk {
@@ -46,9 +44,6 @@ struct Learner {
     double smallest = 0.1;
     double largest = 10;
   } rms_prop;
-
-  /// The uids of weights that multiply a sparse input. Plain momentum and AdaGrad pass over their unused elements.
-  std::set<std::string> looked_up;
 };
 
 /// A rate or a momentum, with the size of the minibatch for which it is meant.
@@ -76,9 +71,6 @@ struct LearnerSettings {
   /// For StepSettings::learner.
   std::vector<double> numbers() const;
 };
-
-/// The uids of the parameters that are used only to multiply sparse inputs.
-std::set<std::string> looked_up_in(const Network& network, const std::vector<int>& sparse_inputs);
 
 UpdateRule update_rule(Learner learner);
 

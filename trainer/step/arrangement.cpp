@@ -1,63 +1,53 @@
 #include "step/arrangement.h"
 
-#include <algorithm>
-
 #include "graph/rewrite.h"
-#include "ops/evaluate.h"
 #include "ops/leaves.h"
 #include "ops/shape_ops.h"
-#include "passes/rules.h"
 
 namespace cntk {
 namespace {
 
-Value model_view(const Resident& resident, const Value& kept) {
-  return reshape(transpose(kept, inverse_permutation(resident.arrangement.permutation)),
-                 to_shape(resident.initial.extents()));
-}
-
-/// Shares the elements if their order stays the same.
-Tensor transposed(const Tensor& tensor, const Ints& permutation) {
-  const Value result = transpose(constant(tensor), permutation);
-  const bool only_reshapes = !result.is(op::transpose) || !rules::transpose_to_reshape(result.node, Uses({})).empty();
-  return only_reshapes ? tensor.reshaped(evaluate(result.shape(), {})) : evaluate(Graph{{}, {result}}, {}, {})[0];
+/// For each value that is only read reshaped and transposed, the result of that.
+ValueMap<Value> find_transposed(const Graph& graph) {
+  const Uses uses(graph);
+  ValueMap<Value> found;
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    if (!node->is(op::transpose)) continue;
+    const Value& split = node->input(0);
+    const Value& whole = split.is(op::reshape) ? split.operand(0) : split;
+    if (uses.read_once(split) && uses.read_once(whole)) found[whole] = {node, 0};
+  }
+  return found;
 }
 
 }  // namespace
 
-void arrange_parameters(StepGraph& graph) {
-  Graph& main = graph.model.graph;
-  const Uses uses(main);
-  ValueMap<Value> in_graph;
-  ValueMap<Value> in_probes;
-  for (const NodePtr& node : sorted_nodes(main.outputs)) {
-    if (!node->is(op::transpose)) continue;
-    const Value& split = node->input(0);
-    const Value parameter = split.is(op::reshape) ? split.operand(0) : split;
-    const auto resident =
-        std::ranges::find(graph.residents, parameter, [&](const Resident& each) { return graph.current(each); });
-    if (resident == graph.residents.end() || resident->output >= 0 || !uses.read_once(split) ||
-        !uses.read_once(parameter))
-      continue;
-    resident->arrangement = {evaluate(split.shape(), {}), node->attributes().ints("perm")};
-    const Value kept = input(node->types()[0]);
+void arrange_parameters(TrainingModule& module, const Device& device) {
+  Graph& graph = module.model.graph;
+  const ValueMap<Value> transposed = find_transposed(graph);
+  const std::string device_name = device.name();
+  ValueMap<Value> replacements;
+  for (size_t i = 0; i < module.model.variables.size(); ++i) {
+    Module::Variable& variable = module.model.variables[i];
+    if (variable.output >= 0) continue;
+    const Value parameter = module.model.current(variable);
+    const Value read = transposed.contains(parameter) ? transposed.at(parameter) : Value{};
+    const Arrangement own =
+        read ? Arrangement{evaluate(read.operand(0).shape(), {}), read.attributes().ints("perm")} : Arrangement{};
+    // All ranks must keep what they learn in the same order, whatever else each of them runs.
+    variable.arrangement =
+        module.learnables.contains(i) ? own : variable.storage->arrangement_on(device_name).value_or(own);
+    if (variable.arrangement.split.empty()) continue;
+
+    const Extents& extents = variable.storage->extents();
+    const Value kept = input({parameter.dtype(), variable.arrangement.kept_shape(extents)});
     label_new_nodes({kept}, parameter.node->label());
-    main.inputs[resident->input] = in_graph[{node, 0}] = kept;
-    in_probes[parameter] = model_view(*resident, kept);
+    graph.inputs[variable.input] = kept;
+    replacements[parameter] = variable.arrangement.as_in_model(kept, extents);
+    if (variable.arrangement == own) replacements[read] = kept;
   }
-  main.outputs = substitute(main.outputs, in_graph);
-  graph.substitute_in_probes(in_probes);
-}
-
-Tensor as_kept(const Resident& resident, const Tensor& tensor) {
-  const auto& [split, permutation] = resident.arrangement;
-  return split.empty() ? tensor : transposed(tensor.reshaped(split), permutation);
-}
-
-Tensor as_in_model(const Resident& resident, const Tensor& tensor) {
-  const auto& [split, permutation] = resident.arrangement;
-  return split.empty() ? tensor
-                       : transposed(tensor, inverse_permutation(permutation)).reshaped(resident.initial.extents());
+  graph.outputs = substitute(graph.outputs, replacements);
+  module.substitute_in_probes(replacements);
 }
 
 }  // namespace cntk

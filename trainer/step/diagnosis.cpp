@@ -4,6 +4,7 @@
 #include "autodiff/gradient.h"
 #include "autodiff/markers.h"
 #include "ops/elementwise.h"
+#include "ops/measuring.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "step/finite.h"
@@ -23,8 +24,13 @@ Value count_bad_rows(const Value& x) {
 std::string first_not_finite(const StepGraph& step, std::span<const void* const> addresses, Sizes sizes,
                              const Device& device, Stream& stream) {
   Values counts;
-  for (const Probe& probe : step.probes) counts.push_back(count_bad_rows(probe.value));
+  for (const TrainingModule::Probe& probe : step.probes) counts.push_back(count_bad_rows(probe.value));
   Graph graph{step.model.graph.inputs, {concat(counts, 0)}};
+  Values measuring;
+  for (const TrainingModule::Probe& probe : step.probes) {
+    if (probe.value.attributes().has("measured")) measuring.push_back(probe.value);
+  }
+  keep_measurements(graph, measuring);
   drop_markers(graph);
   simplify_for_gradient(graph);
   optimize(graph, target_of(device, step.model.precision));
@@ -33,7 +39,7 @@ std::string first_not_finite(const StepGraph& step, std::span<const void* const>
   for (size_t i = 0; i < addresses.size(); ++i) executor.set_input(i, addresses[i]);
   executor.run(sizes);
   std::vector<float> bad_rows(counts.size());
-  stream.copy(bad_rows.data(), executor.output(0), bad_rows.size() * sizeof(float));
+  stream.copy(bad_rows.data(), executor.output(graph.outputs.size() - 1), bad_rows.size() * sizeof(float));
   stream.synchronize();
 
   for (size_t first = 0; first < bad_rows.size(); ++first) {

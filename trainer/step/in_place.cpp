@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "api/devices.h"
+#include "ops/control.h"
 #include "ops/elementwise.h"
 #include "step/used_rows.h"
 
@@ -15,8 +16,8 @@ namespace {
 /// Shallow ones come first, so the backward pass is done with each layer before it goes on to the next.
 Values prerequisites(const Graph& graph, const StepGraph& step) {
   std::unordered_set<const Node*> updates;
-  for (const Resident& resident : step.residents) {
-    if (resident.output >= 0) updates.insert(graph.outputs[resident.output].node.get());
+  for (const Module::Variable& variable : step.model.variables) {
+    if (variable.output >= 0) updates.insert(graph.outputs[variable.output].node.get());
   }
   Values first;
   for (const Value& output : graph.outputs) {
@@ -108,17 +109,19 @@ void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, 
 
 std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const Exchange* exchange) {
   Graph graph = step.model.graph;
-  optimize(graph, target_of(device, step.model.precision));
+  const Target target = target_of(device, step.model.precision);
+  for_each_control_body(graph, [&](Graph& body) { optimize(body, target); });
+  optimize(graph, target);
   Values first = in_turn(graph);
   std::ranges::copy(prerequisites(graph, step), std::back_inserter(first));
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
   auto program = std::make_unique<Program>(graph, device);
   program->outputs.erase(program->outputs.begin(), program->outputs.begin() + std::ssize(first));
   LastUses uses = last_uses(*program);
-  for (const Resident& resident : step.residents) {
-    if (resident.output < 0) continue;
-    write_back(*program, uses, graph.outputs[first.size() + resident.output].node, program->inputs[resident.input],
-               program->outputs[resident.output]);
+  for (const Module::Variable& variable : step.model.variables) {
+    if (variable.output < 0) continue;
+    write_back(*program, uses, graph.outputs[first.size() + variable.output].node, program->inputs[variable.input],
+               program->outputs[variable.output]);
   }
   if (exchange != nullptr) attach(*exchange, *program);
   return program;

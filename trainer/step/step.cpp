@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "step/arrangement.h"
 #include "step/diagnosis.h"
 #include "step/in_place.h"
 #include "step/step_inputs.h"
@@ -14,7 +13,7 @@
 namespace cntk {
 namespace {
 
-using Kind = Resident::Kind;
+using Kind = Module::Variable::Kind;
 
 /// Packed minibatches come in a few hundred sizes.
 constexpr size_t kSizesKept = 512;
@@ -25,35 +24,38 @@ int threads_of(const StepOptions& options) {
   return options.threads == 0 ? available_cores() : std::min(options.threads, available_cores());
 }
 
-bool holds_finite_numbers(const Tensor& tensor) {
-  const auto is_finite = [](auto number) { return std::isfinite(number); };
-  return tensor.dtype() == DType::f32 ? std::ranges::all_of(std::span(tensor.data<float>(), tensor.size()), is_finite)
-                                      : std::ranges::all_of(tensor.to_doubles(), is_finite);
+Tensor fitted(const Tensor& given, DType dtype, const Extents& extents, const std::string& name) {
+  if (given.extents() != extents)
+    fail("{} should have the shape {}, not {}", quote(name), to_string(extents), to_string(given.extents()));
+  return given.converted(dtype);
 }
 
-Tensor fitted(const Tensor& given, const Tensor& like, const std::string& name) {
-  if (given.extents() != like.extents())
-    fail("{} should have the shape {}, not {}", quote(name), to_string(like.extents()), to_string(given.extents()));
-  return given.converted(like.dtype());
+std::vector<VariableBinding::Use> uses_of(const Module& module) {
+  std::vector<VariableBinding::Use> uses;
+  for (const Module::Variable& variable : module.variables)
+    uses.push_back({variable.storage, variable.arrangement, variable.output >= 0});
+  return uses;
 }
 
 }  // namespace
 
 class TrainStep::Runner {
  public:
-  Runner(const Network& network, const Device& device, const StepOptions& options)
-      : graph(build_step_graph(network, options,
-                               device.multiplies_in(is_half(options.precision) ? options.precision : DType::f16))),
-        samples(graph.samples.size()),
+  Runner(TrainingModule module, const Device& device, const StepOptions& options)
+      : graph(build_step_graph(module, options, device)),
+        samples(graph.criteria.size()),
+        module_(std::move(module)),
         device_(device),
         options_(options),
         program_(compile_in_place(graph, device, options.exchange.get())),
         stream_(device.open_stream(threads_of(options))),
         executor_(*program_, *stream_, kSizesKept),
         inputs_(graph, device, *stream_, threads_of(options)),
+        variables_(uses_of(graph.model), device, *stream_),
         addresses_(graph.model.graph.inputs.size()),
         memory_(addresses_.size()) {
-    for (const Resident& resident : graph.residents) write(resident, resident.initial);
+    for (size_t i = 0; i < graph.model.variables.size(); ++i)
+      addresses_[graph.model.variables[i].input] = variables_.address(i);
     verdict_.reserve((1 + samples.size()) * sizeof(double), Place::host, *stream_);
   }
   Runner(const Runner&) = delete;
@@ -63,6 +65,9 @@ class TrainStep::Runner {
       stream_->synchronize();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody wants the last step's results
     }
+    // So that the binding can tell which values anyone else still wants.
+    graph.model.variables.clear();
+    module_.model.variables.clear();
   }
 
   void run(const StepData& data, const StepSettings& settings) {
@@ -82,7 +87,10 @@ class TrainStep::Runner {
     inputs_.send(addresses_);
     for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
     const WithoutSubnormals mode;
-    executor_.run(sizes_);
+    {
+      const VariableBinding::Lease lease(variables_);
+      executor_.run(sizes_);
+    }
     stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
     if (graph.shared_samples >= 0)
       stream_->copy(shared_samples(), executor_.output(graph.shared_samples), samples.size() * sizeof(double));
@@ -100,14 +108,15 @@ class TrainStep::Runner {
     double is_finite = 0;
     convert(verdict_.data(), output(graph.is_finite).dtype(), 1, &is_finite, DType::f64, 1, 1);
     if (is_finite == 0) {
-      std::string origin = first_not_finite(graph, addresses_, sizes_, device_, *stream_);
+      std::string origin = find_not_finite();
       if (options_.exchange) origin = options_.exchange->first_of(origin);
       throw NotFinite("the criterion is not finite; the first value that is not is that of " +
                           (origin.empty() ? "the sum of the criterion" : origin),
                       steps);
     }
     ++steps;
-    for (size_t i = 0; i < samples.size(); ++i) samples[i] = graph.samples[i] == 0 ? 1 : samples[i] + latest_samples(i);
+    for (size_t i = 0; i < samples.size(); ++i)
+      samples[i] = graph.criteria[i].samples == 0 ? 1 : samples[i] + latest_samples(i);
     for (const CarriedState& state : graph.model.carried) {
       const Value& last = output(state.output);
       carried_rows = sizes_.get(kBatch);
@@ -117,18 +126,11 @@ class TrainStep::Runner {
   }
 
   int64_t latest_samples(size_t criterion) const {
-    return graph.shared_samples < 0 ? graph.samples.at(criterion).evaluate(sizes_)
+    return graph.shared_samples < 0 ? graph.criteria.at(criterion).samples.evaluate(sizes_)
                                     : static_cast<int64_t>(shared_samples()[criterion]);
   }
 
-  const Resident& resident_of(int node) const {
-    const auto found = std::ranges::find(graph.residents, node, &Resident::node);
-    if (found == graph.residents.end()) throw std::logic_error("the step does not keep this parameter");
-    return *found;
-  }
-
   Tensor read_input(int position) { return download(input_type(position), addresses_[position]); }
-  Tensor read(const Resident& resident) { return as_in_model(resident, read_input(resident.input)); }
   Tensor read_output(int position) { return download(output(position).type(), executor_.output(position)); }
 
   TensorView view(const Port& port) {
@@ -147,30 +149,32 @@ class TrainStep::Runner {
     fill(position, tensor.data(), tensor.bytes());
     stream_->synchronize();
   }
-  void write(const Resident& resident, const Tensor& tensor) {
-    write_input(resident.input, as_kept(resident, fitted(tensor, resident.initial, resident.name)));
-  }
 
   const Type& input_type(int position) const { return graph.model.graph.inputs[position].type(); }
 
-  /// 0 if there is no such resident.
-  double read_number(std::string_view name) {
-    const auto found = std::ranges::find(graph.residents, name, &Resident::name);
-    return found == graph.residents.end() ? 0 : read(*found).at(0);
+  /// Null if there is no such variable.
+  DeviceVariable* find(std::string_view name) const {
+    const auto found = std::ranges::find_if(graph.model.variables, [&](const Module::Variable& variable) {
+      return variable.kind != Kind::parameter && variable.name == name;
+    });
+    return found == graph.model.variables.end() ? nullptr : found->storage.get();
   }
 
   /// Calls move(the parameter's memory, its place in the flat tensor, bytes), and returns the count of elements.
   int64_t for_each_flat(Parameters which, const std::function<void(std::byte*, size_t, size_t)>& move) {
     finish();
     const DType type = flat_type();
+    const VariableBinding::Lease lease(variables_);
     size_t offset = 0;
-    for (const Resident& resident : graph.residents) {
-      const bool is_learned = std::ranges::count(graph.learnables, resident.node) != 0;
-      if (resident.kind != Kind::parameter || resident.output < 0 || is_learned != (which == Parameters::learned))
+    for (size_t i = 0; i < graph.model.variables.size(); ++i) {
+      const Module::Variable& variable = graph.model.variables[i];
+      if (variable.kind != Kind::parameter || variable.output < 0 ||
+          graph.learnables.contains(i) != (which == Parameters::learned))
         continue;
-      if (resident.initial.dtype() != type) refuse("parallel training needs all parameters in one precision");
-      move(memory_[resident.input].data(), offset, resident.initial.bytes());
-      offset += resident.initial.bytes();
+      if (variable.storage->dtype() != type) refuse("parallel training needs all parameters in one precision");
+      const size_t bytes = element_count(variable.storage->extents()) * size_of(type);
+      move(variables_.address(i), offset, bytes);
+      offset += bytes;
     }
     stream_->synchronize();
     return static_cast<int64_t>(offset / size_of(type));
@@ -178,10 +182,10 @@ class TrainStep::Runner {
   DType flat_type() const { return computed_as(graph.model.precision); }
   void copy(void* to, const void* from, size_t bytes) { stream_->copy(to, from, bytes); }
 
-  std::unique_ptr<Runner> with_exchange(const Network& network, std::shared_ptr<Exchange> exchange) const {
+  std::unique_ptr<Runner> with_exchange(std::shared_ptr<Exchange> exchange) const {
     StepOptions options = options_;
     options.exchange = std::move(exchange);
-    auto runner = std::make_unique<Runner>(network, device_, options);
+    auto runner = std::make_unique<Runner>(module_, device_, options);
     runner->set_profiling(is_profiling_);
     runner->times = times;
     return runner;
@@ -189,7 +193,9 @@ class TrainStep::Runner {
 
   void set_profiling(bool on) { executor_.set_profiling(is_profiling_ = on); }
 
-  const StepGraph graph;
+  bool shares_with_writers() const { return variables_.shares_with_writers(); }
+
+  StepGraph graph;
   int64_t steps = 0;
   Ints samples;  ///< of each total
   int64_t carried_rows = 0;
@@ -215,6 +221,11 @@ class TrainStep::Runner {
     return tensor;
   }
 
+  std::string find_not_finite() {
+    const VariableBinding::Lease lease(variables_);
+    return first_not_finite(graph, addresses_, sizes_, device_, *stream_);
+  }
+
   void note_times() {
     if (!is_profiling_) return;
     for (StepTime& time : executor_.profile()) {
@@ -224,14 +235,16 @@ class TrainStep::Runner {
     executor_.clear_profile();
   }
 
+  TrainingModule module_;
   const Device& device_;
   StepOptions options_;
   std::unique_ptr<Program> program_;
   std::unique_ptr<Stream> stream_;
   Executor executor_;
   StepInputs inputs_;
+  VariableBinding variables_;
   std::vector<const void*> addresses_;  // of each input
-  std::vector<Arena> memory_;           // of each input that stays on the device
+  std::vector<Arena> memory_;           // of each input that is carried state
   std::map<int, Tensor> downloads_;     // of watched outputs, by position
   Arena verdict_;
   Sizes sizes_;
@@ -239,14 +252,28 @@ class TrainStep::Runner {
   bool is_profiling_ = false;
 };
 
-TrainStep::TrainStep(const Network& network, const Device& device, const StepOptions& options)
-    : runner_(std::make_unique<Runner>(network, device, options)) {}
+TrainStep::TrainStep(TrainingModule module, const Device& device, const StepOptions& options)
+    : runner_(std::make_unique<Runner>(std::move(module), device, options)) {}
 
 TrainStep::~TrainStep() = default;
 
 const std::vector<Port>& TrainStep::inputs() const { return runner_->graph.model.inputs; }
 
-const std::vector<int>& TrainStep::learnables() const { return runner_->graph.learnables; }
+const Module& TrainStep::module() const { return runner_->graph.model; }
+
+std::vector<int> TrainStep::learnables() const {
+  std::vector<int> sources;
+  for (const auto& [variable, learnable] : runner_->graph.learnables)
+    sources.push_back(module().variables[variable].source);
+  return sources;
+}
+
+bool TrainStep::shares_with_writers() const { return runner_->shares_with_writers(); }
+
+int64_t TrainStep::finish() {
+  runner_->finish();
+  return runner_->steps;
+}
 
 void TrainStep::run(const StepData& data, const StepSettings& settings) { runner_->run(data, settings); }
 
@@ -260,15 +287,15 @@ std::vector<Total> TrainStep::totals() {
   runner_->finish();
   std::vector<Total> totals;
   for (const int64_t samples : runner_->samples)
-    totals.push_back({runner_->read_number(total_name(totals.size())), samples});
+    totals.push_back({runner_->find(total_name(totals.size()))->read().at(0), samples});
   return totals;
 }
 
 void TrainStep::reset_totals() {
   runner_->finish();
   std::ranges::fill(runner_->samples, 0);
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind == Kind::total) runner_->write(resident, resident.initial);
+  for (const Module::Variable& variable : module().variables) {
+    if (variable.kind == Kind::total) variable.reset();
   }
 }
 
@@ -276,8 +303,7 @@ void TrainStep::set_totals(const std::vector<Total>& totals) {
   runner_->finish();
   for (size_t i = 0; i < totals.size(); ++i) {
     runner_->samples.at(i) = totals[i].samples;
-    runner_->write(*std::ranges::find(runner_->graph.residents, total_name(i), &Resident::name),
-                   Tensor::filled(DType::f64, {}, totals[i].sum));
+    runner_->find(total_name(i))->write(Tensor::filled(DType::f64, {}, totals[i].sum));
   }
 }
 
@@ -307,95 +333,53 @@ void TrainStep::set_flat(Parameters which, const Tensor& elements) {
 
 void TrainStep::reset_learner() {
   runner_->finish();
-  for (const Resident& resident : runner_->graph.residents) {
-    // Each begins with one number throughout, so the order of its elements does not matter.
-    if (resident.kind == Kind::state && !resident.initial.extents().empty())
-      runner_->write_input(resident.input, resident.initial);
+  for (const Module::Variable& variable : module().variables) {
+    if (variable.kind == Kind::state && !variable.storage->extents().empty()) variable.reset();
   }
 }
 
-void TrainStep::set_exchange(const Network& network, std::shared_ptr<Exchange> exchange) {
+void TrainStep::set_exchange(std::shared_ptr<Exchange> exchange) {
   runner_->finish();
-  runner_ = runner_->with_exchange(network, std::move(exchange));
+  runner_ = runner_->with_exchange(std::move(exchange));
 }
 
-void TrainStep::store_parameters(Network& network) {
+TrainStep::State TrainStep::state(const std::function<bool(std::string_view)>& wanted) {
   runner_->finish();
-  std::map<int, Tensor> values;
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind != Kind::parameter || resident.output < 0) continue;
-    const Tensor& value = values[resident.node] = runner_->read(resident);
-    if (!holds_finite_numbers(value) && holds_finite_numbers(resident.initial)) {
-      throw NotFinite(
-          format("an update has left the parameter {} not finite", quote(network.nodes[resident.node].shown_name())),
-          runner_->steps - 1);
-    }
+  State state;
+  for (const Module::Variable& variable : module().variables) {
+    if (variable.kind != Kind::parameter && (!wanted || wanted(variable.name)))
+      state[variable.name] = variable.storage->read();
   }
-  for (const auto& [node, value] : values) network.nodes[node].attributes.set("value", value);
-}
-
-void TrainStep::load_parameters(const Network& network) {
-  runner_->finish();
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind == Kind::parameter)
-      runner_->write(resident, network.nodes.at(resident.node).attributes.tensor("value"));
-  }
-}
-
-std::map<int, bool> TrainStep::kept_parameters() const {
-  std::map<int, bool> kept;
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind == Kind::parameter) kept[resident.node] = resident.output >= 0;
-  }
-  return kept;
-}
-
-Tensor TrainStep::parameter(int node) {
-  runner_->finish();
-  return runner_->read(runner_->resident_of(node));
-}
-
-void TrainStep::set_parameter(int node, const Tensor& value) {
-  runner_->finish();
-  runner_->write(runner_->resident_of(node), value);
-}
-
-TrainStep::State TrainStep::state(std::string_view prefix) {
-  runner_->finish();
-  State part;
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind != Kind::parameter && resident.name.starts_with(prefix))
-      part[resident.name.substr(prefix.size())] = runner_->read(resident);
-  }
-  return part;
-}
-
-void TrainStep::restore(std::string_view prefix, const State& part) {
-  runner_->finish();
-  for (const Resident& resident : runner_->graph.residents) {
-    if (resident.kind == Kind::parameter || !resident.name.starts_with(prefix)) continue;
-    const auto given = part.find(resident.name.substr(prefix.size()));
-    runner_->write(resident, given == part.end() ? resident.initial : given->second);
-  }
-}
-
-TrainStep::State TrainStep::state() {
-  State state = this->state("");
   state["steps"] = Tensor::of({runner_->steps});
   state["total/samples"] = Tensor::of(runner_->samples);
   const std::vector<CarriedState>& carried = runner_->graph.model.carried;
   for (size_t i = 0; i < carried.size(); ++i) state[carried_name(i)] = runner_->read_input(carried[i].input);
+  std::erase_if(state, [&](const auto& entry) { return wanted && !wanted(entry.first); });
   return state;
 }
 
 void TrainStep::restore(const State& state) {
   runner_->finish();
+  runner_->steps = 0;
+  std::ranges::fill(runner_->samples, 0);
+  for (const Module::Variable& variable : module().variables) {
+    if (variable.kind != Kind::parameter && !state.contains(variable.name)) variable.reset();
+  }
+  update(state);
+}
+
+void TrainStep::update(const State& state) {
+  runner_->finish();
   const auto take = [&](const std::string& name, const Tensor& initial) {
-    return state.contains(name) ? fitted(state.at(name), initial, name) : initial;
+    return state.contains(name) ? fitted(state.at(name), initial.dtype(), initial.extents(), name) : initial;
   };
-  runner_->steps = take("steps", Tensor::of({0})).to_ints()[0];
-  runner_->samples = take("total/samples", Tensor::of(Ints(runner_->samples.size()))).to_ints();
-  restore("", state);
+  runner_->steps = take("steps", Tensor::of({runner_->steps})).to_ints()[0];
+  runner_->samples = take("total/samples", Tensor::of(runner_->samples)).to_ints();
+  for (const Module::Variable& variable : module().variables) {
+    if (variable.kind == Kind::parameter || !state.contains(variable.name)) continue;
+    DeviceVariable& storage = *variable.storage;
+    storage.write(fitted(state.at(variable.name), storage.dtype(), storage.extents(), variable.name));
+  }
 
   const auto first = state.find(carried_name(0));
   runner_->carried_rows = first == state.end() || first->second.extents().empty() ? 0 : first->second.extents()[0];
@@ -411,9 +395,9 @@ void TrainStep::restore(const State& state) {
 
 TrainStep::LossScale TrainStep::loss_scale() {
   runner_->finish();
-  const double scale = runner_->read_number(kLossScale);
-  if (scale == 0) return {};
-  return {scale, static_cast<int64_t>(runner_->read_number(kSkippedSteps))};
+  DeviceVariable* scale = runner_->find(kLossScale);
+  if (scale == nullptr) return {};
+  return {scale->read().at(0), static_cast<int64_t>(runner_->find(kSkippedSteps)->read().at(0))};
 }
 
 void TrainStep::set_profiling(bool on) {

@@ -1,11 +1,9 @@
 #include "step/step_graph.h"
 
 #include <algorithm>
-#include <set>
 
 #include "autodiff/gradient.h"
 #include "autodiff/markers.h"
-#include "formats/cntk/recurrence.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/random.h"
@@ -16,13 +14,12 @@
 #include "passes/streaming.h"
 #include "step/arrangement.h"
 #include "step/finite.h"
-#include "step/training_lowering.h"
 #include "step/used_rows.h"
 
 namespace cntk {
 namespace {
 
-using Kind = Resident::Kind;
+using Kind = Module::Variable::Kind;
 
 Value sum_of(const Value& x) { return reshape(reduce(flatten_from(x, 0), "sum", {0}), {}); }
 
@@ -42,63 +39,42 @@ Value all_finite(const Values& tensors) {
   return is_finite(total);
 }
 
-/// The rows of the nearest node that has any, looking back from `root`.
-Dim samples_of(const Network& network, const Variables& variables, int root) {
-  std::vector<int> nodes{root};
-  std::set<int> seen{root};
-  for (size_t next = 0; next < nodes.size(); ++next) {
-    if (variables[nodes[next]].lead() != 0) return variables[nodes[next]].value.dim(0);
-    for (const int input : network.nodes[nodes[next]].inputs) {
-      if (seen.insert(input).second) nodes.push_back(input);
-    }
-  }
-  return 1;
-}
-
-/// The nodes that `root` is computed from, and itself.
-std::set<int> nodes_behind(const Network& network, int root) {
-  std::set<int> nodes;
-  for (const std::vector<int>& group : strongly_connected_groups(network, {root}))
-    nodes.insert(group.begin(), group.end());
-  return nodes;
-}
-
-std::string update_label(const Resident& resident) {
-  return "update of " + resident.name.substr(0, resident.name.rfind('/'));
+std::string update_label(const Module::Variable& variable) {
+  return "update of " + variable.name.substr(0, variable.name.rfind('/'));
 }
 
 class StepBuilder final : public Update, public Exchange::Memory {
  public:
-  StepBuilder(const Network& network, const StepOptions& options, bool multiplies_in_half)
-      : network_(network), options_(options), outputs_(graph_.model.graph.outputs) {
-    if (options.criteria.empty()) fail("a step needs a criterion");
-    std::vector<int> roots = options.criteria;
-    roots.insert(roots.end(), options.watched.begin(), options.watched.end());
-    const Variables variables = lower_for_training(network, roots, options, graph_);
-    settle_precision(multiplies_in_half);
-    for (const int node : options.criteria) add_criterion(node, variables);
-    for (const int node : options.watched) add_watched(node, variables[node]);
+  StepBuilder(TrainingModule module, const StepOptions& options, const Device& device)
+      : options_(options),
+        device_(device),
+        graph_{std::move(module)},
+        outputs_(graph_.model.graph.outputs),
+        variables_(graph_.model.variables) {
+    if (graph_.criteria.empty()) fail("a step needs a criterion");
+    if (!options.rule) graph_.learnables.clear();
+    settle_precision(device.multiplies_in(is_half(options.precision) ? options.precision : DType::f16));
   }
 
   StepGraph build() {
     // What changes the inputs must reach the probes too.
     const size_t first_probe = outputs_.size();
-    for (const Probe& probe : graph_.probes) outputs_.push_back(probe.value);
+    for (const TrainingModule::Probe& probe : graph_.probes) outputs_.push_back(probe.value);
     if (options_.carries_state) carry_state();
     take_sparse_inputs();
     for (size_t i = 0; i < graph_.probes.size(); ++i)
-      graph_.probes[i].value = std::exchange(outputs_[first_probe + i], outputs_[criteria_[0]]);
+      graph_.probes[i].value = std::exchange(outputs_[first_probe + i], outputs_[graph_.criteria[0].output]);
 
     simplify_for_gradient(graph_.model.graph);
-    arrange_parameters(graph_);
-    const size_t unlearned = graph_.residents.size();
+    arrange_parameters(graph_, device_);
+    const size_t unlearned = variables_.size();
     const Values sums = add_up_criteria();
     graph_.is_finite = graph_.model.add_output(options_.rule ? is_finite(sums[0]) : scalar(type_, 1));
     for (size_t i = 0; i < sums.size(); ++i) add_total(i, sums[i]);
     const int has_run =
         options_.exchange ? graph_.model.add_output(outputs_[graph_.is_finite] * has_samples()) : graph_.is_finite;
     for (size_t i = 0; i < unlearned; ++i) {
-      if (graph_.residents[i].output >= 0) changes_.push_back({has_run, {i}});
+      if (variables_[i].output >= 0) changes_.push_back({has_run, {i}});
     }
     if (options_.rule) learn();
     drop_taps();
@@ -111,7 +87,10 @@ class StepBuilder final : public Update, public Exchange::Memory {
   Value setting(size_t position) override {
     Value& value = learner_settings_[position];
     if (value) return value;
-    return value = graph_.add_setting(type_, [position](const StepSettings& all) { return all.learner.at(position); });
+    value = input({type_, {}});
+    graph_.settings.push_back(
+        {graph_.model.add_input(value), [position](const StepSettings& all) { return all.learner.at(position); }});
+    return value;
   }
 
   Value samples() override { return samples_; }
@@ -132,51 +111,45 @@ class StepBuilder final : public Update, public Exchange::Memory {
   }
 
   Value add_state(const Learnable& parameter, const std::string& name, double initial) override {
-    const size_t owner = resident_of(parameter.value);
-    Resident state{Kind::state, parameter.uid + "/" + name,
-                   Tensor::filled(type_, graph_.residents[owner].initial.extents(), initial)};
-    state.arrangement = graph_.residents[owner].arrangement;
-    owners_[graph_.residents.size()] = owner;
-    const Value whole = graph_.add_resident(std::move(state));
+    const size_t owner = variable_of(parameter.value);
+    Module::Variable state = learner_state(parameter.uid + "/" + name, variables_[owner].storage->extents(), initial);
+    state.arrangement = variables_[owner].arrangement;
+    owners_[variables_.size()] = owner;
+    const Value whole = graph_.model.add_variable(std::move(state));
     return parameter.value.is(op::gather) ? gather(whole, parameter.value.operand(1)) : whole;
   }
 
   Value add_scalar_state(const std::string& name, double initial) override {
-    return graph_.add_resident({Kind::state, name, Tensor::filled(type_, {}, initial)});
+    return graph_.model.add_variable(learner_state(name, {}, initial));
   }
 
   void assign(const Value& state, const Value& next) override { assign_if(applies_, state, next); }
 
   Value add_own_state(const std::string& name, const Type& type) override {
-    return graph_.add_resident({Kind::state, name, Tensor::filled(type.dtype, evaluate(type.shape, {}), 0)});
+    return graph_.model.add_variable(filled_variable(Kind::state, name, type.dtype, evaluate(type.shape, {})));
   }
 
   void assign_own(const Value& state, const Value& next) override { assign_if(graph_.is_finite, state, next); }
 
  private:
-  /// Residents of one type that take their next values in one kernel, if the output `condition` is not 0.
+  /// Variables of one type that take their next values in one kernel, if the output `condition` is not 0.
   struct Change {
     int condition;
-    std::vector<size_t> residents;
+    std::vector<size_t> variables;
   };
 
   void settle_precision(bool multiplies_in_half) {
     DType& precision = graph_.model.precision;
     type_ = computed_as(precision);
     if (is_half(options_.precision) && (!multiplies_in_half || type_ != DType::f32))
-      refuse("training in {} needs a GPU, and a network in single precision", name_of(options_.precision));
+      refuse("training in {} needs a GPU, and a model in single precision", name_of(options_.precision));
     precision = is_half(options_.precision) ? options_.precision : multiplies_in_half ? precision : type_;
   }
 
-  void add_criterion(int node, const Variables& variables) {
-    const NetworkNode& source = network_.nodes[node];
-    const bool covers_the_epoch = std::ranges::any_of(
-        nodes_behind(network_, node), [&](int part) { return network_.nodes[part].operation == "EpochAccumulator"; });
-    graph_.samples.push_back(covers_the_epoch ? 0 : samples_of(network_, variables, node));
-    const Value& value = variables[node].value;
-    const Value sum = sum_of(is_real(value.dtype()) ? value : cast(value, type_));
-    label_new_nodes({sum}, source.shown_name());
-    criteria_.push_back(graph_.model.add_output(sum));
+  Module::Variable learner_state(const std::string& name, const Extents& extents, double initial) const {
+    Module::Variable state = filled_variable(Kind::state, name, type_, extents, initial);
+    if (options_.share_state) options_.share_state(state);
+    return state;
   }
 
   /// A process may have had no share of a minibatch.
@@ -185,35 +158,26 @@ class StepBuilder final : public Update, public Exchange::Memory {
   /// The sum of each criterion, over all processes.
   Values add_up_criteria() {
     Values sums;
-    for (const int criterion : criteria_) sums.push_back(cast(outputs_[criterion], type_));
+    for (const auto& [output, samples] : graph_.criteria) sums.push_back(cast(outputs_[output], type_));
     if (!options_.exchange) return sums;
     Values numbers;
     for (const Value& sum : sums) numbers.push_back(call(Fn::select, {has_samples(), sum, number(sum, 0)}));
-    for (const Dim& count : graph_.samples) numbers.push_back(size_value(count));
+    for (const auto& [output, samples] : graph_.criteria) numbers.push_back(size_value(samples));
     for (Value& each : numbers) each = reshape(cast(each, DType::f64), {1});
     const Value all = options_.exchange->add_up(concat(numbers, 0));
     const int64_t count = std::ssize(sums);
     graph_.shared_samples = graph_.model.add_output(slice(all, 0, count, count));
     for (int64_t i = 0; i < count; ++i) {
-      if (graph_.samples[i] != 0) sums[i] = cast(reshape(slice(all, 0, i, 1), {}), type_);
+      if (graph_.criteria[i].samples != 0) sums[i] = cast(reshape(slice(all, 0, i, 1), {}), type_);
     }
     return sums;
   }
 
   void add_total(size_t criterion, const Value& sum) {
-    const Value total = graph_.add_resident({Kind::total, total_name(criterion), Tensor::filled(DType::f64, {}, 0)});
+    const Value total = graph_.model.add_variable(filled_variable(Kind::total, total_name(criterion), DType::f64, {}));
     const Value term = cast(sum, DType::f64);
     graph_.sums.push_back(graph_.model.add_output(sum));
-    assign_if(graph_.is_finite, total, graph_.samples[criterion] == 0 ? term : total + term);
-  }
-
-  void add_watched(int node, const Variable& variable) {
-    const Value value = is_real(variable.value.dtype()) ? variable.value : cast(variable.value, type_);
-    Port port{unique_name(network_, node), network_.nodes[node].uid};
-    port.type = value.type();
-    port.position = graph_.model.add_output(value);
-    if (variable.axes == Variable::Axes::sequence) port.offsets = graph_.model.add_output(variable.axis.offsets);
-    graph_.model.outputs.push_back(port);
+    assign_if(graph_.is_finite, total, graph_.criteria[criterion].samples == 0 ? term : total + term);
   }
 
   void replace_input(int position, const Value& given, const Value& in_its_place) {
@@ -222,10 +186,8 @@ class StepBuilder final : public Update, public Exchange::Memory {
 
   void take_sparse_inputs() {
     for (size_t i = 0; i < graph_.model.inputs.size(); ++i) {
-      Port& port = graph_.model.inputs[i];
-      port.sparse |=
-          std::ranges::any_of(options_.sparse_inputs, [&](int node) { return network_.nodes[node].uid == port.uid; });
-      if (!profits_from_sparse(graph_.model, i) || !port.sparse) continue;
+      const Port& port = graph_.model.inputs[i];
+      if (!port.sparse || !profits_from_sparse(graph_.model, i)) continue;
       take_as_sparse(graph_.model, i);
       // The host transposes the rows for the gradient.
       for (const int position : {port.sparse_starts, port.sparse_indices}) {
@@ -250,52 +212,32 @@ class StepBuilder final : public Update, public Exchange::Memory {
     }
   }
 
-  std::vector<Learnable> find_learnables() {
-    const std::set<int> reached = nodes_behind(network_, options_.criteria[0]);
-    std::set<int> normalizing, spared;
-    for (const NetworkNode& node : network_.nodes) {
-      if (node.operation != "BatchNormalization") continue;
-      normalizing.insert(node.inputs.begin() + 1, node.inputs.end());
-      if (node.attributes.flag("disableRegularization")) spared.insert(node.inputs.begin() + 1, node.inputs.end());
-    }
-    std::vector<Learnable> found;
-    for (const Resident& resident : graph_.residents) {
-      if (!reached.contains(resident.node) || resident.output >= 0 || !is_learnable(network_.nodes[resident.node]))
-        continue;
-      graph_.learnables.push_back(resident.node);
-      found.push_back({.uid = resident.name,
-                       .value = cast(graph_.current(resident), type_),
-                       .rate_multiplier = network_.nodes[resident.node].attributes.real_or("rate", 1),
-                       .is_batch_normalization = normalizing.contains(resident.node),
-                       .is_regularized = !spared.contains(resident.node)});
-    }
-    return found;
-  }
-
   void learn() {
     constexpr double kFirstScale = 256;
-    std::vector<Learnable> parameters = find_learnables();
     const bool scales =
         graph_.model.precision == DType::f16 || (options_.exchange && options_.exchange->may_overflow());
     const Value scale = scales ? add_scalar_state(std::string(kLossScale), kFirstScale) : scalar(type_, 1);
+    std::vector<Learnable> parameters;
     Values variables;
-    for (const Learnable& parameter : parameters)
-      variables.push_back(graph_.current(graph_.residents[resident_of(parameter.value)]));
-    for (const auto& [node, tap] : graph_.taps) variables.push_back(tap);
+    for (const auto& [variable, learnable] : graph_.learnables) {
+      variables.push_back(graph_.model.current(variables_[variable]));
+      parameters.emplace_back(learnable).value = cast(variables.back(), type_);
+    }
+    for (const auto& [port, tap] : graph_.taps) variables.push_back(tap);
 
     Graph graph = graph_.model.graph;
-    const Value& loss = outputs_[criteria_[0]];
+    const Value& loss = outputs_[graph_.criteria[0].output];
     graph.outputs.insert(graph.outputs.begin(), loss * cast(scale, loss.dtype()));
     const Values all = gradient(graph, variables).outputs;
     const auto first = all.end() - std::ssize(variables);
     Values gradients(first, first + std::ssize(parameters));
     std::copy_n(all.begin() + 1, outputs_.size(), outputs_.begin());
     auto of_tap = first + std::ssize(parameters);
-    for (const auto& [node, tap] : graph_.taps) watch_gradient(node, *of_tap++ / cast(scale, tap.dtype()));
+    for (const auto& [port, tap] : graph_.taps) watch_gradient(port, *of_tap++ / cast(scale, tap.dtype()));
 
     Value unscaling = number(scale, 1) / scale;
     Value applies = outputs_[graph_.is_finite];
-    samples_ = cast(size_value(graph_.samples[0]), type_);
+    samples_ = cast(size_value(graph_.criteria[0].samples), type_);
     if (options_.exchange) {
       gradients = exchanged(parameters, gradients, scale);
       unscaling = number(scale, 1);
@@ -329,17 +271,14 @@ class StepBuilder final : public Update, public Exchange::Memory {
     return sums.gradients;
   }
 
-  void watch_gradient(int node, const Value& gradient) {
-    for (size_t i = 0; i < options_.watched.size(); ++i) {
-      if (options_.watched[i] != node) continue;
-      Port& port = graph_.watched_gradients[i] = graph_.model.outputs[i];
-      port.position = graph_.model.add_output(gradient);
-    }
+  void watch_gradient(size_t watched, const Value& gradient) {
+    Port& port = graph_.watched_gradients[watched] = graph_.model.outputs[watched];
+    port.position = graph_.model.add_output(gradient);
   }
 
   void drop_taps() {
     ValueMap<Value> zeros;
-    for (const auto& [node, tap] : graph_.taps) zeros[tap] = expand(number(tap, 0), tap.shape());
+    for (const auto& [port, tap] : graph_.taps) zeros[tap] = expand(number(tap, 0), tap.shape());
     outputs_ = substitute(outputs_, zeros);
     graph_.substitute_in_probes(zeros);
   }
@@ -360,37 +299,37 @@ class StepBuilder final : public Update, public Exchange::Memory {
     applies_ = graph_.model.add_output(outputs_[applies_] * fits);
   }
 
-  /// A parameter of another precision than the network's is handed out converted, and a table perhaps in part.
-  size_t resident_of(const Value& value) const {
+  /// A parameter of another precision than the module's is handed out converted, and a table perhaps in part.
+  size_t variable_of(const Value& value) const {
     const Value& kept = is_copy(*value.node) || value.is(op::gather) ? value.operand(0) : value;
-    for (size_t i = residents_by_value_.size(); i < graph_.residents.size(); ++i)
-      residents_by_value_.emplace(graph_.current(graph_.residents[i]), i);
-    if (const auto found = residents_by_value_.find(kept); found != residents_by_value_.end()) return found->second;
+    for (size_t i = variables_by_value_.size(); i < variables_.size(); ++i)
+      variables_by_value_.emplace(graph_.model.current(variables_[i]), i);
+    if (const auto found = variables_by_value_.find(kept); found != variables_by_value_.end()) return found->second;
     throw std::logic_error("a learner has taken a computed value for a parameter or state");
   }
 
   void assign_if(int condition, const Value& state, const Value& next) {
-    const size_t index = resident_of(state);
-    Resident& resident = graph_.residents[index];
-    const Value& current = graph_.current(resident);
+    const size_t index = variable_of(state);
+    Module::Variable& variable = variables_[index];
+    const Value& current = graph_.model.current(variable);
     if (state.is(op::gather)) {
       const Value& rows = state.operand(1);
       const Value changed = call(Fn::select, {cast(outputs_[condition], DType::i64), rows, number(rows, -1)});
-      resident.output = graph_.model.add_output(put_rows(expand(next, state.shape()), changed, current.dim(0)));
-      return label_new_nodes({outputs_[resident.output]}, update_label(resident));
+      variable.output = graph_.model.add_output(put_rows(expand(next, state.shape()), changed, current.dim(0)));
+      return label_new_nodes({outputs_[variable.output]}, update_label(variable));
     }
-    resident.output = graph_.model.add_output(expand(cast(next, current.dtype()), current.shape()));
+    variable.output = graph_.model.add_output(expand(cast(next, current.dtype()), current.shape()));
     // A parameter changes together with its state, and so do all numbers.
     const size_t owner = current.rank() == 0 ? SIZE_MAX : owners_.contains(index) ? owners_.at(index) : index;
     const auto [together, is_new] =
         change_for_.try_emplace({condition, owner, to_string(current.type())}, changes_.size());
-    (is_new ? changes_.emplace_back(condition) : changes_[together->second]).residents.push_back(index);
+    (is_new ? changes_.emplace_back(condition) : changes_[together->second]).variables.push_back(index);
   }
 
   /// One node makes all the choices, so that the work before them fuses into it.
   void commit(const Change& change) {
-    const Resident& first = graph_.residents[change.residents[0]];
-    const Type type = graph_.current(first).type();
+    const Module::Variable& first = variables_[change.variables[0]];
+    const Type type = graph_.model.current(first).type();
     Expression code;
     Values operands;
     const auto read = [&](const Value& value) {
@@ -398,27 +337,29 @@ class StepBuilder final : public Update, public Exchange::Memory {
       return code.append({Fn::input, type.dtype, {static_cast<int>(operands.size()) - 1}});
     };
     const int condition = read(outputs_[change.condition]);
-    for (const size_t index : change.residents) {
-      const Resident& resident = graph_.residents[index];
-      code.results.push_back(code.append(
-          {Fn::select, type.dtype, {condition, read(outputs_[resident.output]), read(graph_.current(resident))}}));
+    for (const size_t index : change.variables) {
+      const Module::Variable& variable = variables_[index];
+      code.results.push_back(
+          code.append({Fn::select,
+                       type.dtype,
+                       {condition, read(outputs_[variable.output]), read(graph_.model.current(variable))}}));
     }
     const Values chosen = apply_all(op::elementwise, operands, {{"code", code}, {"shape", type.shape}});
     if (!type.shape.empty()) label_new_nodes(chosen, update_label(first));
-    for (size_t i = 0; i < chosen.size(); ++i) outputs_[graph_.residents[change.residents[i]].output] = chosen[i];
+    for (size_t i = 0; i < chosen.size(); ++i) outputs_[variables_[change.variables[i]].output] = chosen[i];
   }
 
-  const Network& network_;
   const StepOptions& options_;
+  const Device& device_;
   StepGraph graph_;
   Values& outputs_;
+  std::deque<Module::Variable>& variables_;
   DType type_ = DType::f32;
-  std::vector<int> criteria_;  // the outputs that hold their sums
-  int applies_ = -1;           // the output that says whether the learner's update is kept
+  int applies_ = -1;  // the output that says whether the learner's update is kept
   Value samples_;
   std::vector<Change> changes_;
   std::map<std::tuple<int, size_t, std::string>, size_t> change_for_;  // by condition, owner and type
-  mutable ValueMap<size_t> residents_by_value_;                        // filled as residents are looked for
+  mutable ValueMap<size_t> variables_by_value_;                        // filled as variables are looked for
   std::map<size_t, size_t> owners_;                                    // the parameter of each state that has one
   ValueMap<UsedRows> used_rows_;                                       // of each table that is looked up
   std::map<size_t, Value> learner_settings_;
@@ -427,21 +368,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
 
 }  // namespace
 
-Value StepGraph::add_resident(Resident resident) {
-  const Tensor& initial = resident.initial;
-  const auto& [split, permutation] = resident.arrangement;
-  Shape shape = split.empty() ? to_shape(initial.extents()) : Shape{};
-  for (const int64_t axis : permutation) shape.emplace_back(split[axis]);
-  resident.input = model.add_input(input({initial.dtype(), shape}));
-  return current(residents.emplace_back(std::move(resident)));
-}
-
-Value StepGraph::add_setting(DType dtype, std::function<double(const StepSettings&)> read) {
-  settings.push_back({model.add_input(input({dtype, {}})), std::move(read)});
-  return model.graph.inputs.back();
-}
-
-void StepGraph::substitute_in_probes(const ValueMap<Value>& replacements) {
+void TrainingModule::substitute_in_probes(const ValueMap<Value>& replacements) {
   Values values;
   values.reserve(probes.size());
   for (const Probe& probe : probes) values.push_back(probe.value);
@@ -449,8 +376,18 @@ void StepGraph::substitute_in_probes(const ValueMap<Value>& replacements) {
   for (size_t i = 0; i < values.size(); ++i) probes[i].value = values[i];
 }
 
-StepGraph build_step_graph(const Network& network, const StepOptions& options, bool multiplies_in_half) {
-  return StepBuilder(network, options, multiplies_in_half).build();
+StepGraph build_step_graph(TrainingModule module, const StepOptions& options, const Device& device) {
+  return StepBuilder(std::move(module), options, device).build();
+}
+
+void check_gradients(TrainingModule module) {
+  Graph& graph = module.model.graph;
+  Values variables;
+  for (const auto& [variable, learnable] : module.learnables)
+    variables.push_back(module.model.current(module.model.variables[variable]));
+  graph.outputs = {graph.outputs[module.criteria.at(0).output]};
+  simplify_for_gradient(graph);
+  gradient(graph, variables);
 }
 
 }  // namespace cntk

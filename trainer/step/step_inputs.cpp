@@ -119,7 +119,7 @@ void StepInputs::send(std::vector<const void*>& addresses) {
   const ModelGraph& model = graph_.model;
   for (auto& [position, parcel] : parcels_) addresses[position] = deliver(parcel);
   const auto* scalar = static_cast<const int64_t*>(deliver(scalar_parcel_));
-  for (const SettingInput& setting : graph_.settings) addresses[setting.input] = scalar++;
+  for (const TrainingModule::Setting& setting : graph_.settings) addresses[setting.input] = scalar++;
   if (model.call_counter >= 0) addresses[model.call_counter] = scalar;
   turn_ = 1 - turn_;
 }

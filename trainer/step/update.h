@@ -16,6 +16,7 @@ struct Learnable {
   double rate_multiplier = 1;
   bool is_batch_normalization = false;  ///< the scale or bias of one
   bool is_regularized = true;           ///< false if that one has disableRegularization
+  bool is_looked_up = false;            ///< it only multiplies sparse inputs
 };
 
 /// What a learner builds its update from. Everything is float32, or float64 in a network of doubles.

@@ -4,9 +4,12 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/cntk/recurrence.h"
+#include "formats/cntk/translate_onnx.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
+#include "ops/measuring.h"
 
 namespace cntk {
 namespace {
@@ -29,6 +32,7 @@ class Lowering {
       const NetworkNode& node = network_.nodes[group[0]];
       if (node.operation == "Input") inputs.push_back(group[0]);
       if (node.attributes.has("dtype") && node.attributes.dtype("dtype") != DType::f32 &&
+          is_real(node.attributes.dtype("dtype")) &&
           (node.operation == "Input" || node.attributes.flag("learnable") ||
            (node.operation == "Parameter" && is_half(node.attributes.dtype("dtype"))))) {
         model_.precision = node.attributes.dtype("dtype");
@@ -47,18 +51,17 @@ class Lowering {
         translator_.variables[group[0]] = translator_.translate(node, std::move(operands));
       }
     }
-    for (const Value& measuring : translator_.measurements) model_.add_output(measuring);
+    Graph results;
+    for (const int node : outputs) {
+      const Variable& result = translator_.variables[node];
+      results.outputs.push_back(result.value);
+      if (result.axes == Axes::sequence) results.outputs.push_back(result.axis.offsets);
+    }
+    results.outputs.resize(keep_measurements(results, translator_.measurements));
+    model_.graph.outputs = results.outputs;
   }
 
-  void add_output(int node, const std::string& name) {
-    const Variable& result = translator_.variables[node];
-    const Value value = is_real(result.value.dtype()) ? result.value : cast(result.value, DType::f32);
-    label_new_nodes({value}, name);
-    Port port{name, network_.nodes[node].uid, layout_of(result), value.type(), model_.add_output(value)};
-    if (result.axes == Axes::sequence) port.offsets = model_.add_output(result.axis.offsets);
-    port.is_half = is_half(model_.precision) && std::ranges::all_of(model_.inputs, &Port::is_half) && !is_cast(node);
-    model_.outputs.push_back(port);
-  }
+  void add_output(int node, const std::string& name) { add_output_port(translator_, node, name, model_); }
 
   ModelGraph finish() {
     if (translator_.call_counter) model_.call_counter = model_.add_input(translator_.call_counter);
@@ -73,8 +76,6 @@ class Lowering {
   }
 
  private:
-  bool is_cast(int node) const { return translator_.behind(node).operation == "Cast"; }
-
   void add_input(int index) {
     const NetworkNode& node = network_.nodes[index];
     const Attributes& attributes = node.attributes;
@@ -94,9 +95,11 @@ class Lowering {
       shape.push_back(batch);
     }
     const Ints& sizes = attributes.ints("shape");
-    for (size_t axis = sizes.size(); axis-- > 0;) {
-      shape.push_back(sizes[axis] > 0 ? Dim(sizes[axis])
-                                      : Dim::symbol(format("{}.{}", port.name, shape.size() - variable.lead())));
+    const Shape named = attributes.has("named_sizes") ? attributes.shape("named_sizes") : Shape{};
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const int64_t size = sizes[sizes.size() - 1 - axis];
+      const bool has_name = axis < named.size() && named[axis].is_symbol();
+      shape.push_back(size > 0 ? Dim(size) : has_name ? named[axis] : Dim::symbol(format("{}.{}", port.name, axis)));
     }
     variable.value = input({translator_.working_type(attributes.dtype("dtype")), shape});
     label_new_nodes({variable.value}, port.name);
@@ -115,6 +118,22 @@ class Lowering {
 };
 
 }  // namespace
+
+void add_output_port(const Translator& translator, int node, const std::string& name, ModelGraph& model) {
+  const Variable& result = translator.variables[node];
+  const std::string& operation = translator.behind(node).operation;
+  // CNTK's own operations give positions as reals.
+  const bool keeps_type = is_real(result.value.dtype()) || operation == "Input" || operation == "Parameter";
+  const Value value = result.onnx ? with_context("output " + quote(name), [&] { return as_onnx_output(result); })
+                                  : cast(result.value, keeps_type ? result.value.dtype() : DType::f32);
+  label_new_nodes({value}, name);
+  Port port{name, translator.network.nodes[node].uid, layout_of(result), value.type(), model.add_output(value)};
+  if (result.axes == Axes::sequence) port.offsets = model.add_output(result.axis.offsets);
+  port.is_half = result.onnx ? declared_dtype(result) == DType::f16
+                             : is_half(model.precision) && std::ranges::all_of(model.inputs, &Port::is_half) &&
+                                   operation != "Cast";
+  model.outputs.push_back(port);
+}
 
 ModelGraph lower_behind(Translator& translator, const std::vector<int>& nodes) {
   Lowering lowering(translator);

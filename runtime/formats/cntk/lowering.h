@@ -14,4 +14,7 @@ struct Translator;
 /// Translates the nodes behind `nodes` into the translator's variables. The result has their inputs, and no outputs.
 ModelGraph lower_behind(Translator& translator, const std::vector<int>& nodes);
 
+/// Gives a translated node an output port.
+void add_output_port(const Translator& translator, int node, const std::string& name, ModelGraph& model);
+
 }  // namespace cntk

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/cntk/translate_custom.h"
-#include "formats/cntk/translate_graph.h"
+#include "formats/cntk/translate_onnx.h"
 #include "formats/modest_integers.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
@@ -78,8 +78,6 @@ const std::map<std::string_view, Translation>& translations() {
 const Translation* translation_of(const NetworkNode& node) {
   static constexpr Translation kCustom{"Foreign", translate_custom};
   if (node.operation == kCustom.operation && node.attributes.has("code")) return &kCustom;
-  static constexpr Translation kGraph{"Foreign", translate_graph};
-  if (node.operation == kGraph.operation && node.attributes.has("takes_rows")) return &kGraph;
   const auto found = translations().find(node.operation);
   return found == translations().end() ? nullptr : &found->second;
 }
@@ -113,6 +111,12 @@ std::vector<std::string_view> translated_operations() {
 }
 
 Variable Translator::translate(const NetworkNode& node, Variables operands) {
+  if (is_onnx(node.operation)) {
+    // The importer names the node in its errors, and leaves the types alone.
+    const TranslateContext context{*this, node, std::move(operands)};
+    const std::optional<Variable> intercepted = intercept ? intercept(context) : std::nullopt;
+    return intercepted ? *intercepted : translate_onnx(context);
+  }
   return with_context(format("node {} ({})", quote(node.shown_name()), node.operation), [&] {
     const Translation* translation = translation_of(node);
     if (translation == nullptr && node.attributes.has("plugin_operation"))
@@ -132,10 +136,10 @@ Variable Translator::translate(const NetworkNode& node, Variables operands) {
 }
 
 DType Translator::working_type(DType stored) const {
-  return stored == DType::f64 && !narrow_doubles ? DType::f64 : DType::f32;
+  return stored == DType::f64 && narrow_doubles ? DType::f32 : computed_as(stored);
 }
 
-std::string Translator::new_symbol() { return format("measured.{}", symbol_count_++); }
+std::string Translator::new_symbol() { return format("measured.{}", symbol_count++); }
 
 std::string Translator::symbol_for(const Value& source) {
   std::string& symbol = symbols_[source];
@@ -151,6 +155,13 @@ const NetworkNode& Translator::behind(int node) const {
   for (size_t steps = 0; steps < network.nodes.size() && is_alias(network.nodes[node]); ++steps)
     node = network.nodes[node].inputs[0];
   return network.nodes[node];
+}
+
+// FNV-1a
+int64_t seed_of(std::string_view uid) {
+  uint64_t hash = 0xcbf29ce484222325ULL;
+  for (const char letter : uid) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3ULL;
+  return static_cast<int64_t>(hash);
 }
 
 const Variable& TranslateContext::operator[](size_t position) const {

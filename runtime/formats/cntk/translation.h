@@ -7,6 +7,11 @@
 
 namespace cntk {
 
+namespace onnx {
+class ImportContext;
+class Model;
+}  // namespace onnx
+
 struct Scan;
 struct TranslateContext;
 
@@ -33,21 +38,19 @@ struct Translator {
   Value call_counter;
   /// Nodes that measure sizes which others mention without reading them, so that only an output can keep them.
   Values measurements;
-  /// A graph that a node holds, on some operands.
-  struct Embedded {
-    const Graph* graph;
-    Values operands;
-    Values results;
-  };
-  std::vector<Embedded> embedded;
   /// Is asked first for every node, so that training can give some another meaning.
   std::function<std::optional<Variable>(const TranslateContext&)> intercept;
+  /// The same for ONNX's nodes; no values leave one as it is.
+  std::function<Values(const onnx::ImportContext&)> intercept_onnx;
+  int64_t onnx_seed = 0;
+  struct OnnxReading;
+  std::shared_ptr<OnnxReading> onnx;
+  int64_t symbol_count = 0;
   /// The recurrence whose body is being translated, if any.
   Scan* loop = nullptr;
 
  private:
   ValueMap<std::string> symbols_;
-  int symbol_count_ = 0;
 };
 
 /// A node with its operands, all of one real type.
@@ -85,6 +88,9 @@ std::optional<Fn> scalar_function_of(std::string_view operation);
 
 /// A sum over the samples of all sequences in the call.
 Variable sum_over_batch(const TranslateContext& context, const Variable& x);
+
+/// A seed that depends only on the uid, and is the same in every release.
+int64_t seed_of(std::string_view uid);
 
 /// Numbers in (0, 1), one for each element of `like`, that are new in every call.
 Value random_like(Translator& translator, const Variable& like, int64_t seed);

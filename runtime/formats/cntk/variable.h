@@ -16,6 +16,9 @@ struct Variable {
   Value value;
   Axes axes = Axes::none;
   SequenceAxis axis;
+  /// Of the result of an ONNX node: what the next such node needs to know.
+  struct OnnxOrigin;
+  std::shared_ptr<const OnnxOrigin> onnx;
 
   /// The number of axes before the sample's.
   int lead() const { return axes == Axes::none ? 0 : 1; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 #include <sstream>
 
 #include "base/error.h"
@@ -78,6 +79,10 @@ class Reader {
                        {"dtype", onnx::dtype_of(input.type().tensor().element_type())},
                        {"batch", lead > 0},
                        {"sparse", !entry_of(input.metadata(), "sparse").empty()}};
+    Shape named;
+    for (const auto& dim : input.type().tensor().shape().dims() | std::views::drop(lead))
+      named.push_back(dim.symbol().empty() ? Dim(-1) : Dim::symbol(dim.symbol()));
+    if (!is_static(named)) node.attributes.set("named_sizes", named);
     if (!entry_of(input.metadata(), "placeholder").empty()) node.attributes.set("placeholder", true);
     if (lead == 2) node.attributes.set("axis", std::string(entry_of(input.metadata(), "axis")));
   }
@@ -125,7 +130,7 @@ class Reader {
 
 Network read(const onnx::Model& file, const SideFiles& side_files) {
   const int64_t version = onnx::opset_of(file, kDomain);
-  if (version != kVersion)
+  if (version < 1 || version > kVersion)
     refuse("the file has version {} of the native format, but this release reads up to version {}", version, kVersion);
   return Reader().read(file, side_files);
 }

@@ -8,7 +8,8 @@
 namespace cntk::native {
 
 constexpr std::string_view kDomain = "ai.cntk";
-constexpr int64_t kVersion = 1;
+/// Version 2 adds ONNX's nodes, and integers. A network without them is written in version 1.
+constexpr int64_t kVersion = 2;
 
 /// CNTK's operations that are exactly one of ONNX's, with that one's name.
 constexpr auto kStandardOperations =

@@ -52,6 +52,7 @@ Scope::Scope(Scope& parent, Captures* captures)
     : reading_(parent.reading_),
       parent_(&parent),
       captures_(captures),
+      is_inlined_(parent.is_inlined_ && captures == nullptr),
       depth_(parent.depth_ + 1),
       opset_(parent.opset_),
       prefix_(parent.prefix_),
@@ -248,8 +249,9 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
   if (is_product(node.operation()) && is_half_type(context.element_type(0)))
     reading_.precision = dtype_of(context.element_type(0));
 
+  const Values intercepted = reading_.intercept && is_inlined_ ? reading_.intercept(context) : Values{};
   std::vector<Operand> results;
-  for (const Value& value : entry.import(context)) {
+  for (const Value& value : intercepted.empty() ? entry.import(context) : intercepted) {
     Operand& result = results.emplace_back(is_list(value) ? value : reading_.known.rebuilt(value).value_or(value));
     result.is_label = results.size() == 1 && (moves_labels || context.result_element_type == kTextType);
     reading_.known.learn(value.shape());

@@ -27,6 +27,8 @@ struct Reading {
   Value call_counter;
   int64_t symbols = 0;
   int64_t draws = 0;
+  /// Is asked first for each node outside If and Loop, so that training can give some another meaning.
+  std::function<Values(const ImportContext&)> intercept;
 };
 
 /// The names of a graph, a body, or one call of a function. It imports their nodes.
@@ -69,6 +71,7 @@ class Scope {
   Scope* parent_ = nullptr;
   Captures* captures_ = nullptr;
   Value step_;
+  bool is_inlined_ = true;    // into the model's own graph
   bool is_function_ = false;  // and so sees no outer names
   int depth_ = 0;
   int64_t opset_;

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cntk import _native
-from cntk._types import Array, as_dtype
+from cntk._types import Array
 from cntk._unused import warn_unused
 from cntk.core import NDArrayView, Value, dense_values, sparse_batch
 from cntk.tensor import TensorOpsMixin
@@ -87,7 +87,7 @@ def to_batch(variable: Variable, data: Any, seq_starts: Sequence[bool] | None = 
     elif hasattr(data, "__dlpack__"):
         batch = data
     else:
-        batch = np.asarray(data, as_dtype(variable.dtype))
+        batch = np.asarray(data, variable.dtype or np.float32)
     if seq_starts is None or len(seq_starts) == 0:
         return batch
     if len(variable.dynamic_axes) < 2:
@@ -109,7 +109,7 @@ def _pack(variable: Variable, items: list[Any]) -> _native.Batch:
         joined = sparse.vstack(items, "csr")
         shape = (sum(lengths), *sample) if rows_per_sample > 1 else joined.shape
         return sparse_batch(joined, shape, np.cumsum([0, *lengths]))
-    sequences = [_frames(variable, np.asarray(item, as_dtype(variable.dtype)), sample) for item in items]
+    sequences = [_frames(variable, np.asarray(item, variable.dtype or np.float32), sample) for item in items]
     frames = sequences[0] if len(sequences) == 1 else np.concatenate(sequences)
     return _native.Batch(frames, frames.shape, np.cumsum([0, *map(len, sequences)]))
 

@@ -22,7 +22,13 @@ UNKNOWN_SHAPE: Shape = (-2,)
 AUTO_SEED = 2**64 - 3
 
 NATIVE_TYPES = {np.float32: _native.DType.f32, np.float64: _native.DType.f64, np.float16: _native.DType.f16}
-NUMPY_TYPES = {native: scalar for scalar, native in NATIVE_TYPES.items()}
+#: Only ONNX models have the others.
+NUMPY_TYPES: dict[_native.DType, Any] = {
+    **{native: scalar for scalar, native in NATIVE_TYPES.items()},
+    **{_native.DType[f"{kind}{8 * size}"]: np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)},
+    _native.DType.boolean: np.bool_,
+    _native.DType.bf16: np.float32,
+}
 #: The numbers by which CNTK's files and `cntk_py` name the types.
 TYPE_CODES = {np.float32: 1, np.float64: 2, np.float16: 4}
 UNKNOWN_TYPE = 0

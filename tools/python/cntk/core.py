@@ -180,7 +180,7 @@ class Value(_HostData):
         if not isinstance(var, Variable):
             raise TypeError(f"expected a variable, found {type(var).__name__}")
         batch = _native.fitted(cntk._feeding.to_batch(var, data, seq_starts), var._handle)
-        values = batch.values.astype(as_dtype(var.dtype))
+        values = batch.values.astype(var.dtype or np.float32)
         value = Value._of(
             _native.Batch(values, batch.shape, batch.sequence_starts, batch.row_starts, batch.columns, batch.begins)
         )

@@ -15,8 +15,10 @@ __all__ = [
     "all_devices",
     "cpu",
     "get_gpu_properties",
+    "get_precision",
     "gpu",
     "set_excluded_devices",
+    "set_precision",
     "try_set_default_device",
     "use_default_device",
 ]
@@ -138,6 +140,23 @@ def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
     _excluded = set(excluded_devices)
     if _default in _excluded:
         _default = None
+
+
+_PRECISIONS = {"fp32": _native.DType.f32, "fp16": _native.DType.f16, "bf16": _native.DType.bf16, None: None}
+
+
+def set_precision(precision: str | None) -> None:
+    """The precision of products in later scoring and training: "fp32", "fp16", "bf16", or None for each model's own.
+
+    Weights, data and results keep their types. Training in half precision needs a GPU.
+    """
+    if precision not in _PRECISIONS:
+        raise ValueError(f"the precision must be 'fp32', 'fp16', 'bf16' or None, not {precision!r}")
+    _native.set_precision(_PRECISIONS[precision])
+
+
+def get_precision() -> str | None:
+    return next(name for name, native in _PRECISIONS.items() if native == _native.precision())
 
 
 def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:

@@ -228,7 +228,7 @@ def _check_shape(sizes: Shape, values: Array) -> None:
 
 
 class _Stored(Variable):
-    """A variable with a value. That lives on the host, and is copied to whichever device computes with it."""
+    """A variable with a value. That stays on the device that changes it, until something else reads it."""
 
     def _fill(self, kind: _native.Kind, shape: ShapeLike | None, given: Any, dtype: Any, name: str) -> None:
         dtype = resolve(type(self), "dtype", dtype)

@@ -37,12 +37,18 @@ void bind_computing(nb::module_& module) {
   nb::class_<ForwardRecord>(module, "ForwardRecord").def(nb::init<>());
   nb::class_<Computation>(module, "Computation")
       .def("__init__",
-           [](Computation* self, VariableList outputs, VariableList roots, VariableList wrt, bool seeded, bool training,
-              std::string device) {
-             new (self) Computation(
-                 {std::move(outputs), std::move(roots), std::move(wrt), seeded, training, std::move(device)});
+           [](Computation* self, const FunctionPtr& function, VariableList outputs, VariableList roots,
+              VariableList wrt, bool seeded, bool training, std::string device) {
+             new (self) Computation({std::move(outputs),
+                                     std::move(roots),
+                                     std::move(wrt),
+                                     seeded,
+                                     training,
+                                     std::move(device),
+                                     {function, &function->calls}});
            })
       .def_prop_ro("arguments", [](const Computation& self) { return self.arguments(); })
+      .def_prop_ro("compilations", &Computation::compilations)
       .def("run", &run, arg("data"), arg("record").none() = nb::none());
 
   module.def("save", [](const FunctionPtr& root, const std::string& path, bool as_onnx) {
@@ -60,6 +66,8 @@ void bind_computing(nb::module_& module) {
   module.def("gpu_count", &gpu_count);
   module.def("describe_device", [](const std::string& name) { return open_device(name)->name(); });
   module.def("set_thread_count", &functions::set_thread_count);
+  module.def("set_precision", &functions::set_precision, arg("precision").none());
+  module.def("precision", &functions::precision);
   module.def("thread_count", &functions::thread_count);
 }
 

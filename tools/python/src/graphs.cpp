@@ -25,7 +25,8 @@ Attribute to_attribute(nb::handle value) {
 /// It may wait for a trainer's step, which may need the GIL.
 Tensor copy_of_value(const functions::Variable& variable) {
   const nb::gil_scoped_release released;
-  return copy_of(variable.value(), variable.type.dtype.value_or(DType::f32));
+  const DType dtype = variable.type.dtype.value_or(DType::f32);
+  return copy_of(variable.value(), dtype == DType::bf16 ? DType::f32 : dtype);
 }
 
 VariablePtr make_variable(Kind kind, std::optional<Ints> shape, std::optional<DType> dtype,
@@ -40,7 +41,11 @@ VariablePtr make_variable(Kind kind, std::optional<Ints> shape, std::optional<DT
 
 void bind_variables(nb::module_& module) {
   using nb::arg;
-  nb::enum_<DType>(module, "DType").value("f32", DType::f32).value("f64", DType::f64).value("f16", DType::f16);
+  nb::enum_<DType> types(module, "DType");
+  constexpr std::array kNames{"f32", "f64",     "f16", "bf16", "i64", "i32", "i8",
+                              "u8",  "boolean", "i16", "u16",  "u32", "u64"};
+  static_assert(kNames.size() == static_cast<size_t>(kLastDType) + 1);
+  for (size_t i = 0; i < kNames.size(); ++i) types.value(kNames[i], static_cast<DType>(i));
   nb::enum_<Kind>(module, "Kind")
       .value("input", Kind::input)
       .value("output", Kind::output)
@@ -134,6 +139,7 @@ Attributes to_attributes(const nb::dict& entries) {
 nb::dict from_attributes(const Attributes& attributes) {
   nb::dict entries;
   for (const auto& [key, value] : attributes.entries()) {
+    if (key == "onnx") continue;
     if (const auto* integer = std::get_if<int64_t>(&value)) entries[key.c_str()] = *integer;
     if (const auto* real = std::get_if<double>(&value)) entries[key.c_str()] = *real;
     if (const auto* text = std::get_if<std::string>(&value)) entries[key.c_str()] = *text;

@@ -155,7 +155,7 @@ void bind_workers(nb::module_& module) {
 
 /// Runs `work` without the GIL, and adds the times of the step's kernels to each profile.
 template <class Work>
-auto timed(functions::LiveStep& step, const std::vector<Profile*>& profiles, const Work& work) {
+auto timed(functions::LinkedStep& step, const std::vector<Profile*>& profiles, const Work& work) {
   step.set_profiling(!profiles.empty());
   auto result = [&] {
     const nb::gil_scoped_release released;

@@ -88,6 +88,12 @@ class PythonCode final : public functions::UserCode, public CustomOperation {
     function = target;
     object().attr("_handle") = nb::cast(FunctionPtr(target));
   }
+  int own_references() const override {
+    const nb::gil_scoped_acquire acquired;
+    if (Py_REFCNT(object().ptr()) != 1) return 0;
+    const nb::object handle = nb::getattr(object(), "_handle", nb::none());
+    return !handle.is_none() && Py_REFCNT(handle.ptr()) == 2 ? 1 : 0;
+  }
   Attributes saved() override {
     const nb::gil_scoped_acquire acquired;
     return to_attributes(nb::cast<nb::dict>(object().attr("_saved")()));

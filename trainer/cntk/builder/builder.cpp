@@ -7,13 +7,10 @@
 #include "base/text.h"
 #include "builder/open_shapes.h"
 #include "builder/shape_inference.h"
+#include "formats/cntk/translate_onnx.h"
 
 namespace cntk {
 namespace {
-
-Tensor copy_as(const Tensor& value, DType dtype) {
-  return Tensor::copy_of(value.data(), value.dtype(), value.extents(), dtype);
-}
 
 /// CNTK puts underscores in front of a name that is taken.
 void make_unique(NetworkNode& node, int index, std::unordered_set<std::string>& taken) {
@@ -104,8 +101,11 @@ int NetworkBuilder::add_delay(const Origin& origin, std::string operation, int64
 std::vector<int> NetworkBuilder::add_network(const Network& network, const SourcePlace& place) {
   const auto first = size();
   for (NetworkNode node : network.nodes) {
-    if (node.attributes.has("dtype")) node.attributes.set("dtype", dtype_);
-    if (node.operation == "Parameter") node.attributes.set("value", node.attributes.tensor("value").converted(dtype_));
+    if (node.attributes.has("dtype") && is_real(node.attributes.dtype("dtype"))) {
+      node.attributes.set("dtype", dtype_);
+      if (node.operation == "Parameter")
+        node.attributes.set("value", node.attributes.tensor("value").converted(dtype_));
+    }
     if (node.operation == "Input" && node.attributes.has("axis")) axes_.insert(node.attributes.text("axis"));
     pool_.nodes.push_back(std::move(node));
     details_.push_back({.place = place, .loaded = true});
@@ -122,7 +122,6 @@ std::vector<int> NetworkBuilder::add_network(const Network& network, const Sourc
 int NetworkBuilder::add_copy(int node, const Origin& origin) {
   connect(node);
   NetworkNode copy = pool_.nodes[node];
-  if (copy.attributes.has("value")) copy.attributes.set("value", copy_as(copy.attributes.tensor("value"), dtype_));
   if (origin.name != copy.shown_name()) copy.uid = copy.name = origin.name;
   Details details = details_[node];
   details.place = origin.place;
@@ -180,6 +179,7 @@ void NetworkBuilder::set_value(int parameter, const Tensor& value) {
 void NetworkBuilder::freeze(int node) {
   set_rate(node, 0);
   NetworkNode& frozen = pool_.nodes[node];
+  if (is_onnx(frozen.operation)) frozen.attributes.set("frozen", true);
   if (frozen.operation != "BatchNormalization") return;
   for (const char* name : {"normalizationTimeConstant", "blendTimeConstant"})
     frozen.attributes.set(name, std::numeric_limits<double>::infinity());

@@ -77,11 +77,12 @@ class Inference {
     for (const int64_t size : attributes.ints("shape"))
       sample.insert(sample.begin(), size > 0 ? Dim(size) : Dim::symbol(translator_.new_symbol()));
     const Dim batch = Dim::symbol("batch");
-    if (!attributes.has("axis") && !attributes.flag("batch")) return {input({dtype_, sample})};
-    if (!attributes.has("axis")) return {input({dtype_, Shape{batch} + sample}), Axes::batch};
+    const DType dtype = is_real(attributes.dtype("dtype")) ? dtype_ : attributes.dtype("dtype");
+    if (!attributes.has("axis") && !attributes.flag("batch")) return {input({dtype, sample})};
+    if (!attributes.has("axis")) return {input({dtype, Shape{batch} + sample}), Axes::batch};
     SequenceAxis& axis = axes_[attributes.text("axis")];
     if (!axis.offsets) axis = {host_input({DType::i64, {batch + 1}}), Dim::symbol(translator_.new_symbol())};
-    return Variable::of({input({dtype_, Shape{axis.frames} + sample}), axis});
+    return Variable::of({input({dtype, Shape{axis.frames} + sample}), axis});
   }
 
   /// Gives a shape to each open parameter among the operands that the others settle, and adds it to `settled`.

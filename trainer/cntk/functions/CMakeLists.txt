@@ -1,2 +1,2 @@
-cntk_layer(functions core USES builder converter step)
+cntk_layer(functions core USES builder converter modules)
 cntk_layer(training training USES functions sgd)

@@ -1,6 +1,7 @@
 #include "sgd/fed_step.h"
 
 #include "distributed/world.h"
+#include "modules/lowering.h"
 
 namespace cntk::sgd {
 namespace {
@@ -8,6 +9,15 @@ namespace {
 std::vector<int> joined(std::vector<int> first, const std::vector<int>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+StepOptions options_for(const loader::ReaderSettings& reader, const std::optional<FedStep::Learning>& learning,
+                        const Machine& machine) {
+  return {.rule = learning ? update_rule(learning->learner) : nullptr,
+          .carries_state = reader.truncation() > 0,
+          .precision = machine.precision(),
+          .seed = learning ? learning->seed : 0,
+          .threads = machine.threads()};
 }
 
 }  // namespace
@@ -19,25 +29,14 @@ FedStep::FedStep(const Network& network, const Criteria& criteria, const loader:
       traced_(tracer_.attach(network, criteria.nodes)),
       device_(machine.open(network, log)),
       feeder_(reader, network, joined(criteria.nodes, traced_), machine.threads()),
-      step_(network, *device_, options_for(network, criteria, reader, learning, machine)) {}
+      step_(module_of(network, criteria, learning.has_value()), *device_, options_for(reader, learning, machine)) {}
 
-StepOptions FedStep::options_for(const Network& network, const Criteria& criteria, const loader::ReaderSettings& reader,
-                                 const std::optional<Learning>& learning, const Machine& machine) const {
-  StepOptions options{.criteria = criteria.nodes,
-                      .training = learning.has_value(),
-                      .sparse_inputs = feeder_.sparse_inputs(),
-                      .carries_state = reader.truncation() > 0,
-                      .precision = machine.precision(),
-                      .threads = machine.threads(),
-                      .watched = traced_};
-  if (learning) {
-    Learner learner = learning->learner;
-    learner.looked_up = looked_up_in(network, options.sparse_inputs);
-    options.rule = update_rule(std::move(learner));
-    options.seed = learning->seed;
-    options.rank = distributed::world().rank();
-  }
-  return options;
+TrainingModule FedStep::module_of(const Network& network, const Criteria& criteria, bool learns) const {
+  return lower_to_module(network, {.criteria = criteria.nodes,
+                                   .outputs = traced_,
+                                   .training = learns,
+                                   .sparse_inputs = feeder_.sparse_inputs(),
+                                   .rank = learns ? distributed::world().rank() : 0});
 }
 
 void FedStep::run(const loader::Minibatch& minibatch, const StepSettings& settings) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "learners/learner.h"
+#include "modules/parameters.h"
 #include "sgd/criteria.h"
 #include "sgd/feeder.h"
 #include "sgd/machine.h"
@@ -27,8 +28,7 @@ class FedStep {
   TrainStep& step() { return step_; }
 
  private:
-  StepOptions options_for(const Network& network, const Criteria& criteria, const loader::ReaderSettings& reader,
-                          const std::optional<Learning>& learning, const Machine& machine) const;
+  TrainingModule module_of(const Network& network, const Criteria& criteria, bool learns) const;
 
   Log* log_;
   Tracer tracer_;

@@ -152,7 +152,7 @@ StepSettings SgdSettings::nodes_at(int64_t epoch) const {
 
 void SgdSettings::warn_of_idle_keys(const Network& network, const std::vector<int>& nodes) const {
   const auto need = [&](std::string_view operation, bool is_off, std::string_view key) {
-    const auto is_one = [&](int node) { return network.nodes[node].operation == operation; };
+    const auto is_one = [&](int node) { return network.nodes[node].operation.ends_with(operation); };
     keys_.need(is_off || std::ranges::any_of(nodes, is_one), {key},
                format("because the criterion depends on no {} node", operation));
   };

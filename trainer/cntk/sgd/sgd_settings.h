@@ -1,5 +1,6 @@
 #pragma once
 
+#include "formats/cntk/network.h"
 #include "learners/learner.h"
 #include "sgd/keys.h"
 #include "step/step.h"

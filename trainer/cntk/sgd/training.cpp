@@ -82,7 +82,7 @@ class Training {
   }
 
   void enter(int64_t epoch) {
-    if (const std::optional<std::string> change = team_.enter(epoch, network_)) log_.line(*change);
+    if (const std::optional<std::string> change = team_.enter(epoch)) log_.line(*change);
   }
 
   void restore(const RunFiles::Point& point) {
@@ -111,7 +111,7 @@ class Training {
 
   void save_partial() {
     team_.settle();
-    step_.store_parameters(network_);
+    store_parameters(step_, network_);
     Progress progress = progress_;
     // The other ranks' recurrent state is not saved, so truncated sequences will go on from their initial state.
     for (loader::Cursor::Lane& lane : progress.cursor.lanes) lane.piece = world().size() > 1 ? -1 : lane.piece;
@@ -205,7 +205,7 @@ class Training {
     }
     log_.line(format(" Finished Mini-Epoch[{}]: {}; learningRatePerSample = {:.8g}; minibatchSize = {}",
                      progress_.epochs + 1, outcome, rate, minibatch_size));
-    step_.load_parameters(network_);
+    load_parameters(step_, network_);
     step_.restore(before);
     return world().sum({world().leads() ? criterion : 0})[0];
   }
@@ -231,7 +231,7 @@ class Training {
 
   void finish_epoch() {
     Totals totals = team_.settle();
-    step_.store_parameters(network_);
+    store_parameters(step_, network_);
     // Until validation is over, an interrupt still finds the run within the epoch.
     Progress finished = progress_;
     ++finished.epochs;
@@ -261,7 +261,7 @@ class Training {
   std::string best_model(const std::string& criterion) const { return job_.files.final_model() + "_" + criterion; }
 
   Totals validate(FedStep& validation, Progress& progress) {
-    validation.step().load_parameters(network_);
+    load_parameters(validation.step(), network_);
     Totals totals = evaluate(validation, criteria_, job_.sgd.minibatch_sizes.at(progress_.epochs), 0, {}, log_);
     report_.validated(progress, totals);
     if (!job_.saves_best_models) return totals;
@@ -285,7 +285,7 @@ class Training {
     log_.line(format("Loading (rolling back to) previous model with best training-criterion value: {}.", point.model));
     const Progress reviewed = progress_;
     network_ = load_point(point);
-    step_.load_parameters(network_);
+    load_parameters(step_, network_);
     restore(point);
     progress_.rate = reviewed.rate;
     progress_.rate_was_reduced = reviewed.rate_was_reduced;

@@ -10,6 +10,16 @@ class DType(enum.Enum):
     f32 = 0
     f64 = 1
     f16 = 2
+    bf16 = 3
+    i64 = 4
+    i32 = 5
+    i8 = 6
+    u8 = 7
+    boolean = 8
+    i16 = 9
+    u16 = 10
+    u32 = 11
+    u64 = 12
 
 class Kind(enum.Enum):
     input = 0
@@ -78,8 +88,10 @@ class ForwardRecord: ...
 
 class Computation:
     arguments: list[Variable]
+    compilations: int
     def __init__(
         self,
+        function: Function,
         outputs: Sequence[Variable],
         roots: Sequence[Variable],
         wrt: Sequence[Variable],
@@ -139,4 +151,6 @@ def restore(root: Function, path: str, /) -> None: ...
 def gpu_count() -> int: ...
 def describe_device(name: str, /) -> str: ...
 def set_thread_count(threads: int, /) -> None: ...
+def set_precision(precision: DType | None) -> None: ...
+def precision() -> DType | None: ...
 def thread_count() -> int: ...

@@ -42,7 +42,13 @@ def depth_first_search(root: Function | Variable, visitor: Callable[[Any], Any],
 
 
 def find_all_with_name(node: Function | Variable, node_name: str, depth: int = 0) -> list[Any]:
-    return depth_first_search(node, lambda each: each.name == node_name, depth)
+    found = []
+    for each in _walk(node, depth):
+        if each.name == node_name:
+            found.append(each)
+        elif isinstance(each, Function) and each.op_name.startswith("onnx::"):
+            found += [output for output in each.outputs if output.name == node_name]
+    return found
 
 
 def _only(found: list[Any], key: str) -> Any:

@@ -10,7 +10,7 @@ from cntk import _native
 from cntk.axis import Axis
 
 CUSTOM = "customAttributes"
-_HIDDEN = {CUSTOM, "block", "output", "fixedSeed", "newDynamicAxes"}
+_HIDDEN = {CUSTOM, "block", "output", "fixedSeed", "newDynamicAxes", "weights", "mixes_rows"}
 _AXES = {"axis", "axis1", "axis2", "beginAxis", "endAxis", "onehotAxis"}
 # These are column-major in the library.
 _SHAPES = {"newShape", "strides", "dilation", "lowerPad", "upperPad", "outputShape", "roiOutputShape"}
@@ -47,7 +47,7 @@ def check_dropout_rate(rate: float) -> float:
 
 
 def change(function: _native.Function, name: str, value: Any) -> None:
-    if name == "dropoutRate" and function.operation == "Dropout":
+    if name == "dropoutRate" and function.operation in ("Dropout", "onnx::Dropout"):
         function.set_attribute(name, check_dropout_rate(value))
     elif name == "rngSeed" and name in function.attributes:
         function.set_attribute(name, int(value))

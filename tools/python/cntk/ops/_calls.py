@@ -32,7 +32,8 @@ class Call:
                     f"{variable!r} has no gradient: it is a constant, or was made without needs_gradient"
                 )
         outputs_, roots_, wrt_ = ([each._handle for each in group] for group in (outputs, roots, wrt))
-        computation = _native.Computation(outputs_, roots_, wrt_, seeded, training, device._name)
+        computation = _native.Computation(function, outputs_, roots_, wrt_, seeded, training, device._name)
+        self.computation = computation
         self.run = computation.run
         self.device = device
         self.outputs = outputs
@@ -75,7 +76,7 @@ class Calls:
 
 
 class BackPropState:
-    """What `backward` needs of a forward pass, which it repeats: the data, and what was random in it."""
+    """What `backward` needs of a forward pass, which it repeats: the data, the weights, and what was random."""
 
     def __init__(self, call: Call, data: list[Any], kept: Sequence[Variable]) -> None:
         self._call = call

@@ -60,7 +60,9 @@ def check_types(given: Mapping[Variable, Any]) -> None:
         fits = len(sizes) == len(argument.shape)
         fits = fits and all(min(pair) < 0 or pair[0] == pair[1] for pair in zip(sizes, argument.shape, strict=True))
         axes_fit = actual.dynamic_axes in ((), Axis.unknown_dynamic_axes(), argument.dynamic_axes)
-        if not fits or not axes_fit or actual.dtype not in (None, argument.dtype):
+        # An ONNX model's whole numbers may come from CNTK's operations, which have only reals.
+        type_fits = actual.dtype in (None, argument.dtype) or argument.dtype not in NATIVE_TYPES
+        if not fits or not axes_fit or not type_fits:
             raise TypeError(f"{called} takes {argument.type}, but is given {actual.type}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import gc
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -478,6 +479,14 @@ def _pairs(substitutions: Any) -> list[tuple[_native.Variable, _native.Variable]
         raise AttributeError("a substitution has None on one side; was a node not found?")
     return [(_variables([old])[0]._handle, as_variable(new)._handle) for old, new in pairs]
 
+
+def _free_recurrences(*collection: Any) -> None:
+    """Their functions hold each other, out of the collector's sight. It may free what holds them, or what they hold."""
+    if collection[1]["generation"] == 2:
+        _native.free_unused_cycles()
+
+
+gc.callbacks.append(_free_recurrences)
 
 NO_NATIVE_EXTENSIONS = dict.fromkeys(
     ["native_user_function", "register_native_user_function"],

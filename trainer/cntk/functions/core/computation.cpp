@@ -6,27 +6,48 @@
 #include "api/devices.h"
 #include "api/session.h"
 #include "base/error.h"
-#include "functions/computation_graph.h"
+#include "functions/goal_module.h"
 #include "functions/shape_inference.h"
-#include "passes/streaming.h"
 
 namespace cntk::functions {
 namespace {
 
 std::atomic<int> allowed_threads = 0;
+std::atomic<int> chosen_precision = -1;
 
 bool says_what_begins(const Batch& batch) { return !batch.begins.empty(); }
 
-/// What a program depends on in its data: which arguments are sparse, their free sizes, and whether state is carried.
-Ints form_of(const VariableList& arguments, const std::vector<Batch>& data) {
-  Ints form{std::ranges::any_of(data, says_what_begins) ? 1 : 0, thread_count()};
+/// What a program depends on, besides its graph.
+Ints form_of(const std::vector<Batch>& data, const VariableList& arguments, bool has_exact_sizes) {
+  Ints form{std::ranges::any_of(data, says_what_begins) ? 1 : 0, thread_count(), chosen_precision};
   for (size_t i = 0; i < arguments.size(); ++i) {
     form.push_back(data[i].is_sparse() ? 1 : 0);
-    if (!has_size(arguments[i]->type, kFree)) continue;
+    if (!has_exact_sizes || !has_size(arguments[i]->type, kFree)) continue;
     form.insert(form.end(), data[i].shape.begin() + (arguments[i]->type.axes == DynamicAxes{} ? 0 : 1),
                 data[i].shape.end());
   }
   return form;
+}
+
+DataOf data_of(const VariableList& arguments, const std::vector<Batch>& data) {
+  return [&](const VariablePtr& input) {
+    const auto found = std::ranges::find(arguments, input);
+    return found == arguments.end() ? nullptr : &data[found - arguments.begin()];
+  };
+}
+
+/// The states with which a model goes on from `earlier` ones, which may be those of another program for its graph.
+std::vector<State> states_for(const Ints& begins, const std::vector<State>& earlier,
+                              const std::shared_ptr<const Model>& model) {
+  std::vector<State> states;
+  for (size_t i = 0; i < begins.size(); ++i) {
+    if (begins[i] == 0 && i >= earlier.size())
+      fail("sequence {} is said to go on, but the function's last call did not mark it, or had other outputs", i);
+    const bool has_same_model = begins[i] == 0 && &earlier[i].model() == model.get();
+    states.push_back(has_same_model ? earlier[i] : State(model));
+    if (begins[i] == 0 && !has_same_model) states.back().restore(earlier[i].save());
+  }
+  return states;
 }
 
 /// The first data settles the sizes that an input left to be inferred.
@@ -43,93 +64,132 @@ void settle_by_data(Variable& argument, const Batch& data) {
 /// A goal, compiled for one form of data.
 class Computation::Variant {
  public:
-  Variant(const Goal& goal, const VariableList& arguments, const std::vector<Batch>& data, bool weights_are_live)
-      : form(form_of(arguments, data)), live(weights_are_live), goal_(goal), graph_(goal, arguments, data, live) {
-    if (std::ranges::any_of(data, says_what_begins)) {
-      graph_.model.batching = Batching::any;
-      carry_state_between_calls(graph_.model);
+  /// Without `live`, weights are folded in unless a trainer has them on the device.
+  Variant(const Goal& goal, const VariableList& arguments, const std::vector<Batch>& data, bool has_exact_sizes,
+          std::optional<bool> live)
+      : form(form_of(data, arguments, has_exact_sizes)),
+        goal_(goal),
+        graph_(std::make_shared<LinkedGraph>(results_of(goal), data_of(arguments, data))) {
+    if (has_exact_sizes) graph_->fix_sizes(data_of(arguments, data));
+    std::unique_ptr<Device> device = open_device(goal.device);
+    Module module = module_for(goal, *graph_, live ? *live : graph_->is_trained_on(*device),
+                               std::ranges::any_of(data, says_what_begins), *device);
+    for (const VariablePtr& argument : arguments)
+      data_ports_.push_back(std::ranges::find(graph_->inputs(), argument) - graph_->inputs().begin());
+    for (size_t port = graph_->inputs().size(); port < module.inputs.size(); ++port) data_ports_.push_back(port);
+    if (module.call_counter >= 0) call_port_ = add_input_port(module, std::exchange(module.call_counter, -1), "call");
+    std::vector<VariableBinding::Use> uses;
+    for (const Module::Variable& variable : module.variables) {
+      add_ports(variable, module);
+      uses.push_back({variable.storage, variable.arrangement});
     }
-    const DType precision = computed_as(graph_.model.precision);
-    model_ = std::make_shared<const Model>(std::move(graph_.model), open_device(goal.device), precision);
-    session_ = std::make_unique<Session>(model_, thread_count(), false);
-    fed_.resize(graph_.leaves.size());
+    // Without a scale on the loss, gradients in half precision would underflow.
+    const DType own = goal.roots.empty() ? module.precision : computed_as(module.precision);
+    const DType products = own == DType::f64 ? own : precision().value_or(own);
+    model = std::make_shared<const Model>(std::move(module), std::move(device), products);
+    transfers_ = uses.empty() ? nullptr : model->device().open_stream(1);
+    if (transfers_) binding_.emplace(std::move(uses), model->device(), *transfers_);
+    session = std::make_unique<Session>(model, thread_count(), false);
   }
 
-  /// False if something that is built into the program has changed.
-  bool is_current() const {
-    return graph_.source.is_current() && std::ranges::all_of(graph_.leaves, [](const ComputationGraph::Leaf& leaf) {
-             return leaf.port >= 0 || leaf.version == leaf.variable->version();
-           });
+  bool is_current(const DataOf& data) const {
+    return graph_->is_current(data) && (!binding_ || binding_->shares_with_writers());
   }
+  bool is_live() const { return binding_.has_value(); }
 
-  std::vector<Batch> run(const std::vector<Batch>& data, int64_t call, ForwardRecord* record) {
+  std::vector<Batch> run(const std::vector<Batch>& data, std::vector<State>& states, int64_t call,
+                         ForwardRecord* record) {
     const bool is_backward = record != nullptr && !goal_.roots.empty();
-    for (size_t i = 0; i < data.size(); ++i) session_->set_input(graph_.data_ports[i], data[i].view());
-    if (graph_.call_port >= 0) session_->set_input(graph_.call_port, {DType::i64, &call});
-    feed_leaves(is_backward ? record : nullptr);
+    for (size_t i = 0; i < data.size(); ++i) session->set_input(data_ports_[i], data[i].view());
+    if (call_port_) session->set_input(*call_port_, {DType::i64, &call});
+    std::optional<VariableBinding::Lease> lease;
+    if (binding_) lease.emplace(*binding_);
+    if (record != nullptr && !is_backward) fill(*record, call);
+    feed_variables(is_backward ? record : nullptr);
     if (std::ranges::none_of(data, &Batch::on_gpu)) {
-      session_->run(states_for(data));
+      std::vector<State*> pointers;
+      for (State& state : states) pointers.push_back(&state);
+      session->run(pointers);
     } else {
-      if (form[0] != 0) refuse("with data on a GPU, sequences can't be marked as beginning or going on");
-      session_->enqueue(nullptr);
-      session_->wait();
+      if (!states.empty()) refuse("with data on a GPU, sequences can't be marked as beginning or going on");
+      session->enqueue(nullptr);
+      session->wait();
     }
 
     std::vector<Batch> results;
     for (size_t i = 0; i < goal_.outputs.size() + goal_.wrt.size(); ++i)
-      results.push_back(Batch::copy_of(session_->output(i)));
-    for (const ComputationGraph::Change& change : graph_.changes) {
-      if (record != nullptr && change.is_statistic == is_backward) continue;
-      if (record != nullptr && !is_backward) record->changed.emplace_back(change.variable, change.variable->value());
-      change.variable->set_value(Batch::copy_of(session_->output(change.port)).values);
+      results.push_back(Batch::copy_of(session->output(i)));
+    for (const Bound& bound : variables_) {
+      if (bound.next_port && (record == nullptr || bound.is_statistic != is_backward))
+        bound.storage->write(Batch::copy_of(session->output(*bound.next_port)).values);
     }
     return results;
   }
 
-  Session& session() { return *session_; }
-
   const Ints form;
-  const bool live;
   int64_t quiet_calls = 0;  ///< since a value last changed
+  std::shared_ptr<const Model> model;
+  std::unique_ptr<Session> session;
 
  private:
-  void feed_leaves(const ForwardRecord* earlier) {
-    ++quiet_calls;
-    for (size_t i = 0; i < graph_.leaves.size(); ++i) {
-      ComputationGraph::Leaf& leaf = graph_.leaves[i];
-      if (leaf.port < 0 || (fed_[i] && leaf.version == leaf.variable->version() && earlier == nullptr)) continue;
-      leaf.version = leaf.variable->version();
-      Tensor value = leaf.variable->value();
-      for (size_t k = 0; earlier != nullptr && k < earlier->changed.size(); ++k) {
-        if (earlier->changed[k].first == leaf.variable) value = earlier->changed[k].second;
-      }
-      if (const std::optional<Tensor>& fed = fed_[i]; fed && fed->data() == value.data()) continue;
-      session_->set_input(leaf.port, {value.dtype(), value.data(), value.extents()});
-      fed_[i] = value;
-      quiet_calls = 0;
-    }
+  /// The session takes a variable as an input, and gives any next value as an output.
+  struct Bound {
+    VariablePtr leaf;
+    DeviceVariable* storage;
+    Arrangement arrangement;
+    size_t port;
+    std::optional<size_t> next_port;
+    bool is_statistic = false;  // of a batch normalisation; otherwise Assign changes it
+    uint64_t version = 0;
+    bool reads_storage = false;
+    Tensor earlier;  // what it reads otherwise
+  };
+
+  static size_t add_input_port(Module& module, int position, const std::string& name) {
+    module.inputs.push_back({name, name, Layout::tensor, module.graph.inputs[position].type(), position});
+    return module.inputs.size() - 1;
   }
 
-  std::vector<State*> states_for(const std::vector<Batch>& data) {
-    std::vector<State*> chosen;
-    const auto flagged = std::ranges::find_if(data, says_what_begins);
-    if (flagged == data.end() || model_->description().continues < 0) return chosen;
-    for (size_t i = 0; i < flagged->begins.size(); ++i) {
-      if (i == states_.size()) states_.emplace_back(model_);
-      if (flagged->begins[i] != 0) states_[i].reset();
-      if (flagged->begins[i] == 0 && !states_[i].has_begun)
-        fail("sequence {} is said to go on, but no earlier call has marked its beginning", i);
-      chosen.push_back(&states_[i]);
+  void add_ports(const Module::Variable& variable, Module& module) {
+    Bound& bound = variables_.emplace_back(graph_->variable_of(variable.source), variable.storage.get(),
+                                           variable.arrangement, add_input_port(module, variable.input, variable.name));
+    if (variable.output < 0) return;
+    bound.next_port = module.outputs.size();
+    bound.is_statistic = !graph_->is_assigned(variable.source);
+    module.outputs.push_back(
+        {variable.name, variable.name, Layout::tensor, module.graph.outputs[variable.output].type(), variable.output});
+  }
+
+  void fill(ForwardRecord& record, int64_t call) const {
+    record = {.call = call, .is_current = [graph = graph_] { return graph->has_same_settings(); }};
+    for (const VariablePtr& leaf : graph_->leaves()) record.values[leaf] = leaf->value();
+  }
+
+  void feed_variables(const ForwardRecord* forward) {
+    ++quiet_calls;
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      Bound& bound = variables_[i];
+      if (std::exchange(bound.version, bound.storage->version()) != bound.storage->version()) quiet_calls = 0;
+      const Tensor* earlier =
+          forward != nullptr && forward->values.contains(bound.leaf) ? &forward->values.at(bound.leaf) : nullptr;
+      const bool has_changed = earlier != nullptr && earlier->data() != bound.storage->read().data();
+      if (std::exchange(bound.reads_storage, !has_changed) && !has_changed) continue;
+      bound.earlier = has_changed ? bound.arrangement.kept(*earlier) : Tensor();
+      const Extents extents = evaluate(bound.arrangement.kept_shape(bound.storage->extents()), {});
+      session->set_input(bound.port, {.dtype = bound.storage->dtype(),
+                                      .values = has_changed ? bound.earlier.data() : binding_->address(i),
+                                      .shape = extents,
+                                      .on_gpu = !has_changed && !model->device().shares_host_memory()});
     }
-    return chosen;
   }
 
   const Goal& goal_;
-  ComputationGraph graph_;
-  std::shared_ptr<const Model> model_;
-  std::unique_ptr<Session> session_;
-  std::vector<std::optional<Tensor>> fed_;  // for each leaf; the session reads it in place
-  std::deque<State> states_;
+  std::shared_ptr<LinkedGraph> graph_;
+  std::vector<size_t> data_ports_;  // for each argument, and each gradient of a root
+  std::optional<size_t> call_port_;
+  std::vector<Bound> variables_;
+  std::unique_ptr<Stream> transfers_;
+  std::optional<VariableBinding> binding_;
 };
 
 Computation::Computation(Goal goal) : goal_(std::move(goal)) {
@@ -158,19 +218,19 @@ Computation::Computation(Goal goal) : goal_(std::move(goal)) {
 
 Computation::~Computation() = default;
 
-Computation::Variant& Computation::variant_for(const std::vector<Batch>& data) {
+Computation::Variant& Computation::variant_for(const std::vector<Batch>& data, bool has_exact_sizes) {
   constexpr size_t kMostVariants = 8;
-  const Ints form = form_of(arguments_, data);
-  // Carried state belongs to one program, and what is differentiated is about to change.
-  const bool stays_live = form[0] != 0 || goal_.training;
-  bool live = stays_live;
+  const Ints form = form_of(data, arguments_, has_exact_sizes);
+  // What is differentiated is about to change.
+  const bool stays_live = goal_.training || !goal_.roots.empty();
+  std::optional<bool> live = stays_live ? std::optional(true) : std::nullopt;
   for (auto variant = variants_.begin(); variant != variants_.end();) {
     if (variant->form != form) {
       ++variant;
-    } else if (!variant->is_current()) {
+    } else if (!variant->is_current(data_of(arguments_, data))) {
       live = true;
       variant = variants_.erase(variant);
-    } else if (variant->live && !stays_live && variant->quiet_calls >= patience_) {
+    } else if (variant->is_live() && !stays_live && variant->quiet_calls >= patience_) {
       variant->quiet_calls = 0;
       patience_ *= 2;
       live = false;
@@ -180,9 +240,25 @@ Computation::Variant& Computation::variant_for(const std::vector<Batch>& data) {
       return *variant;
     }
   }
-  variants_.emplace_front(goal_, arguments_, data, live);
+  variants_.emplace_front(goal_, arguments_, data, has_exact_sizes, live);
+  ++compilations_;
   if (variants_.size() > kMostVariants) variants_.pop_back();
   return variants_.front();
+}
+
+std::vector<Batch> Computation::run(Variant& variant, const std::vector<Batch>& data, ForwardRecord* record) {
+  if (*goal_.calls != last_call_) states_.clear();
+  const auto marked = std::ranges::find_if(data, says_what_begins);
+  std::vector<State> states = states_for(marked == data.end() ? Ints{} : marked->begins, states_, variant.model);
+  const bool is_backward = record != nullptr && !goal_.roots.empty();
+  running_ = variant.session.get();
+  const auto finish = [this](Session*) { running_ = nullptr; };
+  const std::unique_ptr<Session, decltype(finish)> guard(variant.session.get(), finish);
+  variant.session->set_cancelled(cancelled_);
+  std::vector<Batch> results = variant.run(data, states, is_backward ? record->call : ++runs_, record);
+  states_ = std::move(states);
+  last_call_ = ++*goal_.calls;
+  return results;
 }
 
 std::vector<Batch> Computation::run(std::vector<Batch> data, ForwardRecord* record) {
@@ -197,15 +273,24 @@ std::vector<Batch> Computation::run(std::vector<Batch> data, ForwardRecord* reco
     if (gradient.is_sparse()) refuse("the gradient of a root can't be sparse");
     gradient = Batch::dense(gradient.values.reshaped({gradient.values.size()}));
   }
-  const bool is_backward = record != nullptr && !goal_.roots.empty();
-  const int64_t call = is_backward ? record->call : ++calls_;
-  if (record != nullptr) record->call = call;
-  Variant& variant = variant_for(data);
-  running_ = &variant.session();
-  const auto finish = [this](Session*) { running_ = nullptr; };
-  const std::unique_ptr<Session, decltype(finish)> guard(&variant.session(), finish);
-  variant.session().set_cancelled(cancelled_);
-  return variant.run(data, call, record);
+  if (record != nullptr && !goal_.roots.empty() && record->is_current && !record->is_current())
+    fail("a dropout rate or a seed has changed since the forward pass");
+
+  // An operation may need a size that is free, or the data may break what has been assumed of one.
+  bool has_compiled = needs_exact_sizes_;
+  try {
+    if (!needs_exact_sizes_) {
+      Variant& general = variant_for(data, false);
+      has_compiled = true;
+      return run(general, data, record);
+    }
+  } catch (const Error& error) {
+    const auto has_free_size = [](const VariablePtr& argument) { return has_size(argument->type, kFree); };
+    if (error.kind() == Error::Kind::device || std::ranges::none_of(arguments_, has_free_size)) throw;
+  }
+  Variant& exact = variant_for(data, true);
+  needs_exact_sizes_ |= !has_compiled;
+  return run(exact, data, record);
 }
 
 void Computation::set_cancelled(bool cancelled) {
@@ -219,5 +304,16 @@ void set_thread_count(int threads) {
 }
 
 int thread_count() { return allowed_threads; }
+
+void set_precision(std::optional<DType> precision) {
+  if (precision && precision != DType::f32 && !is_half(*precision))
+    fail("the precision must be float32, float16 or bfloat16, not {}", name_of(*precision));
+  chosen_precision = precision ? static_cast<int>(*precision) : -1;
+}
+
+std::optional<DType> precision() {
+  const int chosen = chosen_precision;
+  return chosen < 0 ? std::nullopt : std::optional(static_cast<DType>(chosen));
+}
 
 }  // namespace cntk::functions

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "functions/batch.h"
 
 namespace cntk {
 class Session;
+class State;
 }  // namespace cntk
 
 namespace cntk::functions {
@@ -21,18 +23,22 @@ struct Goal {
   /// Dropout drops, and batch normalisation gathers statistics.
   bool training = false;
   std::string device = "cpu";
+  /// Counts runs. The goals of one function share it, so that a sequence goes on only from that function's last call.
+  std::shared_ptr<std::atomic<int64_t>> calls = std::make_shared<std::atomic<int64_t>>();
 };
 
 /// What makes the backward pass, which computes the forward pass again, see the same numbers.
 struct ForwardRecord {
-  int64_t call = 0;                                     ///< for random numbers
-  std::vector<std::pair<VariablePtr, Tensor>> changed;  ///< the earlier values of running statistics
+  int64_t call = 0;                      ///< for random numbers
+  std::map<VariablePtr, Tensor> values;  ///< of the parameters and constants
+  std::function<bool()> is_current;      ///< false once a setting has changed, such as a dropout rate
 };
 
 /// Evaluates and differentiates a graph. It compiles when first run, and follows changes of the graph's values.
 ///
-/// Weights that stay the same are folded and packed as in a loaded model. Once one changes they become inputs of the
-/// program, until they have been left alone for a while.
+/// Weights that stay the same are folded and packed as in a loaded model. Those that change are variables, which it
+/// shares with any trainer on its device, until they have been left alone for a while. Free sizes stay symbolic, unless
+/// the graph or the data needs a program for exact ones.
 class Computation {
  public:
   explicit Computation(Goal goal);
@@ -49,10 +55,14 @@ class Computation {
   /// While this is set, runs throw Cancelled and change nothing. A signal handler may set it.
   void set_cancelled(bool cancelled);
 
+  /// How many programs it has compiled.
+  int64_t compilations() const { return compilations_; }
+
  private:
   class Variant;
 
-  Variant& variant_for(const std::vector<Batch>& data);
+  Variant& variant_for(const std::vector<Batch>& data, bool has_exact_sizes);
+  std::vector<Batch> run(Variant& variant, const std::vector<Batch>& data, ForwardRecord* record);
 
   Goal goal_;
   VariableList arguments_;
@@ -60,12 +70,20 @@ class Computation {
   std::list<Variant> variants_;  // the most recently used first
   std::atomic<Session*> running_ = nullptr;
   std::atomic<bool> cancelled_ = false;
-  int64_t calls_ = 0;
-  int64_t patience_ = 64;  // how many calls the weights must rest before they are folded again
+  std::vector<State> states_;  // of the sequences of the last run
+  int64_t last_call_ = 0;      // among the goal's calls
+  int64_t runs_ = 0;
+  int64_t compilations_ = 0;
+  int64_t patience_ = 64;  // how many calls the weights must stay the same before they are folded again
+  bool needs_exact_sizes_ = false;
 };
 
 /// The threads that computing on a CPU may use from now on; 0 for every core.
 void set_thread_count(int threads);
 int thread_count();
+
+/// The precision of products from now on: float32, float16 or bfloat16. With none, each model has its own.
+void set_precision(std::optional<DType> precision);
+std::optional<DType> precision();
 
 }  // namespace cntk::functions

@@ -55,7 +55,9 @@ void free_unused_cycles() {
   std::vector<FunctionPtr> functions;
   std::unordered_map<const Function*, int64_t> explained;
   const auto add = [&](Function* function) {
-    if (explained.emplace(function, 1).second) functions.push_back(function->shared_from_this());
+    if (explained.contains(function)) return;
+    explained[function] = 1 + (function->user ? function->user->own_references() : 0);
+    functions.push_back(function->shared_from_this());
   };
   for (const std::weak_ptr<Function>& member : watched().members) {
     if (const FunctionPtr function = member.lock()) add(function.get());

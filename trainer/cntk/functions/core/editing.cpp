@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "builder/shape_inference.h"
+#include "formats/cntk/translate_onnx.h"
 #include "functions/cycles.h"
 #include "functions/shape_inference.h"
 
@@ -77,6 +78,10 @@ class Cloner {
       copy = std::make_shared<Function>(original.operation, VariableList{}, original.attributes, original.name);
     }
     copy->add_results(original.results.size());
+    if (is_onnx(original.operation)) {
+      if (method_ == CloneMethod::freeze) copy->attributes.set("frozen", true);
+      for (Variable& result : copy->results) result.name = original.results[result.position].name;
+    }
     for (const VariablePtr& output : copy->outputs()) copies_[&original.results.at(output->position)] = output;
     if (is_delay({.operation = original.operation}) && original.results[0].type.shape)
       states_.emplace_back(copy->output(), original.results[0].type.shape);

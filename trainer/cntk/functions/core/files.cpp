@@ -1,18 +1,19 @@
 #include "functions/files.h"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 
 #include "base/error.h"
 #include "builder/load.h"
 #include "converter/convert.h"
-#include "functions/onnx_function.h"
+#include "converter/wrap_onnx.h"
 
 namespace cntk::functions {
 namespace {
 
 Loaded function_of(ModelSource source, const UserFactory& factory) {
-  if (!source.network) return {function_from_onnx(source), true};
+  if (!source.network) return {to_function(converter::wrap_onnx(source)), true};
   return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
 }
 
@@ -26,11 +27,9 @@ VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
 }  // namespace
 
 std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
-  Flattened graph(root->outputs(), format == FileFormat::native);
+  Flattened graph(root->outputs(), format == FileFormat::native ? Flattened::Use::file : Flattened::Use::scoring);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
-    if (owner != nullptr && owner->attributes.has("graph"))
-      refuse("an ONNX model that was loaded as one operation can't be saved; keep its file, and save the rest apart");
     if (owner == nullptr || !owner->user) continue;
     const Attributes saved = owner->user->saved();
     for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
@@ -48,7 +47,8 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
 
 Loaded load(const std::string& path, const UserFactory& factory) {
   const MappedFile file(path);
-  return with_context(path, [&] { return function_of(read_source(file.bytes(), side_files_of(path)), factory); });
+  return with_context(
+      path, [&] { return function_of(read_source({file.bytes(), file.owner()}, side_files_of(path)), factory); });
 }
 
 Loaded load_bytes(std::string_view bytes, const UserFactory& factory) {
@@ -56,8 +56,8 @@ Loaded load_bytes(std::string_view bytes, const UserFactory& factory) {
 }
 
 void restore(const FunctionPtr& root, const FunctionPtr& source) {
-  const Flattened own_graph(root->outputs(), true);
-  const Flattened saved_graph(source->outputs(), true);
+  const Flattened own_graph(root->outputs(), Flattened::Use::file);
+  const Flattened saved_graph(source->outputs(), Flattened::Use::file);
   Substitutions pairs;
   for (const Variable::Kind kind : {Variable::Kind::parameter, Variable::Kind::constant}) {
     const VariableList own = leaves_of_kind(own_graph, kind);
@@ -73,7 +73,13 @@ void restore(const FunctionPtr& root, const FunctionPtr& source) {
     fail("{} has the shape {}, but its counterpart {} in the saved model has {}", own->shown(),
          to_string(own->value().extents()), saved->shown(), to_string(saved->value().extents()));
   }
-  for (const auto& [own, saved] : pairs) own->set_value(saved->value());
+  for (const auto& [own, saved] : pairs) restore_value(*own, saved->value());
+}
+
+void restore_value(Variable& leaf, const Tensor& value) {
+  const Tensor current = leaf.value();
+  if (current.dtype() != value.dtype() || std::memcmp(current.data(), value.data(), value.bytes()) != 0)
+    leaf.set_value(value);
 }
 
 }  // namespace cntk::functions

@@ -21,5 +21,7 @@ Loaded load_bytes(std::string_view bytes, const UserFactory& factory = {});
 /// Gives the parameters and constants of `root` the values of those in a graph of the same structure. Changes nothing
 /// if it fails.
 void restore(const FunctionPtr& root, const FunctionPtr& source);
+/// The value has the leaf's shape. One that is the same changes nothing, so a constant stays folded.
+void restore_value(Variable& leaf, const Tensor& value);
 
 }  // namespace cntk::functions

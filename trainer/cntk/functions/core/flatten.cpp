@@ -25,7 +25,7 @@ bool is_unsettled(const VariablePtr& leaf) { return leaf->has_value() && has_siz
 
 }  // namespace
 
-Flattened::Flattened(const VariableList& roots, bool is_for_file) {
+Flattened::Flattened(const VariableList& roots, Use use) {
   // Another function's use may have settled what this one was waiting for.
   const auto is_unknown = [](const VariablePtr& root) { return !root->type.shape || has_size(root->type, kInferred); };
   if (std::ranges::any_of(roots, is_unknown) || std::ranges::any_of(leaves_behind(roots), is_unsettled))
@@ -33,9 +33,9 @@ Flattened::Flattened(const VariableList& roots, bool is_for_file) {
 
   for (const VariablePtr& root : roots) network.roots.push_back(add(root, false));
   // Breadth first, so that depth costs no stack.
-  for (size_t next = 0; next < network.nodes.size(); ++next) fill(next);
+  for (size_t next = 0; next < network.nodes.size(); ++next) fill(next, use);
   for (const VariablePtr& variable : variables) {
-    if (variable->kind == Variable::Kind::placeholder && !is_for_file)
+    if (variable->kind == Variable::Kind::placeholder && use != Use::file)
       fail("the placeholder {} has not been replaced", variable->shown());
   }
   std::unordered_set<std::string> uids;
@@ -59,7 +59,7 @@ int Flattened::add(VariablePtr variable, bool in_block) {
   return entry->second;
 }
 
-void Flattened::fill(size_t index) {
+void Flattened::fill(size_t index, Use use) {
   const Variable& variable = *variables[index];
   NetworkNode node = network.nodes[index];
   if (variable.kind == Variable::Kind::placeholder) {
@@ -72,13 +72,14 @@ void Flattened::fill(size_t index) {
   } else if (variable.kind == Variable::Kind::input) {
     node.operation = "Input";
     node.attributes = input_attributes(variable.type);
+    if (!variable.named_sizes.empty()) node.attributes.set("named_sizes", variable.named_sizes);
   } else if (variable.has_value()) {
     const bool learns = variable.kind == Variable::Kind::parameter;
     node.operation = "Parameter";
-    node.attributes = {{"value", variable.value()},
-                       {"dtype", variable.type.dtype.value_or(DType::f32)},
+    node.attributes = {{"dtype", variable.type.dtype.value_or(DType::f32)},
                        {"learnable", learns},
                        {"rate", learns ? variable.rate : 0.0}};
+    if (use != Use::linking) node.attributes.set("value", variable.value());
   } else {
     const Function& function = *variable.owner;
     node.operation = function.body ? "NoOp" : function.operation;
@@ -90,7 +91,8 @@ void Flattened::fill(size_t index) {
     if (judges) node.judged = node.inputs;
     if (function.body) node.inputs = {add(function.body->outputs()[variable.position], true)};
     if (is_delay(node) && variable.type.shape) node.shape_hint = column_major(*variable.type.shape);
-    if (node.attributes.has("rngSeed")) revisions_.emplace_back(&function, function.revision);
+    if (node.attributes.has("rngSeed") || node.operation.ends_with("Dropout"))
+      revisions_.emplace_back(&function, function.revision);
   }
   network.nodes[index] = std::move(node);
 }

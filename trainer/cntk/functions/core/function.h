@@ -21,6 +21,8 @@ class UserCode {
   virtual FunctionPtr clone(const VariableList& operands) = 0;
   /// Makes the code that of another function, which takes the place of its own.
   virtual void move_to(const FunctionPtr& function) = 0;
+  /// How many references to its function the code holds, if nothing but that function holds the code.
+  virtual int own_references() const { return 0; }
   /// What a file must hold for the function to be made again.
   virtual Attributes saved() = 0;
 };
@@ -55,7 +57,8 @@ class Function : public std::enable_shared_from_this<Function> {
   Attributes attributes;
   std::string name;
   std::string uid;
-  uint64_t revision = 0;  ///< rises with each set_attribute()
+  uint64_t revision = 0;           ///< rises with each set_attribute()
+  std::atomic<int64_t> calls = 0;  ///< for Goal
   std::deque<Variable> results;
   FunctionPtr body;
   VariableList formals;

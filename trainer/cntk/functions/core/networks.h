@@ -9,12 +9,17 @@
 
 namespace cntk::functions {
 
-/// The graph behind some variables, with its blocks opened. Parameters and constants are Parameter nodes, which hold
-/// the values of the moment. Uids are made unique.
+/// The graph behind some variables, with its blocks opened. Parameters and constants are Parameter nodes. Uids are made
+/// unique.
 struct Flattened {
-  /// Fails if a parameter's shape is not settled, or a placeholder is left. For a file, those become inputs with the
-  /// flag "placeholder".
-  explicit Flattened(const VariableList& roots, bool is_for_file = false);
+  enum class Use {
+    linking,  ///< parameters have no "value"
+    scoring,  ///< they hold the values of the moment
+    file,     ///< the same, and placeholders become inputs with the flag "placeholder"
+  };
+
+  /// Fails if a parameter's shape is not settled, or a placeholder is left.
+  explicit Flattened(const VariableList& roots, Use use = Use::scoring);
 
   /// -1 if the roots are not computed from the variable.
   int node_of(const Variable& variable) const { return nodes_.contains(&variable) ? nodes_.at(&variable) : -1; }
@@ -26,7 +31,7 @@ struct Flattened {
 
  private:
   int add(VariablePtr variable, bool in_block);
-  void fill(size_t index);
+  void fill(size_t index, Use use);
 
   std::unordered_map<const Variable*, int> nodes_;
   std::vector<std::pair<const Function*, uint64_t>> revisions_;

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "builder/open_shapes.h"
 #include "builder/shape_inference.h"
-#include "formats/cntk/translation.h"
+#include "formats/cntk/translate_onnx.h"
 #include "functions/cycles.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
@@ -19,6 +19,8 @@ namespace {
 
 using Lowered = cntk::Variable;
 using Axes = Lowered::Axes;
+
+constexpr std::string_view kFrames = "frames.";
 
 bool is_among(const std::string& operation, std::initializer_list<std::string_view> operations) {
   return std::ranges::count(operations, operation) != 0;
@@ -68,12 +70,18 @@ std::optional<DType> result_dtype(const Function& function) {
   // Constants follow the other operands.
   std::optional<DType> of_constant;
   bool waits = false;
+  bool has_integers = false;
   for (const VariablePtr& operand : function.operands) {
+    // CNTK's operations take whole numbers as reals.
+    if (operand->type.dtype && !is_real(*operand->type.dtype) && function.operation != "NoOp") {
+      has_integers = true;
+      continue;
+    }
     if (operand->type.dtype && operand->kind != Variable::Kind::constant) return operand->type.dtype;
     if (!of_constant) of_constant = operand->type.dtype;
     waits |= !operand->type.dtype && !operand->has_value();
   }
-  return waits ? std::nullopt : of_constant;
+  return waits ? std::nullopt : has_integers ? of_constant.value_or(DType::f32) : of_constant;
 }
 
 std::optional<DynamicAxes> guess_axes(const Function& function) {
@@ -115,10 +123,16 @@ std::optional<Ints> guess_shape(const Function& function) {
   return widest;
 }
 
+/// Enough for any setting of an ONNX node.
+bool is_small(const Shape& shape) {
+  constexpr int64_t kMostElements = 1024;
+  return is_static(shape) && product(shape).constant() <= kMostElements;
+}
+
 /// Translates one function on stand-ins.
 class Trial {
  public:
-  Trial(const Function& function, DynamicAxes assumed) : function_(function), assumed_(std::move(assumed)) {
+  Trial(Function& function, DynamicAxes assumed) : function_(function), assumed_(std::move(assumed)) {
     network_.nodes.resize(function.operands.size() + 1, {.operation = "Input"});
     NetworkNode& node = network_.nodes.back();
     node = {.operation = function.operation, .uid = function.uid, .name = function.name};
@@ -134,7 +148,16 @@ class Trial {
   void find(size_t output, VariableType& type) {
     NetworkNode& node = network_.nodes.back();
     node.attributes.set("output", static_cast<int64_t>(output));
-    const Lowered result = Translator(network_, false).translate(node, operands_);
+    Translator translator(network_, false);
+    // The sizes that earlier nodes have measured are still in their traces.
+    static std::atomic<int64_t> trials = 0;
+    translator.symbol_count = ++trials << 20;
+    const Lowered result = translator.translate(node, operands_);
+    if (is_onnx(node.operation)) {
+      function_.results[output].traced = std::make_shared<const Lowered>(result);
+      type.dtype = declared_dtype(result);
+      type.needs_gradient &= is_real(result.value.dtype());
+    }
     Ints shape;
     for (const Dim& size : result.sample()) {
       const bool will_be_settled = size.to_string().find("inferred.") != std::string::npos;
@@ -146,26 +169,37 @@ class Trial {
 
  private:
   Lowered stand_in(const Variable& operand) {
+    const bool is_for_onnx = is_onnx(function_.operation);
+    if (is_for_onnx && operand.traced) return *operand.traced;
     const Ints sizes = operand.type.shape.value_or(Ints{});
     Shape sample;
     for (const int64_t size : sizes) {
       const std::string symbol = format("{}.{}", size == kFree ? "free" : "inferred", sizes.size() - sample.size());
-      sample.push_back(size >= 0 ? Dim(size) : Dim::symbol(symbol));
+      const bool has_name =
+          is_for_onnx && sample.size() < operand.named_sizes.size() && operand.named_sizes[sample.size()].is_symbol();
+      sample.push_back(size >= 0  ? Dim(size)
+                       : has_name ? operand.named_sizes[sample.size()]
+                                  : Dim::symbol(is_for_onnx ? operand.uid + symbol : symbol));
     }
     // Some operations take a setting as a constant operand.
-    if (operand.kind == Variable::Kind::constant && product(sample) == 1) return {constant(operand.value())};
+    if (operand.kind == Variable::Kind::constant && (is_for_onnx ? is_small(sample) : product(sample) == 1))
+      return {constant(operand.value())};
     const bool is_index = operand.owner != nullptr && is_among(operand.owner->operation, {"PackedIndex", "Where"});
-    const DType dtype = is_index ? DType::i64 : DType::f32;
+    const DType dtype = is_for_onnx ? computed_as(operand.type.dtype.value_or(DType::f32))
+                        : is_index  ? DType::i64
+                                    : DType::f32;
     const DynamicAxes axes = operand.type.axes.value_or(assumed_);
     const Dim batch = Dim::symbol("batch");
     if (axes.count() == 0) return {input({dtype, sample})};
     if (axes.count() == 1) return {input({dtype, Shape{batch} + sample}), Axes::batch};
     SequenceAxis& axis = sequences_[axes.sequence];
-    if (!axis.offsets) axis = {host_input({DType::i64, {batch + 1}}), Dim::symbol("frames." + axes.sequence)};
+    if (!axis.offsets)
+      axis = {host_input({DType::i64, {batch + 1}}), Dim::symbol(std::string(kFrames) + axes.sequence)};
     return Lowered::of({input({dtype, Shape{axis.frames} + sample}), axis});
   }
 
   std::string name_of(const SequenceAxis& axis) const {
+    if (is_onnx(function_.operation)) return axis.frames.to_string().substr(kFrames.size());
     for (const auto& [name, known] : sequences_) {
       if (known.offsets == axis.offsets) return name;
     }
@@ -181,7 +215,7 @@ class Trial {
     return function_.attributes.text_or("sequenceAxisNamePrefix", "whereNodeDynamicAxis_conditionVar_") + source->uid;
   }
 
-  const Function& function_;
+  Function& function_;
   DynamicAxes assumed_;
   Network network_;
   Variables operands_;
@@ -196,7 +230,7 @@ std::string operand_shapes(const Function& function) {
 }
 
 /// Where operands are only partly known, a failure just leaves the result unknown.
-void translate(const Function& function, size_t output, VariableType& type) {
+void translate(Function& function, size_t output, VariableType& type) {
   const auto any_operand = [&](const auto& test) {
     return std::ranges::any_of(function.operands, [&](const VariablePtr& operand) { return test(operand->type); });
   };
@@ -229,8 +263,9 @@ void check_filter_rank(const Function& function) {
   }
 }
 
-VariableType primitive_type(const Function& function, size_t output) {
+VariableType primitive_type(Function& function, size_t output) {
   const VariableList& operands = function.operands;
+  function.results[output].traced = nullptr;
   VariableType type{.dtype = result_dtype(function), .axes = guess_axes(function)};
   type.sparse = function.attributes.flag("oneHotOutputSparse") || function.attributes.flag("OutputSparse") ||
                 (function.operation == "NoOp" && operands.at(0)->type.sparse);

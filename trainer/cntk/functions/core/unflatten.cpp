@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "formats/cntk/translate_onnx.h"
 #include "functions/cycles.h"
 #include "functions/networks.h"
 #include "functions/shape_inference.h"
@@ -18,7 +19,9 @@ VariablePtr input_of(const NetworkNode& node) {
   if (attributes.flag("placeholder"))
     return make_placeholder(shape == Ints{kFree} ? VariableType{} : VariableType{.shape = shape, .axes = axes},
                             node.name);
-  return make_input({shape, attributes.dtype("dtype"), axes, attributes.flag("sparse")}, node.name);
+  const VariablePtr input = make_input({shape, attributes.dtype("dtype"), axes, attributes.flag("sparse")}, node.name);
+  if (attributes.has("named_sizes")) input->named_sizes = attributes.shape("named_sizes");
+  return input;
 }
 
 VariablePtr parameter_of(const NetworkNode& node) {
@@ -35,7 +38,7 @@ class Unflattener {
  public:
   Unflattener(const Network& network, const UserFactory& factory) : network_(network), factory_(factory) {
     for (int i = 0; i < std::ssize(network.nodes); ++i) {
-      if (!is_leaf(i)) siblings_[function_uid(i)].push_back(i);
+      if (!is_leaf(i)) siblings_[function_key(i)].push_back(i);
     }
     for (auto& [uid, nodes] : siblings_) std::ranges::sort(nodes, {}, [&](int index) { return position_of(index); });
   }
@@ -78,6 +81,15 @@ class Unflattener {
     return uid.ends_with(suffix) ? uid.substr(0, uid.size() - suffix.size()) : uid;
   }
 
+  /// ONNX's names are a file's own, and two files may have the same.
+  std::string function_key(int index) const {
+    const NetworkNode& source = node(index);
+    if (!is_onnx(source.operation)) return function_uid(index);
+    const Tensor& part = source.attributes.tensor("onnx");
+    return function_uid(index) + to_string(Ints(source.inputs.begin(), source.inputs.end())) +
+           std::to_string(std::hash<std::string_view>{}({part.data<char>(), part.bytes()}));
+  }
+
   VariablePtr leaf_for(int index) {
     VariablePtr& leaf = leaves_[index];
     if (leaf) return leaf;
@@ -98,7 +110,7 @@ class Unflattener {
 
     const NetworkNode& source = node(index);
     const std::string uid = function_uid(index);
-    FunctionPtr& function = level.functions[uid];
+    FunctionPtr& function = level.functions[function_key(index)];
     if (!function) {
       const bool is_block = source.operation == "NoOp" && source.attributes.has("block") && source.inputs.size() == 1;
       function = std::make_shared<Function>(is_block && level.outer == nullptr ? "Block" : source.operation,
@@ -111,11 +123,16 @@ class Unflattener {
       function = std::make_shared<Function>("NoOp", VariableList{}, source.attributes, source.name, uid);
       level.unconnected.emplace_back(index, function);
     }
-    const std::vector<int>& siblings = siblings_.at(uid);
+    const std::vector<int>& siblings = siblings_.at(function_key(index));
     const size_t position = function->operation == "NoOp"    ? 0
                             : function->operation == "Block" ? std::ranges::find(siblings, index) - siblings.begin()
                                                              : position_of(index);
     function->add_results(position + 1);
+    if (is_onnx(source.operation)) {
+      function->add_results(position_of(siblings.back()) + 1);
+      function->name = node(siblings[0]).name;
+      for (const int sibling : siblings) function->results[position_of(sibling)].name = node(sibling).name;
+    }
     variable = function->outputs()[position];
     variable->uid = source.uid;
     if (source.shape_hint && std::ranges::all_of(*source.shape_hint, [](int64_t size) { return size > 0; }))
@@ -133,7 +150,7 @@ class Unflattener {
         continue;
       }
       std::vector<int> results;
-      for (const int sibling : siblings_.at(function->uid)) results.push_back(node(sibling).inputs.at(0));
+      for (const int sibling : siblings_.at(function_key(index))) results.push_back(node(sibling).inputs.at(0));
       Level inner{&level, function.get()};
       for (const int judged : node(index).judged) {
         if (!node(judged).in_block) variable_for(judged, inner);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "exec/variable.h"
 #include "functions/function.h"
 
 namespace cntk::functions {
@@ -32,25 +33,27 @@ Variable::Variable(Kind of_kind, VariableType of_type, std::string called, std::
   type.needs_gradient = kind == Kind::parameter;
 }
 
-Tensor Variable::value() const {
+Tensor Variable::value() const { return storage()->read(); }
+
+std::shared_ptr<DeviceVariable> Variable::storage() const {
   if (!has_value()) fail("{} is neither a parameter nor a constant", shown());
   const std::scoped_lock lock(mutex_);
   const DType dtype = computed_as(type.dtype.value_or(DType::f32));
-  if (fetch_) {
-    value_ = fetch_().converted(dtype);
-    fetch_ = nullptr;
-  } else if (initializer_) {
+  if (initializer_) {
     Ints shape = type.shape.value_or(Ints{kInferred});
     if (std::ranges::count(shape, kInferred) != 0)
       fail("{} has no value yet: nothing has settled its shape {}", shown(), to_string(shape));
     std::ranges::reverse(shape);
-    value_ = with_context(shown(), [&] {
+    const Tensor drawn = with_context(shown(), [&] {
       return initial_value(*initializer_, shape, dtype, random_stream(initializer_->seed.value_or(0), 0));
     });
-    value_ = value_.converted(type.dtype.value_or(dtype)).converted(dtype);
+    storage_ = std::make_shared<DeviceVariable>(drawn.converted(type.dtype.value_or(dtype)).converted(dtype));
+    initializer_.reset();
   }
-  initializer_.reset();
-  return value_;
+  if (!storage_) fail("{} has no value yet", shown());
+  // It may have been read before its first use settled its type.
+  if (storage_->dtype() != dtype) storage_ = std::make_shared<DeviceVariable>(storage_->read().converted(dtype));
+  return storage_;
 }
 
 void Variable::set_value(const Tensor& value) {
@@ -61,16 +64,9 @@ void Variable::set_value(const Tensor& value) {
   const std::scoped_lock lock(mutex_);
   if (type.shape != value.extents()) type.shape = value.extents();
   if (!type.dtype) type.dtype = value.dtype();
-  value_ = value.converted(computed_as(type.dtype.value_or(DType::f32)));
-  fetch_ = nullptr;
   initializer_.reset();
-  ++version_;
-}
-
-void Variable::set_value_lazily(std::function<Tensor()> fetch) {
-  const std::scoped_lock lock(mutex_);
-  fetch_.swap(fetch);
-  ++version_;
+  if (storage_) return storage_->write(value);
+  storage_ = std::make_shared<DeviceVariable>(value.converted(computed_as(type.dtype.value_or(DType::f32))));
 }
 
 void Variable::initialize(const Initializer& initializer) {
@@ -83,12 +79,13 @@ void Variable::initialize(const Initializer& initializer) {
 VariablePtr Variable::copy_as(Kind new_kind) const {
   auto copy = std::make_shared<Variable>(new_kind, type, name);
   copy->rate = rate;
+  copy->named_sizes = named_sizes;
   if (!has_value()) return copy;
   {
     const std::scoped_lock lock(mutex_);
-    if (!fetch_) copy->initializer_ = initializer_;
+    copy->initializer_ = initializer_;
   }
-  if (!copy->initializer_) copy->value_ = value();
+  if (!copy->initializer_) copy->storage_ = std::make_shared<DeviceVariable>(value());
   return copy;
 }
 
@@ -111,9 +108,9 @@ VariablePtr make_placeholder(const VariableType& type, const std::string& name) 
 }
 
 VariablePtr make_leaf(Variable::Kind kind, const Tensor& value, const std::string& name) {
-  Variable holder(kind, {}, name, "unlisted");
-  holder.set_value(value);
-  return holder.copy_as(kind);
+  auto leaf = std::make_shared<Variable>(kind, VariableType{}, name);
+  leaf->set_value(value);
+  return leaf;
 }
 
 VariablePtr make_leaf(Variable::Kind kind, const Ints& shape, std::optional<DType> dtype,

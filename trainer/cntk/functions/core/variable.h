@@ -8,6 +8,12 @@
 #include <optional>
 
 #include "builder/initializer.h"
+#include "graph/dim.h"
+
+namespace cntk {
+class DeviceVariable;
+struct Variable;
+}  // namespace cntk
 
 namespace cntk::functions {
 
@@ -54,12 +60,10 @@ class Variable {
   Tensor value() const;
   /// Keeps the tensor. Its shape must be the variable's, and settles the sizes that are still to be inferred.
   void set_value(const Tensor& value);
-  /// For an owner that has the newest value elsewhere, such as on a GPU. The next value() calls `fetch`, once.
-  void set_value_lazily(std::function<Tensor()> fetch);
+  /// Where the value is kept, which is what programs are bound to. Fails as value() does.
+  std::shared_ptr<DeviceVariable> storage() const;
   /// Draws the value when it is first needed, by which time the shape is known.
   void initialize(const Initializer& initializer);
-  /// Rises with every change of the value, and is 0 before the first.
-  uint64_t version() const { return version_; }
 
   /// A leaf with the same type, name and value, and a new uid.
   VariablePtr copy_as(Kind new_kind) const;
@@ -76,13 +80,14 @@ class Variable {
   Function* owner = nullptr;      ///< of an output
   std::weak_ptr<Function> block;  ///< of a formal argument
   size_t position = 0;            ///< among its owner's outputs, or its block's operands
+  Shape named_sizes;  ///< of an input from ONNX: its sample, with a symbol for each open size that has a name
+  /// Of an ONNX node's output: how it follows from the inputs, which later nodes need if it is a shape.
+  std::shared_ptr<const cntk::Variable> traced;
 
  private:
   mutable std::mutex mutex_;
-  mutable Tensor value_;
-  mutable std::function<Tensor()> fetch_;
+  mutable std::shared_ptr<DeviceVariable> storage_;
   mutable std::optional<Initializer> initializer_;
-  std::atomic<uint64_t> version_ = 0;
 };
 
 VariablePtr make_input(const VariableType& type, const std::string& name = {});

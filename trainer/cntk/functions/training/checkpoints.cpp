@@ -1,7 +1,5 @@
 // A trainer's checkpoints. schema/README.md lists what they hold.
 
-#include <cstring>
-
 #include "distributed/world.h"
 #include "functions/files.h"
 #include "sgd/checkpoint.h"
@@ -21,7 +19,7 @@ std::string note_name(size_t rank) { return format("note/{}", rank); }
 
 /// In an order that depends only on the structure of the graph, as uids differ from run to run.
 VariableList values_behind(const VariableList& roots) {
-  VariableList leaves = Flattened(roots).variables;
+  VariableList leaves = Flattened(roots, Flattened::Use::linking).variables;
   std::erase_if(leaves, [](const VariablePtr& leaf) { return !leaf->has_value(); });
   return leaves;
 }
@@ -81,13 +79,7 @@ std::string Trainer::restore_checkpoint(const std::string& path) {
   const VariableList leaves = values_behind(roots_);
   with_context(own_path, [&] { check_fit(saved, leaves, learners_); });
 
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    const Tensor& value = saved.parameters.at(std::to_string(i));
-    const Tensor current = leaves[i]->value();
-    // A constant that is left alone stays folded.
-    if (current.dtype() != value.dtype() || std::memcmp(current.data(), value.data(), value.bytes()) != 0)
-      leaves[i]->set_value(value);
-  }
+  for (size_t i = 0; i < leaves.size(); ++i) restore_value(*leaves[i], saved.parameters.at(std::to_string(i)));
   for (size_t i = 0; i < learners_.size(); ++i) learners_[i]->restore(part_of(saved.state, state_prefix(i)));
   step_.restore_own_state(part_of(saved.state, kStep));
   if (workers_) {

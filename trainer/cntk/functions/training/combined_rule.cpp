@@ -47,13 +47,12 @@ UpdateRule combined_rule(std::vector<RulePart> parts) {
   return [parts = std::move(parts)](Update& update, std::span<const Learnable> all) {
     std::vector<double> earlier_settings;
     for (size_t index = 0; index < parts.size(); ++index) {
-      auto [uids, rule] = parts[index];
+      const auto& [uids, rule] = parts[index];
       std::vector<Learnable> own;
       for (size_t position = 0; position < uids.size(); ++position) {
         const auto found = std::ranges::find(all, uids[position], &Learnable::uid);
         if (found == all.end()) continue;
         own.emplace_back(*found).uid = state_prefix(index) + std::to_string(position);
-        if (rule && rule->looked_up.contains(found->uid)) rule->looked_up.insert(own.back().uid);
       }
       if (!rule) {
         for (const Learnable& parameter : own)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "training/live_step.h"
+#include "training/linked_step.h"
 
 namespace cntk::functions {
 
@@ -13,11 +13,11 @@ class Evaluator {
   Total test(Arguments arguments, const std::string& device = "cpu", bool over_all_workers = false);
 
   /// For profiling.
-  LiveStep& step() { return step_; }
+  LinkedStep& step() { return step_; }
 
  private:
   std::mutex mutex_;
-  LiveStep step_;
+  LinkedStep step_;
 };
 
 }  // namespace cntk::functions

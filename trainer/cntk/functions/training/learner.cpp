@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "functions/computation.h"
-#include "training/live_step.h"
+#include "training/linked_step.h"
 
 namespace cntk::functions {
 namespace {
@@ -152,7 +152,7 @@ bool Learner::update(std::vector<Batch> gradients, int64_t samples, bool ends_sw
         gradients_.push_back(
             make_input(type, "the gradient of " + (parameter->name.empty() ? parameter->uid : parameter->name)));
       }
-      step_ = std::make_unique<LiveStep>(VariableList{inner_product(parameters_, gradients_)}, std::vector{this});
+      step_ = std::make_unique<LinkedStep>(VariableList{inner_product(parameters_, gradients_)}, std::vector{this});
     }
     Arguments arguments;
     for (size_t i = 0; i < gradients.size(); ++i) arguments.emplace_back(gradients_[i], std::move(gradients[i]));
@@ -165,20 +165,35 @@ bool Learner::update(std::vector<Batch> gradients, int64_t samples, bool ends_sw
   return true;
 }
 
-const TrainStep::State& Learner::state() {
-  if (fetch_) state_ = fetch_();
-  fetch_ = nullptr;
-  return state_;
+TrainStep::State Learner::state() const {
+  TrainStep::State all;
+  for (const auto& [name, variable] : state_) all[name] = variable.storage->read();
+  return all;
 }
 
-void Learner::set_state(TrainStep::State state) {
-  state_ = std::move(state);
-  set_state_lazily(nullptr);
+void Learner::set_state(const TrainStep::State& state) {
+  // What no step has taken up can't be reset, as only a step knows how it begins.
+  std::erase_if(state_, [](const auto& entry) { return entry.second.name.empty(); });
+  for (const auto& [name, variable] : state_) {
+    if (!state.contains(name)) variable.reset();
+  }
+  for (const auto& [name, tensor] : state) {
+    std::shared_ptr<DeviceVariable>& storage = state_[name].storage;
+    if (storage) storage->write(tensor);
+    if (!storage) storage = std::make_shared<DeviceVariable>(tensor);
+  }
 }
 
-void Learner::set_state_lazily(std::function<TrainStep::State()> fetch) {
-  fetch_ = std::move(fetch);
-  ++state_version_;
+void Learner::share_state(const std::string& name, Module::Variable& state) {
+  if (const auto found = state_.find(name); found != state_.end()) {
+    const std::shared_ptr<DeviceVariable>& own = found->second.storage;
+    if (own->dtype() == state.storage->dtype() && own->extents() == state.storage->extents()) {
+      state.storage = own;
+    } else {
+      state.storage->write(own->read());
+    }
+  }
+  state_[name] = state;
 }
 
 TrainStep::State Learner::checkpoint() {
@@ -186,7 +201,7 @@ TrainStep::State Learner::checkpoint() {
   TrainStep::State saved{
       {kCounts, Tensor::of({counts_.samples, counts_.minibatches, counts_.sweeps, seed_, kind_number(rule())})},
       {kRate, Tensor::copy_of(rate.data(), DType::f64, {std::ssize(rate)}, DType::f64)}};
-  for (const auto& [name, tensor] : state()) saved[std::string(kState) + name] = tensor;
+  for (const auto& [name, tensor] : rule_ ? state() : TrainStep::State{}) saved[std::string(kState) + name] = tensor;
   for (size_t i = 0; i < own_leaves_.size(); ++i) saved[leaf_name(i)] = own_leaves_[i]->value();
   return saved;
 }

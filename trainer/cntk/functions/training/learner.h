@@ -8,7 +8,7 @@
 namespace cntk::functions {
 
 class Computation;
-class LiveStep;
+class LinkedStep;
 
 /// Changes some parameters, given their gradients. A trainer compiles a built-in rule into its step; the learner's
 /// state then stays on the device until someone else needs it. Use it from one thread at a time.
@@ -73,16 +73,17 @@ class Learner {
   void reset_state() { set_state({}); }
 
  private:
-  friend class LiveStep;
+  friend class LinkedStep;
 
   double now(const Schedule& schedule) const;
   void note_news();
   /// For the next update. `samples` is 0 for the criterion's count.
   LearnerSettings settings(int64_t samples) const;
   /// By "<position of the parameter>/<name>", or just a name. What is missing is as it began.
-  const TrainStep::State& state();
-  void set_state(TrainStep::State state);
-  void set_state_lazily(std::function<TrainStep::State()> fetch);
+  TrainStep::State state() const;
+  void set_state(const TrainStep::State& state);
+  /// Gives a step the storage of the state with this name, or takes the step's if there is none yet.
+  void share_state(const std::string& name, Module::Variable& state);
 
   VariableList parameters_;
   std::optional<Rule> rule_;
@@ -91,15 +92,13 @@ class Learner {
   Schedules schedules_;
   Counts counts_;
   int64_t seed_ = 0;
-  TrainStep::State state_;
-  std::function<TrainStep::State()> fetch_;
-  uint64_t state_version_ = 0;
-  uint64_t rule_version_ = 0;
+  std::map<std::string, Module::Variable> state_;
+  int64_t rule_version_ = 0;
   std::array<std::optional<double>, 2> reported_;
   std::vector<std::pair<std::string, double>> news_;
   std::unique_ptr<Computation> computation_;  // of a universal learner
   VariableList gradients_;                    // the inputs of step_
-  std::unique_ptr<LiveStep> step_;            // for update()
+  std::unique_ptr<LinkedStep> step_;          // for update()
 };
 
 using LearnerPtr = std::shared_ptr<Learner>;

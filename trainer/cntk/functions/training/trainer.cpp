@@ -1,6 +1,7 @@
 #include "training/trainer.h"
 
 #include <algorithm>
+#include <set>
 
 namespace cntk::functions {
 namespace {
@@ -22,6 +23,7 @@ Trainer::Trainer(VariableList model, const VariableList& criteria, std::vector<L
     if (std::ranges::count(roots_, criterion) == 0) roots_.push_back(criterion);
   }
   check_learners();
+  step_.check_gradients();
   if (!distribution) return;
   VariableList parameters;
   for (const LearnerPtr& learner : learners_) {
@@ -48,7 +50,7 @@ void Trainer::check_learners() const {
 Trainer::Trained Trainer::train(Arguments arguments, bool ends_sweep, const VariableList& outputs,
                                 const std::string& device) {
   const std::scoped_lock lock(mutex_);
-  const LiveStep::Call call{device, outputs};
+  const LinkedStep::Call call{device, outputs};
   Workers* team = workers_ && workers_->share_at(learners_[0]->counts().samples) ? &*workers_ : nullptr;
   last_ = {};
   if (team != nullptr) {

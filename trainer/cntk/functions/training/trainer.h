@@ -40,7 +40,7 @@ class Trainer {
   std::string restore_checkpoint(const std::string& path);
 
   /// For profiling.
-  LiveStep& step() { return step_; }
+  LinkedStep& step() { return step_; }
 
  private:
   void check_learners() const;
@@ -48,7 +48,7 @@ class Trainer {
   std::recursive_mutex mutex_;
   VariableList roots_;
   std::vector<LearnerPtr> learners_;
-  LiveStep step_;
+  LinkedStep step_;
   std::optional<Workers> workers_;
   Workers::Outcome last_;
 };

@@ -25,13 +25,13 @@ std::shared_ptr<Exchange> open_exchange(const distributed::Settings& settings, c
 
 }  // namespace
 
-Workers::Workers(Distribution distribution, VariableList parameters, LiveStep& step)
+Workers::Workers(Distribution distribution, VariableList parameters, LinkedStep& step)
     : distribution_(std::move(distribution)),
       parameters_(std::move(parameters)),
       step_(step),
       sharing_(make_model_sharing(distribution_.settings)) {}
 
-void Workers::begin(const Arguments& arguments, const LiveStep::Call& call) {
+void Workers::begin(const Arguments& arguments, const LinkedStep::Call& call) {
   for (const VariablePtr& parameter : parameters_) {
     const Tensor own = parameter->value();
     const Tensor leaders = Tensor::copy_of(own.data(), own.dtype(), own.extents(), own.dtype());
@@ -47,19 +47,19 @@ void Workers::begin(const Arguments& arguments, const LiveStep::Call& call) {
   has_begun_ = true;
 }
 
-Workers::Outcome Workers::run(Arguments& arguments, bool ends_sweep, LiveStep::Call call) {
+Workers::Outcome Workers::run(Arguments& arguments, bool ends_sweep, LinkedStep::Call call) {
   if (!has_begun_) begin(arguments, call);
   return sharing_ ? share_models(arguments, ends_sweep, call) : share_gradients(arguments, ends_sweep, call);
 }
 
-Workers::Outcome Workers::share_gradients(Arguments& arguments, bool ends_sweep, LiveStep::Call& call) {
+Workers::Outcome Workers::share_gradients(Arguments& arguments, bool ends_sweep, LinkedStep::Call& call) {
   const std::vector<double> votes = world().sum({arguments.empty() ? 0.0 : 1.0, ends_sweep ? 1.0 : 0.0});
   if (votes[0] == 0) return {};
   call.exchange = exchange_;
   return {step_.run(arguments, call), votes[1] > 0, world().size() > 1};
 }
 
-Workers::Outcome Workers::share_models(Arguments& arguments, bool ends_sweep, const LiveStep::Call& call) {
+Workers::Outcome Workers::share_models(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call) {
   std::vector<Total> totals = step_.totals();
   std::vector<Total> added(totals.size());
   if (!arguments.empty()) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "distributed/model_sharing.h"
-#include "training/live_step.h"
+#include "training/linked_step.h"
 
 namespace cntk::functions {
 
@@ -24,25 +24,25 @@ class Workers {
     std::vector<Total> totals;  ///< empty if they are the step's own
   };
 
-  Workers(Distribution distribution, VariableList parameters, LiveStep& step);
+  Workers(Distribution distribution, VariableList parameters, LinkedStep& step);
 
   bool share_at(int64_t samples_seen) const { return samples_seen >= distribution_.after; }
   /// Without arguments, this worker has no share of the minibatch.
-  Outcome run(Arguments& arguments, bool ends_sweep, LiveStep::Call call);
+  Outcome run(Arguments& arguments, bool ends_sweep, LinkedStep::Call call);
 
   /// Gives all workers the same parameters, and returns the method's own state.
   TrainStep::State settle();
   void restore(const TrainStep::State& state);
 
  private:
-  void begin(const Arguments& arguments, const LiveStep::Call& call);
-  Outcome share_gradients(Arguments& arguments, bool ends_sweep, LiveStep::Call& call);
-  Outcome share_models(Arguments& arguments, bool ends_sweep, const LiveStep::Call& call);
+  void begin(const Arguments& arguments, const LinkedStep::Call& call);
+  Outcome share_gradients(Arguments& arguments, bool ends_sweep, LinkedStep::Call& call);
+  Outcome share_models(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call);
   void end_block();
 
   Distribution distribution_;
   VariableList parameters_;
-  LiveStep& step_;
+  LinkedStep& step_;
   std::unique_ptr<distributed::ModelSharing> sharing_;
   std::shared_ptr<Exchange> exchange_;
   bool has_begun_ = false;

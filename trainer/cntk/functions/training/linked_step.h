@@ -1,8 +1,6 @@
 #pragma once
 
-#include <set>
-
-#include "functions/networks.h"
+#include "functions/linked_graph.h"
 #include "training/learner.h"
 
 namespace cntk::functions {
@@ -15,9 +13,9 @@ TrainStep::State part_of(const TrainStep::State& state, std::string_view prefix)
 
 /// A compiled step that follows a graph of variables, and its learners.
 ///
-/// What the step changes stays on the device, and is fetched if anyone else reads it. What others change is sent before
-/// the next run. It is compiled when first run, and again if the graph, the device or the kind of data has changed.
-class LiveStep {
+/// It works in the storage of the parameters, and of the learners' state. It is compiled when first run, and again if
+/// the graph, the device or the kind of data has changed.
+class LinkedStep {
  public:
   struct Call {
     std::string device = "cpu";
@@ -28,12 +26,15 @@ class LiveStep {
   };
 
   /// With learners it trains, and minimises the first criterion. They must outlive it.
-  LiveStep(VariableList criteria, const std::vector<Learner*>& learners);
-  LiveStep(const LiveStep&) = delete;
-  LiveStep& operator=(const LiveStep&) = delete;
-  ~LiveStep();
+  LinkedStep(VariableList criteria, const std::vector<Learner*>& learners);
+  LinkedStep(const LinkedStep&) = delete;
+  LinkedStep& operator=(const LinkedStep&) = delete;
+  ~LinkedStep();
 
-  /// Compiles if need be, and sends what has changed.
+  /// Fails, and names the node, if a learner's parameter has no gradient.
+  void check_gradients() const;
+
+  /// Compiles if need be.
   void prepare(const Arguments& arguments, const Call& call);
   /// Returns the samples of the first criterion. No arguments at all are an empty share of a minibatch.
   int64_t run(Arguments& arguments, const Call& call);
@@ -58,37 +59,17 @@ class LiveStep {
   std::vector<TimedKernel> take_profile();
 
  private:
-  struct Engine;
-  struct Leaf {
-    VariablePtr variable;
-    int node;
-    uint64_t version;  // of the value that the step has
-    bool is_kept = false;
-    bool changes = false;
-  };
-  struct Member {
-    Learner* learner;
-    uint64_t state_version = 0;
-    uint64_t rule_version = 0;
-  };
+  struct Compiled;
 
-  bool suits(const Arguments& arguments, const Call& call);
+  bool suits(const Arguments& arguments, const Call& call) const;
+  LinkedGraph link(const VariableList& outputs, const Arguments& arguments) const;
   void compile(const Arguments& arguments, const Call& call);
-  StepOptions options_for(Flattened& graph, const Arguments& arguments, const Call& call) const;
-  void send_changes();
-  void lend();
   StepData data_of(Arguments& arguments);
+  TrainStep& step();
 
   VariableList criteria_;
-  std::vector<Member> members_;
-  std::shared_ptr<Engine> engine_;
-  std::optional<Flattened> graph_;
-  std::vector<Leaf> leaves_;
-  VariableList inputs_;
-  Call compiled_for_;
-  int threads_ = 0;
-  bool carries_state_ = false;
-  std::set<const Variable*> varying_;  // constants that have been changed
+  std::vector<Learner*> learners_;
+  std::unique_ptr<Compiled> compiled_;
   std::optional<TrainStep::State> restored_;
   bool begins_anew_ = false;
   bool is_profiling_ = false;

@@ -1,0 +1,1 @@
+cntk_layer(modules . USES step)
