@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/export/conv_pool.h"
@@ -30,7 +31,7 @@ std::string onnx_name(Fn fn) {
   const std::map<Fn, std::string> others{
       {Fn::less_equal, "LessOrEqual"}, {Fn::greater_equal, "GreaterOrEqual"}, {Fn::select, "Where"}};
   std::string name = others.contains(fn) ? others.at(fn) : std::string(info_of(fn).name);
-  name[0] = static_cast<char>(std::toupper(name[0]));
+  name[0] = ascii::to_upper(name[0]);
   return name;
 }
 

@@ -6,8 +6,8 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/system.h"
 #include "base/text.h"
-#include "base/thread_pool.h"
 
 namespace cntk {
 
@@ -22,7 +22,7 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
   constexpr int kMostThreads = 1024;
   if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
   // Threads beyond the cores would spin at barriers while those that they wait for stand still.
-  stream_ = model_->device().open_stream(threads == 0 ? available_cores() : std::min(threads, available_cores()));
+  stream_ = model_->device().open_stream(threads_for(threads));
 }
 
 Session::~Session() = default;

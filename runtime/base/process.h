@@ -14,6 +14,8 @@ int64_t process_id();
 std::string host_name();
 /// Those that the process may run on.
 std::bitset<1024> allowed_cores();
+/// Lets this thread, and those that it starts, run wherever the process that started ours may.
+void take_cores_of_parent();
 int64_t peak_resident_bytes();
 
 bool is_terminal(std::FILE* stream);

@@ -19,6 +19,12 @@ class Library {
   void* handle_;
 };
 
+/// The cores' worth of time that the process's control groups allow it, rounded up; INT_MAX if they set no limit.
+/// available_cores() heeds it. `root` goes before the system's paths.
+int cpu_quota(const std::string& root = "");
+/// As many as a caller has asked for, if the process may run on so many cores. 0 asks for available_cores().
+int threads_for(int asked);
+
 /// Asks to use Intel's AMX. Once that is granted, a stack for signal handlers needs 8 KiB more.
 bool request_tile_registers();
 

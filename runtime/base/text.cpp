@@ -1,9 +1,9 @@
 #include "base/text.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/edit_distance.h"
 #include "base/error.h"
 
@@ -50,7 +50,7 @@ std::string quote(std::string_view text) {
   std::string shown = "'";
   for (const char c : text.substr(0, kLongestShown)) {
     const auto byte = static_cast<unsigned char>(c);
-    shown += std::iscntrl(byte) != 0 ? format("\\x{:02x}", byte) : std::string(1, c);
+    shown += ascii::is_control(c) ? format("\\x{:02x}", byte) : std::string(1, c);
   }
   return shown + (text.size() > kLongestShown ? "...'" : "'");
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/budget.h"
+#include "base/fork.h"
 #include "base/tensor.h"
 
 namespace cntk {
@@ -35,7 +36,7 @@ void spin_until(const Done& done) {
 struct alignas(64) ThreadPool::Worker {
   std::atomic<uint32_t> jobs_posted = 0;
   std::exception_ptr failure;
-  std::thread thread;
+  ProcessLocal<std::jthread> thread;  // The child of a fork starts its own.
 
   void post() {
     ++jobs_posted;
@@ -48,7 +49,7 @@ ThreadPool::ThreadPool(int size) : size_(size), queues_(size), scratch_(size) {}
 ThreadPool::~ThreadPool() {
   call_ = nullptr;
   for (const auto& worker : workers_) worker->post();
-  for (const auto& worker : workers_) worker->thread.join();
+  for (const auto& worker : workers_) worker->thread.reset();
 }
 
 void ThreadPool::reserve_scratch(int members, size_t bytes) {
@@ -77,10 +78,12 @@ void ThreadPool::serve(Worker& worker, int member) {
 }
 
 void ThreadPool::run_erased(int members, const void* job, void (*call)(const void*, int)) {
+  if (!workers_.empty() && workers_[0]->thread.get() == nullptr) workers_.clear();
   workers_.reserve(size_);
   while (std::ssize(workers_) < members - 1) {
     auto worker = std::make_unique<Worker>();
-    worker->thread = std::thread(&ThreadPool::serve, this, std::ref(*worker), static_cast<int>(workers_.size()) + 1);
+    const int member = static_cast<int>(workers_.size()) + 1;
+    worker->thread.reset(std::make_unique<std::jthread>([this, &own = *worker, member] { serve(own, member); }));
     workers_.push_back(std::move(worker));
   }
   job_ = job;

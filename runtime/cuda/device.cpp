@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cuda/compiler.h"
+#include "cuda/free_memory.h"
 #include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
@@ -66,22 +67,6 @@ class CudaDevice final : public Device {
   Gpu gpu_;
 };
 
-/// The GPU with the most free memory. Asking a GPU starts it, so a lone one is not asked.
-int freest_gpu() {
-  const int count = count_devices();
-  if (count < 2) return 0;
-  int freest = 0;
-  size_t most = 0;
-  for (int index = 0; index < count; ++index) {
-    size_t free = 0;
-    size_t total = 0;
-    if (cudaSetDevice(index) != cudaSuccess || cudaMemGetInfo(&free, &total) != cudaSuccess) cudaGetLastError();
-    if (free > most) freest = index;
-    most = std::max(most, free);
-  }
-  return freest;
-}
-
 }  // namespace
 
 bool accepts(const Node& node, const Chip& chip) {
@@ -90,7 +75,7 @@ bool accepts(const Node& node, const Chip& chip) {
 }
 
 std::unique_ptr<Device> open_device(int index) {
-  return std::make_unique<CudaDevice>(index < 0 ? freest_gpu() : index);
+  return std::make_unique<CudaDevice>(index < 0 ? freest_gpu(count_devices()) : index);
 }
 
 int count_devices() {

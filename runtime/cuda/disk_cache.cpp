@@ -1,10 +1,10 @@
 #include "cuda/disk_cache.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
+#include "base/cache_folder.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -14,17 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string hash_of(std::string_view text) { return cntk::format("{:016x}", std::hash<std::string_view>{}(text)); }
-
-/// Empty if there is no place for one.
-fs::path cache_folder() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): we never set any
-  if (const char* folder = std::getenv("CNTK_CACHE")) return folder;
-  if (const char* folder = std::getenv("XDG_CACHE_HOME"); folder != nullptr && *folder != 0)
-    return fs::path(folder) / "cntk";
-  const char* home = std::getenv("HOME");
-  // NOLINTEND(concurrency-mt-unsafe)
-  return home == nullptr ? fs::path() : fs::path(home) / ".cache" / "cntk";
-}
 
 void forget_oldest(const fs::path& folder) {
   constexpr size_t kMostFiles = 4096;

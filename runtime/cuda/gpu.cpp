@@ -5,15 +5,32 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/version.h"
 #include "cuda/compiler.h"
 #include "cuda/disk_cache.h"
+#include "cuda/owned.h"
 
 namespace cntk::cuda {
+namespace {
+
+constexpr std::string_view kAfterFork =
+    "CUDA can't be used in the child of a fork once the parent has used it, if only to list the devices; start "
+    "workers with 'spawn', or leave GPUs alone until after the fork";
+
+/// This module is loaded only in order to use CUDA.
+void check_not_forked() {
+  if (fork_depth() > 0) fail_device("{}", kAfterFork);
+}
+
+}  // namespace
 
 void check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
+  // Another library may have used it in the parent.
+  if (status == cudaErrorInitializationError)
+    fail_device("CUDA failed while {}: {}. {}", doing, cudaGetErrorString(status), kAfterFork);
   fail_device("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
@@ -25,6 +42,7 @@ Gpu::Gpu(int ordinal) : index(ordinal) {
     fail_device("no GPU can be used: the NVIDIA driver supports CUDA {}.{}, but this build needs {}", driver / 1000,
                 driver % 1000 / 10, CUDART_VERSION / 1000);
   }
+  check_not_forked();
   int count = 0;
   check(cudaGetDeviceCount(&count), "looking for GPUs");
   if (index >= count) fail_device("there is no gpu:{}; this machine shows {}", index, count);
@@ -32,10 +50,13 @@ Gpu::Gpu(int ordinal) : index(ordinal) {
   chip = {properties.major * 10 + properties.minor, properties.multiProcessorCount,
           static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
   check_can_compile_for(chip.architecture, static_cast<const char*>(properties.name));
-  activate();
 }
 
-void Gpu::activate() const { check(cudaSetDevice(index), "opening the GPU"); }
+// The first call makes the context, so a GPU that is only looked at gets none.
+void Gpu::activate() const {
+  check_not_forked();
+  check(cudaSetDevice(index), "opening the GPU");
+}
 
 std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
   activate();
@@ -50,7 +71,7 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
                 free >> 20U, total >> 20U);
   }
   check(status, "allocating memory");
-  return {static_cast<std::byte*>(memory), cudaFree};
+  return owned(static_cast<std::byte*>(memory), cudaFree);
 }
 
 std::shared_ptr<std::byte> Gpu::upload(const Tensor& tensor) const {
@@ -67,7 +88,7 @@ Function Gpu::function(const std::string& source) const {
     const std::string code = compile_cached(source, chip.architecture);
     cudaLibrary_t library = nullptr;
     check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
-    Function loaded{{library, cudaLibraryUnload}};
+    Function loaded{owned(library, cudaLibraryUnload)};
     check(cudaLibraryGetKernel(&loaded.kernel, library, "run"), "loading a kernel");
     if (source.find("extern __shared__") != std::string::npos) {
       check(cudaKernelSetAttributeForDevice(loaded.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "cuda/attention_graph.h"
 #include "cuda/embedded.h"
+#include "cuda/owned.h"
 #include "ops/shape_ops.h"
 
 namespace cntk::cuda {
@@ -18,7 +19,7 @@ namespace {
 std::shared_ptr<std::byte> allocate_pinned(size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating host memory");
-  return {static_cast<std::byte*>(memory), cudaFreeHost};
+  return owned(static_cast<std::byte*>(memory), cudaFreeHost);
 }
 
 /// Whether kernels can read this memory of the host's, at the same address.
@@ -79,7 +80,7 @@ CudaStream::CudaStream(const Gpu& gpu) : gpu_(gpu) {
   gpu.activate();
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-  stream_ = {stream, cudaStreamDestroy};
+  stream_ = owned(stream, cudaStreamDestroy);
   fault_ = allocate_pinned(sizeof(Fault));
   *fault() = {};
 }
@@ -119,7 +120,7 @@ void CudaStream::hand_over(cudaStream_t from, cudaStream_t to) {
   if (!handed_over_) {
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), kDoing);
-    handed_over_ = {event, cudaEventDestroy};
+    handed_over_ = owned(event, cudaEventDestroy);
   }
   check(cudaEventRecord(handed_over_.get(), from), kDoing);
   check(cudaStreamWaitEvent(to, handed_over_.get()), kDoing);
@@ -139,7 +140,7 @@ std::function<void()> CudaStream::record(const std::vector<Task>& tasks) {
   const std::shared_ptr<CUgraph_st> recorded(graph, cudaGraphDestroy);
   cudaGraphExec_t instance = nullptr;
   check(cudaGraphInstantiate(&instance, graph, 0), "recording a graph");
-  return [this, replay = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+  return [this, replay = owned(instance, cudaGraphExecDestroy)] {
     check(cudaGraphLaunch(replay.get(), handle()), "running the model");
   };
 }
@@ -189,7 +190,7 @@ cublasLtContext* CudaStream::cublas() {
   cublasLtHandle_t created = nullptr;
   if (const cublasStatus_t status = cublasLtCreate(&created); status != CUBLAS_STATUS_SUCCESS)
     fail_device("cuBLASLt can't start: {}", cublasLtGetStatusString(status));
-  cublas_ = {created, cublasLtDestroy};
+  cublas_ = owned(created, cublasLtDestroy);
   return created;
 }
 
@@ -198,7 +199,7 @@ cudnnContext* CudaStream::cudnn() {
   cudnnHandle_t created = nullptr;
   cudnnStatus_t status = cudnnCreate(&created);
   if (status == CUDNN_STATUS_SUCCESS) {
-    cudnn_ = {created, cudnnDestroy};
+    cudnn_ = owned(created, cudnnDestroy);
     status = cudnnSetStream(created, handle());
   }
   if (status != CUDNN_STATUS_SUCCESS)

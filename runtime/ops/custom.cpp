@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/subnormals.h"
 #include "ops/checks.h"
 
 namespace cntk {
@@ -37,6 +38,7 @@ Types infer_custom(const Attributes& attributes, const Types& inputs) {
 
 void run_custom(const Call& call, const Buffers& buffers) {
   const CustomCall tensors(call, buffers, buffers.input_count);
+  const CallersFloatMode mode;
   call.attributes().code("code")->forward(tensors.operands, tensors.results, false);
 }
 

@@ -39,7 +39,7 @@ Examples:
   cntk-train configFile=tagger.cntk command=test deviceId=cpu
   cntk-train configFile=tagger.cntk 'train=[SGD=[maxEpochs=20]]'
   cntk-train configFile=tagger.cntk --check
-  mpirun -n 4 cntk-train configFile=tagger.cntk parallelTrain=true
+  mpirun -n 4 cntk-train configFile=tagger.cntk
 
 Exit status: 0 done, 1 bad file or failed run, 2 bad usage.
 )";

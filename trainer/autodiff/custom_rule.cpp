@@ -9,6 +9,7 @@
 
 #include "autodiff/rules.h"
 #include "base/error.h"
+#include "base/subnormals.h"
 #include "ops/custom.h"
 
 namespace cntk::autodiff {
@@ -55,6 +56,7 @@ void run_forward(const Call& call, const Buffers& buffers) {
   const auto& code = dynamic_cast<const Remembering&>(*call.attributes().code("code"));
   const CustomCall tensors(call, buffers, buffers.input_count);
   CustomOperation::State& state = code.state_of(*call.node);
+  const CallersFloatMode mode;
   state = code.forward(tensors.operands, tensors.results, true);
   *buffers.out<StateAddress>(tensors.results.size()) = &state;
 }
@@ -77,6 +79,7 @@ void run_backward(const Call& call, const Buffers& buffers) {
     gradients[wanted[i]].values = buffers.out(i);
     std::fill_n(buffers.out<char>(i), element_count(call.out[i]) * size_of(call.output_type(i)), 0);
   }
+  const CallersFloatMode mode;
   call.attributes().code("code")->backward(**buffers.in<StateAddress>(state), tensors.operands, tensors.results,
                                            CustomCall(call, buffers, state - count).results, gradients);
 }

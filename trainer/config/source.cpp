@@ -1,9 +1,9 @@
 #include "config/source.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -51,7 +51,7 @@ std::string SourcePlace::describe(std::string_view message) const {
   if (source->lines.empty()) return format("{}: {}", name(), message);
   const std::string_view whole = data::trimmed(source->lines[line - 1]);
   std::string shown(whole.substr(0, kLongestShown));
-  std::ranges::replace_if(shown, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
+  std::ranges::replace_if(shown, ascii::is_control, ' ');
   return format("{}: {}\n    {}{}", name(), message, shown, whole.size() > kLongestShown ? "..." : "");
 }
 
@@ -125,7 +125,7 @@ std::string find_file(const std::string& path, const std::vector<std::string>& f
 
 std::string lower_case(std::string_view text) {
   std::string lowered(text);
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& letter : lowered) letter = ascii::to_lower(letter);
   return lowered;
 }
 

@@ -1,9 +1,9 @@
 #include "config/syntax.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
@@ -15,7 +15,7 @@ constexpr std::string_view kOpening = "[{(\"";
 constexpr std::string_view kClosing = "]})\"";
 constexpr size_t kNone = std::string_view::npos;
 
-bool is_letter(char letter) { return std::isalpha(static_cast<unsigned char>(letter)) != 0 || letter == '_'; }
+bool is_letter(char letter) { return ascii::is_letter(letter) || letter == '_'; }
 
 /// A # begins a comment only after white space, because of 1#INF and of paths.
 size_t comment_start(std::string_view line) {
@@ -122,8 +122,7 @@ class Scanner {
  private:
   static bool begins_with_separator(std::string_view text) {
     if (text.size() < 2 || std::string_view("`~!@$%^&*_-+|:;,?.").find(text[0]) == kNone) return false;
-    if (std::string_view("-+.").find(text[0]) != kNone && std::isdigit(static_cast<unsigned char>(text[1])) != 0)
-      return false;
+    if (std::string_view("-+.").find(text[0]) != kNone && ascii::is_digit(text[1])) return false;
     const bool is_path = text.starts_with("..") || text.starts_with("./") || text.starts_with(".\\");
     return !is_path && next_variable(text, 0).data() != text.data();
   }

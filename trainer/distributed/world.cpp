@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/process.h"
 #include "base/system.h"
 
@@ -18,6 +19,8 @@ namespace {
 
 /// How long a thread that has nothing to wait for itself leaves MPI alone.
 constexpr std::chrono::microseconds kPause{200};
+
+int joined_at_depth = 0;
 
 void add_halves(const void* from, void* to, int count) {
   constexpr int kRun = 1024;
@@ -32,6 +35,24 @@ void add_halves(const void* from, void* to, int count) {
     convert(sums.data(), DType::f32, 1, place, DType::f16, 1, run);
   }
 }
+
+// NOLINTBEGIN(concurrency-mt-unsafe): we never set any
+int number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : static_cast<int>(std::strtol(text, nullptr, 10));
+}
+
+/// Unless it is told how to place them, Open MPI confines each of one or two ranks to a single core.
+bool is_bound_unasked() {
+  const auto is_set = [](const char* setting) {
+    return std::getenv(format("OMPI_MCA_{}", setting).c_str()) != nullptr;
+  };
+  constexpr std::array kPlacements{"hwloc_base_binding_policy", "hwloc_base_cpu_list",      "hwloc_base_cpu_set",
+                                   "rmaps_base_mapping_policy", "rmaps_base_cpus_per_rank", "orte_rankfile"};
+  return number_in("OMPI_COMM_WORLD_SIZE") <= 2 && is_set("orte_bound_at_launch") &&
+         std::ranges::none_of(kPlacements, is_set);
+}
+// NOLINTEND(concurrency-mt-unsafe)
 
 int narrowed(int64_t count) {
   if (count > INT32_MAX) refuse("MPI can't send {} elements at once", count);
@@ -107,21 +128,26 @@ class World::Mpi {
 };
 
 World::World() = default;
-World::~World() = default;
+World::~World() {
+  if (fork_depth() != joined_at_depth) std::ignore = mpi_.release();  // Its thread is the parent's.
+}
 
 int World::launched() {
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): we never set any
-    if (const char* count = std::getenv(variable)) return static_cast<int>(std::strtol(count, nullptr, 10));
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const int count = number_in(variable); count > 0) return count;
   }
-  return 0;
+  // A shell under srun is a step of one task, in which MPI may not start.
+  const int tasks = number_in("SLURM_STEP_NUM_TASKS");
+  return tasks > 1 ? tasks : 0;
 }
 
 void World::join() {
   const int expected = launched();
+  if (is_bound_unasked()) take_cores_of_parent();
   auto mpi = std::make_unique<Mpi>();
   if (const char* failure = mpi->calls.join(add_halves, &rank_, &size_)) fail_device("{}", failure);
   mpi_ = std::move(mpi);
+  joined_at_depth = fork_depth();
   if (size_ != expected) {
     fail("{} processes were started, but MPI finds {}; use the mpirun beside cntk-train, or srun --mpi=pmix", expected,
          size_);

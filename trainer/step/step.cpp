@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/subnormals.h"
+#include "base/system.h"
 #include "base/text.h"
-#include "base/thread_pool.h"
 #include "step/diagnosis.h"
 #include "step/in_place.h"
 #include "step/step_inputs.h"
-#include "step/subnormals.h"
 
 namespace cntk {
 namespace {
@@ -19,10 +19,6 @@ using Kind = Module::Variable::Kind;
 constexpr size_t kSizesKept = 512;
 
 std::string carried_name(size_t index) { return format("carried/{}", index); }
-
-int threads_of(const StepOptions& options) {
-  return options.threads == 0 ? available_cores() : std::min(options.threads, available_cores());
-}
 
 Tensor fitted(const Tensor& given, DType dtype, const Extents& extents, const std::string& name) {
   if (given.extents() != extents)
@@ -48,9 +44,9 @@ class TrainStep::Runner {
         device_(device),
         options_(options),
         program_(compile_in_place(graph, device, options.exchange.get())),
-        stream_(device.open_stream(threads_of(options))),
+        stream_(device.open_stream(threads_for(options.threads))),
         executor_(*program_, *stream_, kSizesKept),
-        inputs_(graph, device, *stream_, threads_of(options)),
+        inputs_(graph, device, *stream_, threads_for(options.threads)),
         variables_(uses_of(graph.model), device, *stream_),
         addresses_(graph.model.graph.inputs.size()),
         memory_(addresses_.size()) {

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/inputs.h"
 
 namespace cntk {
 namespace {
@@ -18,6 +19,17 @@ struct Unmap {
   size_t size;
   void operator()(void* mapped) const { munmap(mapped, size); }
 };
+
+/// The descriptor of this process that a path such as /dev/stdout stands for, or -1.
+int descriptor_named(std::filesystem::path path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  for (path = fs::absolute(path, error); fs::is_symlink(path, error);
+       path = path.parent_path() / fs::read_symlink(path, error)) {
+    if (fs::equivalent(path.parent_path(), "/proc/self/fd", error)) return std::stoi(path.filename());
+  }
+  return -1;
+}
 
 }  // namespace
 
@@ -28,6 +40,7 @@ MappedFile::MappedFile(const std::string& path) {
   struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) fail("{}: can't be opened: {}", path, last_system_error());
   if (!S_ISREG(status.st_mode)) fail("{}: is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  note_input(file.get());
   size_ = status.st_size;
   if (size_ == 0) return;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
@@ -45,10 +58,13 @@ AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   constexpr mode_t kMode = 0666;
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
-  // Standard output may be a file that the shell has opened, and that others write too.
-  if (exists && (!S_ISREG(existing.st_mode) || path == "/dev/stdout")) {
+  // It may be a file that the shell has opened, and that others write too.
+  if (const int inherited = exists ? descriptor_named(path) : -1; inherited >= 0) {
+    descriptor_ = fcntl(inherited, F_DUPFD_CLOEXEC, 0);
+  } else if (exists && !S_ISREG(existing.st_mode)) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
+    check_may_replace(path);
     std::error_code ignored;  // A path that can't be resolved can't be opened either, and that says why.
     const auto target = std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
     target_ = target;
@@ -79,6 +95,7 @@ void AtomicFile::write(std::string_view bytes) {
 
 void AtomicFile::commit() {
   if (target_.empty()) return;
+  check_may_replace(path_);  // It may have been read meanwhile.
   if (fdatasync(descriptor_) != 0) fail_to_write();
   if (!named_) {
     const std::string self = format("/proc/self/fd/{}", descriptor_);

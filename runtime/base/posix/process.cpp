@@ -32,6 +32,11 @@ std::bitset<1024> allowed_cores() {
   return cores;
 }
 
+void take_cores_of_parent() {
+  cpu_set_t cores;
+  if (sched_getaffinity(getppid(), sizeof cores, &cores) == 0) sched_setaffinity(0, sizeof cores, &cores);
+}
+
 // getrusage() would count the peak of whatever program started this one.
 int64_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");

@@ -4,12 +4,14 @@
 #include <filesystem>
 
 #include "base/exhaustion.h"
+#include "base/inputs.h"
 
 namespace cntk {
 
 int run_program(const std::function<int()>& work, const std::function<void(const std::string&)>& report,
                 std::string_view memory_advice) {
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  protect_inputs();
   try {
     return work();
   } catch (const std::filesystem::filesystem_error& error) {

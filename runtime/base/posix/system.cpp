@@ -1,14 +1,12 @@
 #include "base/system.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <new>
 
 #include "base/error.h"
 #include "base/tensor.h"
-#include "base/thread_pool.h"
 
 namespace cntk {
 
@@ -37,11 +35,6 @@ std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
   constexpr std::align_val_t kAlignment{64};
   return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
           [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
-}
-
-int available_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 }  // namespace cntk

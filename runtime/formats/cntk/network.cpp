@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <functional>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -117,9 +117,8 @@ bool is_criterion(std::string_view operation) {
 int find_node(const Network& network, std::string_view name) {
   std::vector<int> found = nodes_called(network, name);
   // V1 ignored case, and configs rely on that.
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   const auto alike = std::ranges::find_if(network.nodes, [&](const NetworkNode& node) {
-    return !name.empty() && std::ranges::equal(node.name, name, {}, lower, lower);
+    return !name.empty() && std::ranges::equal(node.name, name, {}, ascii::to_lower, ascii::to_lower);
   });
   if (found.empty() && alike != network.nodes.end()) found = nodes_called(network, alike->name);
   if (found.size() == 1) return found[0];

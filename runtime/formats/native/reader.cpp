@@ -117,6 +117,7 @@ class Reader {
     node.judged = listed(given.metadata(), "judged");
     if (const std::string_view hint = entry_of(given.metadata(), "shape"); !hint.empty()) {
       std::istringstream sizes{std::string(hint.substr(1))};
+      sizes.imbue(std::locale::classic());
       node.shape_hint.emplace();
       for (int64_t size = 0; sizes >> size; sizes.ignore()) node.shape_hint->push_back(size);
     }

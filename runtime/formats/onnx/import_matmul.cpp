@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "formats/onnx/import.h"
 #include "ops/determinant.h"
@@ -112,8 +112,7 @@ Values einsum(const ImportContext& context) {
   for (size_t comma = 0; (comma = listed.find(',')) != std::string::npos; listed.erase(0, comma + 1)) {
     const std::string written = listed.substr(0, comma);
     const Value& operand = context[terms.size()];
-    const int64_t covered =
-        operand.rank() - std::ranges::count_if(written, [](unsigned char c) { return std::isalpha(c); });
+    const int64_t covered = operand.rank() - std::ranges::count_if(written, ascii::is_letter);
     terms.push_back({operand, spelled_out(written, covered)});
     if (std::ssize(terms.back().letters) != operand.rank())
       fail("{} does not fit the shape {}", quote(written), to_string(operand.shape()));

@@ -1,10 +1,10 @@
 // LSTM, GRU and RNN.
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <deque>
 #include <sstream>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "formats/onnx/import.h"
 #include "ops/checks.h"
@@ -43,10 +43,9 @@ class Activations {
  private:
   /// Exporters differ in their capitals.
   static std::string_view operation_named(const std::string& name) {
-    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
     for (const std::string_view known : {"Affine", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "ScaledTanh", "Sigmoid",
                                          "Softplus", "Softsign", "Tanh", "ThresholdedRelu"}) {
-      if (std::ranges::equal(name, known, {}, lower, lower)) return known;
+      if (std::ranges::equal(name, known, {}, ascii::to_lower, ascii::to_lower)) return known;
     }
     refuse("the attribute 'activations' has {}, which is not supported", quote(name));
   }

@@ -7,6 +7,7 @@
 
 #include "functions/batch.h"
 #include "functions/function.h"
+#include "gil.h"
 #include "text.h"
 
 // Python holds the pointers themselves, so that a graph does not hold their wrappers and can be freed without the GIL.
@@ -16,7 +17,7 @@ NB_MAKE_OPAQUE(cntk::functions::FunctionPtr)
 namespace cntk::python {
 
 namespace nb = nanobind;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<WithoutGil>;
 
 /// From a NumPy array or any DLPack tensor in host memory. It shares the elements if they are contiguous.
 Tensor to_tensor(nb::handle array);

@@ -24,7 +24,7 @@ Attribute to_attribute(nb::handle value) {
 
 /// It may wait for a trainer's step, which may need the GIL.
 Tensor copy_of_value(const functions::Variable& variable) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const DType dtype = variable.type.dtype.value_or(DType::f32);
   return copy_of(variable.value(), dtype == DType::bf16 ? DType::f32 : dtype);
 }

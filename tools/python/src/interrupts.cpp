@@ -5,9 +5,10 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <optional>
+#include <list>
 
 #include "exec/device.h"
+#include "gil.h"
 
 namespace cntk::python {
 namespace {
@@ -18,6 +19,7 @@ using Canceller = std::function<void(bool)>;
 uint64_t main_thread = 0;
 std::atomic<PyOS_sighandler_t> pythons_handler = nullptr;
 std::atomic<const Canceller*> current_canceller = nullptr;
+std::list<const Canceller*> cancellers;  // of all threads
 
 void on_interrupt(int number) {
   pythons_handler.load()(number);
@@ -37,19 +39,26 @@ void stay_in_front_of_python() {
   if (handler != nullptr && handler == pythons_handler) PyOS_setsig(SIGINT, on_interrupt);
 }
 
-/// A user-defined function may run another model, so these nest.
+/// Made and dropped with the GIL. A user-defined function may run another model, so these nest.
 class Listening {
  public:
-  explicit Listening(const Canceller& canceller) : own_(canceller), outer_(current_canceller.exchange(&canceller)) {}
+  Listening(const Canceller& canceller, bool is_main)
+      : own_(cancellers.insert(cancellers.end(), &canceller)),
+        is_main_(is_main),
+        outer_(is_main ? current_canceller.exchange(&canceller) : nullptr) {}
   Listening(const Listening&) = delete;
   Listening& operator=(const Listening&) = delete;
   ~Listening() {
-    current_canceller = outer_;
-    own_(false);
+    if (is_main_) {
+      current_canceller = outer_;
+      (**own_)(false);
+    }
+    cancellers.erase(own_);
   }
 
  private:
-  const Canceller& own_;
+  std::list<const Canceller*>::iterator own_;
+  bool is_main_;
   const Canceller* outer_;
 };
 
@@ -60,15 +69,19 @@ void run_interruptibly(const std::function<void()>& work, const Canceller& set_c
   if (is_main) stay_in_front_of_python();
   while (true) {
     try {
-      std::optional<Listening> listening;
-      if (is_main) listening.emplace(set_cancelled);
-      const nb::gil_scoped_release released;
+      const InCall call;
+      const Listening listening(set_cancelled, is_main);
+      const WithoutGil released;
       work();
       return;
     } catch (const Cancelled&) {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
   }
+}
+
+void cancel_all_work() {
+  for (const Canceller* cancel : cancellers) (*cancel)(true);
 }
 
 void note_main_thread() {

@@ -9,7 +9,10 @@ namespace cntk::python {
 /// repeated.
 void run_interruptibly(const std::function<void()>& work, const std::function<void(bool)>& set_cancelled);
 
-/// Call it once, with the GIL.
+/// With the GIL: cancels what run_interruptibly() is doing on every thread.
+void cancel_all_work();
+
+/// With the GIL, on import and in the child of a fork.
 void note_main_thread();
 
 }  // namespace cntk::python

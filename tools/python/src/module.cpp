@@ -27,6 +27,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(&raise_in_python, error.ptr());
   module.def("version", [] { return std::string(cntk::version()); });
   cntk::python::note_main_thread();
+  cntk::python::watch_exit_and_fork();
   cntk::python::bind_arrays(module);
   cntk::python::bind_graphs(module);
   cntk::python::bind_computing(module);

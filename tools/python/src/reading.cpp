@@ -34,7 +34,7 @@ UserData make_user_data(std::string name, std::vector<StreamInfo> streams, size_
   // Copies of the function are made without the GIL. The last goes with the source, which Python frees.
   const auto shared = std::make_shared<nb::callable>(read);
   return {std::move(name), std::move(streams), chunks, [shared](size_t chunk) {
-            const nb::gil_scoped_acquire acquired;
+            const WithGil acquired;
             return nb::cast<std::vector<Batch>>((*shared)(chunk));
           }};
 }
@@ -44,7 +44,7 @@ void open_source(MinibatchSource* self, const nb::dict& reader, int64_t most_sam
   const Config config =
       Config::from_tree({.kind = ConfigTree::Kind::section, .parts = {to_tree(reader, "reader")}}, "MinibatchSource");
   const MinibatchSource::Options options{most_samples, most_sweeps, std::move(shapes), std::move(user), is_parallel};
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   new (self) MinibatchSource(config.at("reader"), options);
 }
 
@@ -52,7 +52,7 @@ void open_source(MinibatchSource* self, const nb::dict& reader, int64_t most_sam
 nb::object next(MinibatchSource& source, int64_t samples, int64_t worker, int64_t workers) {
   std::optional<MinibatchSource::Minibatch> read;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     read = source.next(samples, worker, workers);
   }
   if (!read) return nb::none();

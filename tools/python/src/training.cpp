@@ -100,7 +100,7 @@ void bind_learners(nb::module_& module) {
       .def("update",
            [](LiveLearner& self, const nb::list& data, int64_t samples, bool ends_sweep, const std::string& device) {
              std::vector<Batch> gradients = to_batches(data);
-             const nb::gil_scoped_release released;
+             const WithoutGil released;
              return self.update(std::move(gradients), samples, ends_sweep, device);
            })
       .def("checkpoint",
@@ -158,7 +158,7 @@ template <class Work>
 auto timed(functions::LinkedStep& step, const std::vector<Profile*>& profiles, const Work& work) {
   step.set_profiling(!profiles.empty());
   auto result = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return work();
   }();
   const std::vector<TimedKernel> kernels = profiles.empty() ? std::vector<TimedKernel>{} : step.take_profile();

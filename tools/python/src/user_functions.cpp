@@ -21,7 +21,7 @@ using functions::VariableList;
 std::shared_ptr<PyObject> share(nb::object object) {
   return {object.release().ptr(), [](PyObject* held) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire acquired;
+            const WithGil acquired;
             Py_DECREF(held);
           }};
 }
@@ -76,26 +76,26 @@ class PythonCode final : public functions::UserCode, public CustomOperation {
   nb::handle object() const { return object_.get(); }
 
   VariableList infer() override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     return nb::cast<VariableList>(object().attr("_infer")());
   }
   FunctionPtr clone(const VariableList& operands) override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     return nb::cast<FunctionPtr>(object().attr("_clone")(operands));
   }
   void move_to(const FunctionPtr& target) override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     function = target;
     object().attr("_handle") = nb::cast(FunctionPtr(target));
   }
   int own_references() const override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     if (Py_REFCNT(object().ptr()) != 1) return 0;
     const nb::object handle = nb::getattr(object(), "_handle", nb::none());
     return !handle.is_none() && Py_REFCNT(handle.ptr()) == 2 ? 1 : 0;
   }
   Attributes saved() override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     return to_attributes(nb::cast<nb::dict>(object().attr("_saved")()));
   }
 
@@ -116,7 +116,7 @@ class PythonCode final : public functions::UserCode, public CustomOperation {
   }
 
   State forward(CustomTensors operands, CustomTensors results, bool for_gradient) const override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     const FunctionPtr owner(function);
     const nb::object reply = object().attr("_run_forward")(copies_for_python(operands, owner->operands), for_gradient);
     fill_from_python(results, nb::object(reply[1]), owner->outputs());
@@ -125,7 +125,7 @@ class PythonCode final : public functions::UserCode, public CustomOperation {
 
   void backward(const State& state, CustomTensors /*operands*/, CustomTensors /*results*/,
                 CustomTensors result_gradients, CustomTensors operand_gradients) const override {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     const FunctionPtr owner(function);
     nb::list wanted;
     for (const CustomTensor& gradient : operand_gradients) wanted.append(gradient.values != nullptr);

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "brainscript/library.h"
 
@@ -18,8 +18,9 @@ constexpr auto kPairs = std::to_array<std::string_view>(
     {"[|", "|]", "**", ".*", "||", "&&", "<<", ">>", "==", ">=", "!=", "<=", "=>", ".."});
 constexpr std::string_view kSingles = "=;,[](){}+-*/%!<>:.";
 
-bool is_digit(char letter) { return std::isdigit(static_cast<unsigned char>(letter)) != 0; }
-bool is_name_letter(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_'; }
+using ascii::is_digit;
+
+bool is_name_letter(char letter) { return ascii::is_letter_or_digit(letter) || letter == '_'; }
 
 class Lexer {
  public:

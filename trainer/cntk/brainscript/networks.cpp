@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "brainscript/nodes.h"
 #include "builder/editing.h"
@@ -106,7 +107,7 @@ Object member_of_model(const Interpreter& interpreter, const Model& model, const
   if (std::ranges::count(model.names.nodes, name, &NetworkNode::shown_name) == 0) {
     const auto found = std::ranges::find(model.names.nodes, name, [](const NetworkNode& node) {
       std::string spelled = node.shown_name();
-      std::ranges::replace_if(spelled, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+      std::ranges::replace_if(spelled, std::not_fn(ascii::is_letter_or_digit), '_');
       return spelled;
     });
     if (found != model.names.nodes.end()) wanted = found->shown_name();

@@ -5,6 +5,7 @@
 
 #include "api/devices.h"
 #include "base/error.h"
+#include "base/system.h"
 #include "base/thread_pool.h"
 #include "distributed/world.h"
 
@@ -36,7 +37,7 @@ Machine::Machine(const Config& command)
   }
   // A negative number leaves so many cores free.
   if (const int64_t asked = command.integer("numCPUThreads", 0); asked != 0)
-    threads_ = static_cast<int>(std::clamp<int64_t>(asked > 0 ? asked : threads_ + asked, 1, threads_));
+    threads_ = threads_for(static_cast<int>(std::clamp<int64_t>(asked > 0 ? asked : threads_ + asked, 1, INT32_MAX)));
   else
     threads_ = std::max(threads_ / world().sharing_cores(), 1);
 }

@@ -11,10 +11,10 @@ using distributed::Settings;
 using distributed::world;
 using Method = Settings::Method;
 
-/// In an SGD section, the same key is a section.
-std::optional<Setting> switch_that_is_on(const Config& config) {
+/// As in CNTK, several ranks turn it on. In an SGD section, the same key is a section.
+bool is_switched_on(const Config& config) {
   const std::optional<Setting> given = config.find("parallelTrain");
-  return given && !given->is_section() && given->flag() ? given : std::nullopt;
+  return given && !given->is_section() ? given->flag() : distributed::World::launched() > 1;
 }
 
 void read_data_parallel(const Keys& parallel, const Keys& keys, Settings& settings) {
@@ -74,7 +74,7 @@ void read_asynchronous(const Keys& keys, Settings& settings, Log& log) {
 }  // namespace
 
 void join_ranks(const Config& config, Log& log) {
-  const std::optional<Setting> is_on = switch_that_is_on(config);
+  const bool is_on = is_switched_on(config);
   const int launched = distributed::World::launched();
   // Each would train alone, and write over the others' files.
   if (!is_on && launched > 1) fail("{} processes have been started, which needs parallelTrain = true", launched);
@@ -91,7 +91,7 @@ Settings read_parallel_settings(const Config& command, const Keys& sgd, Log& log
   Settings settings;
   const auto given = sgd.section.find("ParallelTrain");
   const bool has_section = given && given->is_section();
-  if (has_section && !switch_that_is_on(command)) {
+  if (has_section && !is_switched_on(command)) {
     log.warn(given->describe("has no effect without parallelTrain = true"));
     return settings;
   }

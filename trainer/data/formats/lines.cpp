@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/inputs.h"
 #include "base/process.h"
 
 namespace cntk::data {
@@ -18,6 +19,7 @@ Lines::Lines(const std::string& path)
       file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
             [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }) {
   if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
+  note_input(file_.get());
   if (const std::optional<int64_t> size = regular_file_size(file_.get())) size_ = *size;
 }
 

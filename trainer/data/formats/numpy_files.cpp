@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/inputs.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
 
@@ -182,6 +183,7 @@ Tensor read_npy(const std::string& path) {
 
 Arrays read_npz(const std::string& path, const std::function<bool(const std::string&)>& is_wanted) {
   const Archive archive = open_archive(path, ZIP_RDONLY);
+  note_input(path);
   Arrays arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t status;
@@ -219,6 +221,7 @@ void write_npz(const std::string& path, std::vector<ArraySource> arrays) {
   // libzip renames a file of its own to the path, which would replace a link, a device or a pipe.
   std::error_code ignored;
   if (fs::is_other(fs::status(path, ignored))) fail("{}: an archive can be written only to a regular file", path);
+  check_may_replace(path);
   Archive archive = open_archive(fs::is_symlink(path, ignored) ? fs::weakly_canonical(path).string() : path,
                                  ZIP_CREATE | ZIP_TRUNCATE);
   for (ArraySource& array : arrays) {

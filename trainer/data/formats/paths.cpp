@@ -1,17 +1,17 @@
 #include "data/formats/paths.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/ascii.h"
 
 namespace cntk::data {
 
 std::string extension_of(std::string_view path) {
   std::string extension = std::filesystem::path(path).extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::ranges::transform(extension, extension.begin(), ascii::to_lower);
   return extension;
 }
 

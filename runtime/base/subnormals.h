@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cfenv>
-
 namespace cntk {
 
 /// While it lasts, this thread and those that it starts take numbers too small for full precision as zero.
@@ -12,10 +10,22 @@ class WithoutSubnormals {
   WithoutSubnormals();
   WithoutSubnormals(const WithoutSubnormals&) = delete;
   WithoutSubnormals& operator=(const WithoutSubnormals&) = delete;
-  ~WithoutSubnormals() { std::fesetenv(&before_); }
+  ~WithoutSubnormals();
 
  private:
-  std::fenv_t before_{};
+  unsigned added_before_;
+};
+
+/// Undoes any WithoutSubnormals of this thread while it lasts, for code that is not ours.
+class CallersFloatMode {
+ public:
+  CallersFloatMode();
+  CallersFloatMode(const CallersFloatMode&) = delete;
+  CallersFloatMode& operator=(const CallersFloatMode&) = delete;
+  ~CallersFloatMode();
+
+ private:
+  unsigned added_before_;
 };
 
 }  // namespace cntk
