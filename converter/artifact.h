@@ -23,4 +23,11 @@ struct Artifact {
   }
 };
 
+/// A name for the data of the model at `path`. Data that is there already stays: the model that it came with may have
+/// been renamed or copied, and could not be replaced at the same moment anyway.
+std::string unused_data_name(const std::string& path);
+
+/// Whoever meets such a file will take it for standard ONNX, so that is what we write there.
+bool has_onnx_name(const std::string& path);
+
 }  // namespace cntk::converter

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <string>
+#include <vector>
 
 namespace cntk {
 
@@ -8,7 +10,7 @@ namespace cntk {
 /// On a file system without locks, everyone gets it.
 class FileLock {
  public:
-  /// Does not wait. Fails if the file can't be made.
+  /// Does not wait. Fails if the file can't be made. Folders that are made for it go with it, if they are empty.
   explicit FileLock(std::string path);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
@@ -19,8 +21,13 @@ class FileLock {
 
  private:
   std::string path_;
+  std::vector<std::string> new_folders_;  // innermost first
   int descriptor_ = -1;
   int fork_depth_;
 };
+
+/// Makes the folders on the way to the file that a training run writes, and locks `path`.lock. Fails if another run
+/// has.
+std::unique_ptr<FileLock> lock_run(const std::string& path);
 
 }  // namespace cntk

@@ -1,10 +1,15 @@
-// The files that a program reads, which it therefore must not replace. Any thread may call.
+// The files that are being read, which must therefore stay as they are. Any thread may call.
 #pragma once
 
 #include <cstdio>
 #include <string>
 
 namespace cntk {
+
+struct FileBytes;
+
+/// If they are a MappedFile's, fails if someone has written over that file since it was opened.
+void expect_unchanged(const FileBytes& file);
 
 /// Until this is called, nothing is noted: a library's caller may well load a model and save another over it.
 void protect_inputs();

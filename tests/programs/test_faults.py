@@ -75,10 +75,10 @@ WRITES = {
     "models/m.3.ckp": (*TRAIN, sgd("maxEpochs=5")),
     "out.z": (*TRAIN, "command=write"),
     "old.txt": (*TRAIN, "command=d", "d=[action=dumpNodes; outputFile=old.txt]"),
-    "models/m": (
+    "models/m.1": (
         *TRAIN,
         "command=s",
-        "s=[action=SVD; outputModelPath=models/m; nodeNameRegex=.*W; keepRatio=0.9; alignedSize=1]",
+        "s=[action=SVD; outputModelPath=models/m.1; nodeNameRegex=.*W; keepRatio=0.9; alignedSize=1]",
     ),
 }
 
@@ -208,7 +208,7 @@ def least_memory_to_start(program):
     "command",
     [
         (*EVAL, "--output", "old.jsonl"),
-        (*CONVERT, "-o", "old.onnx", "--to", "plan", "--verify"),
+        (*CONVERT, "-o", "old.txt", "--to", "plan", "--verify"),
         (
             *TRAIN,
             "command=train:write",

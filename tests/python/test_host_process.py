@@ -33,7 +33,7 @@ def through(hook):
     return C.user_function(Through(model, hook))
 
 def trainer_of(z):
-    return C.Trainer(z, (C.reduce_mean(z), None), [C.sgd(z.parameters, 1e-6)])
+    return C.Trainer(z, (C.reduce_mean(z), None), [C.sgd(z.parameters, 0.01)])
 
 def forever(work):
     has_worked = threading.Event()

@@ -242,7 +242,7 @@ def test_dump_and_plot(trained):
     trained.log("command=look", "look=[action=dumpNode:plot]")
     assert "CrossEntropyWithSoftmax" in (trained / "models/m.__AllNodes__.txt").read_text()
     assert (trained / "models/m.dot").read_text().startswith("digraph")
-    assert "would replace the model" in trained.failure("command=look", "look=[action=dumpNode; outputFile=models/m]")
+    assert "would overwrite this file" in trained.failure("command=look", "look=[action=dumpNode; outputFile=models/m]")
 
 
 def test_edit_saves_a_model_to_train_from(tmp_path):

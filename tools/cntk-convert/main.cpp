@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/inputs.h"
 #include "base/output.h"
 #include "base/program.h"
 #include "converter/inspect.h"
@@ -65,7 +66,12 @@ void write_weights(const std::vector<std::pair<std::string, Tensor>>& weights, c
 
 class Run {
  public:
-  explicit Run(const Options& options) : options_(options), jobs_(jobs_of(options)) {}
+  explicit Run(const Options& options) : options_(options), jobs_(jobs_of(options)) {
+    for (const Job& job : jobs_) note_input(job.source);
+    note_input(options.verify.value_or(""));
+    note_input(options.calibration);
+    for (const std::string& plugin : options.settings.plugins) note_input(plugin);
+  }
 
   /// One failure does not stop the other models, unless nothing more can be said of them.
   int all() {
@@ -90,20 +96,20 @@ class Run {
         const std::string title = jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "";
         write_standard_output(title + describe(source, nodes, options_.json));
       }
-      if (!options_.weights.empty()) write_weights(weights_of(source, nodes), claim(options_.weights, job, false));
-      if (!options_.dot.empty()) write_file(claim(options_.dot, job, false), to_dot(source, nodes));
+      if (!options_.weights.empty()) write_weights(weights_of(source, nodes), claim(options_.weights, job));
+      if (!options_.dot.empty()) write_file(claim(options_.dot, job), to_dot(source, nodes));
       if (!options_.output.empty()) convert_one(job, source);
     });
   }
 
   /// Refuses a path that is a source, or that this run has written.
-  std::string claim(const fs::path& path, const Job& job, bool may_replace_source) {
-    for (const Job& other : jobs_) {
-      std::error_code ignored;
-      if (!fs::equivalent(path, other.source, ignored) || (may_replace_source && &other == &job)) continue;
-      fail("{} is a source{}", path.string(),
-           &other == &job && path == job.result ? "; give --overwrite to replace it" : ", and would be overwritten");
+  std::string claim(const fs::path& path, const Job& job) {
+    std::error_code ignored;
+    if (path == job.result && fs::equivalent(path, job.source, ignored)) {
+      if (!options_.overwrite) fail("{} is a source; give --overwrite to replace it", path.string());
+      forget_input(path);
     }
+    check_may_replace(path);
     std::error_code unresolved;  // as a pipe is
     if (!claimed_.insert(fs::weakly_canonical(path, unresolved)).second && !unresolved)
       fail("{} has just been written for another model", path.string());
@@ -126,17 +132,12 @@ class Run {
   }
 
   void convert_one(const Job& job, const ModelSource& source) {
-    claim(job.result, job, options_.overwrite);
-    // Data under a name that an earlier result may still refer to could not be replaced together with that result.
-    fs::path data = job.result.string() + ".data";
-    for (int copy = 2; fs::exists(job.result) && fs::exists(data); ++copy)
-      data = cntk::format("{}.data{}", job.result.string(), copy);
+    claim(job.result, job);
     Settings settings = options_.settings;
     settings.calibration = data_set_in(options_.calibration, options_.input, producer_of(source));
-    const Artifact result = convert(source, settings, data.filename());
+    const Artifact result = convert(source, settings, unused_data_name(job.result));
     const std::string verdict = verdict_on(source, result, settings);
 
-    if (!result.data.empty()) claim(data, job, false);
     result.write(job.result);
     write_standard_output(cntk::format("{} ({}, {} {}) -> {}{}\n", job.source.string(), source.format,
                                        source.format == "ONNX" ? "opset" : "version", source.version,

@@ -7,9 +7,9 @@
 namespace cntk::converter {
 namespace {
 
-constexpr const char* kExamples = R"(  cntk-convert tagger.cmf -o tagger.onnx --to onnx --verify
+constexpr const char* kExamples = R"(  cntk-convert tagger.cmf -o tagger.onnx --verify
   cntk-convert old-models/ -o upgraded/
-  cntk-convert resnet.model -o features.plan --to plan --node pool5
+  cntk-convert resnet.model -o features.plan --node pool5
   cntk-convert resnet.model -o small.onnx --precision int8 --calibrate photos/ --crop 0.875
   cntk-convert resnet.model --info
 )";
@@ -28,7 +28,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
   };
   const auto set_verify = [&](const std::string& path) { options.verify = path; };
   for (CLI::Option* option :
-       {app.add_option_function<std::string>("--to", set_format, "Default native")
+       {app.add_option_function<std::string>("--to", set_format, "Default: what OUT's ending says, or else native")
             ->check(CLI::IsMember({"native", "onnx", "plan"}))
             ->type_name(""),
         app.add_option_function<std::string>("--precision", set_precision,
@@ -68,7 +68,20 @@ void add_inspection_options(CLI::App& app, Options& options) {
   app.add_option("--dot", options.dot, "Write the graph for Graphviz")->type_name("OUT.dot");
 }
 
+void choose_format(const CLI::App& app, Options& options) {
+  using Format = Settings::Format;
+  Format& format = options.settings.format;
+  if (app.count("--to") == 0) {
+    format = has_onnx_name(options.output)       ? Format::onnx
+             : options.output.ends_with(".plan") ? Format::plan
+                                                 : Format::native;
+  } else if (format != Format::onnx && has_onnx_name(options.output)) {
+    throw CLI::ValidationError("a name that ends in .onnx is for --to onnx");
+  }
+}
+
 void check_combination(const CLI::App& app, Options& options) {
+  choose_format(app, options);
   const std::string for_input = input::finish_options(app, options.input);
   if (!for_input.empty() && options.calibration.empty() && options.verify.value_or("").empty())
     throw CLI::RequiresError(for_input, "--verify FILE or --calibrate FILE");

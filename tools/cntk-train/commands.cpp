@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "action.h"
 #include "base/error.h"
+#include "base/inputs.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "plugins/plugins.h"
+#include "sgd/files.h"
 #include "sgd/interrupt.h"
+#include "sgd/origins.h"
 #include "sgd/parallel_settings.h"
 
 namespace cntk::sgd {
@@ -88,6 +92,7 @@ void open_plugins(const Config& config) {
   for (const Setting& path : list ? list->list() : std::vector<Setting>{}) {
     try {
       add_program_plugin(path.path());
+      note_input(path.path());
     } catch (const Error& error) {
       list->reject(error.what());
     }
@@ -99,6 +104,24 @@ void run(const Planned& planned) {
   constexpr auto kShared = std::to_array<std::string_view>({"train", "trainrnn", "adapt", "test", "eval", "cv"});
   if (distributed::world().leads() || std::ranges::count(kShared, lower_case(planned.name)) != 0) planned.action->run();
   distributed::world().meet();
+}
+
+/// The log and the done file are written before, or without, the files that the commands name being opened.
+void check_is_unused(const std::string& path, const Config& config, const std::vector<std::string>& commands) {
+  if (!file_exists(path)) return;
+  check_may_replace(path);
+  for (const std::string& name : commands) {
+    if (!config.has_section(name)) continue;
+    const Config command = config.at(name).section();
+    std::vector<std::string> keys = command.keys();
+    keys.insert(keys.end(), {"reader", "cvReader", "modelPath"});
+    for (const std::string& key : keys) {
+      const std::optional<Setting> setting = command.find(key);
+      for (const std::string& file : setting ? files_named_in(*setting) : std::vector<std::string>{}) {
+        if (is_same_file(file, path)) fail("{}: the command {} needs this file, for its {}", path, quote(name), key);
+      }
+    }
+  }
 }
 
 void log_banner(const Planned& planned, Log& log) {
@@ -118,20 +141,40 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   const auto list = config.find("command");
   const std::vector<std::string> commands = list ? list->texts() : std::vector<std::string>{"train"};
   const bool has_timestamps = config.flag("timestamping", false);
-  const bool appends = config.flag("appendLogFile", false);
+  const bool appends = config.flag("appendLogFile", true);
   const std::string done_file = portable_path(config.text("doneFile", ""));
-  if (const std::string path = portable_path(config.text("stderr", "")); !path.empty() && !only_checks)
-    log.redirect(has_timestamps && path != "-" ? format("{}_{}.log", path, join(commands, "_")) : path, appends);
+  std::string log_file = portable_path(config.text("stderr", ""));
+  if (only_checks) log_file.clear();
+  if (has_timestamps && !log_file.empty() && log_file != "-") log_file += format("_{}.log", join(commands, "_"));
+  const auto open_log = [&] {
+    if (log_file.empty()) return;
+    check_is_unused(log_file, config, commands);
+    log.redirect(log_file, appends);
+  };
+  if (!log_file.empty()) log.hold();
   if (has_timestamps) log.add_timestamps();
   log.line(format("cntk-train {}", version()));
   // Most configs set these once for all their commands, whichever of them run.
   for (const char* key : {"modelPath", "makeMode", "deviceId", "precision", "numCPUThreads", "progressTracing"})
     config.find(key);
 
-  open_plugins(config);
   Context context{log};
-  const std::vector<Planned> actions = plan(config, commands, context);
+  std::vector<Planned> actions;
+  try {
+    open_plugins(config);
+    actions = plan(config, commands, context);
+  } catch (const Error&) {
+    open_log();
+    throw;
+  }
+  // Looking for the files that the commands name counts as reading their keys, so that comes after this.
   for (const std::string& warning : config.unread_keys()) log.warn(warning);
+  open_log();
+  const bool writes_done_file = !done_file.empty() && !only_checks && distributed::world().leads();
+  if (writes_done_file) {
+    check_is_unused(done_file, config, commands);
+    if (std::filesystem::is_regular_file(done_file)) remove_file(done_file);  // An earlier run's says nothing of this.
+  }
   for (const Planned& planned : actions) {
     log_banner(planned, log);
     only_checks ? planned.action->check() : run(planned);
@@ -140,7 +183,7 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
     if (config.integer("traceLevel", 0) > 0 && !only_checks) log.line(format("Action \"{}\" complete.", planned.name));
   }
   if (only_checks) return log.line("CHECKED.");
-  if (!done_file.empty() && distributed::world().leads()) write_file(done_file, "Successfully finished\n");
+  if (writes_done_file) write_file(done_file, "Successfully finished\n");
   log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");
 }
 

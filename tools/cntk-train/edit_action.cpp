@@ -11,7 +11,7 @@ namespace cntk::sgd {
 namespace {
 
 void save(const Network& network, const std::string& path, Log& log) {
-  save_network(network, path);
+  for (const std::string& note : save_network(network, path)) log.line(note);
   log.line(format("Model with {} nodes saved as '{}'.", network.nodes.size(), path));
 }
 
@@ -32,8 +32,10 @@ class Edit final : public Action {
   }
 
   void run() override {
-    if (keeps_result_ && file_exists(result_))
+    if (keeps_result_ && file_exists(result_)) {
+      load_network(result_);  // It may be what a failed copy has left.
       return log_.line(format("'{}' exists, skipping. Give makeMode=false to write it again.", result_));
+    }
     save(builder_.build(log_, false), result_, log_);
   }
 

@@ -24,7 +24,6 @@ class Describe final : public Action {
 
   void run() override {
     const Network network = load_network(model_);
-    if (is_same_file(model_, result_)) fail("{}: the text would replace the model", result_);
     write_file(result_, with_context(model_, [&] { return text_(network); }));
     log_.line("Written to " + result_);
   }

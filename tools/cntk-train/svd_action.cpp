@@ -77,7 +77,7 @@ class Svd final : public Action {
           "SVD of {} [{} x {}]: keeping {} singular values, and {:.1f}% of the parameters", name, sizes[1], sizes[0],
           rank, 100.0 * static_cast<double>(rank * (sizes[0] + sizes[1])) / static_cast<double>(element_count(sizes))));
     }
-    save_network(network, result_);
+    for (const std::string& note : save_network(network, result_)) log_.line(note);
     log_.line("Written to " + result_);
   }
 

@@ -4,6 +4,7 @@
 #include "sgd/evaluation.h"
 #include "sgd/files.h"
 #include "sgd/models.h"
+#include "sgd/run_files.h"
 #include "sgd/statistics.h"
 
 namespace cntk::sgd {
@@ -117,16 +118,23 @@ class CrossValidation final : public Action {
   }
 
  private:
-  /// The last epoch's model has no number, so it stands for the first that is missing.
+  /// The last epoch's model has no number, so it stands for the first that is missing. Models beyond the furthest
+  /// checkpoint were left by an earlier run.
   std::vector<std::string> models() const {
+    const std::optional<RunFiles::Point> last = RunFiles(path_).latest();
+    const bool is_known = last && last->checkpoint;
+    bool has_final = is_known ? last->model == path_ : file_exists(path_);
+    const int64_t last_numbered = is_known ? last->epochs - (has_final ? 1 : 0) : INT64_MAX;
     std::vector<std::string> found;
     for (int64_t epoch = epochs_[0]; epoch <= epochs_[2]; epoch += epochs_[1]) {
-      if (const std::string model = format("{}.{}", path_, epoch); file_exists(model)) {
+      const std::string model = format("{}.{}", path_, epoch);
+      const bool exists = file_exists(model);
+      if (exists && epoch <= last_numbered) {
         found.push_back(model);
-      } else if (file_exists(path_) && std::ranges::count(found, path_) == 0) {
+      } else if (std::exchange(has_final, false)) {
         found.push_back(path_);
       } else {
-        log_.line(format("Model {} does not exist.", model));
+        log_.line(format("Model {} {}.", model, exists ? "is from an earlier run, and is left out" : "does not exist"));
       }
     }
     return found;
@@ -159,7 +167,7 @@ class BatchStatistics final : public Action {
     Network network = source_.get(log_);
     measure_batch_normalizations(network, criteria_of(network, names_).nodes, reader_, minibatch_size_, minibatches_,
                                  machine_, log_);
-    save_network(network, result_);
+    for (const std::string& note : save_network(network, result_)) log_.line(note);
     log_.line("Written to " + result_);
   }
 

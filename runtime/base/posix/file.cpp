@@ -17,6 +17,8 @@ namespace {
 
 struct Unmap {
   size_t size;
+  std::string path;
+  struct stat opened;
   void operator()(void* mapped) const { munmap(mapped, size); }
 };
 
@@ -45,13 +47,26 @@ MappedFile::MappedFile(const std::string& path) {
   if (size_ == 0) return;
   void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (address == MAP_FAILED) fail("{}: can't be read: {}", path, last_system_error());
-  mapping_ = {address, Unmap{size_}};
+  std::error_code ignored;
+  mapping_ = {address, Unmap{size_, std::filesystem::absolute(path, ignored), status}};
 }
 
 void FileBytes::evict(std::string_view part) const {
   if (std::get_deleter<Unmap>(owner) == nullptr) return;
   const size_t into_page = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
+}
+
+void expect_unchanged(const FileBytes& file) {
+  const Unmap* mapping = std::get_deleter<Unmap>(file.owner);
+  struct stat now{};
+  // A file that has been removed, or had another renamed over it, keeps its bytes.
+  if (mapping == nullptr || stat(mapping->path.c_str(), &now) != 0) return;
+  const struct stat& then = mapping->opened;
+  if (now.st_dev != then.st_dev || now.st_ino != then.st_ino) return;
+  if (now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != then.st_mtim.tv_nsec)
+    fail("{}: the file has changed since it was loaded", mapping->path);
 }
 
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {

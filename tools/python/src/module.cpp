@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/output.h"
 #include "base/version.h"
 #include "bindings.h"
 #include "interrupts.h"
@@ -26,6 +27,9 @@ NB_MODULE(_native, module) {
                                          nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
   nb::register_exception_translator(&raise_in_python, error.ptr());
   module.def("version", [] { return std::string(cntk::version()); });
+  module.def("write_file", [](const std::string& path, const nb::bytes& bytes) {
+    cntk::write_file(path, {bytes.c_str(), bytes.size()});
+  });
   cntk::python::note_main_thread();
   cntk::python::watch_exit_and_fork();
   cntk::python::bind_arrays(module);

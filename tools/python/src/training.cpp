@@ -1,11 +1,15 @@
 // Schedules, learners, trainers and the processes that they work in.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include <mutex>
 
+#include "base/file_lock.h"
 #include "bindings.h"
 #include "distributed/world.h"
+#include "sgd/checkpoint.h"
+#include "sgd/origins.h"
 #include "training/evaluator.h"
 #include "training/profile.h"
 #include "training/trainer.h"
@@ -182,6 +186,9 @@ void bind_trainers(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("table", &Profile::table)
       .def("write", &Profile::write);
+  nb::class_<FileLock>(module, "RunLock").def(nb::new_(&lock_run));
+  module.def("checkpoint_note", &sgd::read_note, Unlocked());
+  module.def("fingerprint_of_file", &sgd::fingerprint_of_file, Unlocked());
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<VariableList, const VariableList&, std::vector<LearnerPtr>, std::optional<Distribution>>(), arg(),
            arg(), arg(), arg().none())

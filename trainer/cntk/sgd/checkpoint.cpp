@@ -59,6 +59,8 @@ void put(const Progress& progress, checkpoint::Progress& saved) {
     added.set_value(best.value);
     added.set_epoch(best.epoch);
   }
+  if (progress.fingerprints.network) saved.set_network(*progress.fingerprints.network);
+  saved.mutable_data()->Assign(progress.fingerprints.data.begin(), progress.fingerprints.data.end());
 }
 
 Progress progress_of(const checkpoint::Progress& saved) {
@@ -80,6 +82,8 @@ Progress progress_of(const checkpoint::Progress& saved) {
     progress.cursor.lanes.push_back({position_of(lane.sequence()), lane.frame(), lane.piece()});
   for (const checkpoint::Progress::Best& best : saved.best())
     progress.best[std::string(best.criterion())] = {best.value(), best.epoch()};
+  if (saved.has_network()) progress.fingerprints.network = saved.network();
+  progress.fingerprints.data.assign(saved.data().begin(), saved.data().end());
   return progress;
 }
 
@@ -108,24 +112,33 @@ T take_number(std::string_view& bytes) {
   return number;
 }
 
+std::string_view take_elements(std::string_view& bytes, const checkpoint::Array& array) {
+  const Extents extents(array.extents().begin(), array.extents().end());
+  return take(bytes, element_count(extents) * size_of(onnx::dtype_of(array.element_type())));
+}
+
 Checkpoint::Tensors take_tensors(std::string_view& bytes, const Arrays& arrays) {
   Checkpoint::Tensors tensors;
   for (const checkpoint::Array& array : arrays) {
     const Extents extents(array.extents().begin(), array.extents().end());
     const DType type = onnx::dtype_of(array.element_type());
-    const std::string_view elements = take(bytes, element_count(extents) * size_of(type));
-    tensors[std::string(array.name())] = Tensor::copy_of(elements.data(), type, extents, type);
+    tensors[std::string(array.name())] = Tensor::copy_of(take_elements(bytes, array).data(), type, extents, type);
   }
   return tensors;
 }
 
-Checkpoint parse(std::string_view whole) {
-  std::string_view bytes = whole;
+checkpoint::Header take_header(std::string_view& bytes) {
   checkpoint::Header header;
   if (take(bytes, kMagic.size()) != kMagic || !header.ParseFromString(take(bytes, take_number<uint64_t>(bytes))))
     fail_damaged();
   if (header.version() > kVersion)
     refuse("the checkpoint has version {}, but this release reads up to version {}", header.version(), kVersion);
+  return header;
+}
+
+Checkpoint parse(std::string_view whole) {
+  std::string_view bytes = whole;
+  const checkpoint::Header header = take_header(bytes);
   std::string_view tail = whole.substr(whole.size() - sizeof(uint32_t));
   const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(whole.substr(0, whole.size() - tail.size())));
   if (take_number<uint32_t>(tail) != checksum) fail_damaged();
@@ -171,6 +184,22 @@ bool is_checkpoint(const std::string& path) {
 Checkpoint read_checkpoint(const std::string& path) {
   const MappedFile file(path);
   return with_context(path, [&] { return parse(file.bytes()); });
+}
+
+std::string note_name(size_t rank) { return format("note/{}", rank); }
+
+std::string read_note(const std::string& path) {
+  if (!is_checkpoint(path)) return "";
+  const MappedFile file(path);
+  return with_context(path, [&] {
+    std::string_view bytes = file.bytes();
+    const checkpoint::Header header = take_header(bytes);
+    for (const checkpoint::Array& array : header.state()) {
+      if (const std::string_view elements = take_elements(bytes, array); array.name() == note_name(0))
+        return std::string(elements);
+    }
+    return std::string();
+  });
 }
 
 std::optional<Progress> read_cntk_checkpoint(const std::string& path) {

@@ -25,6 +25,11 @@ bool is_checkpoint(const std::string& path);
 /// Fails if the file is damaged, or from a later release.
 Checkpoint read_checkpoint(const std::string& path);
 
+/// The name in `state` of the text that a worker's own program has left there.
+std::string note_name(size_t rank);
+/// The leader's, if the file is a checkpoint of ours that has one. The rest is neither read nor checked.
+std::string read_note(const std::string& path);
+
 /// The count of samples, rate and last criterion, if there is a checkpoint of CNTK's own.
 std::optional<Progress> read_cntk_checkpoint(const std::string& path);
 

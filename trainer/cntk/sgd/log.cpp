@@ -45,17 +45,19 @@ Log::~Log() {
 
 void Log::redirect(const std::string& path, bool appends) {
   if (is_silent_) return;
+  const std::string held = std::exchange(held_, std::nullopt).value_or("");
   if (path == "-") {
     file_ = stdout;
     file_name_ = "standard output";
-    return;
+  } else {
+    make_folders_for(path);
+    write("Redirecting stderr to file " + path + "\n");
+    FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
+    write_and_flush(file, path, "");
+    file_ = file;
+    file_name_ = path;
   }
-  make_folders_for(path);
-  line("Redirecting stderr to file " + path);
-  FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
-  write_and_flush(file, path, "");
-  file_ = file;
-  file_name_ = path;
+  write(held);
 }
 
 void Log::line(std::string_view text) {
@@ -65,6 +67,10 @@ void Log::line(std::string_view text) {
 void Log::write(std::string_view text) {
   if (is_silent_) return;
   const std::scoped_lock lock(mutex_);
+  if (held_) {
+    *held_ += text;
+    return;
+  }
   erase_bar();
   write_and_flush(file_, file_name_, text);
 }

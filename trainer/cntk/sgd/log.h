@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "base/stopwatch.h"
@@ -17,6 +18,8 @@ class Log {
   Log& operator=(const Log&) = delete;
   ~Log();
 
+  /// Keeps what is written from now on for the file of the next redirect().
+  void hold() { held_.emplace(); }
   /// The path "-" is standard output.
   void redirect(const std::string& path, bool appends);
   /// From now on, only errors are written.
@@ -41,6 +44,7 @@ class Log {
   std::mutex mutex_;
   FILE* file_ = stderr;
   std::string file_name_ = "standard error";
+  std::optional<std::string> held_;
   bool is_terminal_;
   bool is_silent_ = false;
   bool has_timestamps_ = false;

@@ -6,9 +6,11 @@
 #include "base/text.h"
 #include "brainscript/build.h"
 #include "builder/load.h"
+#include "converter/convert.h"
 #include "converter/native_writer.h"
 #include "formats/cntk/lowering.h"
 #include "sgd/files.h"
+#include "sgd/run_files.h"
 
 namespace cntk::sgd {
 namespace {
@@ -28,7 +30,7 @@ std::string shape_text(const Port& port) {
 converter::Artifact serialized(const Network& network, const std::string& path) {
   onnx::Model model = converter::to_native(network);
   model.set_producer("cntk-train");
-  converter::Artifact artifact{path.substr(path.rfind('/') + 1) + ".data"};
+  converter::Artifact artifact{converter::unused_data_name(path)};
   converter::store(model, artifact, INT_MAX);
   return artifact;
 }
@@ -40,7 +42,15 @@ Network as_saved(const Network& network) {
 
 Network load_network(const std::string& path) { return as_saved(read_network(path)); }
 
-void save_network(const Network& network, const std::string& path) { serialized(network, path).write(path); }
+std::vector<std::string> save_network(const Network& network, const std::string& path) {
+  constexpr auto kStandard = converter::Settings::Format::onnx;
+  const converter::Artifact artifact =
+      converter::has_onnx_name(path)
+          ? converter::convert({.network = network}, {.format = kStandard}, converter::unused_data_name(path))
+          : serialized(network, path);
+  artifact.write(path);
+  return artifact.notes;
+}
 
 std::string model_path(const Config& section) {
   const Setting path = section.at("modelPath");
@@ -54,6 +64,10 @@ ConfiguredBuilder::ConfiguredBuilder(const Config& command, DType precision)
 }
 
 bool ConfiguredBuilder::exists() const { return has_network_builder(command_); }
+
+Network ConfiguredBuilder::build_quietly() const {
+  return build_network(command_, {type_, static_cast<uint64_t>(seed_)}).network;
+}
 
 Network ConfiguredBuilder::build(Log& log, bool expects_trained) const {
   BuiltNetwork built = build_network(command_, {type_, static_cast<uint64_t>(seed_)});
@@ -81,7 +95,13 @@ ModelSource::ModelSource(const Config& command, DType precision) : builder_(comm
   if (command.find("modelPath") || !builder_.exists()) path_ = model_path(command);
 }
 
-Network ModelSource::get(Log& log) const { return builder_.exists() ? builder_.build(log, true) : load_network(path_); }
+Network ModelSource::get(Log& log) const {
+  if (builder_.exists()) return builder_.build(log, true);
+  Network network = load_network(path_);
+  if (RunFiles(path_).is_final_model_stale())
+    log.warn(path_ + " is not the result of the latest training to that path, which has not finished");
+  return network;
+}
 
 std::optional<Network> ModelSource::get_if_written(Log& log) const {
   if (builder_.exists()) return builder_.build_if_possible(log, true);

@@ -20,7 +20,8 @@ Network load_network(const std::string& path);
 
 /// In the native format, to be written at `path`.
 converter::Artifact serialized(const Network& network, const std::string& path);
-void save_network(const Network& network, const std::string& path);
+/// Native, unless its name asks for standard ONNX. Returns what the user should know, a sentence each.
+std::vector<std::string> save_network(const Network& network, const std::string& path);
 
 /// The section's modelPath.
 std::string model_path(const Config& section);
@@ -33,6 +34,7 @@ class ConfiguredBuilder {
   bool exists() const;
   /// With `expects_trained`, warns of weights that were drawn at random.
   Network build(Log& log, bool expects_trained) const;
+  Network build_quietly() const;
   /// For --check: empty if the script loads a model that is not there yet.
   std::optional<Network> build_if_possible(Log& log, bool expects_trained) const;
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "data/loader/cursor.h"
@@ -37,6 +38,14 @@ struct Progress {
   std::vector<double> recent_rates;     ///< that searches have found
   bool rate_was_reduced = false;
   std::map<std::string, Best> best;  ///< in validation, for each criterion
+
+  // For noticing that the config has changed; see origins.h.
+  struct Fingerprints {
+    std::optional<uint32_t> network;
+    std::vector<uint32_t> data;
+
+    bool operator==(const Fingerprints&) const = default;
+  } fingerprints;
 
   bool operator==(const Progress&) const = default;
 };

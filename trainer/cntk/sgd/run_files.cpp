@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/inputs.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "converter/artifact.h"
@@ -28,9 +29,15 @@ std::optional<Checkpoint> checkpoint_for(const std::string& model, const std::st
   return checkpoint;
 }
 
-/// CNTK's own checkpoints are left alone.
+/// CNTK's own checkpoints are left alone, and so are those that someone has made read-only.
 void remove_checkpoint(const std::string& path) {
-  if (is_checkpoint(path)) remove_file(path);
+  if (is_checkpoint(path) && !is_read_only(path)) remove_file(path);
+}
+
+/// The run has read its own files, and is meant to replace them.
+const std::string& own(const std::string& path) {
+  forget_input(path);
+  return path;
 }
 
 /// Whether `name` is one of the run's files under the name that it has while it waits: M[.N][.ckp].<thread>.partial.
@@ -79,7 +86,10 @@ Ints RunFiles::numbered(std::string_view suffix) const {
 
 RunFiles::Point RunFiles::after(int64_t epochs) const {
   const std::string model = model_after(epochs);
-  return {model, epochs, checkpoint_for(model, model + ".ckp")};
+  Point point{model, epochs, checkpoint_for(model, model + ".ckp")};
+  // The pair has been copied here from elsewhere.
+  if (point.checkpoint && epochs != epochs_ && point.checkpoint->progress.epochs != epochs) point.checkpoint.reset();
+  return point;
 }
 
 std::optional<RunFiles::Point> RunFiles::latest() const {
@@ -100,27 +110,58 @@ std::optional<RunFiles::Point> RunFiles::latest() const {
   return point;
 }
 
-void RunFiles::prepare() const {
+bool RunFiles::is_final_model_stale() const {
+  const auto has_checkpoint = [&](int64_t epochs) { return is_checkpoint(model_after(epochs) + ".ckp"); };
+  return !has_checkpoint(epochs_) && std::ranges::any_of(numbered(".ckp"), has_checkpoint);
+}
+
+std::unique_ptr<FileLock> RunFiles::lock() const {
   if (fs::is_directory(final_) || final_.ends_with('/')) fail("{}: modelPath must name a file, not a folder", final_);
-  make_folders_for(final_);
-  const AtomicFile never_committed(final_);
+  std::unique_ptr<FileLock> held = lock_run(final_);
   const fs::path path = fs::absolute(final_);
   for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
     if (is_unfinished(entry.path().filename(), path.filename())) remove_file(entry.path());
   }
+  return held;
+}
+
+void RunFiles::take_over() const {
+  Ints all = numbered("");
+  all.push_back(epochs_);
+  for (const int64_t epochs : all) {
+    const std::string model = model_after(epochs);
+    if (!file_exists(model)) continue;
+    if (const MappedFile file(model); !file.bytes().empty() && !looks_like_a_model(file.bytes()))
+      fail("{}: training would replace this file, which is not a model; remove it, or choose another modelPath", model);
+    if (epochs != epochs_ && file_exists(model + ".0"))
+      fail("{}: this is the final model of another run, and training would replace it; choose another modelPath",
+           model);
+    forget_input(model);
+  }
+}
+
+void RunFiles::check_writable(int64_t epochs_done) const {
+  const AtomicFile never_committed(final_);
+  for (const int64_t epochs : numbered("")) {
+    if (epochs > epochs_done) check_may_replace(model_after(epochs));
+  }
 }
 
 void RunFiles::forget() const {
-  remove_checkpoint(partial());
-  remove_checkpoint(final_ + ".ckp");
-  for (const int64_t epochs : numbered(".ckp")) remove_checkpoint(model_after(epochs) + ".ckp");
+  // The earlier run may have been a longer one.
+  std::vector<std::string> paths{partial(), final_ + ".ckp"};
+  for (const int64_t epochs : RunFiles(final_).numbered(".ckp"))
+    paths.push_back(cntk::format("{}.{}.ckp", final_, epochs));
+  std::erase_if(paths, [](const std::string& path) { return !is_checkpoint(path); });
+  for (const std::string& path : paths) check_may_replace(own(path));
+  for (const std::string& path : paths) remove_file(path);
 }
 
 std::string RunFiles::save(const Network& network, const Progress& progress, Checkpoint::Tensors state) const {
   std::string path = progress.has_stopped ? final_ : model_after(progress.epochs);
   const converter::Artifact model = serialized(network, path);
-  write_checkpoint(path + ".ckp", {checksum_of(model.model), progress, std::move(state)});
-  model.write(path);
+  write_checkpoint(own(path + ".ckp"), {checksum_of(model.model), progress, std::move(state)});
+  model.write(own(path));
 
   remove_checkpoint(partial());
   // The next review of the rate may go back as far as the last.
@@ -136,22 +177,28 @@ std::string RunFiles::save_partial(const Network& network, const Progress& progr
   for (const NetworkNode& node : network.nodes) {
     if (node.operation == "Parameter") checkpoint.parameters[node.uid] = node.attributes.tensor("value");
   }
-  write_checkpoint(partial(), checkpoint);
+  write_checkpoint(own(partial()), checkpoint);
   return partial();
+}
+
+void RunFiles::save_best(const Network& network, const std::string& criterion) const {
+  const std::string path = best_model(criterion);
+  serialized(network, path).write(own(path));
 }
 
 void RunFiles::go_back(const Progress& progress, Checkpoint::Tensors state, int64_t reached) const {
   remove_checkpoint(partial());
   for (int64_t later = reached - 1; later > progress.epochs; --later) {
-    remove_file(model_after(later));
+    if (!is_read_only(model_after(later))) remove_file(model_after(later));
     remove_checkpoint(model_after(later) + ".ckp");
   }
   const std::string model = model_after(progress.epochs);
-  write_checkpoint(model + ".ckp", {checksum_of_file(model), progress, std::move(state)});
+  write_checkpoint(own(model + ".ckp"), {checksum_of_file(model), progress, std::move(state)});
 }
 
 Network load_point(const RunFiles::Point& point) {
   Network network = load_network(point.model);
+  forget_input(point.model);
   for (NetworkNode& node : network.nodes) {
     if (point.checkpoint && point.checkpoint->parameters.contains(node.uid))
       node.attributes.set("value", point.checkpoint->parameters.at(node.uid));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/file_lock.h"
 #include "formats/cntk/network.h"
 #include "sgd/checkpoint.h"
 
@@ -12,7 +13,8 @@ namespace cntk::sgd {
 /// every moment the files describe a point that the run has passed through.
 class RunFiles {
  public:
-  RunFiles(std::string model_path, int64_t epochs, bool keeps_checkpoints)
+  /// Without `epochs`, it is for looking at a run of any length.
+  explicit RunFiles(std::string model_path, int64_t epochs = INT64_MAX, bool keeps_checkpoints = false)
       : final_(std::move(model_path)), epochs_(epochs), keeps_checkpoints_(keeps_checkpoints) {}
 
   /// A point from which the run can go on.
@@ -27,19 +29,28 @@ class RunFiles {
   std::optional<Point> latest() const;
   Point after(int64_t epochs) const;
 
-  /// Makes the folder, and fails if nothing can be written there.
-  void prepare() const;
+  /// Whether the final model was left by an earlier run than the one whose checkpoints are there.
+  bool is_final_model_stale() const;
+
+  /// Makes the folder, and keeps other runs away while the result lasts. Fails if one is under way.
+  std::unique_ptr<FileLock> lock() const;
+  /// Makes the files this run's to replace, whoever has read them so far. Fails if one is something else, such as data.
+  void take_over() const;
+  /// Fails now, and not hours later, if a model after so many epochs can't be written.
+  void check_writable(int64_t epochs_done) const;
   /// Removes the checkpoints of an earlier run, so that its models are not taken for this one's.
   void forget() const;
   /// Between epochs. Returns the model's path.
   std::string save(const Network& network, const Progress& progress, Checkpoint::Tensors state) const;
   /// Within an epoch. Returns the checkpoint's path.
   std::string save_partial(const Network& network, const Progress& progress, Checkpoint::Tensors state) const;
+  void save_best(const Network& network, const std::string& criterion) const;
   /// Removes what the run has written since the epoch of `progress`, and gives that epoch's model a new checkpoint.
   void go_back(const Progress& progress, Checkpoint::Tensors state, int64_t reached) const;
 
   const std::string& final_model() const { return final_; }
   std::string model_after(int64_t epochs) const;
+  std::string best_model(const std::string& criterion) const { return final_ + "_" + criterion; }
 
  private:
   std::string partial() const { return final_ + ".partial.ckp"; }

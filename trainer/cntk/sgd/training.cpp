@@ -37,12 +37,12 @@ class Training {
         report_(job.report, network_, criteria_, job.sgd.epochs, log) {
     if (job.validation_reader)
       validation_.emplace(network_, criteria_, *job.validation_reader, std::nullopt, job.tracer, machine, log);
-    on_leader([&] { job.files.prepare(); });
     introduce();
   }
 
   void start() {
     on_leader([&] { job_.files.forget(); });
+    progress_.fingerprints = job_.fingerprints;
     save();
   }
 
@@ -67,7 +67,7 @@ class Training {
     job_.profiler.finish(step_, log_);
     for (const auto& [name, best] : progress_.best) {
       log_.line(format("Best epoch for criterion '{}' is {} and model {} copied to {}", name, best.epoch,
-                       job_.files.model_after(best.epoch), best_model(name)));
+                       job_.files.model_after(best.epoch), job_.files.best_model(name)));
     }
   }
 
@@ -89,12 +89,14 @@ class Training {
     enter(point.epochs);
     if (point.checkpoint) {
       progress_ = point.checkpoint->progress;
+      progress_.fingerprints = job_.fingerprints;
       return with_context(point.model + ": its checkpoint does not fit the config",
                           [&] { team_.restore(point.checkpoint->state); });
     }
     team_.restore({});
     progress_ = read_cntk_checkpoint(point.model + ".ckp").value_or(Progress{});
     progress_.epochs = point.epochs;
+    progress_.fingerprints = job_.fingerprints;
     if (job_.sgd.epoch_size == 0) {
       progress_.cursor.next.sweep = point.epochs;
     } else {
@@ -258,8 +260,6 @@ class Training {
     if (review.stops) log_.line("Finished training and saved final model");
   }
 
-  std::string best_model(const std::string& criterion) const { return job_.files.final_model() + "_" + criterion; }
-
   Totals validate(FedStep& validation, Progress& progress) {
     load_parameters(validation.step(), network_);
     Totals totals = evaluate(validation, criteria_, job_.sgd.minibatch_sizes.at(progress_.epochs), 0, {}, log_);
@@ -271,7 +271,7 @@ class Training {
       Progress::Best& best = progress.best.try_emplace(name, Range::kInfinity, 0).first->second;
       if (mean_of(totals[i]) < best.value) {
         best = {mean_of(totals[i]), progress.epochs};
-        if (world().leads()) save_network(network_, best_model(name));
+        if (world().leads()) job_.files.save_best(network_, name);
       }
       parts.push_back(format("{} = {:f} (Epoch {})", name, best.value, best.epoch));
     }

@@ -1,5 +1,6 @@
 #include "sgd/training_job.h"
 
+#include "converter/artifact.h"
 #include "sgd/models.h"
 
 namespace cntk::sgd {
@@ -23,6 +24,12 @@ TrainingJob::TrainingJob(const Config& command, Log& log)
       parallel(read_parallel_settings(command, keys, log)),
       criterion_name(keys.section.find("trainCriterionNodeName")),
       evaluation_names(keys.section.find("evalCriterionNodeName")) {
+  if (converter::has_onnx_name(files.final_model())) {
+    keys.section.at("modelPath")
+        .reject(
+            "standard ONNX can't hold a model that is in training; choose another ending, and export the result "
+            "with cntk-convert --to onnx");
+  }
   if (const auto given = command.find("cvReader")) validation_reader.emplace(*given, Purpose::scoring, log.warner());
   keys.need(validation_reader || !saves_best_models, {"saveBestModelPerCriterion"}, "without a cvReader");
   // The reader decides, and has its own warning; CNTK wanted it said in both places.

@@ -35,6 +35,8 @@ struct TrainingJob {
   distributed::Settings parallel;
   /// If set, gives the network to take gradients of, by adding nodes that don't learn.
   std::function<Network(Network)> objective;
+  /// For its checkpoints.
+  Progress::Fingerprints fingerprints;
   std::optional<Setting> criterion_name, evaluation_names;
 };
 

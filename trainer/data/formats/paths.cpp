@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "base/ascii.h"
 
 namespace cntk::data {
 

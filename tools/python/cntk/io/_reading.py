@@ -1,7 +1,8 @@
 """Minibatches from deserialisers."""
 
+import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,14 @@ def _order_keys(randomize: bool, chunks: int, samples: int, seed: int) -> dict[s
     return keys
 
 
+def _files_in(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping | list):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _files_in(part)
+    elif isinstance(value, str | os.PathLike) and os.path.isfile(value):
+        yield os.fspath(value)
+
+
 class MinibatchSource(HasStreams):
     """Joins deserialisers by the keys of their sequences, shuffles, and packs minibatches ahead of need.
 
@@ -117,6 +126,7 @@ class MinibatchSource(HasStreams):
             multithreaded_deserializer is None or bool(multithreaded_deserializer),
         )
 
+        self._files = sorted(set(_files_in(reader)))
         self._warns = TraceLevel(trace_level) != TraceLevel.Error
         self._streams = [
             StreamInformation(

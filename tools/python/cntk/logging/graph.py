@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from cntk import _native
 from cntk.ops.functions import Function
 from cntk.variables import Variable
 
@@ -129,9 +130,7 @@ def plot(root: Function, filename: str | os.PathLike[str] | None = None) -> str:
                 raise RuntimeError(
                     f"a .{kind} needs Graphviz's program dot, which is not installed; a .dot does not"
                 ) from None
-        partial = path.with_name(path.name + ".partial")
-        partial.write_bytes(drawing)
-        partial.replace(path)
+        _native.write_file(str(path), drawing)
     return "\n".join(
         f"{function.op_name}({', '.join(each.uid for each in _shown_inputs(function))}) -> {output.uid};\n"
         for function in reversed(functions)

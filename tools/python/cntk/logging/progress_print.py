@@ -26,7 +26,8 @@ class ProgressPrinter(ProgressWriter):
     """Prints every `freq` minibatches, after each of the `first`, and at each summary.
 
     With a frequency of 0 it prints a table at doubling gaps, and no summaries. `test_freq` and `distributed_freq` do
-    the same for tests and for the workers' exchanges. `rank` is added to the name of the log file.
+    the same for tests and for the workers' exchanges. `rank` is added to the name of the log file, which keeps
+    what it had.
     """
 
     def __init__(
@@ -59,8 +60,7 @@ class ProgressPrinter(ProgressWriter):
         if log_to_file is not None:
             self.logfilename = os.fspath(log_to_file) + ("" if rank is None else f"rank{rank}")
             print(f"Redirecting log to file {self.logfilename}")
-            with open(self.logfilename, "w", encoding="utf-8") as file:
-                print(self.logfilename, file=file)
+            self.log(self.logfilename)
             for command in ("train", "CNTKNoMoreCommands_Total"):
                 self.log(f"CNTKCommandTrainInfo: {command} : {num_epochs or _EPOCHS_IF_UNKNOWN}")
             self.log("CNTKCommandTrainBegin: train")

@@ -1,20 +1,21 @@
 """The usual loop around a trainer, with checkpoints, summaries, cross-validation and a last test."""
 
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
+from cntk._native import training as native
 from cntk._unused import warn_unused
 from cntk.debugging import _timing
 from cntk.device import DeviceDescriptor, use_default_device
 from cntk.learners._schedules import Stages
 from cntk.ops.functions import Function
 from cntk.train._feed import UNLIMITED, Feed, InputMap, SizeSchedule, Source, as_sizes
+from cntk.train._run_files import RunFiles
 from cntk.train.distributed import DistributedLearner
 from cntk.train.trainer import DataUnit, Trainer
 
@@ -32,6 +33,7 @@ Frequency = int | tuple[int, DataUnit] | None
 """Every so many samples, or so many of a unit. None is once, at the end, and 0 is never."""
 
 _SOURCE_STATE = "TrainingMinibatchSource"
+_DATA = "TrainingData"
 
 
 def minibatch_size_schedule(schedule: Stages, epoch_size: int = 1) -> SizeSchedule:
@@ -76,14 +78,6 @@ class CheckpointConfig:
         self._period = _period(frequency if filename else 0)
         self._restores = restore and bool(filename)
         self._keeps_all = preserve_all
-
-    def _latest(self) -> str | None:
-        if os.path.exists(self._path + ".ckp"):
-            return self._path
-        path = Path(self._path)
-        found = (re.fullmatch(re.escape(path.name) + r"(\d+)\.ckp", each.name) for each in path.parent.glob("*.ckp"))
-        numbers = [match[1] for match in found if match]
-        return self._path + max(numbers, key=int) if numbers else None
 
 
 class CrossValidationConfig:
@@ -171,16 +165,22 @@ class TrainingSession:
         self._test = test_config or TestConfig()
         learner = trainer.parameter_learners[0]
         self._shared = learner if isinstance(learner, DistributedLearner) else None
+        self._files = RunFiles(self._checkpoints._path, self._checkpoints._keeps_all)
 
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Trains until the data or `max_samples` runs out, every rate is 0, or a callback says to stop."""
         device = device or use_default_device()
         self._check_sources()
-        latest = self._checkpoints._latest() if self._checkpoints._restores else None
-        if latest is not None:
-            print(f"Going on from the checkpoint {latest}", file=sys.stderr)
-            self.restore_from_checkpoint(latest)
+        if not self._checkpoints._path:
+            return self._train(device)
+        is_leader = self._shared is None or self._shared.communicator().is_main()
+        with self._files.taken(is_leader):
+            if (latest := self._files.begin(self._checkpoints._restores)) is not None:
+                print(f"Going on from the checkpoint {latest}", file=sys.stderr)
+                self.restore_from_checkpoint(latest)
+            return self._train(device)
 
+    def _train(self, device: DeviceDescriptor) -> None:
         seen = self._trainer.total_number_of_units_seen
         chores = [
             _Chore(period, unit, work, seen(unit))
@@ -211,6 +211,9 @@ class TrainingSession:
         if _SOURCE_STATE not in state:
             raise ValueError(f"{filename} is not a session's checkpoint: it has no position in the data")
         self._feed.source.restore_from_checkpoint(state[_SOURCE_STATE])
+        for path, fingerprint in self._fingerprints.items():
+            if fingerprint not in state.get(_DATA, [fingerprint]):
+                warnings.warn(f"{path} is not the data that {filename} was trained with", RuntimeWarning, stacklevel=2)
 
     def get_minibatch_size(self) -> int:
         return self._sizes[self._trainer.total_number_of_samples_seen]
@@ -238,6 +241,10 @@ class TrainingSession:
         callback = self._validation.callback
         return callback is None or callback(index, average_error, num_samples, num_minibatches)
 
+    @cached_property
+    def _fingerprints(self) -> dict[str, int]:
+        return {path: native.fingerprint_of_file(path) for path in getattr(self._feed.source, "_files", ())}
+
     def _check_sources(self) -> None:
         self._feed.check_ends("Train", self._most_samples)
         if self._validation._feed is not None:
@@ -262,7 +269,8 @@ class TrainingSession:
         return _allows(chore.work(index))
 
     def _write_checkpoint(self, path: str) -> None:
-        self._trainer.save_checkpoint(path, {_SOURCE_STATE: self._feed.source.get_checkpoint_state()})
+        state = {_SOURCE_STATE: self._feed.source.get_checkpoint_state(), _DATA: list(self._fingerprints.values())}
+        self._trainer.save_checkpoint(path, state | self._files.stamp(self._trainer.total_number_of_samples_seen))
 
     def _save_checkpoint(self, index: int) -> None:
         self.on_checkpoint_start(index)

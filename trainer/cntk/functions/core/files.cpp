@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 
 #include "base/error.h"
 #include "builder/load.h"
@@ -27,6 +26,7 @@ VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
 }  // namespace
 
 std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
+  if (converter::has_onnx_name(path)) format = FileFormat::onnx;
   Flattened graph(root->outputs(), format == FileFormat::native ? Flattened::Use::file : Flattened::Use::scoring);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
@@ -39,8 +39,8 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
     settings.format = converter::Settings::Format::onnx;
     graph.network.tags["output"] = graph.network.roots;
   }
-  const converter::Artifact artifact = converter::convert({.network = std::move(graph.network)}, settings,
-                                                          std::filesystem::path(path).filename().string() + ".data");
+  const converter::Artifact artifact =
+      converter::convert({.network = std::move(graph.network)}, settings, converter::unused_data_name(path));
   artifact.write(path);
   return artifact.notes;
 }

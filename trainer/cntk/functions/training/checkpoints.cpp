@@ -1,5 +1,6 @@
 // A trainer's checkpoints. schema/README.md lists what they hold.
 
+#include "base/inputs.h"
 #include "distributed/world.h"
 #include "functions/files.h"
 #include "sgd/checkpoint.h"
@@ -11,11 +12,10 @@ namespace cntk::functions {
 namespace {
 
 using distributed::world;
+using sgd::note_name;
 
 constexpr std::string_view kStep = "step/";
 constexpr std::string_view kWorkers = "workers/";
-
-std::string note_name(size_t rank) { return format("note/{}", rank); }
 
 /// In an order that depends only on the structure of the graph, as uids differ from run to run.
 VariableList values_behind(const VariableList& roots) {
@@ -63,6 +63,7 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
     for (size_t i = 0; i < learners_.size(); ++i) add_part(saved.state, state_prefix(i), learners_[i]->checkpoint());
     const VariableList leaves = values_behind(roots_);
     for (size_t i = 0; i < leaves.size(); ++i) saved.parameters[std::to_string(i)] = leaves[i]->value();
+    check_may_replace(path + ".ckp");
     save(make_function("Combine", roots_), path);
     sgd::write_checkpoint(path + ".ckp", saved);
   }
