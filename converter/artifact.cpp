@@ -1,10 +1,11 @@
 #include "converter/artifact.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/output.h"
-#include "data/formats/paths.h"
 
 namespace cntk::converter {
 
@@ -20,6 +21,9 @@ std::string unused_data_name(const std::string& path) {
   return data.filename();
 }
 
-bool has_onnx_name(const std::string& path) { return data::extension_of(path) == ".onnx"; }
+bool has_onnx_name(const std::string& path) {
+  return std::ranges::equal(std::filesystem::path(path).extension().string(), std::string_view(".onnx"), {},
+                            ascii::to_lower);
+}
 
 }  // namespace cntk::converter

@@ -26,8 +26,7 @@ class FileLock {
   int fork_depth_;
 };
 
-/// Makes the folders on the way to the file that a training run writes, and locks `path`.lock. Fails if another run
-/// has.
+/// Locks `path`.lock, for a training run that writes `path`. Fails if another run has.
 std::unique_ptr<FileLock> lock_run(const std::string& path);
 
 }  // namespace cntk

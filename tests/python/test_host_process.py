@@ -105,6 +105,24 @@ def test_a_child_scores_and_trains_with_what_its_parent_has_used(tmp_path):
     run_script(script, tmp_path)
 
 
+def test_a_child_goes_on_reading_where_its_parent_was(tmp_path):
+    (tmp_path / "data.ctf").write_text("".join(f"|n {number}\n" for number in range(3000)))
+    script = """
+        def opened():
+            text = C.io.CTFDeserializer("data.ctf", C.io.StreamDefs(n=C.io.StreamDef("n", 1)))
+            text["chunkSizeInBytes"] = 500
+            return C.io.MinibatchSource(text, randomization_window_in_chunks=2)
+        def read(source, count):
+            return [source.next_minibatch(10)[source["n"]].asarray().tolist() for _ in range(count)]
+        source, expected = opened(), read(opened(), 400)
+        assert read(source, 5) == expected[:5]
+        in_child(lambda: read(source, 395) == expected[5:])
+        in_child(lambda: globals().pop("source") is not None)
+        assert read(source, 395) == expected[5:]
+    """
+    run_script(script, tmp_path)
+
+
 def test_a_fork_waits_for_another_threads_call(tmp_path):
     script = """
         forever(lambda: model.eval(rows))

@@ -1,9 +1,9 @@
 #include <fmt/base.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <future>
 
+#include "base/inputs.h"
 #include "base/program.h"
 #include "data/formats/paths.h"
 #include "input/input.h"
@@ -61,13 +61,9 @@ data::BatchLimit limit_for(const Options& options, const eval::Model& model, con
 
 std::unique_ptr<Writer> open_writer(const Options& options, const eval::Model& model,
                                     const std::vector<Classes>& classes) {
-  for (const std::string& source : {options.path, options.model, options.class_names}) {
-    std::error_code ignored;
-    if (std::filesystem::is_regular_file(source, ignored) &&
-        std::filesystem::equivalent(source, options.output, ignored)) {
-      fail("{}: the output would overwrite this file, which is being read", source);
-    }
-  }
+  // The library has read these, and our readers note their own.
+  note_input(options.model);
+  for (const std::string& plugin : options.load.plugins) note_input(plugin);
   OutputNames names;
   for (const Classes& each : classes) names.classes.push_back(each.names());
   for (const cntk_port& port : model.outputs()) {

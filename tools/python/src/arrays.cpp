@@ -71,6 +71,7 @@ Batch make_batch(nb::handle values, const Extents& shape, nb::handle sequence_st
 }  // namespace
 
 Tensor to_tensor(nb::handle array) {
+  const InCall call;
   const auto held = std::make_shared<HostArray>();
   if (!nb::try_cast(array, *held))
     throw nb::type_error(format("expected an array of numbers in host memory and native byte order, found {}",

@@ -39,6 +39,8 @@ Batch batch_of(data::StreamData& stream, const Ints& continues) {
 }  // namespace
 
 struct MinibatchSource::Reading {
+  Reading(const Setting& reader, const Options& options);
+
   std::optional<loader::Minibatch> next(const loader::Cursor& from, const loader::Stretch& wanted) {
     if (wanted.minibatch_size != stretch.minibatch_size || wanted.shard.index != stretch.shard.index ||
         wanted.shard.count != stretch.shard.count)
@@ -55,18 +57,18 @@ struct MinibatchSource::Reading {
 
   std::mutex mutex;  // for the warnings, which come from any thread
   std::vector<std::string> warnings;
+  std::vector<StreamInfo> streams;
   int64_t truncation = 0;
   loader::ReaderSettings::Opened opened;
   loader::Stretch stretch;
   std::optional<loader::Prefetcher> prefetcher;
 };
 
-MinibatchSource::MinibatchSource(const Setting& reader, const Options& options)
-    : most_samples_(options.most_samples), most_sweeps_(options.most_sweeps), reading_(std::make_unique<Reading>()) {
+MinibatchSource::Reading::Reading(const Setting& reader, const Options& options) {
   using loader::ReaderSettings;
-  const auto warn = [&reading = *reading_](const std::string& message) {
-    const std::scoped_lock lock(reading.mutex);
-    reading.warnings.push_back(message);
+  const auto warn = [this](const std::string& message) {
+    const std::scoped_lock lock(mutex);
+    warnings.push_back(message);
   };
   const ReaderSettings settings(reader, ReaderSettings::Purpose::training, warn,
                                 options.user ? loader::Sources{source_of(*options.user)} : loader::Sources{});
@@ -81,14 +83,23 @@ MinibatchSource::MinibatchSource(const Setting& reader, const Options& options)
     if (std::ranges::count(input.sample, -1) != 0)
       fail("the size of the stream {} is not known: give its shape, or scale its images", quote(input.name));
   }
-  reading_->truncation = settings.truncation();
+  truncation = settings.truncation();
   const int threads = thread_count() != 0 ? thread_count() : available_cores();
-  reading_->opened = settings.open(inputs, options.is_parallel ? threads : 1);
+  opened = settings.open(inputs, options.is_parallel ? threads : 1);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const data::StreamRequest& request = reading_->opened.order->data().streams()[reading_->opened.streams[i]];
-    streams_.push_back(
+    const data::StreamRequest& request = opened.order->data().streams()[opened.streams[i]];
+    streams.push_back(
         {inputs[i].name, request.sample, request.storage == data::StreamRequest::Storage::sparse, request.dtype});
   }
+}
+
+MinibatchSource::MinibatchSource(const Setting& reader, const Options& options) : reader_(reader), options_(options) {
+  streams_ = reading().streams;
+}
+
+MinibatchSource::Reading& MinibatchSource::reading() {
+  if (reading_.get() == nullptr) reading_.reset(std::make_unique<Reading>(reader_, options_));
+  return *reading_.get();
 }
 
 MinibatchSource::~MinibatchSource() = default;
@@ -97,7 +108,7 @@ std::optional<MinibatchSource::Minibatch> MinibatchSource::next(int64_t samples,
   if (samples < 1) fail("a minibatch needs at least one sample, not {}", samples);
   if (worker < 0 || worker >= workers) fail("there is no partition {} among {}", worker, workers);
   const std::scoped_lock lock(mutex_);
-  const int64_t truncation = reading_->truncation;
+  const int64_t truncation = reading().truncation;
   if (truncation > 0 && workers > 1 && samples / truncation < workers)
     fail("{} samples are too few to give each of {} workers {} frames", samples, workers, truncation);
   const int64_t sweep = cursor_.next.sweep;
@@ -105,7 +116,8 @@ std::optional<MinibatchSource::Minibatch> MinibatchSource::next(int64_t samples,
   // Every sequence of a minibatch may have been left out. Workers must keep in step even so.
   while (!read || read->batch.size() == 0) {
     if (read && workers > 1) return std::nullopt;
-    read = reading_->next(cursor_, {samples, most_sweeps_, most_samples_, truncation, {worker, workers}, true});
+    read = reading_->next(cursor_,
+                          {samples, options_.most_sweeps, options_.most_samples, truncation, {worker, workers}, true});
     if (!read) return std::nullopt;
     cursor_ = read->after;
   }
@@ -130,10 +142,11 @@ void MinibatchSource::seek(const Ints& position) {
   for (std::span rest = std::span(position).subspan(kCursorNumbers); !rest.empty(); rest = rest.subspan(kLaneNumbers))
     cursor.lanes.push_back({{rest[0], rest[1], rest[2]}, rest[3], rest[4]});
   const std::scoped_lock lock(mutex_);
-  if (std::exchange(cursor_, cursor) != cursor) reading_->prefetcher.reset();
+  if (std::exchange(cursor_, cursor) != cursor) reading().prefetcher.reset();
 }
 
 std::vector<std::string> MinibatchSource::take_warnings() {
+  if (reading_.get() == nullptr) return {};
   const std::scoped_lock lock(reading_->mutex);
   return std::exchange(reading_->warnings, {});
 }

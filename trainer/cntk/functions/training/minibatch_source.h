@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/fork.h"
 #include "config/config.h"
 #include "data/loader/cursor.h"
 #include "functions/batch.h"
@@ -50,7 +51,7 @@ class MinibatchSource {
   ~MinibatchSource();
 
   const std::vector<StreamInfo>& streams() const { return streams_; }
-  bool is_endless() const { return most_samples_ == INT64_MAX && most_sweeps_ == INT64_MAX; }
+  bool is_endless() const { return options_.most_samples == INT64_MAX && options_.most_sweeps == INT64_MAX; }
 
   /// Up to so many samples, but at least a sequence for each worker; empty at the end. Workers get their shares of the
   /// same minibatches.
@@ -66,12 +67,15 @@ class MinibatchSource {
  private:
   struct Reading;
 
+  /// The child of a fork opens the data again.
+  Reading& reading();
+
   std::vector<StreamInfo> streams_;
-  int64_t most_samples_;
-  int64_t most_sweeps_;
   std::recursive_mutex mutex_;
   loader::Cursor cursor_;
-  std::unique_ptr<Reading> reading_;
+  Setting reader_;
+  Options options_;
+  ProcessLocal<Reading> reading_;
 };
 
 }  // namespace cntk::functions
