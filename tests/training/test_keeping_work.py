@@ -20,6 +20,7 @@ def original(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("trained"))
     project.log()
     (project / "rows.csv").write_text("0.5,1.5\n2.5,0.25\n")
+    (project / "csv.cntk").write_text('test = { reader = { readerType = "CSVReader"; file = "rows.csv" } }')
     convert(project / "models/m", "-o", project / "split.onnx", "--external-data-over", "1")
     return project.folder
 
@@ -46,9 +47,8 @@ TRAIN = "cntk-train configFile=run.cntk "
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("data.ctf", "cntk-eval models/m --input data.ctf --output ./data.ctf"),
-        ("data.ctf", "cntk-eval models/m --input run.cntk --reader test --output data.ctf"),
-        ("run.cntk", "cntk-eval models/m --input run.cntk --reader test --output run.cntk"),
+        ("rows.csv", "cntk-eval models/m --input rows.csv --output ./rows.csv"),
+        ("rows.csv", "cntk-eval models/m --input csv.cntk --reader test --output rows.csv"),
         ("rows.csv", "cntk-eval models/m --input - --format csv --output rows.csv < rows.csv"),
         ("models/m", "cntk-eval models/m --input data.ctf --output models/m"),
         ("rows.csv", "cntk-convert models/m --verify rows.csv -o rows.csv"),
@@ -121,7 +121,7 @@ def test_a_renamed_model_keeps_its_external_data(tmp_path):
 def test_the_ending_onnx_gets_standard_onnx(trained):
     convert(trained / "models/m", "-o", trained / "a.onnx")
     C.load_model(str(trained / "models/m")).find_by_name("z").save(trained / "b.ONNX")
-    trained.log("command=s", "s=[action=SVD; outputModelPath=c.onnx; nodeNameRegex=.*W; keepRatio=1]")
+    trained.log("command=s", "s=[action=SVD; outputModelPath=c.onnx; nodeNameRegex=.*W; keepRatio=0.9999]")
     rows = np.float32([[1, 2]])
     results = [
         onnxruntime.InferenceSession(trained / name).run(None, {"x": rows})[0]

@@ -105,7 +105,8 @@ class Run {
   /// Refuses a path that is a source, or that this run has written.
   std::string claim(const fs::path& path, const Job& job) {
     std::error_code ignored;
-    if (path == job.result && fs::equivalent(path, job.source, ignored)) {
+    if (fs::equivalent(path, job.source, ignored)) {
+      if (path != job.result) fail("{} is a source, and would be overwritten", path.string());
       if (!options_.overwrite) fail("{} is a source; give --overwrite to replace it", path.string());
       forget_input(path);
     }
