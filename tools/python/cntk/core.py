@@ -11,18 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import cntk
 from cntk import _native
+from cntk._batches import sparse_batch, to_batch
 from cntk._types import Array, Shape, ShapeLike, as_dtype, as_shape
 from cntk.device import DeviceDescriptor, check_home_of_data, cpu
 from cntk.variables import Variable
 
 __all__ = ["NDArrayView", "Value", "asarray", "asvalue"]
-
-
-def sparse_batch(matrix: Any, shape: Shape, starts: Any = None) -> _native.Batch:
-    rows = matrix.tocsr()
-    return _native.Batch(rows.data, shape, starts, rows.indptr, rows.indices)
 
 
 def _matrix_of(batch: _native.Batch) -> Any:
@@ -179,7 +174,7 @@ class Value(_HostData):
         check_home_of_data(device)
         if not isinstance(var, Variable):
             raise TypeError(f"expected a variable, found {type(var).__name__}")
-        batch = _native.fitted(cntk._feeding.to_batch(var, data, seq_starts), var._handle)
+        batch = _native.fitted(to_batch(var, data, seq_starts), var._handle)
         values = batch.values.astype(var.dtype or np.float32)
         value = Value._of(
             _native.Batch(values, batch.shape, batch.sequence_starts, batch.row_starts, batch.columns, batch.begins)

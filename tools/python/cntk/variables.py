@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import typing
 import weakref
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-import cntk
 from cntk import _native
 from cntk._types import (
     NATIVE_TYPES,
@@ -106,6 +105,7 @@ class Variable(TensorOpsMixin):
     """A symbolic value. Its constructor makes an input; `input_variable` is the usual way."""
 
     _handle: _native.Variable
+    _wrap_owner: ClassVar[Callable[[Any, _native.Function], Function]]
 
     def __init__(
         self,
@@ -189,7 +189,7 @@ class Variable(TensorOpsMixin):
         handle = self._handle.owner
         if handle is None:
             raise RuntimeError(f"{self!r} is not the output of a function")
-        return cntk.ops.functions.wrap_primitive(handle)
+        return self._wrap_owner(handle)
 
     @property
     def type(self) -> VariableType:
@@ -320,8 +320,8 @@ def as_variable(operand: Operand, dtype: Any = np.float32) -> Variable:
     """The output of a function, or a constant of `dtype` for plain numbers."""
     if isinstance(operand, Variable):
         return operand
-    if isinstance(operand, cntk.ops.functions.Function):
-        return operand.output
+    if isinstance(operand, TensorOpsMixin):
+        return typing.cast("Function", operand).output
     if isinstance(operand, VariableType):
         raise ValueError(f"{operand} is a type; input_variable(**{operand}) makes a variable of it")
     if operand is None or callable(operand):

@@ -1,7 +1,6 @@
 """Looking into a graph, and into where its time goes."""
 
-import cntk
-from cntk import _missing
+from cntk import _missing, cntk_py
 from cntk.debugging._timing import state
 from cntk.debugging.profiler import disable_profiler, enable_profiler, start_profiler, stop_profiler
 from cntk.logging.graph import depth_first_search
@@ -37,8 +36,8 @@ def set_node_timing(enable: bool) -> None:
 
 def force_deterministic(seed: int) -> None:
     """Gives this seed to everything random that has none. On a CPU, nothing else varies between runs."""
-    cntk.cntk_py.set_fixed_random_seed(seed)
-    cntk.cntk_py.force_deterministic_algorithms()
+    cntk_py.set_fixed_random_seed(seed)
+    cntk_py.force_deterministic_algorithms()
 
 
 def dump_signature(root: Function, tag: str | None = None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cntk import _feeding, _native
+from cntk import _batches, _feeding, _native
 from cntk._native import training as native
 from cntk.debugging import _timing
 from cntk.device import DeviceDescriptor, use_default_device
@@ -84,5 +84,5 @@ class Evaluator:
             if isinstance(part, MinibatchData):
                 ends_sweep = ends_sweep or part.sweep_end
             is_ready = isinstance(part, MinibatchData) and begins is None
-            pairs.append((variable._handle, part._batch if is_ready else _feeding.to_batch(variable, part, begins)))
+            pairs.append((variable._handle, part._batch if is_ready else _batches.to_batch(variable, part, begins)))
         return pairs, ends_sweep

@@ -1,16 +1,14 @@
 """Types for the arguments of a `Function`: `Tensor[13, 42]`, `Sequence[SparseTensor[943]]`, `Tensor[np.float64, 3]`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cntk._types import NATIVE_TYPES, UNKNOWN_SHAPE, as_shape
 from cntk.axis import Axis
-from cntk.ops._signatures import match, required_parameters
+from cntk.ops._signatures import Signature as Signature
 from cntk.variables import VariableType
 
 __all__ = ["ParameterTensor", "Sequence", "SequenceOver", "Signature", "SparseTensor", "Tensor", "tensor"]
-
-Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 
 class _Subscripted:
@@ -49,16 +47,3 @@ tensor = Tensor[UNKNOWN_SHAPE]
 Sequence = _sequences(Axis.default_dynamic_axis())
 #: `SequenceOver[axis]` is like `Sequence`, with an axis of its own.
 SequenceOver = _Subscripted(_sequences)
-
-
-def Signature(*args: Any, **kwargs: Any) -> Callable[[Definition], Definition]:
-    """A decorator that annotates the arguments of a Python function with these types."""
-
-    def annotate(definition: Definition) -> Definition:
-        if definition.__annotations__:
-            raise ValueError(f"{definition.__name__} is already annotated")
-        names = [each.name for each in required_parameters(definition)]
-        definition.__annotations__ = match(names, names, args, kwargs)
-        return definition
-
-    return annotate

@@ -2,6 +2,8 @@
 
 from cntk import _missing
 from cntk.axis import Axis as Axis
+from cntk.ops import _operators as _operators
+from cntk.ops import _tracing as _tracing
 from cntk.ops import functions as functions
 from cntk.ops import sequence as sequence
 from cntk.ops._elementwise import *

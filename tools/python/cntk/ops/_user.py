@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,17 +9,14 @@ from cntk import _feeding, _native
 from cntk._types import Operand
 from cntk.device import cpu
 from cntk.ops import _attributes, functions
+from cntk.ops._revival import Revivable
 from cntk.ops.functions import Function, wrap_graph
 from cntk.variables import Variable, as_variable, wrap
 
 __all__ = ["UserFunction", "user_function"]
 
-_factories: dict[str, Callable[..., Function]] = {}
-# What a file holds of a function besides its state.
-_IDENTITY = {"class", "module", "op_name", "version", "what", "output"}
 
-
-class UserFunction(Function):
+class UserFunction(Function, Revivable):
     """A base class. Override `infer_outputs`, `forward` and, for gradients, `backward`. It runs on the host.
 
     With one output, `forward(arguments, device, outputs_to_retain)` returns a state and the result. With several,
@@ -153,28 +149,3 @@ def user_function(user_func: Function) -> Function:
     if not user_func.outputs:
         raise ValueError("the function has no outputs")
     return wrap_graph(user_func._handle)
-
-
-def register(op_name: str, factory: Callable[..., Function]) -> None:
-    if op_name in _factories:
-        raise ValueError(f"there is already a callback for {op_name!r}")
-    _factories[op_name] = factory
-
-
-def revive(operands: list[_native.Variable], name: str, saved: dict[str, Any]) -> _native.Function | None:
-    """A file is not trusted to import anything: it can only name a `UserFunction` that the program already has."""
-    factory = _factories.get(saved.get("op_name", ""))
-    if factory is None:
-        module = sys.modules.get(saved.get("module", ""))
-        kind = vars(module).get(saved.get("class", "")) if module else None
-        if not isinstance(kind, type) or not issubclass(kind, UserFunction) or not hasattr(kind, "deserialize"):
-            return None
-        factory = kind.deserialize
-    # CNTK's own files have the entries of the state among the rest.
-    state = {key: value for key, value in saved.items() if key not in _IDENTITY}
-    if "version" not in saved:
-        state = _attributes.decode(saved.get("state", "{}"))
-    made = factory([wrap(each) for each in operands], name, state)
-    if _native.user_object(made._handle) is None:
-        raise TypeError(f"what was made for {saved.get('op_name')!r} is not a UserFunction")
-    return made._handle

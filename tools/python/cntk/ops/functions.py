@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import cntk
 from cntk import _missing, _native
 from cntk._feeding import bind
+from cntk._methods import method_of
 from cntk._types import Operand
 from cntk._unused import warn_unused
+from cntk.axis import Axis
+from cntk.default_options import default_override_or, resolve
 from cntk.device import DeviceDescriptor, check_home_of_weights, use_default_device
-from cntk.ops import _attributes, _signatures
+from cntk.ops import _attributes, _revival, _search, _signatures
 from cntk.ops._calls import BackPropState, Call, Calls
 from cntk.tensor import TensorOpsMixin
 from cntk.variables import Constant, Parameter, Variable, VariableType, as_variable, wrap
@@ -52,6 +54,10 @@ class Function(TensorOpsMixin):
     _calls: Calls
     _is_primitive = False
     _may_be_renamed = False
+    _trace: Callable[..., _native.Function]
+    #: For a criterion; see `cntk.train.function_training`.
+    train: Callable[..., Any]
+    test: Callable[..., Any]
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class Function(TensorOpsMixin):
         if op_name and not make_block:
             warn_unused("op_name", "it names a block, and there is no make_block")
         block = (op_name or definition.__name__) if make_block else None
-        self._adopt(_signatures.trace(definition, block, name or ""))
+        self._adopt(self._trace(definition, block, name or ""))
 
     def _adopt(self, handle: _native.Function) -> None:
         self._handle, self._calls = handle, Calls()
@@ -71,7 +77,7 @@ class Function(TensorOpsMixin):
     @staticmethod
     def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
         """A decorator like `Function`, which is given the types of the arguments."""
-        return lambda definition: Function(cntk.layers.Signature(*args, **kwargs)(definition))
+        return lambda definition: Function(_signatures.Signature(*args, **kwargs)(definition))
 
     # Structure
 
@@ -193,10 +199,10 @@ class Function(TensorOpsMixin):
 
     def find_by_name(self, name: str, depth: int = 0) -> Any:
         """The one function or variable of that name, or None. It looks `depth` blocks deep; -1 is all the way."""
-        return cntk.logging.graph.find_by_name(self, name, depth)
+        return _search.find_by_name(self, name, depth)
 
     def find_all_with_name(self, name: str, depth: int = 0) -> list[Any]:
-        return cntk.logging.graph.find_all_with_name(self, name, depth)
+        return _search.find_all_with_name(self, name, depth)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or hasattr(type(self), name):
@@ -246,7 +252,7 @@ class Function(TensorOpsMixin):
         copy = self._copy(CloneMethod(method), substitutions)
         absent = set(_variables(substitutions or ())) - set(self.inputs)
         if absent:
-            absent -= set(cntk.logging.get_node_outputs(self, depth=-1))
+            absent -= set(_search.get_node_outputs(self, depth=-1))
         for variable in absent:
             warn_unused(f"the substitution for {variable!r}", "it is not part of this graph")
         return copy
@@ -276,7 +282,9 @@ class Function(TensorOpsMixin):
         for argument, given in self.argument_map(*arg_types, **kwarg_types).items():
             described = VariableType(shape=given) if isinstance(given, int | tuple) else VariableType.of(given)
             if described is not None:
-                inputs[argument] = cntk.ops.input_variable(name=argument.name, **described)
+                dtype = resolve(None, "dtype", default_override_or(None))
+                defaults = {"dtype": dtype, "dynamic_axes": [Axis.default_batch_axis()]}
+                inputs[argument] = Variable(name=argument.name, **{**defaults, **described})
             elif given is not None:
                 raise TypeError(f"expected a shape or a type of cntk.layers.typing, found {given!r}")
         self.replace_placeholders(inputs)
@@ -297,7 +305,9 @@ class Function(TensorOpsMixin):
             return other(*outputs) if len(outputs) > 1 else other(self)
         if len(outputs) not in (1, len(other)):
             raise TypeError(f"{len(outputs)} outputs can't feed {len(other)} functions")
-        return cntk.ops.combine([each(outputs[index % len(outputs)]) for index, each in enumerate(other)])
+        results = [each(outputs[index % len(outputs)]) for index, each in enumerate(other)]
+        handles = [output._handle for each in results for output in getattr(each, "outputs", [each])]
+        return wrap_graph(_native.make_function("Combine", handles, {}, ""))
 
     def __lshift__(self, other: Operand) -> Any:
         return self(other)
@@ -384,14 +394,6 @@ class Function(TensorOpsMixin):
     ) -> Call:
         return self._calls.get(self._handle, outputs, roots, wrt, seeded, training, device or use_default_device())
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        """Trains this criterion; see `cntk.train.function_training.train`."""
-        return cntk.train.function_training.train(self, *args, **kwargs)
-
-    def test(self, *args: Any, **kwargs: Any) -> Any:
-        """Measures this criterion; see `cntk.train.function_training.test`."""
-        return cntk.train.function_training.test(self, *args, **kwargs)
-
     def print_node_timing(self) -> None:
         raise NotImplementedError("print_node_timing is a Trainer's; to time scoring, use cntk-eval --profile")
 
@@ -419,11 +421,10 @@ class Function(TensorOpsMixin):
     def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
         """Reads a path or bytes. The format is recognised by the contents, and each call chooses its own device."""
         check_home_of_weights(device)
-        revive = cntk.ops._user.revive
         if isinstance(model, bytes | bytearray | memoryview):
-            root, is_onnx = _native.load_bytes(bytes(model), revive)
+            root, is_onnx = _native.load_bytes(bytes(model), _revival.revive)
         else:
-            root, is_onnx = _native.load(os.fspath(model), revive)
+            root, is_onnx = _native.load(os.fspath(model), _revival.revive)
         if ModelFormat(format) == ModelFormat.ONNX and not is_onnx:
             warn_unused("format", "the file is not standard ONNX, and has been read as what it is")
         return wrap_graph(root)
@@ -431,7 +432,7 @@ class Function(TensorOpsMixin):
     @staticmethod
     def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Function]) -> None:
         """`callback(inputs, name, state)` will make the user-defined functions of this kind that a file holds."""
-        cntk.ops._user.register(op_name, callback)
+        _revival.register(op_name, callback)
 
 
 load_model = Function.load
@@ -454,6 +455,11 @@ def wrap_primitive(handle: _native.Function) -> Function:
         function = wrap_graph(handle)
         function._is_primitive = True
     return function
+
+
+@method_of(Variable)
+def _wrap_owner(_: Variable, handle: _native.Function) -> Function:
+    return wrap_primitive(handle)
 
 
 def _listed(given: Any) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+from cntk._methods import method_of
 from cntk.device import use_default_device
 from cntk.eval import Evaluator
 from cntk.io import StreamInformation
@@ -59,6 +60,7 @@ def _only(kind: type[_Config], callbacks: list[Any]) -> _Config | None:
     return found[0] if found else None
 
 
+@method_of(Function)
 def train(
     criterion: Function,
     minibatch_source: Any,
@@ -116,6 +118,7 @@ def train(
     )
 
 
+@method_of(Function)
 def test(
     criterion: Function,
     minibatch_source: Any,
