@@ -75,7 +75,7 @@ class NativeWriter {
       type.shape.insert(type.shape.begin() + axes, size > 0 ? Dim(size) : unnamed_size());
     const Shape named = attributes.has("named_sizes") ? attributes.shape("named_sizes") : Shape{};
     for (size_t i = 0; i < std::min(named.size(), sizes.size()); ++i) {
-      if (named[i].is_symbol()) type.shape[axes + i] = named[i];
+      if (named[i] != -1) type.shape[axes + i] = named[i];
     }
     onnx::Declaration& input = *graph().add_inputs();
     declare(input, node.uid, type);

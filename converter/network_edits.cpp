@@ -37,7 +37,7 @@ Attributes input_attributes(DType dtype, const Shape& sample, bool has_batch) {
   Ints shape;
   for (const Dim& size : sample) shape.insert(shape.begin(), size.is_constant() ? size.constant() : -1);
   Attributes attributes{{"shape", shape}, {"dtype", dtype}, {"batch", has_batch}, {"sparse", false}};
-  if (!is_static(sample)) attributes.set("named_sizes", sample);
+  if (!is_static(sample) || product(sample) == 0) attributes.set("named_sizes", sample);
   return attributes;
 }
 

@@ -8,7 +8,7 @@ namespace cntk::converter {
 std::vector<int> in_order(const Network& network, const std::vector<int>& outputs);
 
 /// Those of a dense Input. In the row-major sample, -1 is an open size. A symbol is one too, and the attribute
-/// "named_sizes" keeps its name, so that sizes of one name are known to be equal.
+/// "named_sizes" keeps its name, so that sizes of one name are known to be equal. It also keeps a size of 0.
 Attributes input_attributes(DType dtype, const Shape& sample, bool has_batch);
 
 /// Only what `outputs` need, with them as the model's outputs.

@@ -3,17 +3,26 @@
 #include <algorithm>
 #include <list>
 
-#include "converter/convert.h"
 #include "converter/network_edits.h"
 #include "converter/onnx_copy.h"
 #include "converter/open_batch.h"
 #include "formats/cntk/lowering.h"
 #include "formats/cntk/translate_onnx.h"
+#include "formats/onnx/labels.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensors.h"
 
 namespace cntk::converter {
 namespace {
+
+constexpr int64_t kOldestForOthers = 11;
+
+/// Whether the opset lacks something that the writer has used.
+bool is_too_new(const onnx::NodeData& node, int64_t opset) {
+  static const std::map<std::string, int64_t> since{
+      {"GreaterOrEqual", 12}, {"LessOrEqual", 12}, {"Max", 12}, {"Min", 12}, {"ScatterND", 16}};
+  return since.contains(node.operation()) && opset < since.at(node.operation());
+}
 
 using Renaming = std::map<std::string, std::string>;
 
@@ -89,6 +98,7 @@ class Unwrapper {
     Type type{dtype_of(node), variable(node).value.shape()};
     if (variable(node).lead() != 0) type.shape[0] = Dim::symbol(std::string(kBatch));
     declare(target, names_.at(node), type);
+    if (other_types_.contains(node)) *target.mutable_type() = other_types_.at(node);
   }
 
   /// False if its opsets differ from those so far.
@@ -104,6 +114,24 @@ class Unwrapper {
     if (model_.functions().empty()) *model_.mutable_functions() = part.functions();
     const auto bytes = &onnx::FunctionData::SerializeAsString;
     return part.functions().empty() || std::ranges::equal(model_.functions(), part.functions(), {}, bytes, bytes);
+  }
+
+  /// The initializers that a node holds itself. Those of several nodes are written once.
+  void add_stored(const onnx::GraphData& part, Renaming& operands) {
+    const auto is_new = [&](const std::string& name, std::string bytes) {
+      const auto [entry, added] = stored_.try_emplace(std::move(bytes));
+      if (added) entry->second = unused(name, taken_);
+      operands[name] = entry->second;
+      return added;
+    };
+    for (const onnx::TensorData& tensor : part.initializers()) {
+      if (is_new(tensor.name(), tensor.SerializeAsString()))
+        (*graph().add_initializers() = tensor).set_name(operands[tensor.name()]);
+    }
+    for (const onnx::SparseData& tensor : part.sparse_initializers()) {
+      if (is_new(tensor.values().name(), tensor.SerializeAsString()))
+        (*graph().add_sparse_initializers() = tensor).mutable_values()->set_name(operands[tensor.values().name()]);
+    }
   }
 
   bool add_onnx_node(int index) {
@@ -123,14 +151,20 @@ class Unwrapper {
         operands[declared.name()] = names_.at(operand);
         (is_onnx(operation(operand)) || operation(operand) == "Parameter" ? given_ : wanted_).insert(operand);
       }
+      add_stored(part.graph(), operands);
       entry->second = &nodes_.emplace_back(original);
       rename_operands(*entry->second, operands);
       for (std::string& name : *entry->second->mutable_outputs()) {
         if (!name.empty()) name = unused(name, taken_);
       }
     }
-    const std::string& output = part.graph().outputs(static_cast<int>(node.attributes.integer_or("output", 0))).name();
-    const auto position = static_cast<int>(std::ranges::find(original.outputs(), output) - original.outputs().begin());
+    const int64_t number = node.attributes.integer_or("output", 0);
+    const onnx::Declaration& output = part.graph().outputs(static_cast<int>(number));
+    const onnx::Declaration::Type& type = output.type();
+    if (output.has_type() && (!type.has_tensor() || type.tensor().element_type() == onnx::kTextType))
+      other_types_[index] = type;
+    const auto position =
+        static_cast<int>(std::ranges::find(original.outputs(), output.name()) - original.outputs().begin());
     if (!placed_.emplace(entry->second, position).second) {
       // A clone on the same operands.
       onnx::NodeData& alias = nodes_.emplace_back();
@@ -170,7 +204,7 @@ class Unwrapper {
 
   bool add_other_nodes(const std::function<onnx::Model(const Network&, int64_t)>& write) {
     const int64_t opset = onnx::opset_of(model_, "");
-    if (opset < kOldestOpset || std::ranges::any_of(order_, [&](int node) { return is_half(dtype_of(node)); }))
+    if (opset < kOldestForOthers || std::ranges::any_of(order_, [&](int node) { return is_half(dtype_of(node)); }))
       return false;
     onnx::Model rest = write(other_nodes(), opset);
     onnx::GraphData& made = *rest.mutable_graph();
@@ -179,6 +213,8 @@ class Unwrapper {
     };
     // It has lengths as an input of its own if it pads sequences.
     if (!std::ranges::all_of(made.inputs(), is_ours) || made.outputs_size() != std::ssize(wanted_)) return false;
+    if (std::ranges::any_of(made.nodes(), [&](const onnx::NodeData& node) { return is_too_new(node, opset); }))
+      return false;
     Renaming names;
     for (const onnx::Declaration& output : made.outputs()) names[output.name()] = output.name();
     const auto make_unique = [&](std::string& name) {
@@ -202,6 +238,7 @@ class Unwrapper {
     Names labels;
     for (const onnx::Declaration& input : graph().inputs()) known.insert(input.name());
     for (const onnx::TensorData& tensor : graph().initializers()) known.insert(tensor.name());
+    for (const auto& [bytes, name] : stored_) known.insert(name);
     const auto place = [&](onnx::NodeData& node) {
       if (!std::ranges::all_of(operands_of(node), [&](const std::string& name) { return known.contains(name); }))
         return false;
@@ -220,7 +257,9 @@ class Unwrapper {
   std::vector<int> order_;
   Translator translator_;
   std::map<int, std::string> names_;
+  std::map<int, onnx::Declaration::Type> other_types_;  // of outputs that are text, sequences or maps in the file
   Names taken_;
+  Renaming stored_;       // the names of initializers, by their bytes
   std::set<int> given_;   // parameters and ONNX nodes that ONNX nodes or the caller read
   std::set<int> wanted_;  // the other nodes that they read
   std::list<onnx::NodeData> nodes_;

@@ -42,7 +42,7 @@ bool is_mask(const Tensor& tensor) {
   return std::ranges::any_of(std::span(numbers.data<float>(), numbers.size()), [](float x) { return x <= kHighest; });
 }
 
-/// Others stay in a Constant node, as they are stored.
+/// Others stay with the nodes that read them, as they are stored.
 bool suits_a_parameter(const onnx::TensorData& tensor) {
   const int32_t type = tensor.element_type();
   return type != onnx::kTextType && (onnx::narrow_type(type) == nullptr || onnx::is_half_type(type));
@@ -159,46 +159,33 @@ class Wrapper {
                               {"rate", learns ? 1.0 : 0.0}}});
   }
 
-  template <class Fill>
-  void add_constant_node(const std::string& name, const char* attribute, int kind, const Fill& fill) {
-    onnx::NodeData node;
-    node.set_operation("Constant");
-    node.add_outputs(name);
-    onnx::AttributeData& value = *node.add_attributes();
-    value.set_name(attribute);
-    value.set_kind(kind);
-    fill(value);
-    add_node(node);
-  }
-
-  void add_initializer(const std::string& name) {
-    constexpr int kTensor = 4;
-    constexpr int kSparseTensor = 11;
-    if (const auto found = initializers_.find(name); found != initializers_.end()) {
-      const onnx::TensorData& tensor = *found->second;
-      if (suits_a_parameter(tensor)) return add_parameter(name, tensor);
-      return add_constant_node(name, "value", kTensor, [&](auto& value) { *value.mutable_tensor() = tensor; });
-    }
-    for (const onnx::SparseData& tensor : graph_.sparse_initializers()) {
-      if (tensor.values().name() == name)
-        return add_constant_node(name, "sparse_value", kSparseTensor,
-                                 [&](auto& value) { *value.mutable_sparse() = tensor; });
-    }
-    fail("the value {} is missing, or is read before the node that makes it", quote(name));
-  }
-
   int node_called(const std::string& name) {
-    if (!nodes_.contains(name)) add_initializer(name);
+    if (nodes_.contains(name)) return nodes_.at(name);
+    if (!initializers_.contains(name))
+      fail("the value {} is missing, or is read before the node that makes it", quote(name));
+    add_parameter(name, *initializers_.at(name));
     return nodes_.at(name);
   }
 
-  onnx::Model part_for(const onnx::NodeData& node, const std::vector<std::string>& operands) const {
+  /// Gives the part an initializer that does not suit a parameter. False if the name is not one.
+  bool add_stored(const std::string& name, onnx::GraphData& part) const {
+    const auto sparse = std::ranges::find(graph_.sparse_initializers(), name,
+                                          [](const onnx::SparseData& tensor) { return tensor.values().name(); });
+    const bool is_dense = initializers_.contains(name) && !suits_a_parameter(*initializers_.at(name));
+    if (is_dense) *part.add_initializers() = *initializers_.at(name);
+    if (sparse != graph_.sparse_initializers().end()) *part.add_sparse_initializers() = *sparse;
+    return is_dense || sparse != graph_.sparse_initializers().end();
+  }
+
+  onnx::Model part_for(const onnx::NodeData& node) {
     onnx::Model part;
     part.set_ir_version(file_.ir_version());
     *part.mutable_opsets() = file_.opsets();
     onnx::GraphData& graph = *part.mutable_graph();
     *graph.add_nodes() = node;
-    for (const std::string& name : operands) {
+    for (const std::string& name : operands_of(node)) {
+      if (add_stored(name, graph)) continue;
+      node_called(name);
       onnx::Declaration& input = *graph.add_inputs();
       input.set_name(name);
       if (element_types_.contains(name))
@@ -206,7 +193,9 @@ class Wrapper {
     }
     for (const std::string& name : node.outputs()) {
       if (!name.empty()) graph.add_outputs()->set_name(name);
-      if (outputs_.contains(name)) *part.mutable_metadata() = file_.metadata();
+      if (!outputs_.contains(name)) continue;
+      *graph.mutable_outputs()->rbegin() = *std::ranges::find(graph_.outputs(), name, &onnx::Declaration::name);
+      *part.mutable_metadata() = file_.metadata();
     }
     const auto is_called = [&](const onnx::FunctionData& function) { return function.name() == node.operation(); };
     if (std::ranges::any_of(file_.functions(), is_called) ||
@@ -217,15 +206,14 @@ class Wrapper {
   }
 
   void add_node(const onnx::NodeData& node) {
-    const std::vector<std::string> operands = operands_of(node);
+    const onnx::Model part = part_for(node);
     NetworkNode added{.operation = std::string(kOnnxPrefix) + node.operation()};
     Ints weights;
-    for (const std::string& name : operands) {
-      const NetworkNode& operand = network_.nodes[added.inputs.emplace_back(node_called(name))];
+    for (const onnx::Declaration& input : part.graph().inputs()) {
+      const NetworkNode& operand = network_.nodes[added.inputs.emplace_back(nodes_.at(input.name()))];
       if (operand.operation == "Parameter" && (operand.attributes.flag("learnable") || is_batch_normalization(node)))
         weights.push_back(std::ssize(added.inputs) - 1);
     }
-    const onnx::Model part = part_for(node, operands);
     const std::string bytes = part.SerializeAsString();
     added.attributes.set("onnx", Tensor::copy_of(bytes.data(), DType::u8, {std::ssize(bytes)}, DType::u8));
     if (!weights.empty()) added.attributes.set("weights", weights);

@@ -89,8 +89,10 @@ class StandardWriter {
     out_.label = name;
     names_[value] = port.is_half ? out_.cast(name, port.type.dtype) : name;
     for (int axis = 0; axis < value.rank(); ++axis) {
-      if (value.dim(axis).is_symbol())
-        sizes_.emplace(value.dim(axis).to_string(), out_.add("Shape", {name}, {{"start", axis}, {"end", axis + 1}}));
+      if (!value.dim(axis).is_symbol()) continue;
+      sizes_.emplace(value.dim(axis).to_string(),
+                     out_.opset >= 15 ? out_.add("Shape", {name}, {{"start", axis}, {"end", axis + 1}})
+                                      : out_.add("Gather", {out_.add("Shape", {name}), out_.integers({axis})}));
     }
   }
 
@@ -194,7 +196,7 @@ class StandardWriter {
   std::string reshaped(const std::string& name, Shape shape) {
     const auto varies = [](const Dim& dim) { return !dim.is_constant(); };
     if (std::ranges::count_if(shape, varies) == 1 && product(shape) != 0) *std::ranges::find_if(shape, varies) = -1;
-    const bool may_be_empty = !is_static(shape) || product(shape) == 0;
+    const bool may_be_empty = out_.opset >= 14 && (!is_static(shape) || product(shape) == 0);
     return out_.add("Reshape", {name, sizes(shape)}, may_be_empty ? Attributes{{"allowzero", 1}} : Attributes{});
   }
 
@@ -251,7 +253,7 @@ class StandardWriter {
     const std::string operation = "Reduce" + names.at(node.attributes().text("kind"));
     const Ints axes{node.attributes().integer("axis")};
     const DType type = node.types()[0].dtype;
-    return out_.opset >= 18 || operation == "ReduceSum"
+    return out_.opset >= (operation == "ReduceSum" ? 13 : 18)
                ? compute(operation, node.inputs(), type, {}, {out_.integers(axes)})
                : compute(operation, node.inputs(), type, {{"axes", axes}});
   }
@@ -364,7 +366,9 @@ class StandardWriter {
     }
     if (node.is(op::conv) || node.is(op::pool)) return windowed(node);
     if (node.is(op::reduce)) return {reduced(node)};
-    if (node.is(op::softmax)) return {compute(given.flag("log") ? "LogSoftmax" : "Softmax", inputs, type.dtype)};
+    if (node.is(op::softmax))
+      return {compute(given.flag("log") ? "LogSoftmax" : "Softmax", inputs, type.dtype,
+                      out_.opset < 13 ? Attributes{{"axis", -1}} : Attributes{})};
     if (node.is(op::top_k)) {
       const auto& results = out_.add_node("TopK", {name_of_value(inputs[0]), size(given.integer("k"))},
                                           {{"axis", given.integer("axis")}, {"largest", given.integer("largest")}}, 2)

@@ -111,11 +111,13 @@ def test_a_query_that_sees_no_key_has_no_gradient():
     np.testing.assert_allclose(blind, model[0, 0].grad({"x": x, "mask": np.zeros((2, 2))}, model.parameters), atol=1e-6)
 
 
-@pytest.mark.parametrize("opset", [14, 18])
-def test_a_frozen_part_and_a_new_head_are_trained_and_saved_with_their_names(opset, tmp_path):
+@pytest.mark.parametrize(("opset", "mixes_opsets"), [(13, False), (18, False), (18, True)])
+def test_a_frozen_part_and_a_new_head_are_trained_and_saved_with_their_names(opset, mixes_opsets, tmp_path):
     model = loaded(ENCODER, ENCODER_WEIGHTS, opset=opset)
     joined = model.find_by_name("joined")
     body = model.clone("clone", {joined: C.as_composite(joined).clone("freeze")})
+    if mixes_opsets:
+        body = loaded("g (float[N, 4] x) => (float[N, 4] y) { y = Erf(x) }", opset=14)(body)
     head = L.Dense(2, name="head")(body)
     assert sorted(by_name(head)) == ["W", "b", "dense"]
     descend(head, SENTENCES, 3)
@@ -128,8 +130,27 @@ def test_a_frozen_part_and_a_new_head_are_trained_and_saved_with_their_names(ops
     np.testing.assert_array_equal(stored["dense"], by_name(head)["dense"].value)
     assert not np.array_equal(stored["dense"], ENCODER_WEIGHTS["dense"])
     np.testing.assert_allclose(session.run(["head"], SENTENCES)[0], head.eval(SENTENCES), atol=1e-5)
-    # The head needs opset 17, so an older file is written afresh.
-    assert any("shares" in node.output for node in file.graph.node) == (opset == 18) == (not notes)
+    assert any("shares" in node.output for node in file.graph.node) == (not mixes_opsets) == (not notes)
+
+
+@pytest.mark.parametrize("opset", [11, 12, 14])
+def test_a_head_is_written_in_the_opset_of_an_older_file(opset, tmp_path):
+    body = loaded("g (float[N, T, 4] x) => (float[N, T, 4] y) { y = Mul(x, w) }", weights(w=4), opset=opset)
+    head = C.softmax(L.Dense(3, input_rank=1)(body) + C.reduce_sum(body, axis=0)[0, :3], axis=-1, name="head")
+    file, session = saved(head, tmp_path)
+    x = weights(x=(2, 5, 4))
+    assert file.opset_import[0].version == opset
+    np.testing.assert_allclose(session.run(None, x)[0], head.eval(x), atol=1e-6)
+
+
+def test_an_output_of_text_is_saved_as_text(tmp_path):
+    model = loaded(
+        """g (float[N, 2] x) => (string[N, 1] label) <string[2] names = {"no", "yes"}> {
+        h = Mul(x, w)  best = ArgMax<axis = 1>(h)  label = Gather(names, best) }""",
+        {"w": np.ones(2, np.float32)},
+    )
+    model.w.value = [1, 3]
+    assert saved(model, tmp_path)[1].run(None, {"x": np.float32([[2, 1]])})[0].tolist() == [["yes"]]
 
 
 def test_a_layer_may_come_before_a_model_that_is_used_twice(tmp_path):

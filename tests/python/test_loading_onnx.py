@@ -106,7 +106,20 @@ def test_a_model_of_doubles_stays_one(tmp_path):
     assert (again([[1]]).item(), len(again.parameters)) == (1 + 1e-12, 1)
 
 
-MEASURING = ("compress", "expand", "if", "loop11", "nonmax", "nonzero", "range", "reshape", "scan", "top_k", "unique")
+MEASURING = (
+    "compress",
+    "expand",
+    "if",
+    "loop11",
+    "nonmax",
+    "nonzero",
+    "range",
+    "reduce_sum_empty",
+    "reshape",
+    "scan",
+    "top_k",
+    "unique",
+)
 LAYERS = ("add", "div", "leakyrelu", "prelu")
 
 

@@ -98,7 +98,7 @@ class Lowering {
     const Shape named = attributes.has("named_sizes") ? attributes.shape("named_sizes") : Shape{};
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       const int64_t size = sizes[sizes.size() - 1 - axis];
-      const bool has_name = axis < named.size() && named[axis].is_symbol();
+      const bool has_name = axis < named.size() && named[axis] != -1;
       shape.push_back(size > 0 ? Dim(size) : has_name ? named[axis] : Dim::symbol(format("{}.{}", port.name, axis)));
     }
     variable.value = input({translator_.working_type(attributes.dtype("dtype")), shape});

@@ -81,8 +81,8 @@ class Reader {
                        {"sparse", !entry_of(input.metadata(), "sparse").empty()}};
     Shape named;
     for (const auto& dim : input.type().tensor().shape().dims() | std::views::drop(lead))
-      named.push_back(dim.symbol().empty() ? Dim(-1) : Dim::symbol(dim.symbol()));
-    if (!is_static(named)) node.attributes.set("named_sizes", named);
+      named.push_back(dim.has_size() ? Dim(dim.size()) : dim.symbol().empty() ? Dim(-1) : Dim::symbol(dim.symbol()));
+    if (!is_static(named) || product(named) == 0) node.attributes.set("named_sizes", named);
     if (!entry_of(input.metadata(), "placeholder").empty()) node.attributes.set("placeholder", true);
     if (lead == 2) node.attributes.set("axis", std::string(entry_of(input.metadata(), "axis")));
   }

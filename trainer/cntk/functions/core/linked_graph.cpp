@@ -19,7 +19,7 @@ LinkedGraph::LinkedGraph(const VariableList& roots, const DataOf& data_of) : sou
   if (names_hold(data_of)) return;
   for (const VariablePtr& input : std::exchange(with_named_sizes_, {})) {
     Shape sizes = input->named_sizes;
-    std::ranges::replace_if(sizes, std::not_fn(is_batch), Dim(-1));
+    std::ranges::replace_if(sizes, [](const Dim& size) { return size.is_symbol() && !is_batch(size); }, Dim(-1));
     attributes_of(*input).set("named_sizes", sizes);
   }
 }
@@ -49,11 +49,12 @@ void LinkedGraph::fix_sizes(const DataOf& data_of) {
   for (const VariablePtr& input : source_.variables) {
     const Batch* data = input->kind == Variable::Kind::input ? data_of(input) : nullptr;
     if (data == nullptr) continue;
-    Ints shape(data->shape.rbegin(), data->shape.rbegin() + std::ssize(attributes_of(*input).ints("shape")));
+    const Extents given(data->shape.end() - std::ssize(attributes_of(*input).ints("shape")), data->shape.end());
+    Shape sizes = to_shape(given);
     for (size_t i = 0; i < input->named_sizes.size(); ++i) {
-      if (is_batch(input->named_sizes[i])) shape[shape.size() - 1 - i] = kFree;
+      if (is_batch(input->named_sizes[i])) sizes[i] = input->named_sizes[i];
     }
-    attributes_of(*input).set("shape", shape);
+    attributes_of(*input) = attributes_of(*input).with("shape", Ints(sizes.size(), kFree)).with("named_sizes", sizes);
   }
 }
 

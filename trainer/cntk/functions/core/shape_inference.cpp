@@ -176,7 +176,7 @@ class Trial {
     for (const int64_t size : sizes) {
       const std::string symbol = format("{}.{}", size == kFree ? "free" : "inferred", sizes.size() - sample.size());
       const bool has_name =
-          is_for_onnx && sample.size() < operand.named_sizes.size() && operand.named_sizes[sample.size()].is_symbol();
+          is_for_onnx && sample.size() < operand.named_sizes.size() && operand.named_sizes[sample.size()] != -1;
       sample.push_back(size >= 0  ? Dim(size)
                        : has_name ? operand.named_sizes[sample.size()]
                                   : Dim::symbol(is_for_onnx ? operand.uid + symbol : symbol));
