@@ -77,7 +77,7 @@ def test_ctf_mistakes(text, message, tmp_path):
         ("sep=|\na|b\n1.5|2\n3|-4\n", []),
         ("1.5\t2\t\n3\t-4\t\n", []),
         ("age,x_0,x_1\n9,1.5,2\n9,3,-4\n", []),
-        ('1.5,2,"one\nor ""two"""\n3,-4,three\n', []),
+        ('1.5,2,"one\nor ""two"""\n3,-4,three\n', ["--id-column", "3"]),
         ("0,1\n1.5,2\n3,-4\n", ["--header", "yes"]),
         ("n,b,a\n9,2,1.5\n9,-4,3\n", ["--columns", "a,2"]),
         ("9,1.5,2\n9,3,-4\n", ["--columns", "2:3"]),
@@ -97,11 +97,9 @@ def test_csv_spellings(text, flags, pair, tmp_path):
         ("1,2\n,4\n", "in.csv:2: column 1: expected a number, found nothing"),
         ("1,x\n", "in.csv:1: column 2: expected a number, found 'x'; if this line is a header"),
         ("1,5;1.234\n", "in.csv:1: column 2: '1.234' is ambiguous"),
-        ("1,500\t2\n", "in.csv:1: column 1: '1,500' is ambiguous: write thousands without commas"),
+        ("1,500\t2\n", "in.csv:1: column 1: '1,500' is ambiguous: its mark may be decimal"),
         ('1,2\n"3,4\n', "in.csv:2: a quotation mark is never closed"),
-        ("A title\na,b\n1,2\n", "in.csv:2: expected 1 fields, as on the first line, found 2; remove any title"),
         ("a,b,c\nx,N/A,1\n", "These are not numbers: 'x' in column 1, 'N/A' in column 2"),
-        ("id,a,b\n1,N/A,5\n2,3,4\n", "in.csv:3: column 2 was left out for its text, but here it holds a number"),
     ],
 )
 def test_csv_mistakes(text, message, pair, tmp_path):

@@ -2,12 +2,15 @@
 
 import base64
 import io
+import struct
 import zipfile
 
+import cntk as C
 import numpy as np
+import onnx_models
 import pytest
 from conftest import results, run
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from reading import assert_sequences, read, refusal, train
 
 TRANSPOSE = "{ type = Transpose }"
@@ -52,11 +55,102 @@ def test_each_encoding(tmp_path):
     rgb = Image.fromarray(picture(5, 7))
     kinds = [(rgb, "PNG"), (rgb, "JPEG"), (rgb.convert("CMYK"), "JPEG")]
     kinds += [(rgb.convert(mode), "BMP") for mode in ("RGB", "RGBA", "P", "L", "1")]
+    kinds += [(rgb, "WEBP"), (rgb, "PPM"), *((rgb.convert(mode), "TIFF") for mode in ("RGB", "P", "L", "1"))]
     files = [encoded(image, kind) for image, kind in kinds]
     listed(tmp_path, *files)
     found = read(tmp_path, deserializer(TRANSPOSE), x=105, y=3)
     assert_sequences(found["x"], [planes(Image.open(io.BytesIO(file)).convert("RGB")) for file in files], 1)
     assert_sequences(found["y"], np.eye(3)[np.arange(len(files)) % 3])
+
+
+def decoded(folder, file):
+    """As [height, width, red green blue]."""
+    (folder / "image").write_bytes(file)
+    return results(onnx_models.identity(folder / "any", "h", "w", 3), folder / "image", "--channel-order", "rgb")[0]
+
+
+@pytest.mark.parametrize(("kind", "options"), [("JPEG", {}), ("PNG", {}), ("WEBP", {"lossless": True}), ("TIFF", {})])
+def test_a_picture_is_turned_upright(tmp_path, kind, options):
+    stored = np.array(Image.open(io.BytesIO(encoded(picture(5, 7), kind, **options))))
+    turned = stored.transpose(1, 0, 2)
+    views = [
+        stored,
+        stored[:, ::-1],
+        stored[::-1, ::-1],
+        stored[::-1],
+        turned,
+        turned[:, ::-1],
+        turned[::-1, ::-1],
+        turned[::-1],
+    ]
+    exif = Image.Exif()
+    for exif[0x112], expected in enumerate(views, 1):
+        np.testing.assert_array_equal(decoded(tmp_path, encoded(picture(5, 7), kind, exif=exif, **options)), expected)
+
+
+def bmp(width, height, bits, compression, tables, pixels):
+    header = struct.pack("<IiiHHI20x", 40, width, height, 1, bits, compression) + tables
+    return b"BM" + struct.pack("<8xI", 14 + len(header)) + header + pixels
+
+
+def linear_png():
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", struct.pack(">I", 100000))
+    return encoded(np.uint8([[[10, 20, 30, 0], [40, 50, 60, 99]]]), "PNG", pnginfo=chunks)
+
+
+GREYS = b"".join(bytes([10 * i] * 4) for i in range(16))
+STORED = {
+    "gamma and alpha": (linear_png(), [[[10, 20, 30], [40, 50, 60]]]),
+    "16 bits": (encoded(np.uint16([[0x12FF, 0xFF00]]), "PNG"), [[0x12, 0xFF]]),
+    "masks": (bmp(1, 1, 32, 3, struct.pack("<3I", 0xFF, 0xFF00, 0xFF0000), b"\1\2\3\4"), [[[1, 2, 3]]]),
+    "565": (bmp(1, 1, 16, 3, struct.pack("<3I", 0xF800, 0x7E0, 0x1F), b"\x41\x18\0\0"), [[[24, 8, 8]]]),
+    "runs": (
+        bmp(3, 2, 8, 1, GREYS, bytes([0, 3, 1, 2, 3, 0, 0, 0, 0, 2, 1, 0, 2, 4, 0, 1])),
+        [[0, 40, 40], [10, 20, 30]],
+    ),
+    "half runs": (bmp(3, 1, 4, 2, GREYS, bytes([3, 0x12, 0, 1])), [[10, 20, 10]]),
+    "PBM": (b"P1\n# comment\n3 1\n01 0", [[255, 0, 255]]),
+    "raw PBM": (b"P4 2 2\n\x80\x40", [[0, 255], [255, 0]]),
+    "PGM": (b"P2 2 1 15 5 15\n", [[85, 255]]),
+    "raw PPM": (b"P6 1 1 65535\n\1\2\3\4\5\6", [[[1, 3, 5]]]),
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_pixels_are_the_stored_values(tmp_path, name):
+    file, expected = STORED[name]
+    found = decoded(tmp_path, file)
+    np.testing.assert_array_equal(found, np.broadcast_to(np.atleast_3d(expected), (*np.shape(expected)[:2], 3)))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_is_refused_only_if_pixels_are_missing(tmp_path, progressive):
+    whole = encoded(picture(40, 40), "JPEG", progressive=progressive)
+    untidy = whole.replace(b"\xff\xdb", b"junk\xff\xdb", 1)
+    for file in (untidy, whole[:-2], whole[:-2] + bytes(9) + whole[-2:]):
+        np.testing.assert_array_equal(decoded(tmp_path, file), Image.open(io.BytesIO(whole)))
+    for file in (untidy[:-50], whole[: whole.rfind(b"\xff\xda")]):
+        listed(tmp_path, file)
+        assert "0.img: the JPEG" in refusal(tmp_path, deserializer(TRANSPOSE), x=4800)
+
+
+def test_a_mean_of_another_size_is_refused(tmp_path):
+    listed(tmp_path, encoded(picture(), "PNG"))
+    write_matrices(tmp_path / "mean.xml", MeanImg=picture(3, 3))
+    reader = deserializer(scale(2, 2), "{ type = Mean; meanFile = mean.xml }", TRANSPOSE)
+    assert "mean.xml: the mean has 27 values, but an image has 12" in refusal(tmp_path, reader, x=12)
+
+
+def test_unscaled_images_have_the_shape_of_the_first(tmp_path):
+    listed(tmp_path, encoded(picture(4, 6), "PNG"), encoded(picture(6, 4), "PNG"))
+    streams = C.io.StreamDefs(x=C.io.StreamDef("image", transforms=[]), y=C.io.StreamDef("label", shape=3))
+    source = C.io.MinibatchSource(C.io.ImageDeserializer(tmp_path / "map", streams), randomize=False)
+    np.testing.assert_array_equal(
+        source.next_minibatch(1)[source["x"]].asarray(), planes(picture(4, 6)).reshape(1, 1, 3, 4, 6)
+    )
+    with pytest.raises((RuntimeError, ValueError), match=r"1\.img: the image is 4 x 6 x 3"):
+        source.next_minibatch(1)
 
 
 def test_without_transpose_channels_come_last_and_grey_has_one(tmp_path):

@@ -121,6 +121,15 @@ def test_mistakes(tmp_path, speech, file, old, new, message):
     assert message in refusal(tmp_path, READER, x=6, y=2)
 
 
+@pytest.mark.parametrize("order", "<>")
+def test_the_byte_order_of_a_file_without_a_period(tmp_path, draw, order):
+    frames = draw(3, 2)
+    whole = htk_bytes(frames, order)
+    (tmp_path / "a.htk").write_bytes(whole[:4] + bytes(4) + whole[8:])
+    (tmp_path / "a.scp").write_text("a.htk\n")
+    assert_sequences(read(tmp_path, "readerType = HTKMLFReader; x = { dim = 2; scpFile = a.scp }", x=2)["x"], [frames])
+
+
 def test_frames_utterances_and_truncation(tmp_path, speech):
     def frames_of(keys, **options):
         return [list(minibatch[:, 2]) for minibatch in train(tmp_path, f"{READER}; {keys}", 6, 2, **options)[0]]

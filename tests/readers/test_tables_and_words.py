@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+from conftest import results, run
 from reading import assert_sequences, attempt, read, refusal, train
 
 SPARSE = np.float32([[0, 1.5, 0, 2], [0, 0, 0, 0], [3, 0, 0, 0], [0, 0, -1, 0]])
@@ -103,6 +104,58 @@ def test_uci(tmp_path):
     european = UCI + '; customDelimiter = ";"; customDecimalPoint = ","'
     assert_sequences(read(tmp_path, european, x=2)["x"], [[1.5, 2], [3, 4]])
     assert "data:2:" in refusal(tmp_path, european, x=2, y=3)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        ("cat\t\t2\t9", "", "data:1: column 2 is empty"),
+        ("\t1\t2\t9", "", "data:1: column 1 is empty"),
+        (",1,2,9", '; customDelimiter = ","', "data:1: column 1 is empty"),
+        ("cat;1 000;2", '; customDelimiter = ";"', "data:1: column 2 has a space in it"),
+        ("cat;1.000;2", '; customDelimiter = ";"; customDecimalPoint = ","', "data:1: '1.000' has a point"),
+    ],
+)
+def test_uci_never_shifts_or_misreads_a_column(tmp_path, text, keys, message):
+    (tmp_path / "data").write_text(text)
+    assert message in refusal(tmp_path, UCI + keys, x=2)
+
+
+def test_each_label_has_its_own_names_which_must_fit(tmp_path):
+    for name, text in {
+        "sizes": "small\nlarge\n",
+        "kinds": "large\nsmall\nother\n",
+        "t.csv": "b,a\nlarge,large\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+    reader = """readerType = CSVReader; file = t.csv
+        input = { a = { labelDim = 2; labelMappingFile = %s }; b = { labelDim = 3; labelMappingFile = kinds } }"""
+    found = read(tmp_path, reader % "sizes", a=2, b=3)
+    assert_sequences(found["a"] + found["b"], [[0, 1], [1, 0, 0]])
+    assert "kinds: it has 3 names, but there are 2 classes" in refusal(tmp_path, reader % "kinds", a=2, b=3)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        "wide = Input {2}; narrow = Input {1}; t = Input {1}; %s",
+        "t = Input {1, tag = 'label'}; wide = Input {2}; narrow = Input {1}; %s",
+        "t = Input {1}; wide = Input {2}; narrow = Input {1}; %s; outputNodes = (z)",
+    ],
+)
+def test_unnamed_columns_go_to_features_as_declared_and_then_to_labels(tmp_path, network):
+    (tmp_path / "t.csv").write_text("a,b,c,price\n1,2,3,40\n")
+    rest = """z = ParameterTensor {1, initValue = 1} .* narrow + ReduceSum (wide) .* Constant (10)
+        e = SquareError (t, z, tag = 'criterion')"""
+    (tmp_path / "c").write_text(
+        f"""modelPath = m; train = {{ action = train; SGD = {{ maxEpochs = 1; learningRatesPerSample = 1e-8 }}
+        BrainScriptNetworkBuilder = {{ {network % rest} }}; reader = {{ readerType = CSVReader; file = t.csv }} }}"""
+    )
+    log = run("cntk-train", "configFile=c", cwd=tmp_path).stderr
+    assert "'wide' takes 'a', 'b'; 'narrow' takes 'c'; 't' takes 'price'" in log and "e = 49.0000" in log, log
+    assert results("m", "-", "--format", "csv", "--node", "z", input="1,2,3", cwd=tmp_path)[0].item() == pytest.approx(
+        33
+    )
 
 
 def test_csv_npz_and_idx_agree(tmp_path):

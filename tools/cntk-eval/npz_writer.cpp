@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <deque>
@@ -10,15 +13,24 @@
 namespace cntk::scoring {
 namespace {
 
+/// A file without a name, on the disk that is to hold the output. The folder for temporary files is often small.
+FILE* temporary_file_beside(const std::string& path) {
+  std::string name = path + ".XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return nullptr;
+  unlink(name.c_str());
+  return fdopen(descriptor, "w+b");
+}
+
 /// An array that grows in a temporary file: its size, and its longest sequence, are known only at the end.
 class Spool {
  public:
-  Spool(std::string name, DType dtype, std::span<const int64_t> sample, bool has_frames)
+  Spool(const std::string& output, std::string name, DType dtype, std::span<const int64_t> sample, bool has_frames)
       : name_(std::move(name)),
         dtype_(dtype),
         sample_(sample.begin(), sample.end()),
         has_frames_(has_frames),
-        file_(std::tmpfile(), std::fclose) {
+        file_(temporary_file_beside(output), std::fclose) {
     if (!file_) fail_to_use();
   }
 
@@ -44,7 +56,7 @@ class Spool {
  private:
   size_t frame_bytes() const { return element_count(sample_) * size_of(dtype_); }
   [[noreturn]] void fail_to_use() const {
-    fail("{} can't wait in {} for the end of the input: {}", quote(name_), P_tmpdir, last_system_error());
+    fail("{} can't wait beside the output for the end of the input: {}", quote(name_), last_system_error());
   }
 
   void fill(std::span<std::byte> buffer) {
@@ -90,7 +102,7 @@ class NpzWriter final : public Writer {
       const auto spool = [&](size_t output, std::string_view suffix, DType dtype, std::span<const int64_t> sample,
                              bool has_frames) -> Spool& {
         if (next == spools_.size())
-          spools_.emplace_back(names_.nodes[output] + std::string(suffix), dtype, sample, has_frames);
+          spools_.emplace_back(path_, names_.nodes[output] + std::string(suffix), dtype, sample, has_frames);
         return spools_[next++];
       };
       for (size_t output = 0; output < names_.nodes.size(); ++output) {

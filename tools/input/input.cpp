@@ -4,8 +4,11 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "data/formats/arrays.h"
 #include "data/formats/ctf.h"
+#include "data/formats/image_files.h"
+#include "data/formats/images.h"
 #include "data/formats/paths.h"
 #include "input/configured_input.h"
 
@@ -38,7 +41,8 @@ std::string format_from_name(const std::string& path) {
   if (extension == ".npz" || extension == ".npy" || extension == ".csv") return extension.substr(1);
   if (extension == ".tsv") return "csv";
   std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored) || data::has_image_extension(path) ? "images" : "";
+  const bool is_image = data::has_image_extension(path) || data::begins_as_image(path);
+  return is_image || std::filesystem::is_directory(path, ignored) ? "images" : "";
 }
 
 /// Text is CTF, unless its first line has no stream and names an image.
@@ -53,6 +57,28 @@ bool is_image_map(data::Lines& lines) {
     if (ends_field && data::has_image_extension(line->substr(0, end))) return true;
   }
   return false;
+}
+
+/// CNTK's image reader gave blue, green and red from 0 to 255, which few other models expect.
+void check_channel_order(const data::ImageOptions& options, const Purpose& purpose) {
+  if (options.rgb || options.as_torchvision) return;
+  const std::string producer = purpose.producer();
+  if (producer.starts_with("CNTK") || producer.starts_with("cntk")) return;
+  fail(
+      "the model does not come from CNTK{}, so say how it takes colours: --preset torchvision, or --channel-order rgb "
+      "or bgr "
+      "with any --mean and --std for pixels from 0 to 255",
+      producer.empty() ? "" : " but from " + quote(producer));
+}
+
+data::ImageReading prepare_for_images(Input& input, const Options& options, const Purpose& purpose,
+                                      const Requests& requests) {
+  data::ImageTransform transform(requests[0].sample, options.images);
+  if (transform.pipeline.channels > 1) check_channel_order(options.images, purpose);
+  input.sample_sizes[0] = transform.pipeline.size();
+  input.holds_images = true;
+  return {requests, std::move(transform), options.shard, options.threads > 0 ? options.threads : available_cores(),
+          purpose.warn};
 }
 
 data::Arrays read_arrays(const std::string& path, bool is_archive, const Requests& requests) {
@@ -123,14 +149,16 @@ Input open_input(const std::string& path, const Options& options, const Purpose&
   } else if (purpose.inputs.empty()) {
     fail("the outputs need no inputs, so --input must be an .npz, which may be empty");
   } else if (format == "images" && named == "images") {
-    input.reader = data::open_images(path, requests, options.shard, options.images);
+    input.reader = data::open_images(path, prepare_for_images(input, options, purpose, requests));
   } else {
     data::Lines lines(path);
     input.name = lines.name();
     if (format.empty() && is_image_map(lines)) format = "images";
-    input.reader = format == "images" ? data::open_image_map(std::move(lines), requests, options.shard, options.images)
-                   : format == "csv"  ? data::open_csv(std::move(lines), requests, options.shard, options.csv)
-                                      : data::open_ctf(std::move(lines), requests, options.shard);
+    input.reader = format == "images"
+                       ? data::open_image_map(std::move(lines), prepare_for_images(input, options, purpose, requests))
+                   : format == "csv"
+                       ? data::open_csv(std::move(lines), requests, options.shard, options.csv, purpose.warn)
+                       : data::open_ctf(std::move(lines), requests, options.shard);
   }
   for (const auto& [option, suited] : options.format_options) {
     if (suited != format)

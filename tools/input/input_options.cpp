@@ -1,5 +1,7 @@
 #include "input/input_options.h"
 
+#include <algorithm>
+
 #include "command_line.h"
 
 namespace cntk::input {
@@ -16,6 +18,18 @@ void set_alias(Options& options, const std::vector<std::string>& pairs) {
       throw CLI::ValidationError("--alias", "expected INPUT=STREAM, found " + pair);
     options.aliases.emplace_back(pair.substr(0, split), pair.substr(split + 1));
   }
+}
+
+Ints size_in(const std::string& text) {
+  constexpr int64_t kLongestSide = 1 << 14;
+  Ints sides;
+  for (const std::string& word : CLI::detail::split(text, 'x')) {
+    if (!CLI::detail::lexical_cast(word, sides.emplace_back())) sides.back() = 0;
+  }
+  if (sides.empty() || sides.size() > 2 || text.ends_with('x') || std::ranges::min(sides) < 1 ||
+      std::ranges::max(sides) > kLongestSide)
+    throw CLI::ValidationError("--size", "expected a side or WIDTHxHEIGHT, such as 224 or 640x480, found " + text);
+  return {sides[0], sides.back()};
 }
 
 void add_general_options(CLI::App& app, Options& options) {
@@ -39,29 +53,38 @@ void add_general_options(CLI::App& app, Options& options) {
 }
 
 void add_csv_options(CLI::App& app, data::CsvOptions& csv) {
-  add_choice(app, "--header", csv.header, {{"yes", true}, {"no", false}},
-             "Default: the first line is a header if it holds no number");
+  add_choice(app, "--header", csv.header, {{"yes", true}, {"no", false}}, "Default: a first row of words is a header");
   app.add_option("--columns", csv.columns,
                  "The columns that hold the values: headings, numbers from 1, or ranges such as 2:5")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("A,B:C");
+  add_choice(app, "--decimal", csv.decimal_mark, {{"point", '.'}, {"comma", ','}},
+             "The decimal mark; the other may separate thousands");
+  add_choice(app, "--last-row", csv.ends_in_totals, {{"data", false}, {"totals", true}}, "Totals are left out");
   app.add_option("--id-column", csv.id_column, "The column that names each row in the output")->type_name("COLUMN");
 }
 
 void add_image_options(CLI::App& app, data::ImageOptions& images) {
   using Resize = data::Fitting::Mode;
+  add_choice(app, "--preset", images.as_torchvision, {{"torchvision", true}},
+             "Resize, crop and normalise as its classifiers expect");
+  app.add_option_function<std::string>(
+         "--size", [&](const auto& text) { images.size = size_in(text); },
+         "For a model that leaves it open, or takes a flat image")
+      ->type_name("N|WIDTHxHEIGHT");
   app.add_option("--crop", images.crop, "First keep a central square, whose side is this share of the shorter one")
       ->check(CLI::Range(1e-6, 1.0, ""))
       ->type_name("RATIO");
   add_choice(app, "--resize", images.fitting.mode,
              {{"fill", Resize::fill}, {"crop", Resize::crop}, {"pad", Resize::pad}},
              "Stretch to the model's size (the default), cover it, or fit in it");
+  app.get_option("--resize")->excludes("--preset");
   app.add_option("--pad-value", images.fitting.pad_value, "For --resize pad; default: repeat the edge")
       ->check(CLI::Range(0, 255, ""))
       ->type_name("N");
   add_choice(app, "--channel-order", images.rgb, {{"bgr", false}, {"rgb", true}},
-             "Default bgr, as CNTK's image reader gave");
+             "Default bgr for CNTK's models; others need this or a preset");
   app.add_option("--mean", images.mean, "Subtract a CNTK mean file, or a number for each channel")
       ->type_name("FILE|A,B,C");
   app.add_option("--std", images.deviation, "Then divide by a number, or one for each channel")

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "data/formats/csv.h"
-#include "data/formats/images.h"
+#include "data/formats/image_transform.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming): the library's name
 class App;

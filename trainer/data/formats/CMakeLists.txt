@@ -1,9 +1,9 @@
 find_package(FastFloat CONFIG REQUIRED)
-find_package(libjpeg-turbo CONFIG REQUIRED)
-find_library(UTF8_LIBRARY utf8_validity REQUIRED)  # It comes with protobuf.
-# Their own CMake packages would demand the headers of every compression library.
-find_library(ZIP_LIBRARY zip REQUIRED)
-find_library(PNG_LIBRARY png16 REQUIRED)
+# Their own CMake packages would demand the headers of every compression library. utf8_validity comes with protobuf.
+foreach(name zip jpeg png16 tiff webp webpdemux utf8_validity)
+  find_library(CNTK_LIBRARY_${name} ${name} REQUIRED)
+  list(APPEND libraries ${CNTK_LIBRARY_${name}})
+endforeach()
 
-cntk_layer(data/formats . USES base LIBRARIES FastFloat::fast_float libjpeg-turbo::turbojpeg ${ZIP_LIBRARY} ${PNG_LIBRARY}
-           ${UTF8_LIBRARY})
+cntk_layer(data/formats . USES base LIBRARIES FastFloat::fast_float ${libraries})
+set_source_files_properties(image_pipeline.cpp PROPERTIES COMPILE_OPTIONS -O3)

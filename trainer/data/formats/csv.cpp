@@ -1,226 +1,202 @@
 #include "data/formats/csv.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/text.h"
-#include "data/formats/csv_records.h"
+#include "data/formats/csv_columns.h"
+#include "data/formats/csv_numbers.h"
 
 namespace cntk::data {
 namespace {
 
-using Columns = std::vector<size_t>;
+/// Tells a row of totals by its name, or by the sums of a few columns.
+class Totals {
+ public:
+  Totals() = default;
+  explicit Totals(const Columns& columns) {
+    constexpr size_t kMostWatched = 8;
+    const size_t count = std::min(columns.size(), kMostWatched);
+    for (size_t i = 0; i < count; ++i) sums_.push_back({columns[(2 * i + 1) * columns.size() / (2 * count)]});
+  }
 
-constexpr std::string_view kChooseColumns = "say which is which with --labels, --id-column or --columns";
+  void add(const CsvRecord& row, CsvNumbers& numbers) {
+    ++rows_;
+    for (Sum& sum : sums_) {
+      const double value = numbers.value_of(row.fields[sum.column]);
+      if (value == 0 || std::isnan(value)) continue;
+      sum.total += value;
+      ++sum.terms;
+    }
+  }
 
-/// As 1,500 does, and 0,500 and 1,5 don't.
-bool may_group_thousands(std::string_view number) {
-  if (number.starts_with('-')) number.remove_prefix(1);
-  const size_t comma = number.find(',');
-  return comma >= 1 && comma <= 3 && number.size() == comma + 4 && number[0] != '0';
-}
+  bool are_in(const CsvRecord& row, CsvNumbers& numbers) const {
+    constexpr std::array kNames{"total", "total:", "totals", "grand_total", "sum"};
+    constexpr double kRounding = 1e-6;
+    // Of fewer terms, a sum is too often a coincidence.
+    constexpr int64_t kFewestTerms = 3;
+    const auto names_them = [&](const std::string& field) { return std::ranges::count(kNames, folded(field)) != 0; };
+    const auto matches = [&](const Sum& sum) {
+      return sum.column < row.fields.size() &&
+             std::abs(numbers.value_of(row.fields[sum.column]) - sum.total) <= kRounding * std::abs(sum.total);
+    };
+    const auto is_telling = [&](const Sum& sum) { return sum.terms >= kFewestTerms && sum.total != 0; };
+    return (rows_ > 0 && std::ranges::any_of(row.fields, names_them)) ||
+           (std::ranges::all_of(sums_, matches) && std::ranges::any_of(sums_, is_telling));
+  }
+
+ private:
+  struct Sum {
+    size_t column;
+    double total = 0;
+    int64_t terms = 0;
+  };
+  std::vector<Sum> sums_;
+  int64_t rows_ = 0;
+};
 
 class CsvReader final : public Reader {
  public:
-  CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options)
-      : records_(std::move(lines)),
+  CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options, Warn warn)
+      : records_(std::move(lines), options.decimal_mark == ','),
         requests_(std::move(requests)),
         shard_(shard),
         options_(std::move(options)),
-        columns_(requests_.size()) {
-    has_record_ = records_.next();
-    width_ = filled_width();
-    const auto is_number = [&](const std::string& field) { return parse_number(with_point(field)).has_value(); };
-    if (has_record_ && options_.header.value_or(std::ranges::none_of(records_.fields, is_number))) {
-      headings_ = records_.fields;
-      has_record_ = records_.next();
+        warn_(std::move(warn)),
+        numbers_(records_.separator(), options_),
+        header_(take_header(records_, requests_, options_)) {
+    const CsvRecord& first = records_.first[0];
+    located(first, [&] {
+      if (first.filled_width() > header_.width) check_width(first);
+      columns_ = assign_columns(header_, first, requests_, options_);
+    });
+    Columns values;
+    for (size_t i = 0; i < requests_.size(); ++i) {
+      if (!holds_classes(i)) std::ranges::copy(columns_.of_streams[i], std::back_inserter(values));
     }
-    if (!has_record_) fail("{}: the file is empty: it holds no rows", records_.lines.name());
-    records_.lines.located([&] { assign_columns(); });
+    for (const CsvRecord& record : records_.first) {
+      for (const size_t column : values) {
+        if (column < record.fields.size()) numbers_.observe(record.fields[column]);
+      }
+    }
+    totals_ = Totals(values);
+    if (header_.lone_title > 0)
+      warn_(format("{}:{}: this line is taken for a title, and skipped", name(), header_.lone_title));
+    if (!columns_.report.empty()) warn_(format("{}: {}", name(), columns_.report));
+    has_next_ = records_.next(next_);
   }
 
   Batch read(const BatchLimit& limit) override {
     Batch batch(requests_);
-    for (; has_record_ && !limit.is_reached_by(batch); has_record_ = records_.next(), ++rows_) {
-      if (shard_.holds(rows_)) records_.lines.located([&] { add_record(batch); });
+    while (has_next_ && !limit.is_reached_by(batch)) {
+      std::swap(row_, next_);
+      has_next_ = records_.next(next_);
+      pass_empty_rows();
+      located(row_, [&] {
+        if (!has_next_ && holds_totals()) return;
+        check_width(row_);
+        if (shard_.holds(rows_)) add_row(batch);
+        totals_.add(row_, numbers_);
+      });
+      ++rows_;
     }
     return batch;
   }
 
-  double progress() const override { return records_.lines.progress(); }
+  double progress() const override { return records_.lines().progress(); }
+  int64_t left_out() const override { return empty_rows_; }
 
  private:
-  /// Spreadsheets may end every record with empty fields.
-  size_t filled_width() const {
-    size_t width = records_.fields.size();
-    while (width > 0 && records_.fields[width - 1].empty()) --width;
-    return width;
+  const std::string& name() const { return records_.lines().name(); }
+  bool holds_classes(size_t stream) const {
+    return requests_[stream].is_label && columns_.of_streams[stream].size() == 1;
   }
 
-  /// Where commas don't separate fields, they may be decimal marks.
-  std::string with_point(std::string field) const {
-    if (records_.separator() != ',') std::ranges::replace(field, ',', '.');
-    return field;
-  }
-
-  size_t column_called(const std::string& name) const {
-    if (const auto found = std::ranges::find(headings_, name); found != headings_.end())
-      return found - headings_.begin();
-    const double number = parse_number(name).value_or(0);
-    if (number >= 1 && number <= static_cast<double>(width_) && number == std::floor(number))
-      return static_cast<size_t>(number) - 1;
-    fail("there is no column {}; give a number from 1 to {}{}", quote(name), width_,
-         headings_.empty() ? "" : ", or a heading such as " + nearest_names(name, headings_));
-  }
-
-  Columns columns_called(const std::string& name) const {
-    const size_t colon = name.find(':');
-    if (colon == std::string::npos || std::ranges::count(headings_, name) != 0) return {column_called(name)};
-    const size_t first = column_called(name.substr(0, colon));
-    Columns range(std::max(column_called(name.substr(colon + 1)) + 1, first) - first);
-    std::iota(range.begin(), range.end(), first);
-    return range;
-  }
-
-  /// Those with the stream's name, or that name and a number.
-  Columns columns_named_after(const StreamRequest& request) const {
-    Columns found;
-    for (size_t column = 0; column < headings_.size(); ++column) {
-      const std::string_view heading = headings_[column];
-      const auto extends = [&](const std::string& name) {
-        return heading.starts_with(name) &&
-               heading.find_first_not_of("0123456789_.[] ", name.size()) == std::string_view::npos;
-      };
-      if (std::ranges::any_of(request.names, extends)) found.push_back(column);
-    }
-    return request.size() < 0 || std::ssize(found) == request.size() ? found : Columns{};
-  }
-
-  void assign_columns() {
-    if (!headings_.empty() && filled_width() > width_) check_width();
-    Columns free(width_);
-    std::iota(free.begin(), free.end(), 0);
-    if (!options_.id_column.empty()) std::erase(free, id_column_.emplace(column_called(options_.id_column)));
-    int64_t needed = 0;
-    for (size_t i = 0; i < requests_.size(); ++i) {
-      const StreamRequest& request = requests_[i];
-      if (options_.columns.empty() || request.is_label) columns_[i] = columns_named_after(request);
-      if (request.is_label && columns_[i].empty()) columns_[i] = columns_called(request.names[0]);
-      if (request.is_label && columns_[i].size() != 1 && std::ssize(columns_[i]) != request.size()) {
-        fail("the labels need 1 column or {}, not {}", request.size(), columns_[i].size());
-      }
-      for (const size_t column : columns_[i]) std::erase(free, column);
-      if (columns_[i].empty()) needed += request.size() < 0 ? std::ssize(free) : request.size();
-    }
-    if (!options_.columns.empty()) free.clear();
-    for (const std::string& name : options_.columns) std::ranges::copy(columns_called(name), std::back_inserter(free));
-    if (needed > 0) share_out(free, needed);
-  }
-
-  bool holds_text(size_t column) const {
-    return column < records_.fields.size() && !parse_number(with_point(records_.fields[column]));
-  }
-
-  [[noreturn]] void refuse_count(const Columns& free, int64_t needed) const {
-    const std::string counts =
-        format("the model takes {} values, but there are {} columns for them", needed, free.size());
-    if (std::ssize(free) < needed)
-      fail("{}; fields are separated by commas, semicolons or tabs, from the first line on", counts);
-    std::string texts;
-    for (const size_t column : std::span(free).first(std::min<size_t>(free.size(), 12))) {
-      if (holds_text(column)) texts += format(", {} in column {}", quote(records_.fields[column]), column + 1);
-    }
-    fail("{}; {}{}", counts, kChooseColumns, texts.empty() ? "" : ". These are not numbers:" + texts.substr(1));
-  }
-
-  void share_out(Columns free, int64_t needed) {
-    const auto is_text = [&](size_t column) { return holds_text(column); };
-    if (options_.columns.empty() && std::ssize(free) - std::ranges::count_if(free, is_text) == needed) {
-      std::ranges::copy_if(free, std::back_inserter(left_out_), is_text);
-      std::erase_if(free, is_text);
-    }
-    if (std::ssize(free) != needed) refuse_count(free, needed);
-    auto next = free.begin();
-    for (size_t i = 0; i < requests_.size(); ++i) {
-      if (!columns_[i].empty()) continue;
-      const auto end = requests_[i].size() < 0 ? free.end() : next + std::min(requests_[i].size(), free.end() - next);
-      columns_[i].assign(std::exchange(next, end), end);
+  template <class Work>
+  void located(const CsvRecord& record, const Work& work) const {
+    try {
+      work();
+    } catch (Error& error) {
+      error.add_context(format("{}:{}", name(), record.line));
+      throw;
     }
   }
 
-  void check_width() const {
-    if (records_.fields.size() >= width_ && filled_width() <= width_) return;
-    fail("expected {} fields, as on the first line, found {}{}", width_, filled_width(),
-         rows_ == 0 && filled_width() > width_ ? "; remove any title above the headings" : "");
+  /// They have nothing to score, but the rows after them keep their numbers.
+  void pass_empty_rows() {
+    constexpr int64_t kMostWarnings = 10;
+    if (row_.empty_before == 0) return;
+    if (++gaps_ <= kMostWarnings) {
+      warn_(format("{}:{}: {} before this line, and left out{}", name(), row_.line,
+                   row_.empty_before == 1 ? "a row is empty" : format("{} rows are empty", row_.empty_before),
+                   gaps_ == kMostWarnings ? ", as are any more" : ""));
+    }
+    rows_ += row_.empty_before;
+    empty_rows_ += row_.empty_before;
   }
 
-  /// Spreadsheets separate with semicolons only where commas are decimal, but with tabs everywhere.
-  bool has_decimal_commas() const {
-    const auto shows_one = [&](const std::string& field) {
-      return !parse_number(field) && parse_number(with_point(field)) && !may_group_thousands(field);
-    };
-    return records_.separator() != '\t' || std::ranges::any_of(records_.fields, shows_one);
+  bool holds_totals() {
+    if (options_.ends_in_totals || !totals_.are_in(row_, numbers_)) return options_.ends_in_totals.value_or(false);
+    fail("the last row seems to hold totals; give {}",
+         options_.spelled("--last-row totals to leave it out, or --last-row data",
+                          "lastRow = totals to leave it out, or lastRow = data"));
   }
 
-  double number_in(size_t column) {
-    const std::string& field = records_.fields[column];
-    std::optional<double> number = parse_number(field);
-    const char mark = !number ? ',' : field.find('.') != std::string::npos ? '.' : decimal_mark_;
-    if (!number) number = parse_number(with_point(field));
-    if (!number) {
-      fail("column {}: expected a number, found {}{}", column + 1, field.empty() ? "nothing" : quote(field),
-           rows_ == 0 && headings_.empty() ? "; if this line is a header, give --header yes" : "");
-    }
-    if (decimal_mark_ != 0 && mark != decimal_mark_)
-      fail("column {}: {} is ambiguous: the file has both decimal points and decimal commas", column + 1, quote(field));
-    if (decimal_mark_ == 0 && mark == ',' && !has_decimal_commas()) {
-      fail("column {}: {} is ambiguous: write thousands without commas, or separate decimal commas with semicolons",
-           column + 1, quote(field));
-    }
-    decimal_mark_ = mark;
-    return *number;
+  void check_width(const CsvRecord& record) const {
+    if (record.fields.size() >= header_.width && record.filled_width() <= header_.width) return;
+    fail("expected {} fields, as in the {}, found {}", header_.width, header_.headings.empty() ? "first row" : "header",
+         record.filled_width());
   }
 
-  void add_record(Batch& batch) {
-    check_width();
-    for (const size_t column : left_out_) {
-      // The text in its first row may have been a missing value, such as N/A.
-      if (!holds_text(column))
-        fail("column {} was left out for its text, but here it holds a number; {}", column + 1, kChooseColumns);
-    }
+  void add_row(Batch& batch) {
     for (size_t i = 0; i < requests_.size(); ++i) {
       StreamData& stream = batch.streams[i];
-      stream.settle_shape(std::ssize(columns_[i]));
-      if (requests_[i].is_label && columns_[i].size() == 1) {
-        stream.add_class(requests_[i].class_of(records_.fields[columns_[i][0]]));
-      } else {
-        for (const size_t column : columns_[i]) stream.add(number_in(column));
-      }
+      stream.settle_shape(std::ssize(columns_.of_streams[i]));
+      for (const size_t column : columns_.of_streams[i]) add_field(i, column, stream);
       stream.sequence_starts.push_back(stream.rows() + 1);
     }
-    batch.ids.push_back(id_column_ ? records_.fields[*id_column_] : std::to_string(rows_));
-    batch.lines.push_back(records_.lines.number());
+    batch.ids.push_back(columns_.id ? row_.fields[*columns_.id] : std::to_string(rows_));
+    batch.lines.push_back(row_.line);
+  }
+
+  void add_field(size_t index, size_t column, StreamData& stream) {
+    const StreamRequest& request = requests_[index];
+    const std::string& field = row_.fields[column];
+    try {
+      if (!holds_classes(index)) return numbers_.add(field, request.dtype, stream);
+      const double number = request.class_names ? NAN : numbers_.value_of(field);
+      stream.add_class(std::isnan(number) ? request.class_of(field) : number);
+    } catch (const Error& error) {
+      const bool may_be_header = rows_ == 0 && header_.headings.empty() && !options_.header && !is_numeric(field);
+      fail("column {}: {}{}", column + 1, error.what(),
+           may_be_header ? options_.spelled("; if this line is a header, give --header yes",
+                                            "; if this line is a header, give header = true")
+                         : "");
+    }
   }
 
   CsvRecords records_;
   std::vector<StreamRequest> requests_;
   Shard shard_;
   CsvOptions options_;
-  std::vector<Columns> columns_;
-  Columns left_out_;
-  std::optional<size_t> id_column_;
-  std::vector<std::string> headings_;
-  size_t width_ = 0;
-  bool has_record_ = false;
-  char decimal_mark_ = 0;
+  Warn warn_;
+  CsvNumbers numbers_;
+  CsvHeader header_;
+  CsvColumns columns_;
+  Totals totals_;
+  CsvRecord row_, next_;
+  bool has_next_ = false;
   int64_t rows_ = 0;
+  int64_t empty_rows_ = 0;
+  int64_t gaps_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Reader> open_csv(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options) {
-  return std::make_unique<CsvReader>(std::move(lines), std::move(requests), shard, std::move(options));
+std::unique_ptr<Reader> open_csv(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options,
+                                 Warn warn) {
+  return std::make_unique<CsvReader>(std::move(lines), std::move(requests), shard, std::move(options), std::move(warn));
 }
 
 }  // namespace cntk::data

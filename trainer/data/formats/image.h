@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
-/// Fails if the size is absurd.
+/// Fails if it is absurd.
+void check_image_size(int64_t width, int64_t height);
 Image blank_image(int64_t width, int64_t height, int64_t channels);
 
 struct Region {
@@ -26,10 +28,14 @@ struct Region {
   bool is_mirrored = false;
 };
 
-/// JPEG, PNG or BMP, recognised by its bytes, with 1 channel or 3. Transparency is dropped. `choose` is given the
-/// image's size, and says which part of it is wanted.
-Image decode_image(std::string_view bytes, int64_t channels,
-                   const std::function<Region(int64_t width, int64_t height)>& choose);
+/// Is given an image's size, and says which part of it is wanted.
+using ChooseRegion = std::function<Region(int64_t width, int64_t height)>;
+
+/// Whether a file that begins with these bytes is JPEG, PNG, BMP, TIFF, WebP or PNM.
+bool is_image(std::string_view bytes);
+
+/// With 1 channel or 3, as OpenCV's imread gives it: upright, and without transparency or colour management.
+Image decode_image(std::string_view bytes, int64_t channels, const ChooseRegion& choose);
 
 Image crop(const Image& image, const Region& region);
 
@@ -45,5 +51,8 @@ struct Fitting {
 };
 
 Image fitted(const Image& image, int64_t width, int64_t height, const Fitting& fitting);
+
+/// A part of the image as it would be at another size, after Pillow's bilinear filter, which widens as it shrinks.
+Image resize_antialiased(const Image& image, int64_t width, int64_t height, const Region& part);
 
 }  // namespace cntk::data

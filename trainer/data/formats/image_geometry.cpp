@@ -129,6 +129,32 @@ Image resize(const Image& image, int64_t width, int64_t height, Interpolation in
   return result;
 }
 
+/// Pillow's weights for one position of the result, in its fixed point.
+struct Triangle {
+  static constexpr int kBits = 22;
+
+  Triangle(int64_t position, int64_t from, int64_t to) {
+    const double step = static_cast<double>(from) / static_cast<double>(to);
+    const double reach = std::max(step, 1.0);
+    const double centre = (static_cast<double>(position) + 0.5) * step;
+    first = std::max<int64_t>(std::llround(centre - reach), 0);
+    std::vector<double> heights;
+    for (int64_t tap = first; tap < std::min<int64_t>(std::llround(centre + reach), from); ++tap)
+      heights.push_back(std::max(1 - std::abs(static_cast<double>(tap) - centre + 0.5) / reach, 0.0));
+    const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
+    for (const double height : heights) weights.push_back(static_cast<int>(std::lround(height / total * (1 << kBits))));
+  }
+
+  uint8_t blend(const uint8_t* samples, int64_t stride) const {
+    int sum = 1 << (kBits - 1);
+    for (int64_t tap = 0; tap < std::ssize(weights); ++tap) sum += weights[tap] * samples[tap * stride];
+    return static_cast<uint8_t>(std::min(sum >> kBits, UINT8_MAX));
+  }
+
+  int64_t first;
+  std::vector<int> weights;
+};
+
 /// The image in the middle of a larger one.
 Image padded(const Image& image, int64_t width, int64_t height, int value) {
   Image result{width, height, image.channels};
@@ -175,6 +201,30 @@ Image fitted(const Image& image, int64_t width, int64_t height, const Fitting& f
                              width_decides ? scaled(image.height, width, image.width) : height, fitting.interpolation);
   if (fitting.mode == Mode::pad) return padded(whole, width, height, fitting.pad_value);
   return crop(whole, {(whole.width - width) / 2, (whole.height - height) / 2, width, height});
+}
+
+Image resize_antialiased(const Image& image, int64_t width, int64_t height, const Region& part) {
+  Image result = blank_image(part.width, part.height, image.channels);
+  std::vector<Triangle> across;
+  std::vector<Triangle> down;
+  for (int64_t x = 0; x < part.width; ++x) across.emplace_back(part.left + x, image.width, width);
+  for (int64_t y = 0; y < part.height; ++y) down.emplace_back(part.top + y, image.height, height);
+
+  const int64_t top = down[0].first;
+  Image narrow = blank_image(part.width, down.back().first + std::ssize(down.back().weights) - top, image.channels);
+  uint8_t* next = narrow.pixels.data();
+  for (int64_t y = top; y < top + narrow.height; ++y) {
+    for (const Triangle& x : across) {
+      for (int64_t channel = 0; channel < image.channels; ++channel)
+        *next++ = x.blend(&image.pixels[(y * image.width + x.first) * image.channels + channel], image.channels);
+    }
+  }
+  const int64_t length = part.width * image.channels;
+  next = result.pixels.data();
+  for (const Triangle& y : down) {
+    for (int64_t i = 0; i < length; ++i) *next++ = y.blend(&narrow.pixels[(y.first - top) * length + i], length);
+  }
+  return result;
 }
 
 }  // namespace cntk::data

@@ -1,18 +1,22 @@
 #include "data/formats/image_transform.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "base/file.h"
-#include "data/formats/image.h"
-#include "data/formats/opencv_matrix.h"
+#include "data/formats/lines.h"
 
 namespace cntk::data {
 namespace {
 
-/// Numbers separated by commas, or else the name of an OpenCV XML file with one matrix.
-std::vector<double> read_mean(const std::string& text) {
-  if (text.find_first_not_of("0123456789.,+-eE ") != std::string::npos) return read_opencv_matrix(text);
+constexpr int64_t kTorchvisionSide = 224;
+constexpr double kTorchvisionShare = 0.875;
+
+bool counts_channels(int64_t size) { return size == 1 || size == 3; }
+
+bool is_list_of_numbers(const std::string& text) {
+  return text.find_first_not_of("0123456789.,+-eE ") == std::string::npos;
+}
+
+std::vector<double> numbers_in(const std::string& text) {
   std::vector<double> numbers;
   for (const std::string_view word : words_of(text, ", ")) {
     const std::optional<double> number = parse_number(word);
@@ -22,63 +26,84 @@ std::vector<double> read_mean(const std::string& text) {
   return numbers;
 }
 
-}  // namespace
-
-ImageTransform::ImageTransform(const Ints& sample, const ImageOptions& options)
-    : options_(options), sample_(sample), mean_(read_mean(options.mean)) {
-  const auto counts_channels = [](int64_t size) { return size == 1 || size == 3; };
-  if (sample.size() >= 3 && counts_channels(sample.end()[-3])) {
-    channels_ = sample.end()[-3];
-    height_axis_ = sample.size() - 2;
-  } else if (sample.size() >= 3 && counts_channels(sample.back())) {
-    channels_ = sample.back();
-    channels_last_ = true;
-    height_axis_ = sample.size() - 3;
-  } else if (sample.size() != 2) {
-    fail("the input's samples are {}, which is not the shape of a grey or colour image", to_string(sample));
-  }
-  if (sample.size() > 3 && std::any_of(sample.begin(), sample.end() - 3, [](int64_t size) { return size != 1; })) {
-    fail("the input's samples are {}, which is more than one image", to_string(sample));
-  }
-  for (std::vector<double>* numbers : {&mean_, &options_.deviation}) {
-    if (numbers->size() <= 1)
-      numbers->resize(channels_, numbers->empty() ? (numbers == &mean_ ? 0 : 1) : numbers->front());
-  }
-  if (std::ssize(options_.deviation) != channels_)
-    fail("there are {} deviations for {} channels", options_.deviation.size(), channels_);
+std::vector<double> for_each_channel(std::vector<double> numbers, int64_t channels, double absent,
+                                     std::string_view what) {
+  if (numbers.size() <= 1) numbers.resize(channels, numbers.empty() ? absent : numbers[0]);
+  if (std::ssize(numbers) != channels)
+    fail("the {} has {} values, but an image has {} channels", what, numbers.size(), channels);
+  return numbers;
 }
 
-Tensor ImageTransform::load(const std::string& path) const {
-  const auto centre = [&](int64_t width, int64_t height) -> Region {
-    if (options_.crop == 0) return {0, 0, width, height};
-    const int64_t side =
-        std::max<int64_t>(std::llround(static_cast<double>(std::min(width, height)) * options_.crop), 1);
-    return {(width - side) / 2, (height - side) / 2, side, side};
-  };
-  const MappedFile file(path);
-  Image image = with_context(path, [&] { return decode_image(file.bytes(), channels_, centre); });
-  Ints shape = sample_;
-  int64_t& height = shape[height_axis_];
-  int64_t& width = shape[height_axis_ + 1];
-  if (height < 0) height = image.height;
-  if (width < 0) width = image.width;
-  image = fitted(image, width, height, options_.fitting);
+void add_normalization(ImagePipeline& pipeline, const ImageOptions& options) {
+  std::vector<double> mean;
+  std::vector<double> deviation = options.deviation;
+  if (options.as_torchvision && options.mean.empty()) mean = {0.485 * 255, 0.456 * 255, 0.406 * 255};
+  if (options.as_torchvision && deviation.empty()) deviation = {0.229 * 255, 0.224 * 255, 0.225 * 255};
+  if (!is_list_of_numbers(options.mean)) {
+    pipeline.add_mean(options.mean);
+  } else if (!options.mean.empty()) {
+    mean = numbers_in(options.mean);
+  }
+  if (mean.empty() && deviation.empty()) return;
+  pipeline.add_normalization(for_each_channel(mean, pipeline.channels, 0, "mean"),
+                             for_each_channel(deviation, pipeline.channels, 1, "deviation"));
+}
 
-  const bool mean_is_image = std::ssize(mean_) != channels_;
-  if (mean_is_image && mean_.size() != image.pixels.size()) {
-    fail("the mean has {} values; expected {}, or {} for an image of {} by {}", mean_.size(), channels_,
-         image.pixels.size(), width, height);
+/// The width and height. A flat sample has no axes for them.
+std::pair<int64_t, int64_t> settle_size(ImageTransform& transform, const ImageOptions& options) {
+  Ints& sample = transform.sample;
+  const Ints& size = options.size;
+  if (sample.size() == 1) return {size[0], size[1]};
+  int64_t& height = sample[transform.height_axis];
+  int64_t& width = sample[transform.height_axis + 1];
+  if (!size.empty() && ((width >= 0 && width != size[0]) || (height >= 0 && height != size[1])))
+    fail("the size is {} by {}, but the input's samples are {}", size[0], size[1], to_string(sample));
+  if (!size.empty()) std::tie(width, height) = std::pair(size[0], size[1]);
+  for (int64_t* side : {&width, &height}) {
+    if (*side < 0 && options.as_torchvision) *side = kTorchvisionSide;
   }
-  const Tensor result(DType::f32, shape);
-  for (int64_t channel = 0; channel < channels_; ++channel) {
-    const int64_t source = options_.rgb ? channel : channels_ - 1 - channel;
-    for (int64_t pixel = 0; pixel < width * height; ++pixel) {
-      const double mean = mean_[mean_is_image ? pixel * channels_ + channels_ - 1 - source : channel];
-      result.data<float>()[channels_last_ ? pixel * channels_ + channel : channel * width * height + pixel] =
-          static_cast<float>((image.pixels[pixel * channels_ + source] - mean) / options_.deviation[channel]);
-    }
+  return {width, height};
+}
+
+}  // namespace
+
+ImageTransform::ImageTransform(Ints model_sample, const ImageOptions& options) : sample(std::move(model_sample)) {
+  const int64_t pixels = options.size.empty() ? 0 : element_count(options.size);
+  pipeline.is_planar = true;
+  if (sample.size() >= 3 && counts_channels(sample.end()[-3])) {
+    pipeline.channels = sample.end()[-3];
+    height_axis = sample.size() - 2;
+  } else if (sample.size() >= 3 && counts_channels(sample.back())) {
+    pipeline.channels = sample.back();
+    pipeline.is_planar = false;
+    height_axis = sample.size() - 3;
+  } else if (sample.size() == 2) {
+    pipeline.channels = 1;
+  } else if (sample.size() == 1 && pixels > 0 && (sample[0] == pixels || sample[0] == 3 * pixels)) {
+    pipeline.channels = sample[0] / pixels;
+  } else {
+    fail("the input's samples are {}, which is not the shape of a grey or colour image{}", to_string(sample),
+         sample.size() == 1 ? "; if it is a flat one, give its --size" : "");
   }
-  return result;
+  if (sample.size() > 3 && std::any_of(sample.begin(), sample.end() - 3, [](int64_t size) { return size != 1; }))
+    fail("the input's samples are {}, which is more than one image", to_string(sample));
+
+  pipeline.is_rgb = options.rgb.value_or(options.as_torchvision);
+  const auto [width, height] = settle_size(*this, options);
+  if (options.as_torchvision) {
+    pipeline.add_antialiased_centre(width, height, options.crop > 0 ? options.crop : kTorchvisionShare);
+  } else {
+    if (options.crop > 0) pipeline.add_crop({.side = {options.crop, options.crop}});
+    pipeline.add_scale(width, height, options.fitting);
+  }
+  add_normalization(pipeline, options);
+}
+
+Tensor ImageTransform::apply(std::string_view file) const {
+  const ImagePipeline::Sample made = pipeline.apply(file, 0, 0);
+  Ints shape = sample;
+  if (shape.size() > 1) std::copy_n(&made.shape[pipeline.is_planar ? 1 : 0], 2, &shape[height_axis]);
+  return Tensor::copy_of(made.values.data(), DType::f32, shape, DType::f32);
 }
 
 }  // namespace cntk::data

@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 
-#include "base/text.h"
+#include "base/file.h"
 #include "base/thread_pool.h"
-#include "data/formats/image_map.h"
-#include "data/formats/image_transform.h"
-#include "data/formats/paths.h"
+#include "data/formats/image_files.h"
 
 namespace cntk::data {
 namespace {
 
 namespace fs = std::filesystem;
+
+using UseBytes = std::function<void(std::string_view)>;
 
 struct Entry {
   std::string id;
@@ -26,53 +25,80 @@ struct Entry {
 struct Listing {
   std::string name;
   std::function<std::optional<Entry>()> next;
+  std::function<void(const Entry&, const UseBytes&)> read;
   std::function<double()> progress;
 };
 
 class ImageReader final : public Reader {
  public:
-  ImageReader(Listing listing, std::vector<StreamRequest> requests, Shard shard, ImageOptions options)
-      : listing_(std::move(listing)),
-        requests_(std::move(requests)),
-        shard_(shard),
-        options_(std::move(options)),
-        transform_(requests_.at(0).sample, options_) {
-    if (requests_.size() > 1 && !requests_[1].is_label)
+  ImageReader(Listing listing, ImageReading reading)
+      : listing_(std::move(listing)), reading_(std::move(reading)), pool_(reading_.threads) {
+    if (reading_.requests.size() > 1 && !reading_.requests[1].is_label)
       fail("{}: images can feed one input, but the outputs need more", listing_.name);
+    reading_.requests[0].sample = reading_.transform.sample;
   }
 
   Batch read(const BatchLimit& limit) override {
-    const int64_t size = requests_[0].size();
+    const int64_t size = reading_.requests[0].size();
     const int64_t wanted = size < 0 ? 1 : std::min({limit.sequences, limit.rows, limit.values / size + 1});
-    std::vector<Entry> entries;
-    while (std::ssize(entries) < wanted) {
-      std::optional<Entry> entry = listing_.next();
-      if (!entry) break;
-      if (shard_.holds(count_++)) entries.push_back(std::move(*entry));
+    Batch batch(reading_.requests);
+    while (batch.size() == 0) {
+      const std::vector<Entry> entries = next_entries(wanted);
+      if (!entries.empty()) add_all(entries, batch);
+      // The fault is then hardly that of a few files.
+      constexpr size_t kMostBrokenAtFirst = 16;
+      if (!has_decoded_ && !unreported_.empty() && (entries.empty() || unreported_.size() >= kMostBrokenAtFirst))
+        throw unreported_[0];
+      if (entries.empty()) break;
     }
-    if (count_ == 0) fail("{}: it is empty: there are no JPEG or PNG images", listing_.name);
-
-    std::vector<Tensor> samples(entries.size());
-    constexpr int64_t kWorthAThread = 1 << 20;
-    pool_.for_ranges(std::ssize(entries), kWorthAThread, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const auto load = [&] { return transform_.load(entries[i].path); };
-        samples[i] = entries[i].line == 0 ? load() : with_context(place_of(entries[i]), load);
-      }
-    });
-    Batch batch(requests_);
-    for (size_t i = 0; i < entries.size(); ++i) add(batch, entries[i], samples[i]);
+    for (const Error& error : std::exchange(unreported_, {})) reading_.warn(format("{}; it is left out", error.what()));
     return batch;
   }
 
   double progress() const override { return listing_.progress(); }
+  int64_t left_out() const override { return broken_; }
 
  private:
+  std::vector<Entry> next_entries(int64_t wanted) {
+    std::vector<Entry> entries;
+    while (std::ssize(entries) < wanted) {
+      std::optional<Entry> entry = listing_.next();
+      if (!entry) break;
+      if (reading_.shard.holds(count_++)) entries.push_back(std::move(*entry));
+    }
+    if (count_ == 0) fail("{}: it is empty: there are no images", listing_.name);
+    return entries;
+  }
+
+  void add_all(const std::vector<Entry>& entries, Batch& batch) {
+    constexpr int64_t kWorthAThread = 1 << 20;
+    std::vector<std::variant<Tensor, Error>> results(entries.size());
+    pool_.for_ranges(std::ssize(entries), kWorthAThread, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        try {
+          listing_.read(entries[i], [&](std::string_view bytes) { results[i] = reading_.transform.apply(bytes); });
+        } catch (Error& error) {
+          if (entries[i].line != 0) error.add_context(place_of(entries[i]));
+          results[i] = error;
+        }
+      }
+    });
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (const auto* error = std::get_if<Error>(&results[i])) {
+        unreported_.push_back(*error);
+        ++broken_;
+      } else {
+        add(batch, entries[i], std::get<Tensor>(results[i]));
+      }
+    }
+  }
+
   std::string place_of(const Entry& entry) const {
     return entry.line == 0 ? entry.path : cntk::format("{}:{}", listing_.name, entry.line);
   }
 
-  void add(Batch& batch, const Entry& entry, const Tensor& sample) const {
+  void add(Batch& batch, const Entry& entry, const Tensor& sample) {
+    has_decoded_ = true;
     batch.ids.push_back(entry.id);
     batch.lines.push_back(entry.line);
     batch.streams[0].sample = sample.extents();
@@ -80,82 +106,61 @@ class ImageReader final : public Reader {
         [&](auto& values) { values.insert(values.end(), sample.data<float>(), sample.data<float>() + sample.size()); },
         batch.streams[0].values);
     for (StreamData& stream : batch.streams) stream.sequence_starts.push_back(stream.rows() + 1);
-    if (requests_.size() > 1)
-      with_context(place_of(entry), [&] { batch.streams[1].add_class(requests_[1].class_of(entry.label)); });
+    if (batch.streams.size() > 1)
+      with_context(place_of(entry), [&] { batch.streams[1].add_class(reading_.requests[1].class_of(entry.label)); });
   }
 
   Listing listing_;
-  std::vector<StreamRequest> requests_;
-  Shard shard_;
-  ImageOptions options_;
-  ImageTransform transform_;
-  ThreadPool pool_{available_cores()};
+  ImageReading reading_;
+  ThreadPool pool_;
   int64_t count_ = 0;
+  int64_t broken_ = 0;
+  bool has_decoded_ = false;
+  std::vector<Error> unreported_;
 };
 
-std::vector<fs::path> images_under(const fs::path& root) {
-  if (!fs::is_directory(root)) return {root};
-  std::vector<fs::path> paths;
-  for (auto item = fs::recursive_directory_iterator(root); item != fs::recursive_directory_iterator(); ++item) {
-    // File managers leave hidden files and folders with the names of images.
-    if (item->path().filename().string().starts_with('.')) {
-      item.disable_recursion_pending();
-    } else if (has_image_extension(item->path().string()) && !item->is_directory()) {
-      paths.push_back(item->path());
-    }
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
-Entry parse_entry(std::string_view line, const fs::path& folder) {
+Entry parse_entry(std::string_view line, int64_t number) {
   const std::vector<std::string_view> fields = map_fields(line);
   if (fields.empty() || fields.size() > 3)
     fail("expected a path and a label, perhaps after a key, but found {} fields", fields.size());
-  std::string path(fields[fields.size() == 3 ? 1 : 0]);
-  std::ranges::replace(path, '\\', '/');
-  // CNTK writes "..." for the folder of the map.
-  if (path.starts_with(".../")) path.erase(0, 4);
-  std::error_code ignored;
-  return {std::string(fields[0]), fs::exists(folder / path, ignored) ? (folder / path).string() : path,
-          std::string(fields.size() > 1 ? fields.back() : "")};
+  return {std::string(fields[0]), std::string(fields[fields.size() == 3 ? 1 : 0]),
+          std::string(fields.size() > 1 ? fields.back() : ""), number};
 }
 
 }  // namespace
 
-bool has_image_extension(std::string_view path) {
-  const std::string extension = extension_of(path);
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".png" || extension == ".bmp";
-}
-
-std::unique_ptr<Reader> open_images(const std::string& path, std::vector<StreamRequest> requests, Shard shard,
-                                    ImageOptions options) {
-  const auto paths = std::make_shared<const std::vector<fs::path>>(images_under(path));
+std::unique_ptr<Reader> open_images(const std::string& path, ImageReading reading) {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(path, ignored);
+  const fs::path folder = is_folder ? fs::path(path) : fs::path(path).parent_path();
+  const auto names = std::make_shared<const std::vector<std::string>>(
+      is_folder ? images_under(path, reading.warn) : std::vector<std::string>{fs::path(path).filename()});
   const auto position = std::make_shared<size_t>(0);
   const auto next = [=]() -> std::optional<Entry> {
-    if (*position == paths->size()) return std::nullopt;
-    const fs::path& image = (*paths)[(*position)++];
-    return Entry{image == path ? image.filename() : image.lexically_relative(path), image,
-                 image.parent_path().filename()};
+    if (*position == names->size()) return std::nullopt;
+    const std::string& name = (*names)[(*position)++];
+    return Entry{name, folder / name, (folder / name).parent_path().filename()};
   };
-  const auto progress = [=] { return static_cast<double>(*position) / static_cast<double>(paths->size()); };
-  return std::make_unique<ImageReader>(Listing{path, next, progress}, std::move(requests), shard, std::move(options));
+  const auto read = [](const Entry& entry, const UseBytes& use) {
+    const MappedFile file(entry.path);
+    with_context(entry.path, [&] { use(file.bytes()); });
+  };
+  const auto progress = [=] { return static_cast<double>(*position) / static_cast<double>(names->size()); };
+  return std::make_unique<ImageReader>(Listing{path, next, read, progress}, std::move(reading));
 }
 
-std::unique_ptr<Reader> open_image_map(Lines lines, std::vector<StreamRequest> requests, Shard shard,
-                                       ImageOptions options) {
+std::unique_ptr<Reader> open_image_map(Lines lines, ImageReading reading) {
   const auto map = std::make_shared<Lines>(std::move(lines));
   const auto next = [map]() -> std::optional<Entry> {
     while (const auto line = map->next()) {
-      if (trimmed(*line).empty()) continue;
-      Entry entry = map->located([&] { return parse_entry(*line, fs::path(map->name()).parent_path()); });
-      entry.line = map->number();
-      return entry;
+      if (!trimmed(*line).empty()) return map->located([&] { return parse_entry(*line, map->number()); });
     }
     return std::nullopt;
   };
-  return std::make_unique<ImageReader>(Listing{map->name(), next, [map] { return map->progress(); }},
-                                       std::move(requests), shard, std::move(options));
+  const auto read = [files = std::make_shared<ImageFiles>(map->name(), reading.warn)](
+                        const Entry& entry, const UseBytes& use) { files->read(entry.path, use); };
+  return std::make_unique<ImageReader>(Listing{map->name(), next, read, [map] { return map->progress(); }},
+                                       std::move(reading));
 }
 
 }  // namespace cntk::data

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -39,8 +40,15 @@ HtkFile::HtkFile(std::string path) : path_(std::move(path)), file_(path_) {
   // The scale and the offset of each value take the room of so many frames.
   constexpr int64_t kScaleFrames = 4;
   if (file_.bytes().size() < kHeader) fail("{}: this is not an HTK file: it is too short", path_);
-  // Nothing marks the order of the bytes, but a frame's period is a small number.
-  is_swapped_ = number_at<uint32_t>(kPeriod) <= swapped(number_at<uint32_t>(kPeriod));
+  // Nothing marks the order of the bytes, but in the right one the frames fit the file, and their period is small.
+  const auto doubts = [&](bool is_swapped) {
+    is_swapped_ = is_swapped;
+    const size_t needed = kHeader + size_t{number_at<uint32_t>(kFrames)} * number_at<uint16_t>(kFrameBytes);
+    return std::tuple(needed > file_.bytes().size(), needed != file_.bytes().size(), number_at<uint32_t>(kPeriod),
+                      number_at<uint16_t>(kKind));
+  };
+  const auto as_big_endian = doubts(true);
+  is_swapped_ = as_big_endian <= doubts(false);
   is_compressed_ = (number_at<uint16_t>(kKind) & kCompressed) != 0;
   const int64_t stored = number_at<int32_t>(kFrames);
   const int64_t frame_bytes = number_at<uint16_t>(kFrameBytes);

@@ -1,16 +1,12 @@
 // Images that a map file lists: as paths, as members of zip archives, or in base64.
 
 #include <absl/strings/escaping.h>
-#include <zip.h>
 
 #include <algorithm>
 #include <charconv>
-#include <map>
 
-#include "base/file.h"
 #include "base/text.h"
-#include "data/formats/image_map.h"
-#include "data/formats/paths.h"
+#include "data/formats/image_files.h"
 #include "data/loader/augmentation.h"
 #include "data/loader/batches.h"
 #include "data/loader/text_file.h"
@@ -20,39 +16,6 @@ namespace {
 
 constexpr int kViews = 10;
 
-/// Zip archives, opened as they are needed.
-class Archives {
- public:
-  std::string read(const std::string& path, const std::string& member) {
-    const std::scoped_lock lock(mutex_);
-    zip_t* archive = open(path);
-    zip_stat_t status;
-    if (zip_stat(archive, member.c_str(), 0, &status) != 0) fail("{} has no member {}", path, quote(member));
-    if (status.size > INT32_MAX) refuse("{}: {} is too large for an image", path, quote(member));
-    std::string bytes(status.size, '\0');
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, status.index, 0), zip_fclose);
-    if (!file || zip_fread(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
-      fail("{}: {} can't be read: {}", path, quote(member),
-           file ? zip_file_strerror(file.get()) : zip_strerror(archive));
-    return bytes;
-  }
-
- private:
-  zip_t* open(const std::string& path) {
-    std::shared_ptr<zip_t>& archive = open_[path];
-    if (archive) return archive.get();
-    int code = 0;
-    zip_t* opened = zip_open(path.c_str(), ZIP_RDONLY, &code);
-    if (opened == nullptr)
-      fail("{}: can't be opened: {}", path, code == ZIP_ER_NOENT ? "there is no such file" : "it is not a zip archive");
-    archive.reset(opened, zip_discard);
-    return opened;
-  }
-
-  std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<zip_t>> open_;
-};
-
 struct Entry {
   std::string key;
   std::string image;  // its path, or its bytes in base64
@@ -61,6 +24,15 @@ struct Entry {
 
 /// What all the chunks of a map share.
 struct ImageMap {
+  ImageMap(const TextFile& file, bool holds_base64, int64_t class_count, data::ImagePipeline transforms,
+           const Warn& warn)
+      : path(file.path),
+        is_base64(holds_base64),
+        classes(class_count),
+        pipeline(std::move(transforms)),
+        tolerance(std::make_shared<Tolerance>(file.most_errors, warn)),
+        files(path, warn) {}
+
   /// `[key TAB] path TAB label`, or `[key TAB] label TAB base64`.
   Entry parse(std::string_view line, int64_t number) const {
     const std::vector<std::string_view> fields = data::map_fields(line);
@@ -77,36 +49,50 @@ struct ImageMap {
     return entry;
   }
 
+  data::ImagePipeline::Sample decode(const Entry& entry, int view, uint64_t seed) {
+    data::ImagePipeline::Sample sample;
+    const auto apply = [&](std::string_view bytes) { sample = pipeline.apply(bytes, view, seed); };
+    std::string bytes;
+    if (is_base64 && !absl::Base64Unescape(entry.image, &bytes)) fail("this is not base64");
+    is_base64 ? apply(bytes) : files.read(entry.image, apply);
+    return sample;
+  }
+
   void add_image(const Entry& entry, int view, uint64_t seed, data::StreamData& to) {
-    if (is_base64) {
-      std::string bytes;
-      if (!absl::Base64Unescape(entry.image, &bytes)) fail("this is not base64");
-      return augmentation.apply(bytes, view, seed, to);
+    const auto [shape, values] = decode(entry, view, seed);
+    // Among images that nothing scales, one may lie on its side.
+    const bool is_turned =
+        pipeline.size() < 0 && pipeline.is_planar && to.sample.size() == shape.size() && to.sample != shape;
+    if (std::ssize(values) != element_count(to.sample) || is_turned) {
+      const size_t rows = pipeline.is_planar ? 1 : 0;
+      fail("{}the image is {} x {} x {}, but a sample has {} values, as {}; add a Scale transform",
+           is_base64 ? "" : entry.image + ": ", shape[rows + 1], shape[rows], pipeline.channels,
+           element_count(to.sample), to_string(to.sample));
     }
-    const size_t at = std::min(entry.image.find("@/"), entry.image.find("@\\"));
-    if (at == std::string::npos) {
-      const std::string file = paths->find(entry.image);
-      const MappedFile mapped(file);
-      return with_context(file, [&] { augmentation.apply(mapped.bytes(), view, seed, to); });
+    append(to, values);
+  }
+
+  Ints shape_of_first() {
+    data::Lines lines(path);
+    while (const auto line = lines.next()) {
+      if (!data::trimmed(*line).empty())
+        return lines.located([&] { return decode(parse(*line, lines.number()), 0, 0).shape; });
     }
-    const std::string bytes =
-        archives->read(paths->find(entry.image.substr(0, at)), portable_path(entry.image.substr(at + 2)));
-    with_context(entry.image, [&] { augmentation.apply(bytes, view, seed, to); });
+    fail("{}: the file is empty: it holds no samples", path);
   }
 
   std::string path;
   bool is_base64;
   int64_t classes;
-  Augmentation augmentation;
+  data::ImagePipeline pipeline;
   std::shared_ptr<Tolerance> tolerance;
-  std::shared_ptr<Archives> archives;
-  std::shared_ptr<data::ListedPaths> paths;
+  data::ImageFiles files;
 };
 
 class ImageChunk final : public Chunk {
  public:
   ImageChunk(std::shared_ptr<ImageMap> map, data::Lines& lines, const Skip& skip)
-      : map_(std::move(map)), views_(map_->augmentation.has_ten_views ? kViews : 1) {
+      : map_(std::move(map)), views_(map_->pipeline.has_ten_views ? kViews : 1) {
     while (const auto line = lines.next()) {
       try {
         if (!data::trimmed(*line).empty())
@@ -154,27 +140,30 @@ Config only_section(const Config& section, std::string_view key) {
 
 Sources sources_of(const Config& section, const Config& features, const Config& labels, Augmentation augmentation,
                    bool is_base64) {
-  if (section.flag("grayscale", false)) augmentation.channels = 1;
-  augmentation.has_ten_views |= section.flag("multiViewCrop", false);
+  if (section.flag("grayscale", false)) augmentation.shaping.channels = 1;
+  augmentation.shaping.has_ten_views |= section.flag("multiViewCrop", false);
   StreamSettings classes = sized_stream_of(labels, {"labelDim"});
   classes.is_sparse = true;
   const TextFile file(section);
-  const auto open = [file, shared = ImageMap{file.path, is_base64, classes.size, augmentation}](Opening opening) {
-    const auto map = std::make_shared<ImageMap>(shared);
-    map->augmentation.load(opening.warn);
-    map->tolerance = std::make_shared<Tolerance>(file.most_errors, opening.warn);
-    map->paths = std::make_shared<data::ListedPaths>(file.path, opening.warn);
-    map->archives = std::make_shared<Archives>();
+  const auto open = [=](Opening opening) {
+    const auto map = std::make_shared<ImageMap>(file, is_base64, classes.size, augmentation.load(), opening.warn);
     const auto parse = [map](data::Lines lines, const Skip& skip) {
       return std::make_shared<ImageChunk>(map, lines, skip);
     };
     return file.open({.parse = parse, .numbers_lines = true, .decodes_late = true}, std::move(opening), map->tolerance);
   };
   // CNTK made a chunk of each listed image, so that any window shuffled them all.
-  return {{.streams = {{.name = features.name(), .size = augmentation.size()}, classes},
-           .open = open,
-           .window = file.window(),
-           .takes_window = is_base64}};
+  Source source{.streams = {{.name = features.name(), .size = augmentation.shaping.size()}, classes},
+                .open = open,
+                .window = file.window(),
+                .takes_window = is_base64};
+  if (augmentation.shaping.size() >= 0) return {source};
+  source.read_streams = [=, name = features.name()] {
+    ImageMap map(file, is_base64, classes.size, augmentation.shaping,
+                 [](const std::string& /*said when it is read*/) {});
+    return std::vector<StreamSettings>{{.name = name, .shape = map.shape_of_first()}};
+  };
+  return {source};
 }
 
 Sources deserializer_sources(const Config& section, bool is_base64) {
@@ -198,7 +187,7 @@ Sources image_reader_sources(const Config& section) {
   augmentation.add_intensity(features);
   augmentation.add_mean(features);
   const auto layout = features.find("mbFormat");
-  if (!layout || layout->choice({"nchw", "cudnn", "nhwc", "legacy"}) < 2) augmentation.add_transpose();
+  if (!layout || layout->choice({"nchw", "cudnn", "nhwc", "legacy"}) < 2) augmentation.shaping.is_planar = true;
   return sources_of(section, features, only_section(section, "labelDim"), augmentation, false);
 }
 

@@ -188,14 +188,18 @@ Sources uci_sources(const Config& section) {
 
 Sources csv_sources(const Config& section) {
   Source source = self_describing(section);
-  data::CsvOptions options{.id_column = section.text("idColumn", "")};
+  data::CsvOptions options{.id_column = section.text("idColumn", ""), .is_from_config = true};
   if (const auto header = section.find("header")) options.header = header->flag();
+  if (const auto mark = section.find("decimal"))
+    options.decimal_mark = mark->choice({"point", "comma"}) == 0 ? '.' : ',';
+  if (const auto last = section.find("lastRow")) options.ends_in_totals = last->choice({"data", "totals"}) == 1;
   if (const auto columns = section.find("columns")) options.columns = columns->texts();
   Mappings mappings;
   for (size_t i = 0; const Config& input : input_sections(section)) mappings.add(input, source.streams[i++]);
   source.open = [path = section.at("file").path(), options, mappings](const Opening& opening) {
-    return in_memory(path, opening.streams,
-                     data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options)->read({}));
+    return in_memory(
+        path, opening.streams,
+        data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options, opening.warn)->read({}));
   };
   return {source};
 }

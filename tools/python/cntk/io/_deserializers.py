@@ -123,9 +123,10 @@ def _images(kind: str, filename: _Path, streams: Mapping[str, Record]) -> Deseri
         if stream["stream_alias"] == "label":
             result.add(name, stream, ["stream_alias", "dim"], ["is_sparse"])["labelDim"] = _size(stream)
             continue
-        section = result.add(name, stream, ["stream_alias", "transforms"], ["dim"])
-        section["transforms"] = [*map(dict, stream["transforms"]), {"type": "Transpose"}]
-        if shape := _image_shape(stream["transforms"]):
+        section = result.add(name, stream, ["stream_alias"], ["transforms", "dim"])
+        transforms = stream.get("transforms", [])
+        section["transforms"] = [*map(dict, transforms), {"type": "Transpose"}]
+        if shape := _image_shape(transforms):
             if "dim" in stream and _size(stream) != math.prod(shape):
                 raise ValueError(f"{kind}: the transforms give {name!r} the shape {shape}, not {stream['dim']}")
             result.shapes[name] = shape
