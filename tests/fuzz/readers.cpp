@@ -3,11 +3,12 @@
 #include <cstring>
 #include <fstream>
 
+#include "checkpoint/checkpoint.h"
 #include "data/loader/packer.h"
 #include "data/loader/randomizer.h"
 #include "data/loader/reader_settings.h"
 #include "fuzz/targets.h"
-#include "sgd/checkpoint.h"
+#include "sgd/v1_checkpoint.h"
 
 namespace cntk::fuzz {
 namespace {
@@ -54,8 +55,8 @@ void try_readers(std::string_view bundle) {
 
 void try_checkpoint(std::string_view bytes) {
   std::ofstream("state.ckp", std::ios::binary) << with_right_checksum(std::string(bytes));
-  if (!sgd::is_checkpoint("state.ckp")) return static_cast<void>(sgd::read_cntk_checkpoint("state.ckp"));
-  const loader::Cursor cursor = sgd::read_checkpoint("state.ckp").progress.cursor;
+  if (!is_checkpoint("state.ckp")) return static_cast<void>(sgd::read_cntk_checkpoint("state.ckp"));
+  const loader::Cursor cursor = read_checkpoint("state.ckp").progress.cursor;
   std::ofstream data("data.ctf");
   for (int frame = 0; frame < 40; ++frame) data << frame / 5 << " |x 1 2\n";
   data.close();

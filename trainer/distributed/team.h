@@ -6,12 +6,11 @@ namespace cntk::distributed {
 
 /// Keeps the ranks' steps together through a training run. For a process that is alone it changes nothing.
 ///
-/// Every rank goes through the same minibatches, and keeps its share of each, which may be empty. So all make the same
-/// calls in the same order, and none can run out of data before the others.
+/// All must make the same calls in the same order, even one whose share of a minibatch is empty.
 class Team {
  public:
-  /// All must outlive it.
-  Team(const Settings& settings, TrainStep& step, const Device& device);
+  /// `step` gives the step of the moment. The device must outlive the team.
+  Team(Settings settings, std::function<TrainStep&()> step, const Device& device);
 
   /// Before an epoch is planned, or its checkpoint restored. Returns a line for the log if the way of working has
   /// changed.
@@ -26,22 +25,27 @@ class Team {
   void begin();
   /// Returns whether to take this chance for something that needs all processes, such as deciding to stop.
   bool after_minibatch(int64_t own_samples, int64_t samples);
+  /// Whether the ranks have combined all that each has learned by itself.
+  bool is_between_blocks() const { return samples_ == 0; }
+  /// Combines it now.
+  void share_block();
   /// Gives all ranks the same parameters, and the leader's step the totals of all. Returns those.
   std::vector<Total> settle();
 
   /// After settle(): the step's state and the method's, in a form that suits any number of ranks.
   TrainStep::State state();
   void restore(TrainStep::State state);
+  /// Null unless the ranks share models. It has the method's own state.
+  ModelSharing* sharing() const { return sharing_.get(); }
 
  private:
   std::string description() const;
   void follow_leader();
-  void share_block();
 
-  const Settings& settings_;
-  TrainStep& step_;
+  Settings settings_;
+  std::function<TrainStep&()> step_;
   const Device& device_;
-  std::unique_ptr<Transport> transport_;
+  std::shared_ptr<Transport> transport_;
   std::unique_ptr<ModelSharing> sharing_;
   bool is_working_ = false;
   std::optional<GradientFormat> format_;

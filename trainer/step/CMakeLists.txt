@@ -1,1 +1,3 @@
-cntk_layer(step . USES api autodiff)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+cntk_layer(step . USES api autodiff LIBRARIES nlohmann_json::nlohmann_json)

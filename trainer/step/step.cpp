@@ -189,6 +189,7 @@ class TrainStep::Runner {
 
   void set_profiling(bool on) { executor_.set_profiling(is_profiling_ = on); }
 
+  const std::shared_ptr<Exchange>& exchange() const { return options_.exchange; }
   bool shares_with_writers() const { return variables_.shares_with_writers(); }
 
   StepGraph graph;
@@ -338,6 +339,8 @@ void TrainStep::set_exchange(std::shared_ptr<Exchange> exchange) {
   runner_->finish();
   runner_ = runner_->with_exchange(std::move(exchange));
 }
+
+const std::shared_ptr<Exchange>& TrainStep::exchange() const { return runner_->exchange(); }
 
 TrainStep::State TrainStep::state(const std::function<bool(std::string_view)>& wanted) {
   runner_->finish();

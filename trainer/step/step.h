@@ -105,6 +105,7 @@ class TrainStep {
 
   /// Compiles the step again. All but the parameters begins anew.
   void set_exchange(std::shared_ptr<Exchange> exchange);
+  const std::shared_ptr<Exchange>& exchange() const;
 
   /// All else that later steps depend on: the learner's state, totals, count of steps, loss scale and carried state.
   using State = std::map<std::string, Tensor>;

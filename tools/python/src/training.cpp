@@ -7,8 +7,8 @@
 
 #include "base/file_lock.h"
 #include "bindings.h"
+#include "checkpoint/checkpoint.h"
 #include "distributed/world.h"
-#include "sgd/checkpoint.h"
 #include "sgd/origins.h"
 #include "training/evaluator.h"
 #include "training/profile.h"
@@ -187,7 +187,7 @@ void bind_trainers(nb::module_& module) {
       .def("table", &Profile::table)
       .def("write", &Profile::write);
   nb::class_<FileLock>(module, "RunLock").def(nb::new_(&lock_run));
-  module.def("checkpoint_note", &sgd::read_note, Unlocked());
+  module.def("checkpoint_note", &read_note, Unlocked());
   module.def("fingerprint_of_file", &sgd::fingerprint_of_file, Unlocked());
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<VariableList, const VariableList&, std::vector<LearnerPtr>, std::optional<Distribution>>(), arg(),

@@ -1,2 +1,2 @@
 cntk_layer(functions core USES builder converter modules)
-cntk_layer(training training USES functions sgd)
+cntk_layer(training training USES functions learners distributed checkpoint)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sgd/progress.h"
+#include "checkpoint/progress.h"
 #include "sgd/sgd_settings.h"
 
 namespace cntk::sgd {

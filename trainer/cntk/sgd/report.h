@@ -1,8 +1,8 @@
 #pragma once
 
+#include "checkpoint/progress.h"
 #include "learners/learner.h"
 #include "sgd/criteria.h"
-#include "sgd/progress.h"
 #include "sgd/tensorboard.h"
 
 namespace cntk::sgd {

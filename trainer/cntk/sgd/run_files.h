@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/file_lock.h"
+#include "checkpoint/checkpoint.h"
 #include "formats/cntk/network.h"
-#include "sgd/checkpoint.h"
 
 namespace cntk::sgd {
 

@@ -9,6 +9,7 @@
 #include "sgd/evaluation.h"
 #include "sgd/interrupt.h"
 #include "sgd/models.h"
+#include "sgd/v1_checkpoint.h"
 
 namespace cntk::sgd {
 namespace {
@@ -33,7 +34,8 @@ class Training {
         learning_(job.objective ? job.objective(network_) : network_, criteria_, job.reader,
                   {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
         step_(learning_.step()),
-        team_(job.parallel, step_, learning_.device()),
+        team_(
+            job.parallel, [this]() -> TrainStep& { return step_; }, learning_.device()),
         report_(job.report, network_, criteria_, job.sgd.epochs, log) {
     if (job.validation_reader)
       validation_.emplace(network_, criteria_, *job.validation_reader, std::nullopt, job.tracer, machine, log);

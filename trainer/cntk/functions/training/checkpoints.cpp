@@ -1,10 +1,11 @@
 // A trainer's checkpoints. schema/README.md lists what they hold.
 
+#include <filesystem>
+
 #include "base/inputs.h"
+#include "checkpoint/checkpoint.h"
 #include "distributed/world.h"
 #include "functions/files.h"
-#include "sgd/checkpoint.h"
-#include "sgd/files.h"
 #include "training/combined_rule.h"
 #include "training/trainer.h"
 
@@ -12,7 +13,6 @@ namespace cntk::functions {
 namespace {
 
 using distributed::world;
-using sgd::note_name;
 
 constexpr std::string_view kStep = "step/";
 constexpr std::string_view kWorkers = "workers/";
@@ -28,7 +28,7 @@ void add_part(TrainStep::State& state, std::string_view prefix, const TrainStep:
   for (const auto& [name, tensor] : part) state[std::string(prefix) + name] = tensor;
 }
 
-void check_fit(const sgd::Checkpoint& saved, const VariableList& leaves, const std::vector<LearnerPtr>& learners) {
+void check_fit(const Checkpoint& saved, const VariableList& leaves, const std::vector<LearnerPtr>& learners) {
   if (!saved.state.contains(note_name(0)))
     fail("cntk-train has written this checkpoint, and only it can go on from it");
   if (saved.parameters.size() != leaves.size())
@@ -49,7 +49,7 @@ void check_fit(const sgd::Checkpoint& saved, const VariableList& leaves, const s
 
 void Trainer::save_checkpoint(const std::string& path, const std::string& note) {
   const std::scoped_lock lock(mutex_);
-  sgd::Checkpoint saved;
+  Checkpoint saved;
   if (workers_) add_part(saved.state, kWorkers, workers_->settle());
   const std::vector<std::string> notes = workers_ ? world().gather(note) : std::vector{note};
   if (!workers_ || world().leads()) {
@@ -65,7 +65,7 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
     for (size_t i = 0; i < leaves.size(); ++i) saved.parameters[std::to_string(i)] = leaves[i]->value();
     check_may_replace(path + ".ckp");
     save(make_function("Combine", roots_), path);
-    sgd::write_checkpoint(path + ".ckp", saved);
+    write_checkpoint(path + ".ckp", saved);
   }
   if (workers_) world().meet();
 }
@@ -73,10 +73,11 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
 std::string Trainer::restore_checkpoint(const std::string& path) {
   const std::scoped_lock lock(mutex_);
   const std::string own_path = path + ".ckp";
-  if (sgd::file_exists(own_path) && !sgd::is_checkpoint(own_path))
+  std::error_code ignored;
+  if (std::filesystem::exists(own_path, ignored) && !is_checkpoint(own_path))
     refuse("{}: this is not one of our checkpoints. If CNTK wrote it, restore just the weights, from {}", own_path,
            path);
-  const sgd::Checkpoint saved = sgd::read_checkpoint(own_path);
+  const Checkpoint saved = read_checkpoint(own_path);
   const VariableList leaves = values_behind(roots_);
   with_context(own_path, [&] { check_fit(saved, leaves, learners_); });
 

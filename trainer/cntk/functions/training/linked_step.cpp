@@ -77,8 +77,8 @@ bool LinkedStep::suits(const Arguments& arguments, const Call& call) const {
   const auto is_watched = [&](const VariablePtr& output) { return std::ranges::count(own.call.outputs, output) != 0; };
   const auto is_given = [&](const VariablePtr& input) { return data_for(arguments, input) != nullptr; };
   return own.graph.is_current(finder(arguments)) && own.step->shares_with_writers() && call.device == own.call.device &&
-         call.exchange == own.call.exchange && own.form == Compiled::form_of(learners_) &&
-         (own.carries_state || with_flags(arguments) == nullptr) && std::ranges::all_of(call.outputs, is_watched) &&
+         own.form == Compiled::form_of(learners_) && (own.carries_state || with_flags(arguments) == nullptr) &&
+         std::ranges::all_of(call.outputs, is_watched) &&
          // Outputs that are no longer wanted may need inputs of their own.
          (own.call.outputs == call.outputs || arguments.empty() || std::ranges::all_of(own.graph.inputs(), is_given));
 }
@@ -114,7 +114,7 @@ void LinkedStep::compile(const Arguments& arguments, const Call& call) {
   StepOptions options{
       .carries_state = carries_state,
       .threads = thread_count() != 0 ? thread_count() : std::max(available_cores() / world.sharing_cores(), 1),
-      .exchange = call.exchange,
+      .exchange = compiled_ ? step().exchange() : nullptr,
       .share_state = [learners = learners_](Module::Variable& state) {
         for (size_t i = 0; i < learners.size(); ++i) {
           const std::string prefix = state_prefix(i);
@@ -217,11 +217,6 @@ std::vector<Total> LinkedStep::totals() { return compiled_ ? step().totals() : s
 
 void LinkedStep::set_totals(const std::vector<Total>& totals) {
   if (compiled_) step().set_totals(totals);
-}
-
-void LinkedStep::change(const std::function<void(TrainStep&)>& work) {
-  prepare({}, compiled_ ? Call(compiled_->call) : Call{});
-  work(step());
 }
 
 TrainStep::State LinkedStep::own_state() {

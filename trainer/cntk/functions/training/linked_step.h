@@ -19,8 +19,7 @@ class LinkedStep {
  public:
   struct Call {
     std::string device = "cpu";
-    VariableList outputs;  ///< for output()
-    std::shared_ptr<Exchange> exchange;
+    VariableList outputs;          ///< for output()
     int64_t samples = 0;           ///< for the learners, in place of the criterion's count
     std::optional<int64_t> steps;  ///< for random numbers, in place of the step's own count
   };
@@ -47,8 +46,8 @@ class LinkedStep {
 
   std::vector<Total> totals();
   void set_totals(const std::vector<Total>& totals);
-  /// For work on the step itself, once it is prepared. It may change the parameters and the learners' state.
-  void change(const std::function<void(TrainStep&)>& work);
+  /// Once it is prepared, and until the next run. Any exchange that it is given stays when it is compiled again.
+  TrainStep& step();
 
   /// What steps depend on, besides the parameters and the learners.
   TrainStep::State own_state();
@@ -65,7 +64,6 @@ class LinkedStep {
   LinkedGraph link(const VariableList& outputs, const Arguments& arguments) const;
   void compile(const Arguments& arguments, const Call& call);
   StepData data_of(Arguments& arguments);
-  TrainStep& step();
 
   VariableList criteria_;
   std::vector<Learner*> learners_;

@@ -1,7 +1,7 @@
 #include "training/profile.h"
 
 #include "base/output.h"
-#include "sgd/profiler.h"
+#include "step/profile.h"
 
 namespace cntk::functions {
 
@@ -21,13 +21,13 @@ std::string Profile::table() const {
   sums.reserve(seconds_.size());
   for (const auto& [node, seconds] : seconds_) sums.push_back({node.first, node.second, 0, seconds});
   std::string text;
-  for (const std::string& line : sgd::profile_table(sums, minibatches_)) text += line + '\n';
+  for (const std::string& line : profile_table(sums, minibatches_)) text += line + '\n';
   return text;
 }
 
 void Profile::write(const std::string& folder) const {
   write_file(folder + "/summary.txt", table());
-  write_file(folder + "/trace.json", sgd::chrome_trace(trace_));
+  write_file(folder + "/trace.json", chrome_trace(trace_));
 }
 
 }  // namespace cntk::functions

@@ -25,13 +25,11 @@ Trainer::Trainer(VariableList model, const VariableList& criteria, std::vector<L
   check_learners();
   step_.check_gradients();
   if (!distribution) return;
-  VariableList parameters;
   for (const LearnerPtr& learner : learners_) {
     if (learner->rule() == nullptr && distribution->settings.method != distributed::Settings::Method::data_parallel)
       refuse("workers that share their models need built-in learners");
-    std::ranges::copy(learner->parameters(), std::back_inserter(parameters));
   }
-  workers_.emplace(std::move(*distribution), std::move(parameters), step_);
+  workers_.emplace(std::move(*distribution), step_);
 }
 
 void Trainer::check_learners() const {

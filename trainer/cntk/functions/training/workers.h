@@ -1,6 +1,6 @@
 #pragma once
 
-#include "distributed/model_sharing.h"
+#include "distributed/team.h"
 #include "training/linked_step.h"
 
 namespace cntk::functions {
@@ -13,7 +13,7 @@ struct Distribution {
   int64_t after = 0;
 };
 
-/// Keeps one worker's step in time with the others'. All must make the same calls in the same order.
+/// A Team for workers that are fed by their callers, and so must tell each other what each minibatch has.
 class Workers {
  public:
   /// The minibatch of all workers together.
@@ -24,11 +24,11 @@ class Workers {
     std::vector<Total> totals;  ///< empty if they are the step's own
   };
 
-  Workers(Distribution distribution, VariableList parameters, LinkedStep& step);
+  Workers(Distribution distribution, LinkedStep& step);
 
   bool share_at(int64_t samples_seen) const { return samples_seen >= distribution_.after; }
   /// Without arguments, this worker has no share of the minibatch.
-  Outcome run(Arguments& arguments, bool ends_sweep, LinkedStep::Call call);
+  Outcome run(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call);
 
   /// Gives all workers the same parameters, and returns the method's own state.
   TrainStep::State settle();
@@ -36,18 +36,14 @@ class Workers {
 
  private:
   void begin(const Arguments& arguments, const LinkedStep::Call& call);
-  Outcome share_gradients(Arguments& arguments, bool ends_sweep, LinkedStep::Call& call);
+  Outcome share_gradients(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call);
   Outcome share_models(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call);
-  void end_block();
 
   Distribution distribution_;
-  VariableList parameters_;
   LinkedStep& step_;
-  std::unique_ptr<distributed::ModelSharing> sharing_;
-  std::shared_ptr<Exchange> exchange_;
-  bool has_begun_ = false;
-  int64_t own_samples_ = 0;  // of this block
-  int64_t samples_ = 0;
+  std::unique_ptr<Device> device_;
+  std::optional<distributed::Team> team_;  // once they have begun to work together
+  TrainStep::State restored_;
 };
 
 }  // namespace cntk::functions

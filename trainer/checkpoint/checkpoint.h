@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "base/tensor.h"
-#include "sgd/progress.h"
+#include "checkpoint/progress.h"
 
-namespace cntk::sgd {
+namespace cntk {
 
 /// What a run needs to go on, besides a model. schema/README.md defines the file.
 struct Checkpoint {
@@ -30,7 +30,4 @@ std::string note_name(size_t rank);
 /// The leader's, if the file is a checkpoint of ours that has one. The rest is neither read nor checked.
 std::string read_note(const std::string& path);
 
-/// The count of samples, rate and last criterion, if there is a checkpoint of CNTK's own.
-std::optional<Progress> read_cntk_checkpoint(const std::string& path);
-
-}  // namespace cntk::sgd
+}  // namespace cntk

@@ -7,7 +7,7 @@
 
 #include "data/loader/cursor.h"
 
-namespace cntk::sgd {
+namespace cntk {
 
 /// Where a training run is: all that decides how it goes on, besides the step's own state.
 struct Progress {
@@ -39,7 +39,7 @@ struct Progress {
   bool rate_was_reduced = false;
   std::map<std::string, Best> best;  ///< in validation, for each criterion
 
-  // For noticing that the config has changed; see origins.h.
+  // For noticing that the config has changed; see sgd/origins.h.
   struct Fingerprints {
     std::optional<uint32_t> network;
     std::vector<uint32_t> data;
@@ -50,4 +50,4 @@ struct Progress {
   bool operator==(const Progress&) const = default;
 };
 
-}  // namespace cntk::sgd
+}  // namespace cntk

@@ -1,18 +1,17 @@
-#include "sgd/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 #include <absl/crc/crc32c.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/output.h"
 #include "checkpoint.pb.h"
-#include "formats/cntk_v1/cursor.h"
 #include "formats/onnx/tensors.h"
-#include "sgd/files.h"
 
-namespace cntk::sgd {
+namespace cntk {
 namespace {
 
 constexpr std::string_view kMagic = "CNTKCKPT";
@@ -178,7 +177,8 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
 }
 
 bool is_checkpoint(const std::string& path) {
-  return file_exists(path) && MappedFile(path).bytes().starts_with(kMagic);
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) && MappedFile(path).bytes().starts_with(kMagic);
 }
 
 Checkpoint read_checkpoint(const std::string& path) {
@@ -202,20 +202,4 @@ std::string read_note(const std::string& path) {
   });
 }
 
-std::optional<Progress> read_cntk_checkpoint(const std::string& path) {
-  if (!file_exists(path)) return std::nullopt;
-  const MappedFile file(path);
-  return with_context(path, [&]() -> std::optional<Progress> {
-    v1::Cursor cursor(file.bytes());
-    if (cursor.accept("BVersion")) {
-      cursor.size();
-      cursor.expect("EVersion");
-    }
-    if (!cursor.accept("BCKP")) return std::nullopt;
-    cursor.expect("BLearnRate");
-    return Progress{
-        .samples = cursor.size(), .rate = cursor.number<double>(), .previous_criterion = cursor.number<double>()};
-  });
-}
-
-}  // namespace cntk::sgd
+}  // namespace cntk
