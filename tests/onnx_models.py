@@ -1,6 +1,8 @@
 """Small ONNX models for tests."""
 
 import numpy as np
+import onnx.parser
+import onnxruntime
 from onnx import helper, numpy_helper
 
 
@@ -22,3 +24,24 @@ def save(path, nodes, inputs, outputs=("y",), constants=None, opset=17):
 
 def identity(path, *sample, output="y"):
     return save(path, [helper.make_node("Identity", ["x"], [output])], {"x": ["batch", *sample]}, [output])
+
+
+def parsed(text, opset=19):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
+
+
+def reference(model):
+    """ONNX Runtime, with nothing that rests on the file's own account of its sizes."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_reuse = False
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def floats(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
+
+
+def ints(*numbers):
+    return np.array(numbers, np.int64)

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "graph/open_size.h"
 
 namespace cntk {
 namespace {
@@ -56,8 +57,8 @@ void DeviceCopy::refresh(Stream& stream) const {
 void Feed::take_extents(const Port& port, std::span<const int64_t> given) {
   const Shape& shape = port.type.shape;
   extents.assign(given.begin(), given.end());
-  if (std::ranges::equal(given, shape, [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; }))
-    return;
+  const auto fits = [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; };
+  if (std::ranges::equal(given, shape, fits) || is_any_shape(shape)) return;
   if (port.layout == Layout::tensor || given.size() != 2 || product(axes_of(shape, 1)) != given[1]) {
     fail("expected the shape {}, found {}", to_string(shape), to_string(given));
   }

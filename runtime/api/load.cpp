@@ -4,6 +4,8 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/inputs.h"
+#include "formats/onnx/reader.h"
 #include "formats/stored_size.h"
 #include "ops/leaves.h"
 #include "ops/scan.h"
@@ -42,16 +44,40 @@ std::string try_streaming(ModelGraph& graph, bool is_optional) {
   }
 }
 
-ModelGraph lowered(const ModelSource& source, const LoadOptions& options) {
-  return lower(source, {options.outputs, options.precision.has_value()});
+Request request_of(const LoadOptions& options) { return {options.outputs, options.precision.has_value()}; }
+
+using Reader = std::function<ModelSource()>;
+
+/// `keep` is called if the model may have to be read again, and gives what does that.
+std::shared_ptr<Model> compile(ModelSource source, const std::function<Reader()>& keep, bool keeping_is_free,
+                               std::unique_ptr<Device> device, const LoadOptions& options) {
+  const Request request = request_of(options);
+  ModelGraph graph =
+      source.onnx ? onnx::lower_or_declare(*source.onnx, source.side_files, request) : lower(source, request);
+  std::unique_ptr<Retranslator> retranslator;
+  if (source.onnx && (keeping_is_free || Retranslator::is_needed(source, graph, request)))
+    retranslator = std::make_unique<Retranslator>(keep(), request);
+  source = {};
+
+  const bool streams = options.streaming && !graph.graph.outputs.empty();
+  const std::string obstacle = streams ? try_streaming(graph, options.streaming_is_optional) : "";
+  const DType precision = options.precision.value_or(graph.precision);
+  auto model = std::make_shared<Model>(std::move(graph), std::move(device), precision, std::move(retranslator));
+  if (streams) model->obstacle_to_streaming = obstacle;
+  return model;
 }
 
-std::shared_ptr<Model> compile(ModelGraph graph, std::unique_ptr<Device> device, const LoadOptions& options) {
-  const std::string obstacle = options.streaming ? try_streaming(graph, options.streaming_is_optional) : "";
-  const DType precision = options.precision.value_or(graph.precision);
-  auto model = std::make_shared<Model>(std::move(graph), std::move(device), precision);
-  if (options.streaming) model->obstacle_to_streaming = obstacle;
-  return model;
+/// Bytes that have no owner are copied.
+Reader reader_of(const ModelBytes& file) {
+  FileBytes kept(file.bytes, file.owner);
+  if (!file.owner) {
+    const auto copy = std::make_shared<std::string>(file.bytes);
+    kept = {*copy, copy};
+  }
+  return [kept, side_files = file.side_files] {
+    expect_unchanged(kept);
+    return read_source(kept, side_files);
+  };
 }
 
 std::shared_ptr<Model> read_and_compile(const ModelBytes& file, std::unique_ptr<Device> device,
@@ -60,13 +86,17 @@ std::shared_ptr<Model> read_and_compile(const ModelBytes& file, std::unique_ptr<
   if (plan::recognises(file.bytes) && std::getenv("CNTK_RECOMPILE_PLANS") == nullptr) {
     if (const plan::File saved(file.bytes, file.owner); saved.was_made_for(device->name())) {
       plan::Compiled compiled = saved.compiled();
-      if (serves(compiled, *device, options)) return std::make_shared<Model>(std::move(compiled), std::move(device));
+      if (serves(compiled, *device, options)) {
+        return std::make_shared<Model>(std::move(compiled), std::move(device),
+                                       std::make_unique<Retranslator>(reader_of(file), request_of(options)));
+      }
     }
   }
   // The source is gone before the caller's bytes are, so they need no real owner.
   const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());
-  ModelGraph graph = lowered(with_plugins(read_source(bytes, file.side_files), options.plugins), options);
-  return compile(std::move(graph), std::move(device), options);
+  return compile(
+      with_plugins(read_source(bytes, file.side_files), options.plugins), [&] { return reader_of(file); },
+      file.owner != nullptr, std::move(device), options);
 }
 
 std::shared_ptr<const Model> within_budget(int64_t stored_bytes, const std::function<std::shared_ptr<Model>()>& load) {
@@ -91,8 +121,8 @@ std::shared_ptr<const Model> load_model(const ModelBytes& file, std::unique_ptr<
 
 std::shared_ptr<const Model> compile_model(const ModelSource& source, std::unique_ptr<Device> device,
                                            const LoadOptions& options) {
-  return within_budget(stored_size(source),
-                       [&] { return compile(lowered(source, options), std::move(device), options); });
+  const auto keep = [&]() -> Reader { return [source] { return source; }; };
+  return within_budget(stored_size(source), [&] { return compile(source, keep, false, std::move(device), options); });
 }
 
 }  // namespace cntk

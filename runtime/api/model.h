@@ -1,30 +1,28 @@
 #pragma once
 
-#include <array>
 #include <mutex>
 
-#include "exec/program.h"
-#include "formats/plan/reader.h"
+#include "api/retranslator.h"
+#include "api/variant.h"
 
 namespace cntk {
 
-/// A model, compiled for a device. Sessions on any threads share it.
+/// A model, compiled for a device. Sessions on any threads share it. A call that suits none of its variants, because of
+/// the form of an input or a size that breaks an assumption, has another compiled.
 class Model {
  public:
-  /// The model with some of its inputs taken as compressed rows.
-  struct Variant {
-    Variant(plan::Variant optimised, const Device& device)
-        : description(std::move(optimised.model)), program(description.graph, device, optimised.packed) {}
-    ModelGraph description;
-    Program program;
-  };
+  /// `precision` is that of products; a device without half precision keeps float32. With a retranslator, the source
+  /// may have ports and no graph.
+  Model(ModelGraph source, std::unique_ptr<Device> device, DType precision,
+        std::unique_ptr<Retranslator> retranslator = nullptr);
+  Model(plan::Compiled compiled, std::unique_ptr<Device> device, std::unique_ptr<Retranslator> retranslator);
 
-  /// `precision` is that of products; a device without half precision keeps float32.
-  Model(ModelGraph source, std::unique_ptr<Device> device, DType precision);
-  Model(plan::Compiled compiled, std::unique_ptr<Device> device);
-
-  /// The ports, which are the same in every variant.
-  const ModelGraph& description() const { return variants_[0]->description; }
+  /// The ports. In a call that breaks an assumption, an output may have another shape.
+  const ModelGraph& description() const { return description_; }
+  /// The inputs that have a default. Their indices follow those of the others.
+  std::span<const Port> optional_inputs() const;
+  /// Of either kind. Fails if there is none.
+  const Port& input(size_t index) const;
   const Device& device() const { return *device_; }
   DType precision() const { return precision_; }
   size_t find_input(std::string_view name) const;
@@ -33,14 +31,15 @@ class Model {
   /// sparse, has a second variant; -1 if there is none.
   int optional_sparse_input() const { return optional_sparse_; }
   /// Whether the graph should take an input as compressed rows, given the form in which it is fed.
-  bool takes_sparse(size_t input, bool fed_sparse) const {
-    return description().inputs[input].sparse_starts >= 0 ||
-           (static_cast<int>(input) == optional_sparse_ && fed_sparse);
+  bool takes_sparse(size_t index, bool fed_sparse) const {
+    return input(index).sparse_starts >= 0 || (static_cast<int>(index) == optional_sparse_ && fed_sparse);
   }
-  /// The second is compiled when first needed.
-  const Variant& variant(bool with_optional_sparse) const;
 
-  /// Both variants, with what their kernels have packed so far.
+  /// What earlier attempts have shown about a call is in `call`, whose inputs are left to this function.
+  std::shared_ptr<const Variant> variant_for(std::span<const Feed> feeds, onnx::CallSizes call) const;
+  bool can_retranslate() const { return retranslator_ != nullptr; }
+
+  /// The variants for dense and sparse inputs, with what their kernels have packed so far.
   plan::Compiled compiled() const;
 
   /// Why a sequence can't go on from an earlier call; empty if it can.
@@ -49,14 +48,22 @@ class Model {
   std::optional<int64_t> stored_bytes;
 
  private:
-  std::unique_ptr<Variant> compile(ModelGraph model) const;
+  std::shared_ptr<const Variant> compile(ModelGraph model) const;
+  void compile_sparse_variant() const;
+  /// Empty if no graph could be other than the first.
+  std::optional<ModelGraph> retranslate(std::span<const Feed> feeds, onnx::CallSizes call) const;
+  std::vector<size_t> places_of(const ModelGraph& model) const;
 
   std::unique_ptr<Device> device_;
   DType precision_;
+  ModelGraph description_;
+  std::unique_ptr<Retranslator> retranslator_;
   int optional_sparse_ = -1;
+
   mutable std::mutex mutex_;
-  mutable ModelGraph second_source_;  // until it is compiled
-  mutable std::array<std::unique_ptr<Variant>, 2> variants_;
+  mutable ModelGraph sparse_source_;                              // until it is compiled
+  mutable std::vector<std::shared_ptr<const Variant>> variants_;  // oldest first
+  mutable bool has_served_ = false;
 };
 
 }  // namespace cntk

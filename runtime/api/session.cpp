@@ -15,7 +15,6 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
     : model_(std::move(model)),
       profiles_(profile),
       feeds_(model_->description().inputs.size()),
-      downloads_(model_->description().graph.outputs.size()),
       output_extents_(model_->description().outputs.size()),
       destinations_(output_extents_.size()),
       carried_(model_->description().carried.size() + 1) {
@@ -28,10 +27,10 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
 Session::~Session() = default;
 
 void Session::set_input(size_t index, const TensorView& data) {
-  if (index >= feeds_.size()) fail("there is no input {}; the model has {}", index, feeds_.size());
+  const Port& port = model_->input(index);
+  if (index >= feeds_.size()) feeds_.resize(index + 1);
   has_outputs_ = false;
   stream_->activate();
-  const Port& port = model_->description().inputs[index];
   if (is_pending_ && port.layout == Layout::sequence) wait();  // The GPU may yet read the last sequence starts.
   try {
     feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(),
@@ -40,6 +39,12 @@ void Session::set_input(size_t index, const TensorView& data) {
     error.add_context("input " + quote(port.name));
     throw;
   }
+}
+
+void Session::unset_input(size_t index) {
+  model_->input(index);
+  has_outputs_ = false;
+  if (index < feeds_.size()) feeds_[index].is_set = false;
 }
 
 void Session::set_output(size_t index, const OutputBuffer& destination) {
@@ -57,39 +62,57 @@ void Session::set_output(size_t index, const OutputBuffer& destination) {
   destinations_[index] = destination.values == nullptr ? OutputBuffer{} : destination;
 }
 
-Session::Runner& Session::runner_for_inputs() {
-  for (size_t i = 0; i < feeds_.size(); ++i) {
-    if (!feeds_[i].is_set) fail("the input {} has not been set", quote(model_->description().inputs[i].name));
+void Session::choose_variant(const onnx::CallSizes& call) {
+  constexpr size_t kMostRunners = 8;
+  const std::shared_ptr<const Variant> variant = model_->variant_for(feeds_, call);
+  auto found = std::ranges::find(runners_, variant, &Runner::variant);
+  if (found == runners_.end()) {
+    found = runners_.insert(found, {variant, std::make_unique<Executor>(variant->program, *stream_)});
+    found->executor->set_profiling(profiles_);
   }
-  const int optional = model_->optional_sparse_input();
-  const bool second = optional >= 0 && feeds_[optional].is_sparse;
-  Runner& runner = runners_[second ? 1 : 0];
-  if (runner.executor) return runner;
-  runner.variant = &model_->variant(second);
-  runner.executor = std::make_unique<Executor>(runner.variant->program, *stream_);
-  runner.executor->set_profiling(profiles_);
-  return runner;
+  runners_.splice(runners_.begin(), runners_, found);
+  runner_ = &runners_.front();
+  if (runners_.size() > kMostRunners) {
+    stream_->synchronize();
+    runners_.pop_back();
+  }
+  downloads_.resize(std::max(downloads_.size(), variant->description.graph.outputs.size()));
+  sizes_.clear();
+  variant->signature.bind(feeds_, sizes_);
 }
 
-void Session::bind_size(const Dim& dim, int64_t size, size_t input) {
-  if (dim.is_constant()) return;
-  const std::string symbol = dim.to_string();
-  if (sizes_.has(symbol) && sizes_.get(symbol) != size) {
-    fail("the input {} has {} {}, but an earlier input has {}", quote(model_->description().inputs[input].name), size,
-         symbol == kBatch ? "sequences" : "along " + quote(symbol), sizes_.get(symbol));
+bool Session::choose_again(onnx::CallSizes& call, std::vector<std::shared_ptr<const Variant>>& tried) {
+  constexpr size_t kMostAttempts = 32;
+  if (!model_->can_retranslate()) return false;
+  const Variant& failed = *tried.emplace_back(runner_->variant);
+  if (const Assumption* broken = failed.signature.find_broken(sizes_, call.measured)) {
+    choose_variant(call);
+    if (tried.size() == kMostAttempts || std::ranges::count(tried, runner_->variant) != 0)
+      refuse("in only some steps of a loop {}, and a rank depends on that, which is not supported", broken->claim);
+    return true;
   }
-  sizes_.set(symbol, size);
+  // Symbols can't say all that numbers can, so sizes that a graph rejects get a translation of their own.
+  if (std::exchange(call.is_exact, true) || !failed.signature.has_open_sizes()) return false;
+  try {
+    check_sizes(failed.description.graph, sizes_);
+    return false;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is the run's own
+  }
+  try {
+    choose_variant(call);
+  } catch (const Error&) {
+    return false;
+  }
+  return runner_->variant.get() != &failed;
 }
 
 void Session::bind_inputs() {
   const ModelGraph& model = runner_->variant->description;
   Executor& executor = *runner_->executor;
-  sizes_.clear();
-  for (size_t i = 0; i < feeds_.size(); ++i) {
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
     const Port& port = model.inputs[i];
-    const Feed& feed = feeds_[i];
+    const Feed& feed = feeds_[runner_->variant->signature.place_of(i)];
     if (port.layout == Layout::sequence) {
-      bind_size(Dim::symbol(std::string(kBatch)), std::ssize(feed.sequence_starts) - 1, i);
       const size_t first = std::ranges::find(model.inputs, port.offsets, &Port::offsets) - model.inputs.begin();
       if (!std::ranges::equal(feed.sequence_starts, feeds_[first].sequence_starts)) {
         fail("the inputs {} and {} share a sequence axis, but their sequences differ in length",
@@ -97,11 +120,9 @@ void Session::bind_inputs() {
       }
       if (first == i) executor.set_input(port.offsets, feed.sequence_starts.data());
     }
-    for (size_t axis = 0; axis < feed.extents.size(); ++axis) bind_size(port.type.shape[axis], feed.extents[axis], i);
     feed.values.refresh(*stream_);
     executor.set_input(port.position, feed.values.address());
     if (!feed.is_sparse) continue;
-    bind_size(model.graph.inputs[port.position].dim(0), feed.entries, i);
     executor.set_input(port.sparse_starts, feed.row_starts.address());
     executor.set_input(port.sparse_indices, feed.columns.address());
   }
@@ -191,13 +212,11 @@ void Session::fill_destinations() {
   }
 }
 
-void Session::queue(std::span<State* const> states) {
-  has_outputs_ = false;
-  runner_ = &runner_for_inputs();
+void Session::attempt(std::span<State* const> states) {
   is_pending_ = true;
   int64_t input_bytes = 0;
   for (size_t i = 0; i < feeds_.size(); ++i)
-    input_bytes += feeds_[i].entries * static_cast<int64_t>(size_of(model_->description().inputs[i].type.dtype));
+    input_bytes += feeds_[i].entries * static_cast<int64_t>(size_of(model_->input(i).type.dtype));
   const Budget budget(Budget::for_call(model_->stored_bytes.value_or(Budget::kAny), input_bytes));
   try {
     bind_inputs();
@@ -208,6 +227,24 @@ void Session::queue(std::span<State* const> states) {
   } catch (...) {
     wait();  // The caller may free its buffers as soon as it hears of the failure.
     throw;
+  }
+}
+
+void Session::queue(std::span<State* const> states) {
+  has_outputs_ = false;
+  const std::vector<Port>& required = model_->description().inputs;
+  for (size_t i = 0; i < required.size(); ++i) {
+    if (!feeds_[i].is_set) fail("the input {} has not been set", quote(required[i].name));
+  }
+  onnx::CallSizes call;
+  sizes_.clear();
+  if (runner_ == nullptr || !runner_->variant->signature.bind(feeds_, sizes_)) choose_variant(call);
+  for (std::vector<std::shared_ptr<const Variant>> tried;;) {
+    try {
+      return attempt(states);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::device || !choose_again(call, tried)) throw;
+    }
   }
 }
 
@@ -254,7 +291,8 @@ void Session::wait() {
 }
 
 void Session::prepare(std::span<const TensorView> inputs) {
-  if (inputs.size() != feeds_.size()) fail("the model has {} inputs, not {}", feeds_.size(), inputs.size());
+  const size_t required = model_->description().inputs.size();
+  if (inputs.size() != required) fail("the model has {} inputs, not {}", required, inputs.size());
   const std::shared_ptr<void> leave_no_trace(nullptr, [this, calls = calls_, kept = destinations_](void*) mutable {
     for (Feed& feed : feeds_) feed.is_set = false;
     has_outputs_ = false;
@@ -273,7 +311,8 @@ void Session::trim() {
   stream_->activate();
   wait();
   has_outputs_ = false;
-  runners_ = {};
+  runners_.clear();
+  runner_ = nullptr;
   stream_->trim();
   for (Feed& feed : feeds_) feed = {};
   for (Arena& download : downloads_) download = {};
@@ -282,7 +321,7 @@ void Session::trim() {
 
 int64_t Session::preparations() const {
   int64_t count = 0;
-  for (const Runner& runner : runners_) count += runner.executor ? runner.executor->preparations() : 0;
+  for (const Runner& runner : runners_) count += runner.executor->preparations();
   return count;
 }
 
@@ -324,9 +363,7 @@ TensorView Session::output(size_t index) {
 
 std::vector<StepTime> Session::profile() const {
   std::vector<StepTime> times;
-  for (const Runner& runner : runners_) {
-    if (runner.executor) std::ranges::copy(runner.executor->profile(), std::back_inserter(times));
-  }
+  for (const Runner& runner : runners_) std::ranges::copy(runner.executor->profile(), std::back_inserter(times));
   std::ranges::stable_sort(times, std::greater{}, &StepTime::seconds);
   return times;
 }

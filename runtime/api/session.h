@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "api/feed.h"
 #include "api/model.h"
 #include "api/state.h"
@@ -25,6 +27,8 @@ class Session {
   const Model& model() const { return *model_; }
 
   void set_input(size_t index, const TensorView& data);
+  /// An input that has a default gets it again.
+  void unset_input(size_t index);
   /// Holds for all later runs. An empty one gives the output back to the session.
   void set_output(size_t index, const OutputBuffer& destination);
   /// With no states, every sequence starts afresh.
@@ -51,7 +55,7 @@ class Session {
 
  private:
   struct Runner {
-    const Model::Variant* variant;
+    std::shared_ptr<const Variant> variant;
     std::unique_ptr<Executor> executor;
   };
   struct Carried {
@@ -59,11 +63,14 @@ class Session {
     DeviceCopy device;
   };
 
-  Runner& runner_for_inputs();
-  void bind_size(const Dim& dim, int64_t size, size_t input);
+  /// Makes its runner the current one, and binds the sizes.
+  void choose_variant(const onnx::CallSizes& call);
+  /// After a run has failed, chooses a variant that assumes less, if that may help.
+  bool choose_again(onnx::CallSizes& call, std::vector<std::shared_ptr<const Variant>>& tried);
   void bind_inputs();
   void feed_states(std::span<State* const> states);
   void update_states(std::span<State* const> states);
+  void attempt(std::span<State* const> states);
   void queue(std::span<State* const> states);
   void offer_destinations();
   void fill_destinations();
@@ -75,7 +82,7 @@ class Session {
   std::unique_ptr<Stream> stream_;
   bool profiles_;
   std::vector<Feed> feeds_;
-  std::array<Runner, 2> runners_{};  // one for each variant
+  std::list<Runner> runners_;  // the most recently used first
   Runner* runner_ = nullptr;
   bool has_outputs_ = false;
   bool is_pending_ = false;  // work has been enqueued, and not waited for

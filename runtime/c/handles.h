@@ -43,4 +43,7 @@ struct cntk_model {  // NOLINT(readability-identifier-naming): the C header's na
   std::string device;
   cntk::CallersLog log;
   std::vector<cntk::PublicPort> inputs, outputs;
+  mutable std::mutex mutex;
+  mutable std::vector<cntk::PublicPort>
+      optional_inputs;  ///< once they are asked for, since a plan has to be read for them
 };

@@ -4,6 +4,7 @@
 #include "base/stopwatch.h"
 #include "base/version.h"
 #include "c/handles.h"
+#include "graph/open_size.h"
 
 namespace cntk {
 namespace {
@@ -40,7 +41,8 @@ PublicPort::PublicPort(const Port& port) : parts_(std::make_unique<Parts>(port.n
                public_type(port.type.dtype),
                static_cast<cntk_layout>(port.layout),
                port.sparse ? 1 : 0,
-               public_type(port.is_half ? DType::f16 : port.type.dtype)};
+               public_type(port.is_half ? DType::f16 : port.type.dtype),
+               is_any_shape(port.type.shape) ? 1 : 0};
 }
 
 cntk_model* new_model(const std::string& source, const cntk_model_options* given, const ModelMaker& make) {
@@ -108,6 +110,18 @@ size_t cntk_model_input_count(const cntk_model* model) { return model == nullptr
 
 const cntk_port* cntk_model_input(const cntk_model* model, size_t index) {
   return index < cntk_model_input_count(model) ? model->inputs[index].get() : nullptr;
+}
+
+const cntk_port* cntk_model_optional_input(const cntk_model* model, size_t index) {
+  const cntk_port* found = nullptr;
+  guarded([&] {
+    const std::span<const cntk::Port> ports = required(model, "model").model->optional_inputs();
+    const std::scoped_lock lock(model->mutex);
+    while (model->optional_inputs.size() < ports.size())
+      model->optional_inputs.emplace_back(ports[model->optional_inputs.size()]);
+    if (index < ports.size()) found = model->optional_inputs[index].get();
+  });
+  return found;
 }
 
 size_t cntk_model_output_count(const cntk_model* model) { return model == nullptr ? 0 : model->outputs.size(); }

@@ -29,8 +29,7 @@ bool is_gpu(cntk_memory memory) {
 TensorView view_of(const cntk_tensor* data, const Model& model, size_t input) {
   const cntk_tensor all = complete(&required(data, "data"));
   if (all.rank > 0) required(all.shape, "shape");
-  const std::vector<Port>& ports = model.description().inputs;
-  const DType type = dtype_of(all.type, input < ports.size() ? ports[input].type.dtype : DType::f32);
+  const DType type = dtype_of(all.type, model.input(input).type.dtype);
   const size_t starts = all.sequence_starts == nullptr ? 0 : all.sequence_count + 1;
   return {type,           all.values,  {all.shape, all.rank}, {all.sequence_starts, starts},
           all.row_starts, all.columns, is_gpu(all.memory)};
@@ -74,6 +73,10 @@ cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cn
     Session& own = required(session, "session").session;
     own.set_input(index, cntk::view_of(data, own.model(), index));
   });
+}
+
+cntk_status cntk_session_unset_input(cntk_session* session, size_t index) {
+  return guarded([&] { required(session, "session").session.unset_input(index); });
 }
 
 cntk_status cntk_session_run(cntk_session* session) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "exec/stream_assignment.h"
+#include "ops/assumption.h"
 #include "ops/control.h"
 #include "ops/leaves.h"
 #include "ops/measuring.h"
@@ -21,6 +22,8 @@ using Kind = Program::Step::Kind;
 using NodeSet = std::unordered_set<const Node*>;
 
 bool is_leaf(const Node& node) { return node.is(op::input) || node.is(op::constant); }
+/// It shares its operand's buffer, and only checks sizes.
+bool is_view(const Node& node) { return node.is(op::reshape) || node.is(op::assume); }
 
 /// Host operations, and the arithmetic that lies between them and nothing else: it is not worth a trip to the device.
 NodeSet find_host_nodes(const std::vector<NodePtr>& nodes, const Values& outputs) {
@@ -93,7 +96,7 @@ class Scheduler {
 
   /// The slot that holds a value in `place` when `segment` needs it, or with `early`, before that segment begins.
   int slot_for(Value value, Place place, int segment, bool early = false) {
-    while (value.is(op::reshape)) value = Value(value.operand(0));
+    while (is_view(*value.node)) value = Value(value.operand(0));
     ValueMap<int>& here = slots_[index_of(place)];
     if (const auto found = here.find(value); found != here.end()) return found->second;
     const int slot = add_slot(value, place);
@@ -119,7 +122,7 @@ class Scheduler {
   void add_step(const NodePtr& node, bool on_host, int segment_index) {
     Program::Segment& segment = program_.segments[segment_index];
     Program::Step step{on_host ? Kind::host : Kind::kernel, node};
-    if (node->is(op::reshape)) {
+    if (is_view(*node)) {
       step.kind = Kind::view;
     } else {
       if (node->is(op::step_loop)) {

@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <map>
+#include <mutex>
 
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/inputs.h"
 #include "base/text.h"
 #include "formats/cntk/lowering.h"
 #include "formats/cntk_v1/reader.h"
@@ -21,14 +23,31 @@ namespace cntk {
 
 SideFiles side_files_of(const std::string& model_path) {
   namespace fs = std::filesystem;
-  return [model_path, open = std::make_shared<std::map<std::string, MappedFile>>()](const std::string& name) {
-    std::error_code ignored;  // What can't be resolved is empty, and so is refused.
-    const fs::path folder = fs::canonical(fs::absolute(model_path, ignored).parent_path(), ignored);
-    const fs::path inside = fs::weakly_canonical(folder / name, ignored).lexically_relative(folder);
-    if (inside.empty() || *inside.begin() == "..")
-      fail("the external data {} is outside the model's folder", quote(name));
-    const MappedFile& file = open->try_emplace(inside, folder / inside).first->second;
-    return FileBytes(file.bytes(), file.owner());
+  struct Open {
+    std::mutex mutex;
+    std::map<fs::path, MappedFile> files;
+    std::map<std::string, const MappedFile*> by_name;  // as it was first resolved
+  };
+  std::error_code ignored;  // What can't be resolved is empty, and so is refused.
+  const fs::path folder = fs::canonical(fs::absolute(model_path, ignored).parent_path(), ignored);
+  // In a model hub's cache, the model and its data are both links into a folder of blobs.
+  const fs::path resolved = fs::canonical(model_path, ignored).parent_path();
+  return [folder, resolved, open = std::make_shared<Open>()](const std::string& name) {
+    const std::scoped_lock lock(open->mutex);
+    const MappedFile*& file = open->by_name[name];
+    if (file == nullptr) {
+      const auto is_below = [](const fs::path& relative) { return !relative.empty() && *relative.begin() != ".."; };
+      std::error_code unresolved;
+      const fs::path target = fs::weakly_canonical(folder / name, unresolved);
+      const bool names_inside = is_below((folder / name).lexically_normal().lexically_relative(folder));
+      if (!is_below(target.lexically_relative(folder)) &&
+          !(names_inside && is_below(target.lexically_relative(resolved))))
+        fail("the external data {} is outside the model's folder", quote(name));
+      file = &open->files.try_emplace(target, target).first->second;
+    }
+    FileBytes bytes(file->bytes(), file->owner());
+    expect_unchanged(bytes);
+    return bytes;
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/open_size.h"
 
 namespace cntk {
 namespace {
@@ -147,7 +148,7 @@ bool Dim::never_negative(int splits_left) const {
 }
 
 int64_t Dim::constant() const {
-  if (terms_) refuse("a fixed size is needed here, but it is {}", to_string());
+  if (terms_) throw OpenSize(*this, format("a fixed size is needed here, but it is {}", to_string()));
   return constant_;
 }
 

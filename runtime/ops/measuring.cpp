@@ -57,7 +57,8 @@ int keep_measurements(Graph& graph, const Values& measuring) {
     for (const NodePtr& node : sorted_nodes(graph.outputs)) collect_symbols(*node, symbols);
     Values outputs;
     std::ranges::copy_if(measuring, std::back_inserter(outputs), [&](const Value& value) {
-      return std::ranges::count(symbols, value.attributes().text("measured"), measurement_of) != 0;
+      return !value.attributes().has("measured") ||
+             std::ranges::count(symbols, value.attributes().text("measured"), measurement_of) != 0;
     });
     outputs.insert(outputs.end(), results.begin(), results.end());
     if (std::exchange(graph.outputs, outputs).size() == outputs.size()) break;

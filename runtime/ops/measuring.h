@@ -19,9 +19,9 @@ std::string_view measurement_of(std::string_view symbol);
 /// Adds the symbols in the node's types and attributes that are not in the list yet.
 void collect_symbols(const Node& node, std::vector<std::string>& symbols);
 
-/// Puts before the outputs each of `measuring` whose symbol the graph mentions, and returns their number. Then no pass
-/// can drop them; and if they are in the order in which they were made, each is sorted before any mention of its
-/// symbol.
+/// Puts before the outputs each of `measuring` whose symbol the graph mentions, or that is a guard and has none, and
+/// returns their number. Then no pass can drop them; and if they are in the order in which they were made, each is
+/// sorted before any mention of its symbol.
 int keep_measurements(Graph& graph, const Values& measuring);
 
 }  // namespace cntk

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ops/assumption.h"
 #include "ops/attention.h"
 #include "ops/control.h"
 #include "ops/conv_pool.h"
@@ -29,6 +30,7 @@ namespace cntk {
 std::span<const Operation* const> all_operations() {
   static constexpr std::array kAll{&op::accumulate,
                                    &op::align_index,
+                                   &op::assume,
                                    &op::attention,
                                    &op::branch,
                                    &op::check_index,

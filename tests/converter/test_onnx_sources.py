@@ -15,7 +15,7 @@ def one_for_each_operator():
     chosen = {}
     for case in onnx_suite.cases("node"):
         node = case.graph.node[0]
-        if len(case.graph.node) == 1 and node.op_type != "ImageDecoder" and "align_corners" not in case.name:
+        if len(case.graph.node) == 1 and node.op_type not in ("ImageDecoder", "DequantizePacked"):
             chosen.setdefault(node.op_type, case)
     return list(chosen.values())
 

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from conftest import refusal, run
 from onnx import numpy_helper
+from onnx_models import floats, ints
 from onnx_suite import scored
 
 
@@ -17,14 +18,6 @@ def save(path, text, opset=18):
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "mine" : 1]>'
     onnx.save(onnx.parser.parse_model(header + text), path)
     return path
-
-
-def floats(*shape):
-    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
-
-
-def ints(*numbers):
-    return np.array(numbers, np.int64)
 
 
 def assert_agrees(model, feeds, folder):
@@ -350,9 +343,8 @@ def test_every_unsupported_node_is_listed(tmp_path):
 @pytest.mark.parametrize(
     ("text", "opset", "message"),
     [
-        ("g (float[2] x) => (float[2] y) { y = Relu (x) }", 99, "has opset 99, but this release reads up to opset 27"),
+        ("g (float[2] x) => (float[2] y) { y = Relu (x) }", 99, "has opset 99, but this release reads up to opset 29"),
         ("g (string[2] x) => (string[2] y) { y = Identity (x) }", 18, "'x' .*strings are not supported"),
-        ("g (float[2] x) => (float[2] y) { y = Relu (z)  z = Relu (x) }", 18, "'z' is read before the node that makes"),
         (
             'g (float[2] x) => (float[2] y) { y = mine.F (x) } <domain: "mine"> F (a) => (b) { b = mine.F (a) }',
             18,

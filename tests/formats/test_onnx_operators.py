@@ -11,10 +11,12 @@ from conftest import run
 from onnx import defs, helper, numpy_helper
 
 NO_CODECS = "the library holds no image codecs; cntk-eval reads images itself"
-WHOLE_PIXELS = "corners are aligned by the whole pixels of the result, as ONNX's text, PyTorch and ONNX Runtime do"
+NO_GGUF = "the block formats of GGUF are not supported"
+SMALL_LOSS = "the logarithm of 1 + 3e-8 is 0 in float32"
 ROUNDING = "a sum of float32 products is 2e-7 where it should be 0"
+OVERHANG = "what a last window overhangs is not counted as padding, as in ONNX Runtime and in the other cases"
 KNOWN_FAILURES = {
-    "affine_grid_3d_align_corners_expanded": "its If gives a scalar in one branch and a vector in the other",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": OVERHANG,
     "dft_inverse": ROUNDING,
     "dft_inverse_opset19": ROUNDING,
     "image_decoder_decode_bmp_rgb": NO_CODECS,
@@ -26,11 +28,12 @@ KNOWN_FAILURES = {
     "image_decoder_decode_pnm_rgb": NO_CODECS,
     "image_decoder_decode_tiff_rgb": NO_CODECS,
     "image_decoder_decode_webp_rgb": NO_CODECS,
-    "resize_downsample_scales_cubic_align_corners": WHOLE_PIXELS,
-    "resize_downsample_scales_linear_align_corners": WHOLE_PIXELS,
+    "sce_small_loss_float32_sum": SMALL_LOSS,
+    "sce_small_loss_float32_sum_expanded": SMALL_LOSS,
+    **{f"dequantizepacked_{name}": NO_GGUF for name in ("empty", "iq4_nl_float16", "mxfp4", "q4_0", "q5_1")},
 }
 # ONNX Runtime fails these itself, in the newest opset too, so it is no judge of their older forms.
-FAILED_BY_ONNX_RUNTIME = ("dft", "maxunpool_export_with_output_shape")
+FAILED_BY_ONNX_RUNTIME = ("dft", "mvn_zero_variance")
 
 NODE_CASES = onnx_suite.cases("node")
 MODEL_CASES = onnx_suite.cases("simple")
@@ -57,7 +60,7 @@ def test_with_constant_settings(case, frees_size, tmp_path):
 
 # What the manual says can't be written afresh.
 UNWRITABLE = re.compile(
-    "bit|cumprod|if|loop|scan|nonmax|roialign|top_k|unique|training_dropout|scatter.*(max|min)$"
+    "bit|cumprod|if|loop|scan|nonmax|roialign|top_k|unique|training_dropout|scatter.*_(max|min)($|_)"
     "|cast.*to_FLOAT16|quantizelinear_(blocked|u?int16)"
 )
 

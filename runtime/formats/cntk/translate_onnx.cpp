@@ -20,10 +20,11 @@ struct Translator::OnnxReading {
     Variables results;
   };
 
-  explicit OnnxReading(bool narrows_doubles) : reading{part, no_files, narrows_doubles} {}
+  explicit OnnxReading(bool narrows_doubles) : reading{part, no_files, narrows_doubles, trial} {}
 
   onnx::Model part;  ///< of the node that is being read
   SideFiles no_files;
+  onnx::Assumptions::Trial trial;
   onnx::Reading reading;
   /// By their attribute "onnx", so that the nodes of several outputs share one import.
   std::unordered_multimap<std::string, Imported> imported;
@@ -65,6 +66,8 @@ Variables import_node(const TranslateContext& context, Translator::OnnxReading& 
     fail("expected {} operands, found {}", graph.inputs_size(), context.operands.size());
 
   reading.refusals = {};
+  reading.assumptions.answers.clear();
+  state.trial = {.avoids_guards = translator.loop != nullptr};
   reading.intercept = translator.intercept_onnx;
   reading.symbols = translator.symbol_count;
   // Each computation that has this node must draw the same numbers for it, whatever else it has.

@@ -12,8 +12,8 @@ Value total(const Value& vector) { return reshape(reduce(vector, "sum", {0}), {}
 
 }  // namespace
 
-Axes::Axes(const ImportContext& context, const Value& list, int rank, int count) : site_(context), count_(count) {
-  if (list && !is_static(list.shape())) refuse("a list of axes whose length depends on the inputs is not supported");
+Axes::Axes(const ImportContext& context, const Value& given, int rank, int count) : context_(context), count_(count) {
+  const Value list = given ? context.listed(given) : given;
   if (list) count_ = static_cast<int>(std::min<int64_t>(product(list.shape()).constant(), INT32_MAX));
   if (count_ > rank) fail("{} axes are listed, but there are only {}", count_, rank);
   const Tensor* known = list ? context.fixed(list) : nullptr;
@@ -54,7 +54,7 @@ Shape Axes::removed_from(const Shape& shape) const {
   Value sizes = zeros(DType::i64, {left});
   for (int axis = 0; axis < std::ssize(shape); ++axis)
     sizes = sizes + equal(iota(left), axis - listed_before(axis)) * (1 - has(axis)) * size_value(shape[axis]);
-  return site_.sizes(sizes);
+  return context_.sizes(sizes);
 }
 
 Shape Axes::inserted_into(const Shape& shape) const {
@@ -64,7 +64,7 @@ Shape Axes::inserted_into(const Shape& shape) const {
     if (are_fixed()) {
       result.push_back(std::ranges::count(fixed_, axis) != 0 ? 1 : *next++);
     } else {
-      result.push_back(site_.size(select(1 - has(axis), gather(sizes_value(shape), axis - listed_before(axis)), 1)));
+      result.push_back(context_.size(select(1 - has(axis), gather(sizes_value(shape), axis - listed_before(axis)), 1)));
     }
   }
   return result;
@@ -77,7 +77,7 @@ Shape Axes::around(const Shape& shape) const {
   const Value positions = iota(std::ssize(shape));
   Shape result;
   for (const Value& is_part : {less(positions, list_), equal(positions, list_), less(list_, positions)})
-    result.push_back(site_.size(reduce(select(is_part, sizes_value(shape), 1), "product", {0})));
+    result.push_back(context_.size(reduce(select(is_part, sizes_value(shape), 1), "product", {0})));
   return result;
 }
 

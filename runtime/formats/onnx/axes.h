@@ -9,7 +9,7 @@ namespace cntk::onnx {
 class Axes {
  public:
   /// Without a list, they are the first `count`.
-  Axes(const ImportContext& context, const Value& list, int rank, int count = 0);
+  Axes(const ImportContext& context, const Value& given, int rank, int count = 0);
 
   int count() const { return count_; }
   bool are_fixed() const { return !list_; }
@@ -29,7 +29,7 @@ class Axes {
  private:
   Value listed_before(int axis) const;
 
-  const ImportContext& site_;
+  const ImportContext& context_;
   int count_;
   Ints fixed_;
   Value list_;

@@ -21,6 +21,8 @@ constexpr auto kNarrowTypes = std::to_array<NarrowType>({
     {19, DType::f32, 8, -57344, 57344, 2, 15, true},              // float8 E5M2
     {20, DType::f32, 8, -57344, 57344, 2, 16},                    // float8 E5M2FNUZ
     {23, DType::f32, 4, -6, 6, 1, 1},                             // float4 E2M1
+    {27, DType::f32, 6, -7.5, 7.5, 3, 1},                         // float6 E2M3
+    {28, DType::f32, 6, -28, 28, 2, 3},                           // float6 E3M2
     {24, DType::f32, 8, 0x1p-127, 0x1p127, 0, 127},               // float8 E8M0
     {21, DType::u8, 4, 0, 15},
     {22, DType::i8, 4, -8, 7},
@@ -69,8 +71,8 @@ Value rounded(const Value& x, const NarrowType& type, bool saturates) {
   const Value power = clamp(call(Fn::binade, {x}), std::ldexp(1, 1 - type.bias), 0x1p127);
   const Value spacing = power * std::ldexp(1, -type.fraction_bits);
   const Value nearest = call(Fn::round, {x / spacing}) * spacing;
-  // Float4 has neither infinity nor NaN.
-  if (type.bits == 4) return select(equal(x, x), clamp(nearest, type.lowest, type.highest), 0);
+  // Float4 and float6 have neither infinity nor NaN.
+  if (type.bits < 8) return select(equal(x, x), clamp(nearest, type.lowest, type.highest), 0);
   if (saturates) return clamp(nearest, type.lowest, type.highest);
   return select(less(number(x, type.highest), call(Fn::abs, {nearest})), x * (type.has_infinity ? HUGE_VAL : NAN),
                 nearest);

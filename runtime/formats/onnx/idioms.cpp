@@ -3,21 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "formats/onnx/assumptions.h"
 #include "ops/checks.h"
 
 namespace cntk::onnx {
-namespace {
-
-/// Whether a size is one that a caller chooses freely, rather than a sum of sizes or the result of a window.
-bool may_be_broadcast(const Dim& dim) {
-  std::vector<std::string> symbols;
-  dim.collect_symbols(symbols);
-  Sizes ones;
-  for (const std::string& symbol : symbols) ones.set(symbol, 1);
-  return std::ranges::count(dim.steps(), DimStep::Kind::floor_div, &DimStep::kind) == 0 && dim.evaluate(ones) == 1;
-}
-
-}  // namespace
 
 Value operator-(const Value& a, double b) { return a - number(a, b); }
 Value operator/(const Value& a, double b) { return a / number(a, b); }
@@ -120,9 +109,7 @@ Shape joint_shape(const Shape& a, const Shape& b) {
     const Dim& first = a[a.size() - back];
     const Dim& second = b[b.size() - back];
     if (first == second || first.is_constant() || second.is_constant()) continue;
-    joint[joint.size() - back] = !may_be_broadcast(first)    ? first
-                                 : !may_be_broadcast(second) ? second
-                                                             : max(first, second);
+    joint[joint.size() - back] = Assumptions::current().broadcast(first, second);
   }
   return joint;
 }

@@ -94,12 +94,16 @@ Dim ImportContext::size(const Value& number) const {
 }
 
 Shape ImportContext::sizes(const Value& numbers) const {
-  if (!is_static(numbers.shape())) refuse("a shape whose rank depends on the inputs is not supported");
-  const Value integers = as_index(numbers);
+  const Value integers = as_index(listed(numbers));
   Shape shape;
   for (const std::optional<KnownValues::Ratio>& found : known().elements(integers))
     shape.push_back(found ? found->count : size(element(integers, std::ssize(shape))));
   return shape;
+}
+
+Value ImportContext::listed(const Value& numbers) const {
+  if (is_static(numbers.shape())) return numbers;
+  return reshape(numbers, {scope_->reading().assumptions.length(product(numbers.shape()))});
 }
 
 std::string ImportContext::new_symbol() const { return format("measured.{}", scope_->reading().symbols++); }

@@ -73,6 +73,8 @@ class ImportContext {
   /// An integer as a size: in symbols if it is computed from sizes, and otherwise measured when the model runs.
   Dim size(const Value& number) const;
   Shape sizes(const Value& numbers) const;
+  /// A list of sizes or axes, with a length that is known.
+  Value listed(const Value& numbers) const;
   std::string new_symbol() const;
   /// Every node that measures a symbol must be passed through this.
   Value keep(const Value& measuring) const;

@@ -40,6 +40,20 @@ Values comparison(const ImportContext& context) {
   return {cast(computed(F, operands_of(context)), DType::boolean)};
 }
 
+/// A double holds only the smaller powers of a 64-bit integer exactly. The others are found by squaring.
+Values power(const ImportContext& context) {
+  const Values operands = operands_of(context);
+  const Value nearest = computed(Fn::pow, operands);
+  const DType type = nearest.dtype();
+  if (is_real(type) || size_of(type) < sizeof(int64_t) || is_real(context[1].dtype())) return {nearest};
+  Value square = operands[0];
+  Value exponent = cast(operands[1], type);
+  Value exact = number(square, 1);
+  for (int bit = 0; bit < 6; ++bit, square = square * square, exponent = exponent / 2)
+    exact = select(exponent - exponent / 2 * 2, broadcasting(Fn::mul, {exact, square}), exact);
+  return {select(less(call(Fn::abs, {as_real(nearest)}), 0x1p53), nearest, exact)};
+}
+
 Value folded(const ImportContext& context, Fn fn) {
   Value result = context[0];
   for (size_t i = 1; i < context.inputs.size(); ++i) result = broadcasting(fn, {result, context[i]});
@@ -105,8 +119,37 @@ Values is_infinite(const ImportContext& context) {
 }
 
 Values bit_shift(const ImportContext& context) {
-  return {broadcasting(context.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right,
-                       {context[0], context[1]})};
+  const Value& x = context[0];
+  const bool is_left = context.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  const Fn shift = is_left ? Fn::shift_left : Fn::shift_right;
+  if (!name_of(x.dtype()).starts_with("int")) return {broadcasting(shift, {x, context[1]})};
+  // A negative count shifts everything out. On the way right, the sign fills what is vacated.
+  const Value count = select(less(context[1], 0), number(x, 64), context[1]);
+  if (is_left) return {broadcasting(shift, {x, count})};
+  const Value sign = -less(x, 0);
+  return {call(Fn::bit_xor, {broadcasting(shift, {call(Fn::bit_xor, {x, sign}), count}), sign})};
+}
+
+/// Elu is this function below zero.
+Values exp_minus_one(const ImportContext& context) {
+  const Value& x = context[0];
+  return {select(less(number(x, 0), x), -call(Fn::elu, {-x}) * call(Fn::exp, {x}), call(Fn::elu, {x}))};
+}
+
+/// The ratio undoes the rounding of the sum.
+Values log_of_one_plus(const ImportContext& context) {
+  const Value& x = context[0];
+  const Value sum = x + 1;
+  return {select(equal(sum, 1) + equal(sum, HUGE_VAL), x, call(Fn::log, {sum}) * (x / (sum - 1)))};
+}
+
+Values gelu(const ImportContext& context) {
+  return {call(context.choice("approximate", {"none", "tanh"}) == "none" ? Fn::gelu : Fn::gelu_tanh, {context[0]})};
+}
+
+template <Values (*Gate)(const ImportContext&)>
+Values gated(const ImportContext& context) {
+  return {Gate(context)[0] * context[1]};
 }
 
 /// The first opset named types by text.
@@ -197,12 +240,10 @@ constexpr auto kImports = std::to_array<Import>({
     {"Equal", comparison<Fn::equal>, kOldBroadcast},
     {"Erf", function<Fn::erf>},
     {"Exp", function<Fn::exp>},
+    {"Expm1", exp_minus_one},
     {"Floor", function<Fn::floor>},
-    {"Gelu",
-     [](const ImportContext& s) {
-       return Values{call(s.choice("approximate", {"none", "tanh"}) == "none" ? Fn::gelu : Fn::gelu_tanh, {s[0]})};
-     },
-     "approximate"},
+    {"GeGLU", gated<gelu>, "approximate"},
+    {"Gelu", gelu, "approximate"},
     {"Greater", comparison<Fn::greater>, kOldBroadcast},
     {"GreaterOrEqual", comparison<Fn::greater_equal>},
     {"HardSigmoid", hard_sigmoid, "alpha beta"},
@@ -215,6 +256,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"Less", comparison<Fn::less>, kOldBroadcast},
     {"LessOrEqual", comparison<Fn::less_equal>},
     {"Log", function<Fn::log>},
+    {"Log1p", log_of_one_plus},
     {"Max", [](const ImportContext& s) { return Values{folded(s, Fn::max)}; }},
     {"Mean", [](const ImportContext& s) { return Values{folded(s, Fn::add) / static_cast<double>(s.inputs.size())}; }},
     {"Min", [](const ImportContext& s) { return Values{folded(s, Fn::min)}; }},
@@ -228,7 +270,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"ParametricSoftplus",
      [](const ImportContext& s) { return Values{softplus(s[0] * s.real("beta", 1)) * s.real("alpha", 1)}; },
      "alpha beta"},
-    {"Pow", function<Fn::pow>, kOldBroadcast},
+    {"Pow", power, kOldBroadcast},
     {"Reciprocal", [](const ImportContext& s) { return Values{number(s[0], 1) / s[0]}; }},
     {"Relu", function<Fn::relu>},
     {"Round", function<Fn::round>},
@@ -247,6 +289,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"Sqrt", function<Fn::sqrt>},
     {"Sub", function<Fn::sub>, kOldBroadcast},
     {"Sum", [](const ImportContext& s) { return Values{folded(s, Fn::add)}; }},
+    {"SwiGLU", gated<swish>, "alpha"},
     {"Swish", swish, "alpha"},
     {"Tan", function<Fn::tan>},
     {"Tanh", function<Fn::tanh>},

@@ -43,10 +43,15 @@ Value attention_bias(const ImportContext& context, const Value& scores) {
     if (covered != keys && covered != 1 && (context.opset >= 24 || !may_equal(covered, keys)))
       bias = gather(bias, iota(keys), -1, -HUGE_VAL);
   }
-  if (context.flag("is_causal")) {
-    const Value latest = unsqueeze(iota(scores.dim(2)), 1) + size_value(context.given(4) ? context[4].dim(2) : 0);
-    allow(call(Fn::less_equal, {iota(keys), latest}));
-  }
+  // The queries follow the keys of a cache, inside the operator or outside.
+  const Value offset = context.given(4)   ? size_value(context[4].dim(2))
+                       : context.given(6) ? along(as_index(context[6]), 0, 4) - size_value(scores.dim(2))
+                                          : size_value(0);
+  const Value own = unsqueeze(iota(scores.dim(2)), 1) + offset;
+  const int64_t behind = context.integer("left_window_size", -1);
+  const int64_t ahead = context.flag("is_causal") ? 0 : context.integer("right_window_size", -1);
+  if (ahead >= 0) allow(call(Fn::less_equal, {iota(keys), ahead == 0 ? own : own + size_value(ahead)}));
+  if (behind >= 0) allow(call(Fn::greater_equal, {iota(keys), own - size_value(behind)}));
   if (context.given(6)) allow(less(iota(keys), along(context[6], 0, 4)));
   return bias;
 }
@@ -68,7 +73,7 @@ Values attention(const ImportContext& context) {
   stages.push_back(bias ? stages.back() + bias : stages.back());
   const Value weights = softmax(stages.back());
   // A query that may see no key gives zeros.
-  stages.push_back(context.given(3) || context.given(6)
+  stages.push_back(context.given(3) || context.given(6) || context.integer("left_window_size", -1) >= 0
                        ? select(call(Fn::not_equal, {weights, weights}), number(weights, 0), weights)
                        : weights);
   const Value result = matmul(cast(stages.back(), values.dtype()), repeat_each(values, 1, sharing));
@@ -102,7 +107,10 @@ Values rotary_embedding(const ImportContext& context) {
 
 /// A recurrence whose state is a matrix [keys' width, values' width] for each head.
 Values linear_attention(const ImportContext& context) {
-  const Dim heads = context.attributes.integer("kv_num_heads");
+  const int64_t key_heads = context.attributes.integer("kv_num_heads");
+  const Dim heads = context.flag("v_num_heads") ? context.integer("v_num_heads", 0) : key_heads;
+  const Dim sharing = floor_div(heads, key_heads);
+  const Dim key_width = floor_div(context[1].dim(2), key_heads);
   const std::string rule = context.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
   const Dim& batch = context[0].dim(0);
   const Dim& time = context[0].dim(1);
@@ -111,25 +119,31 @@ Values linear_attention(const ImportContext& context) {
     return scan.add_scanned(reshape(x, Shape{batch * time} + sample));
   };
   const auto width_of = [&](size_t position) { return floor_div(context[position].dim(2), heads); };
-  const Value queries = frames(context[0], {heads, floor_div(context[0].dim(2), context[1].dim(2)), width_of(1)});
-  const Value key = frames(context[1], {heads, width_of(1), 1});
+  const auto shared = [&](const Value& x) { return repeat_each(split_heads(x, key_heads), 2, sharing); };
+  const Value queries = frames(shared(context[0]), {heads, floor_div(context[0].dim(2), context[1].dim(2)), key_width});
+  const Value key = frames(shared(context[1]), {heads, key_width, 1});
   Value written = frames(context[2], {heads, 1, width_of(2)});
 
   const Value initial = context.given(3) ? context[3] : number(key, 0);
-  Value state = scan.add_state(expand(initial, {batch, heads, width_of(1), width_of(2)}));
+  Value state = scan.add_state(expand(initial, {batch, heads, key_width, width_of(2)}));
   if (rule.starts_with("gated")) state = state * call(Fn::exp, {frames(context[4], {heads, width_of(4), 1})});
   if (rule.ends_with("delta"))
     written = (written - reduce(state * key, "sum", {2})) * frames(context[5], {context[5].dim(2), 1, 1});
   state = state + key * written;
-  scan.set_results({state, matmul(scaled(queries, context.real("scale", 0)), state)});
+  Values step{state, matmul(scaled(queries, context.real("scale", 0)), state)};
+  if (context.wants(2)) step.push_back(state);
+  scan.set_results(step);
   const Values results = scan.build();
-  return {reshape(results[1], {batch, time, product(axes_of(results[1].shape(), 1))}), results[0]};
+  Values outputs{reshape(results[1], {batch, time, product(axes_of(results[1].shape(), 1))}), results[0]};
+  if (context.wants(2)) outputs.push_back(reshape(results[2], Shape{batch, time} + axes_of(state.shape(), 1)));
+  return outputs;
 }
 
 constexpr auto kImports = std::to_array<Import>({
     {"Attention", attention,
-     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision"},
-    {"LinearAttention", linear_attention, "chunk_size kv_num_heads q_num_heads scale update_rule"},
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision left_window_size "
+     "right_window_size"},
+    {"LinearAttention", linear_attention, "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads"},
     {"RotaryEmbedding", rotary_embedding, "interleaved num_heads rotary_embedding_dim"},
 });
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 
+#include "formats/onnx/assumptions.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/known_values.h"
 #include "formats/onnx/row_scan.h"
@@ -21,37 +22,108 @@ Values joined(Values front, const Values& back) {
 
 Value as_condition(const Value& x) { return reshape(cast(x, DType::boolean), {}); }
 
-/// Lists cross the edge of a body as stacks.
-Value as_tensor(const Value& x) { return is_list(x) ? rows_of(x) : x; }
+/// How a value crosses the edge of a body: a tensor as it is, and a list packed, or not at all if it never has an item.
+struct Crossing {
+  explicit Crossing(const Value& value) : is_list(onnx::is_list(value)) {
+    if (is_list) items = ItemType::of(value);
+  }
 
-Graph closed(const Values& inputs, const Body& body) {
-  Graph graph{inputs};
-  for (const Value& result : body.results) graph.outputs.push_back(as_tensor(result));
+  /// Makes room for another list's items. Returns whether that changed anything.
+  bool include(const Value& value) {
+    if (onnx::is_list(value) != is_list)
+      refuse("a value that is a sequence at times, and a tensor at others, is not supported");
+    const std::optional<ItemType> others = is_list ? ItemType::of(value) : std::nullopt;
+    if (!others) return false;
+    const std::optional<ItemType> before = std::exchange(items, items.value_or(*others));
+    items->include(*others);
+    return items != before;
+  }
+
+  bool is_list;
+  std::optional<ItemType> items;
+};
+using Crossings = std::vector<Crossing>;
+
+Crossings crossings_of(const Values& values) { return {values.begin(), values.end()}; }
+
+/// Values after those that have a crossing are tensors.
+Values to_tensors(const Crossings& crossings, const Values& values) {
+  Values tensors;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!is_list(values[i])) {
+      tensors.push_back(values[i]);
+    } else if (i >= crossings.size()) {
+      fail("a sequence can't be stacked");
+    } else if (const std::optional<ItemType>& items = crossings[i].items) {
+      const PackedList packed = PackedList::of(values[i], *items);
+      tensors.insert(tensors.end(), {packed.values, packed.extents});
+    }
+  }
+  return tensors;
+}
+
+Values from_tensors(const Crossings& crossings, const Values& tensors) {
+  Values values;
+  auto next = tensors.begin();
+  for (const auto& [is_list, items] : crossings) {
+    values.push_back(!is_list ? next[0] : items ? PackedList{*items, next[0], next[1]}.list() : list_of({}));
+    next += !is_list ? 1 : items ? 2 : 0;
+  }
+  return joined(values, {next, tensors.end()});
+}
+
+Graph closed(const Values& inputs, const Values& outputs, const Body& body) {
+  Graph graph{inputs, outputs};
   keep_measurements(graph, body.measuring);
   return graph;
 }
 
-/// A condition that is known on loading leaves only its branch in the graph.
+/// Empty if the branch makes no sense at these sizes, which is no fault while it is not taken.
+std::optional<Body> read_branch(const ImportContext& context, std::string_view name, Captures& captures) {
+  try {
+    return context.read_body(name, {}, captures);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::invalid) throw;
+    return std::nullopt;
+  }
+}
+
+/// Whether the two can be one value, whose sizes are measured.
+bool are_alike(const Value& a, const Value& b) {
+  if (is_nothing(a) || is_nothing(b) || is_list(a) != is_list(b)) return false;
+  if (!is_list(a)) return a.dtype() == b.dtype() && a.rank() == b.rank();
+  const std::optional<ItemType> first = ItemType::of(a);
+  const std::optional<ItemType> second = ItemType::of(b);
+  return first && second ? first->shape.size() == second->shape.size() : first || second;
+}
+
+/// Only one branch is in the graph if the condition is known on loading, or if the rest of the graph turns on it.
 Values choose(const ImportContext& context) {
   const Value condition = as_condition(context[0]);
-  if (const Tensor* known = context.fixed(condition))
-    return context.inline_body(known->at(0) != 0 ? "then_branch" : "else_branch", {});
+  const auto taken = [&](bool holds) { return context.inline_body(holds ? "then_branch" : "else_branch", {}); };
+  if (const Tensor* known = context.fixed(condition)) return taken(known->at(0) != 0);
   Captures captures;
-  const Body then = context.read_body("then_branch", {}, captures);
-  const Body otherwise = context.read_body("else_branch", {}, captures);
-  if (then.results.size() != otherwise.results.size()) fail("the branches differ in their number of outputs");
-  Values results = branch(condition, captures.outer, closed(captures.inner, then), closed(captures.inner, otherwise),
-                          then.results.size(), context.new_symbol());
-  context.keep(results[0]);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (is_list(then.results[i])) results[i] = list_of_rows(results[i]);
+  const std::optional<Body> then = read_branch(context, "then_branch", captures);
+  const std::optional<Body> otherwise = read_branch(context, "else_branch", captures);
+  if (then && otherwise && then->results.size() != otherwise->results.size())
+    fail("the branches differ in their number of outputs");
+  if (!then || !otherwise || !std::ranges::equal(then->results, otherwise->results, are_alike)) {
+    return taken(
+        !Assumptions::current().is_zero(context.size(condition), !then && otherwise, "an If takes its else branch"));
   }
-  return results;
+  Crossings crossings = crossings_of(then->results);
+  for (size_t i = 0; i < crossings.size(); ++i) crossings[i].include(otherwise->results[i]);
+  const Values first = to_tensors(crossings, then->results);
+  const Values results = branch(condition, captures.outer, closed(captures.inner, first, *then),
+                                closed(captures.inner, to_tensors(crossings, otherwise->results), *otherwise),
+                                first.size(), context.new_symbol());
+  context.keep(results[0]);
+  return from_tensors(crossings, results);
 }
 
 /// Reads one step of a loop, from its number and what is carried. Its results are whether to go on, what is carried,
 /// and what is stacked.
-using Step = std::function<Body(const Value& number, const Values& carried, Captures& captures)>;
+using LoopBody = std::function<Body(const Value& number, const Values& carried, Captures& captures)>;
 
 /// Gives a symbol of its own to each size of a carried value that a step changes. Returns whether any is new.
 bool open_changed_sizes(Type& carried, const Type& next, const std::string& loop_name, size_t position) {
@@ -66,52 +138,42 @@ bool open_changed_sizes(Type& carried, const Type& next, const std::string& loop
   return has_opened;
 }
 
-/// What is carried, and then the stacks. The step is read again until every size that it changes has its own symbol.
+/// What is carried, and then the stacks. The step is read again until every size that it changes is open.
 Values repeat(const ImportContext& context, const Value& most_steps, const Value& begins, Values initial,
-              const Step& step) {
+              const LoopBody& step) {
   const std::string name = context.new_symbol();
   initial.insert(initial.begin(), size_value(0));
-  // An empty list gets the shape of its items from what the step puts into it.
-  const auto is_empty = [](const Value& x) { return is_list(x) && !is_stacked(x) && length_of(x) == 0; };
+  Crossings crossings = crossings_of(initial);
   Types types;
-  for (const Value& x : initial) types.push_back(is_empty(x) ? Type{} : as_tensor(x).type());
   while (true) {
+    const Values operands = to_tensors(crossings, initial);
+    for (size_t i = types.size(); i < operands.size(); ++i) types.push_back(operands[i].type());
     Values inputs;
-    Values carried;
-    for (size_t i = 0; i < initial.size(); ++i) {
-      inputs.push_back(input(types[i]));
-      if (i > 0)
-        carried.push_back(is_empty(initial[i])  ? initial[i]
-                          : is_list(initial[i]) ? list_of_rows(inputs[i])
-                                                : inputs[i]);
-    }
+    for (const Type& type : types) inputs.push_back(input(type));
+    const Values carried = from_tensors(crossings, inputs);
     Captures captures;
-    Body body = step(inputs[0], carried, captures);
+    const Body body = step(inputs[0], {carried.begin() + 1, carried.end()}, captures);
     if (body.results.size() < initial.size()) fail("the body has too few outputs");
-    body.results[0] = as_condition(body.results[0]);
-    body.results.insert(body.results.begin() + 1, inputs[0] + 1);
+    Values next = body.results;
+    next[0] = inputs[0] + 1;
 
     bool has_settled = true;
-    for (size_t i = 0; i < initial.size(); ++i) {
-      const Type next = as_tensor(body.results[1 + i]).type();
-      if (is_empty(initial[i])) {
-        initial[i] = list_of_rows(expand(scalar(next.dtype, 0), with_axis(next.shape, 0, 0)));
-        types[i] = as_tensor(initial[i]).type();
-      }
-      has_settled &= !open_changed_sizes(types[i], next, name, i);
+    for (size_t i = 0; i < initial.size(); ++i) has_settled &= !crossings[i].include(next[i]);
+    if (!has_settled) {
+      types.clear();
+      continue;
     }
+    next = to_tensors(crossings, next);
+    for (size_t i = 0; i < types.size(); ++i) has_settled &= !open_changed_sizes(types[i], next[i].type(), name, i);
     if (!has_settled) continue;
 
-    Values operands;
-    for (const Value& x : initial) operands.push_back(as_tensor(x));
-    Values results =
-        loop(most_steps, begins, joined(operands, captures.outer), closed(joined(inputs, captures.inner), body),
-             initial.size(), body.results.size() - 1 - initial.size(), name);
+    const Values outputs = joined({as_condition(body.results[0])}, next);
+    const Values results =
+        loop(most_steps, begins, joined(operands, captures.outer),
+             closed(joined(inputs, captures.inner), outputs, body), types.size(), next.size() - types.size(), name);
     context.keep(results[0]);
-    for (size_t i = 0; i < initial.size(); ++i) {
-      if (is_list(initial[i])) results[i] = list_of_rows(results[i]);
-    }
-    return {results.begin() + 1, results.end()};
+    const Values whole = from_tensors(crossings, results);
+    return {whole.begin() + 1, whole.end()};
   }
 }
 

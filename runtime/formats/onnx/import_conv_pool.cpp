@@ -24,12 +24,16 @@ Values causal_convolution(const ImportContext& context) {
   const Value& x = context[0];
   expect_rank(x.type(), 3, "the input");
   const int64_t kernel = context[1].dim(2).constant();
-  const Value past = context.given(3) ? context[3] : expand(number(x, 0), with_axis(x.shape(), 2, kernel - 1));
+  const int64_t dilation = context.integer("dilation", 1);
+  if (kernel < 1 || dilation < 1) fail("the kernel and the dilation must be positive");
+  const Dim history = Dim(kernel - 1) * dilation;
+  const Value past = context.given(3) ? context[3] : expand(number(x, 0), with_axis(x.shape(), 2, history));
+  if (x.dim(2) == 0) return {x, past};
   const Value whole = concat({past, x}, 2);
   const Value result =
-      with_bias(context, conv(whole, context[1], {{kernel}, {1}, {1}, {0}, {x.dim(2)}}, x.dim(1).constant()));
+      with_bias(context, conv(whole, context[1], {{kernel}, {1}, {dilation}, {0}, {x.dim(2)}}, x.dim(1).constant()));
   const bool is_linear = context.choice("activation", {"none", "silu", "swish"}) == "none";
-  return {is_linear ? result : call(Fn::silu, {result}), slice(whole, 2, x.dim(2), kernel - 1)};
+  return {is_linear ? result : call(Fn::silu, {result}), slice(whole, 2, x.dim(2), history)};
 }
 
 Window pooling_window(const ImportContext& context) {
@@ -96,19 +100,13 @@ Values global_norm_pool(const ImportContext& context) {
   return {to_the(over_pixels(to_the(context[0], context.real("p", 2)), "sum"), 1 / context.real("p", 2))};
 }
 
-/// The indices refer to the shape that the window implies. A larger one is padded at its ends.
 Values max_unpool_indices(const ImportContext& context) {
   const Value& x = context[0];
   const Window window = window_of(context, axes_of(x.shape(), 2), context.attributes.ints("kernel_shape"), true);
-  const Shape implied = axes_of(x.shape(), 0, 2) + window.output;
-  const Value zero = expand(number(x, 0), {product(implied)});
-  Value result = reshape(scatter(zero, flatten_from(as_index(context[1]), 0), flatten_from(x, 0), "replace"), implied);
-  const Shape shape = context.given(2) ? context.sizes(context[2]) : implied;
-  expect_rank({.shape = shape}, implied.size(), "the output");
-  for (int axis = 2; axis < x.rank(); ++axis) {
-    if (shape[axis] != implied[axis]) result = gather(result, iota(shape[axis]), axis);
-  }
-  return {result};
+  const Shape shape = context.given(2) ? context.sizes(context[2]) : axes_of(x.shape(), 0, 2) + window.output;
+  expect_rank({.shape = shape}, x.rank(), "the output");
+  const Value zero = expand(number(x, 0), {product(shape)});
+  return {reshape(scatter(zero, flatten_from(as_index(context[1]), 0), flatten_from(x, 0), "replace"), shape)};
 }
 
 Values columns_to_image(const ImportContext& context) {
@@ -151,7 +149,7 @@ Values max_roi_pool(const ImportContext& context) {
 
 constexpr auto kImports = std::to_array<Import>({
     {"AveragePool", average_pool, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
-    {"CausalConvWithState", causal_convolution, "activation"},
+    {"CausalConvWithState", causal_convolution, "activation dilation"},
     {"Col2Im", columns_to_image, "dilations pads strides"},
     {"Conv", convolution<false>, "auto_pad dilations group kernel_shape pads strides"},
     {"ConvTranspose", convolution<true>,

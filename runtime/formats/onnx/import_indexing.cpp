@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "formats/onnx/assumptions.h"
 #include "formats/onnx/import.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
@@ -28,7 +29,7 @@ Values gather_axis(const ImportContext& context) {
 
 /// The data as rows, and the row that each tuple of indices names. The first `batch` axes of both go together.
 std::pair<Value, Value> as_rows(const Value& data, const Value& tuples, int batch) {
-  const int64_t depth = tuples.dim(-1).constant();
+  const int64_t depth = Assumptions::current().length(tuples.dim(-1));
   if (batch < 0 || batch >= tuples.rank() || batch + depth > data.rank())
     fail("the indices {} do not fit {}", to_string(tuples.shape()), to_string(data.shape()));
   Value rows = expand(size_value(0), axes_of(tuples.shape(), 0, tuples.rank() - 1));
@@ -47,13 +48,22 @@ Values gather_tuples(const ImportContext& context) {
 }
 
 Value scattered(const ImportContext& context, const Value& data, const Value& rows) {
-  const std::string reduction = context.choice("reduction", {"none", "add", "mul", "max", "min"});
-  const std::string kind = reduction == "none"  ? "replace"
-                           : reduction == "add" ? "sum"
-                           : reduction == "mul" ? "product"
-                                                : reduction;
+  const std::string reduction = context.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  const std::string kind = reduction == "none"                         ? "replace"
+                           : reduction == "add" || reduction == "mean" ? "sum"
+                           : reduction == "mul"                        ? "product"
+                                                                       : reduction;
   const Value updates = reshape(context[2], with_axis(data.shape(), 0, product(rows.shape())));
-  return reshape(scatter(data, flatten_from(rows, 0), updates, kind), context[0].shape());
+  const Value places = flatten_from(rows, 0);
+  if (reduction != "mean") return reshape(scatter(data, places, updates, kind), context[0].shape());
+  // The data counts as one more update. The mean of integers is rounded down.
+  const DType wide = is_real(data.dtype()) || data.dtype() == DType::u64 ? data.dtype() : DType::i64;
+  const Value one = scalar(wide, 1);
+  const Value counts =
+      along(scatter(expand(one, {data.dim(0)}), places, expand(one, places.shape()), kind), 0, data.rank());
+  const Value sums = scatter(cast(data, wide), places, cast(updates, wide), kind);
+  return reshape(cast((is_real(wide) ? sums : sums - floor_mod(sums, counts)) / counts, data.dtype()),
+                 context[0].shape());
 }
 
 Values scatter_elements(const ImportContext& context) {

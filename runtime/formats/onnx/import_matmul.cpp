@@ -4,6 +4,7 @@
 #include "base/ascii.h"
 #include "base/text.h"
 #include "formats/onnx/import.h"
+#include "ops/checks.h"
 #include "ops/determinant.h"
 #include "ops/matmul.h"
 #include "ops/reductions.h"
@@ -16,8 +17,8 @@ Value scaled(const Value& x, double factor) { return factor == 1 ? x : cast(as_r
 /// The earliest files leave it to Gemm to flatten its operand.
 Values gemm(const ImportContext& context) {
   const auto operand = [&](size_t position, std::string_view flag) {
-    const Value matrix = flatten_from(context[position], 1);
-    return context.flag(flag) ? transpose(matrix, {1, 0}) : matrix;
+    const Value matrix = context.opset < 29 ? flatten_from(context[position], 1) : context[position];
+    return context.flag(flag) && matrix.rank() > 1 ? move_axis(matrix, -1, -2) : matrix;
   };
   const Value result = scaled(matmul(operand(0, "transA"), operand(1, "transB")), context.real("alpha", 1));
   const double beta = context.real("beta", 1);
@@ -30,6 +31,18 @@ Values matrix_product(const ImportContext& context) {
   if (a.rank() <= 2 || b.rank() <= 2) return {matmul(a, b)};
   const Shape batch = joint_shape(axes_of(a.shape(), 0, a.rank() - 2), axes_of(b.shape(), 0, b.rank() - 2));
   return {matmul(expand(a, batch + axes_of(a.shape(), a.rank() - 2)), b)};
+}
+
+/// Every row is multiplied by every group, and then the chosen ones are picked.
+Values grouped_matmul(const ImportContext& context) {
+  expect_rank(context[1].type(), 3, "the weights");
+  const Value weights = transpose(context[1], context.flag("transB") ? Ints{2, 0, 1} : Ints{1, 0, 2});
+  Value all = matmul(context[0], flatten_from(weights, 1));
+  if (context.given(3)) all = all + flatten_from(context[3], 0);
+  const Dim& groups = weights.dim(1);
+  const Value firsts = unsqueeze(iota(all.dim(0)) * size_value(groups), 1);
+  return {
+      gather(reshape(all, {all.dim(0) * groups, weights.dim(2)}), firsts + checked_index(context[2], groups, false))};
 }
 
 /// An operand of Einsum, with a letter for each axis.
@@ -143,6 +156,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"Det", [](const ImportContext& s) { return apply_all(op::determinant, {s[0]}); }},
     {"Einsum", einsum, "equation"},
     {"Gemm", gemm, "alpha beta broadcast transA transB"},
+    {"GroupedMatMul", grouped_matmul, "transB"},
     {"MatMul", matrix_product},
 });
 

@@ -80,11 +80,12 @@ Values unit_norm(const ImportContext& context) {
 Values mean_variance_normalization(const ImportContext& context) {
   const Value& x = context[0];
   const bool is_early = context.opset < 9 || context.has("across_channels") || context.has("normalize_variance");
-  const Ints axes =
+  Ints axes =
       context.ints("axes", is_early ? axes_from(context.flag("across_channels") ? 1 : 2, x.rank()) : Ints{0, 2, 3});
+  if (axes.empty()) axes = axes_from(0, x.rank());
   const Value centered = x - reduce(x, "mean", axes);
   if (!context.flag("normalize_variance", true)) return {centered};
-  return {centered / (call(Fn::sqrt, {reduce(centered * centered, "mean", axes)}) + 1e-9)};
+  return {centered / (call(Fn::sqrt, {reduce(centered * centered, "mean", axes)}) + context.real("epsilon", 1e-9))};
 }
 
 Values local_response_normalization(const ImportContext& context) {
@@ -115,7 +116,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"LRN", local_response_normalization, "alpha beta bias size"},
     {"LayerNormalization", layer_normalization, "axis epsilon stash_type"},
     {"LpNormalization", unit_norm, "axis p"},
-    {"MeanVarianceNormalization", mean_variance_normalization, "axes across_channels normalize_variance"},
+    {"MeanVarianceNormalization", mean_variance_normalization, "axes epsilon across_channels normalize_variance"},
     {"RMSNormalization", [](const ImportContext& s) { return Values{from_axis_on(s, false)}; },
      "axis epsilon stash_type"},
     {"SpatialBN", batch_normalization, kBatchNormalization},

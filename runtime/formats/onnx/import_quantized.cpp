@@ -1,9 +1,12 @@
 #include <array>
+#include <bit>
+#include <climits>
 
 #include "formats/onnx/element_types.h"
 #include "formats/onnx/windows.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "ops/reductions.h"
 
 namespace cntk::onnx {
 namespace {
@@ -37,6 +40,60 @@ Values dequantize_linear(const ImportContext& context) {
   const DType type = context.result_type("output_dtype", context.element_type(1));
   const Value zero = context.operand_or(2, context[0].dtype(), 0);
   return {cast(dequantize(context[0], setting_of(context, context[1]), setting_of(context, zero)), type)};
+}
+
+/// Pack and Unpack take groups of digits as numbers, and lay those end to end in words.
+struct Packing {
+  explicit Packing(const ImportContext& context) {
+    const int64_t bits = context.integer("bits", 0);
+    radix = context.has("bits") ? (bits >= 1 && bits <= 8 ? int64_t{1} << bits : 0) : context.integer("radix", 0);
+    group = context.integer("group_size", 1);
+    if (radix < 2 || radix > 256 || group < 1 || group > 63)
+      fail("the bits, or the radix and group size, are out of range");
+    width = std::bit_width(static_cast<uint64_t>(product(Shape(group, radix)).constant() - 1));
+  }
+
+  static Value powers(int64_t base, int64_t count) {
+    Ints all{1};
+    while (std::ssize(all) < count) all.push_back(all.back() * base);
+    return constant(Tensor::of(all));
+  }
+
+  /// The last axis as `count` numbers of `digits` digits each, the least first. Missing digits are zeros.
+  static Value to_numbers(const Value& x, int64_t base, int64_t digits, const Dim& count) {
+    const Value places = unsqueeze(iota(count) * size_value(digits), 1) + iota(digits);
+    return squeeze(reduce(gather(x, places, -1) * powers(base, digits), "sum", {x.rank()}), -1);
+  }
+
+  static Value to_digits(const Value& x, int64_t base, int64_t digits) {
+    const Value above = unsqueeze(x, -1) / powers(base, digits);
+    return flatten_from(above - above / size_value(base) * size_value(base), x.rank() - 1);
+  }
+
+  int64_t radix, group, width;
+};
+
+Values pack_codes(const ImportContext& context) {
+  const auto [radix, group, width] = Packing(context);
+  const DType type = context.result_type("output_type", element_type_of(DType::u8));
+  const auto word = static_cast<int64_t>(size_of(type)) * CHAR_BIT;
+  if (type != DType::u8 && type != DType::u32) fail("the words must be uint8 or uint32");
+  const Value x = as_index(move_axis(context[0], context.axis(-1), -1));
+  const Dim groups = floor_div(x.dim(-1) + group - 1, group);
+  const Value bits = Packing::to_digits(Packing::to_numbers(x, radix, group, groups), 2, width);
+  return {move_axis(cast(Packing::to_numbers(bits, 2, word, floor_div(groups * width + word - 1, word)), type), -1,
+                    context.axis(-1))};
+}
+
+Values unpack_codes(const ImportContext& context) {
+  const auto [radix, group, width] = Packing(context);
+  if (context[0].dtype() != DType::u8 && context[0].dtype() != DType::u32) fail("the words must be uint8 or uint32");
+  const Value x = as_index(move_axis(context[0], context.axis(-1), -1));
+  const Dim count = context.size(context[1]);
+  const Value bits = Packing::to_digits(x, 2, static_cast<int64_t>(size_of(context[0].dtype())) * CHAR_BIT);
+  const Value codes =
+      Packing::to_digits(Packing::to_numbers(bits, 2, width, floor_div(count + group - 1, group)), radix, group);
+  return {move_axis(cast(slice(codes, -1, 0, count), DType::u8), -1, context.axis(-1))};
 }
 
 Value zero_of(const ImportContext& context, size_t position, const Value& x, int axis) {
@@ -79,6 +136,8 @@ constexpr auto kImports = std::to_array<Import>({
     {"DequantizeLinear", dequantize_linear, "axis block_size output_dtype"},
     {"DynamicQuantizeLinear", [](const ImportContext& s) { return quantize_dynamically(s[0]); }},
     {"MatMulInteger", integer_product},
+    {"Pack", pack_codes, "axis bits group_size output_type radix"},
+    {"Unpack", unpack_codes, "axis bits group_size radix"},
     {"QLinearConv", quantized_convolution, kConvolution},
     {"QLinearMatMul", quantized_product},
     {"QuantizeLinear", quantize_linear, "axis block_size output_dtype precision saturate"},

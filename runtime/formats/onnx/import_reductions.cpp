@@ -1,9 +1,11 @@
 // Operations along axes.
 #include <array>
+#include <cmath>
 
 #include "formats/onnx/axes.h"
 #include "ops/indexing.h"
 #include "ops/reductions.h"
+#include "ops/scan.h"
 
 namespace cntk::onnx {
 namespace {
@@ -81,6 +83,17 @@ Value running(const ImportContext& context, const std::string& kind) {
   return reshape(along_axis(reshape(x, axis.around(x.shape())), 1), x.shape());
 }
 
+/// A recurrence, because no one shift suits every prefix.
+Values running_log_sum_exp(const ImportContext& context) {
+  const Value x = move_axis(context[0], context.axis(0), 0);
+  const Value rows = flatten_from(x, 1);
+  Scan scan(uniform_axis(1, rows.dim(0)), false);
+  const Value total = scan.add_state(expand(number(x, -HUGE_VAL), {1, rows.dim(1)}));
+  const Value next = call(Fn::log_add_exp, {total, scan.add_scanned(rows)});
+  scan.set_results({next, next});
+  return {move_axis(reshape(scan.build()[1], x.shape()), 0, context.axis(0))};
+}
+
 /// The loss of logarithms of probabilities [N, classes, ...].
 Value likelihood_loss(const ImportContext& context, const Value& logs) {
   const Value labels = as_index(context[1]);
@@ -107,6 +120,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"CumProd", [](const ImportContext& s) { return Values{running(s, "product")}; }, "exclusive reverse"},
     {"CumSum", [](const ImportContext& s) { return Values{running(s, "sum")}; }, "exclusive reverse"},
     {"Hardmax", along_axis<hardmax>, "axis"},
+    {"LogCumSumExp", running_log_sum_exp, "axis"},
     {"LogSoftmax", along_axis<log_softmax>, "axis"},
     {"NegativeLogLikelihoodLoss", [](const ImportContext& s) { return Values{likelihood_loss(s, s[0])}; },
      "ignore_index reduction"},

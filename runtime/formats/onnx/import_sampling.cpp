@@ -33,7 +33,8 @@ struct ResizedAxis {
   int axis;
   Dim size;
   Value scale;
-  Value start, end;  ///< of the region of interest
+  Value start, end;       ///< of the region of interest
+  bool is_sized = false;  ///< the scale is only the rounded ratio of two sizes
 };
 
 /// Where each pixel of the result lies among the `extent` pixels of the input.
@@ -66,8 +67,15 @@ Value nearest_pixels(const ImportContext& context, const Value& x, const Resized
   if (const std::optional<Dim> times = context.known().integer(resized.scale);
       repeats && times && *times * extent == resized.size)
     return repeat_each(x, resized.axis, *times);
-  Value pixels = rounding == "round_prefer_floor"  ? call(Fn::ceil, {positions - 0.5})
-                 : rounding == "round_prefer_ceil" ? call(Fn::floor, {positions + 0.5})
+  // Rounding errors must not break a tie. A ratio of sizes is taken exactly, and a scale with ONNX Runtime's margin.
+  // Without ties, float32 decides, as it did when the model was trained.
+  ResizedAxis precise = resized;
+  precise.scale = cast(size_value(resized.size), DType::f64) / cast(size_value(extent), DType::f64);
+  const bool is_exact = resized.is_sized && !resized.start;
+  const Value near = is_exact ? source_positions(transformation, precise, extent) : cast(positions, DType::f64);
+  const double margin = is_exact ? 1e-9 : 1e-6;
+  Value pixels = rounding == "round_prefer_floor"  ? call(Fn::ceil, {near - (0.5 + margin)})
+                 : rounding == "round_prefer_ceil" ? call(Fn::floor, {near + (0.5 + margin)})
                                                    : call(rounding == "ceil" ? Fn::ceil : Fn::floor, {positions});
   // Opset 10 rounds up when it shrinks.
   if (context.opset < 11) pixels = select(less(resized.scale, 1), call(Fn::ceil, {positions}), pixels);
@@ -130,6 +138,7 @@ std::vector<ResizedAxis> resized_axes_of(const ImportContext& context, bool crop
     const Dim& before = x.dim(resized.axis);
     if (has_elements(sizes) && !common) {
       resized.size = context.size(element(sizes, i));
+      resized.is_sized = true;
       const Dim times = before == 0 ? 0 : floor_div(resized.size, before);
       resized.scale = times.is_constant() && times * before == resized.size
                           ? size_like(one, times)

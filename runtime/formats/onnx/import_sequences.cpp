@@ -1,7 +1,6 @@
 // ONNX's sequences and optionals, inside a model.
 #include <array>
 
-#include "base/budget.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/known_values.h"
 #include "formats/onnx/tensor_lists.h"
@@ -18,77 +17,100 @@ Values all_operands(const ImportContext& context) {
 
 /// A position that may count from the end, among `count` items and perhaps the place after them.
 int64_t position_of(const ImportContext& context, const Value& position, int64_t count, bool may_be_end = false) {
-  const Tensor* fixed = context.fixed(position);
-  if (fixed == nullptr || fixed->size() != 1) refuse("a position that depends on the inputs is not supported here");
-  const int64_t given = fixed->to_ints()[0];
+  const int64_t given = context.fixed(reshape(position, {}))->to_ints()[0];
   if (given < -count || given >= count + (may_be_end ? 1 : 0))
     fail("there is no position {} among {} items", given, count);
   return given < 0 ? given + count : given;
 }
 
+/// The same, when the model runs.
+Value checked_position(const Value& position, const Dim& count, bool may_be_end = false) {
+  const Value given = reshape(as_index(position), {});
+  return checked_index(given + less(given, 0) * size_value(count), count + (may_be_end ? 1 : 0), false);
+}
+
+/// Whether the items and the position, which may be absent, are all known on loading.
+bool is_unrolled(const ImportContext& context, size_t position) {
+  return !is_packed(context[0]) && (!context.given(position) || context.fixed(context[position]) != nullptr);
+}
+
 Values item_at(const ImportContext& context) {
-  const Value& list = context[0];
-  if (is_stacked(list) || context.fixed(context[1]) == nullptr)
-    return {gather(rows_of(list), checked_index(reshape(context[1], {}), length_of(list), true))};
-  const Values items = items_of(list);
-  return {items[position_of(context, context[1], std::ssize(items))]};
+  if (is_unrolled(context, 1)) {
+    const Values items = items_of(context, context[0]);
+    return {items[position_of(context, context[1], std::ssize(items))]};
+  }
+  const PackedList list = PackedList::of(context[0]);
+  return {list.at(context, checked_position(context[1], list.count()))};
 }
 
 Values insert(const ImportContext& context) {
-  if (is_stacked(context[0]) && !context.given(2))
-    return {list_of_rows(concat({rows_of(context[0]), unsqueeze(context[1], 0)}, 0))};
-  Values items = items_of(context[0]);
-  const int64_t count = std::ssize(items);
-  items.insert(items.begin() + (context.given(2) ? position_of(context, context[2], count, true) : count), context[1]);
-  return {list_of(items)};
+  if (is_unrolled(context, 2)) {
+    Values items = items_of(context, context[0]);
+    const int64_t count = std::ssize(items);
+    items.insert(items.begin() + (context.given(2) ? position_of(context, context[2], count, true) : count),
+                 context[1]);
+    return {list_of(items)};
+  }
+  ItemType type{context[1].dtype(), context[1].shape()};
+  if (const std::optional<ItemType> others = ItemType::of(context[0])) type.include(*others);
+  const PackedList list = PackedList::of(context[0], type);
+  const Value position = context.given(2) ? checked_position(context[2], list.count(), true) : size_value(list.count());
+  return {list.spliced(context, position, 0, PackedList::of(list_of({context[1]}), type)).list()};
 }
 
 Values erase(const ImportContext& context) {
-  if (is_stacked(context[0]) && !context.given(1))
-    return {list_of_rows(slice(rows_of(context[0]), 0, 0, length_of(context[0]) - 1))};
-  Values items = items_of(context[0]);
-  items.erase(items.begin() + position_of(context, context.operand_or(1, DType::i64, -1), std::ssize(items)));
-  return {list_of(items)};
+  const Value position = context.operand_or(1, DType::i64, -1);
+  if (is_unrolled(context, 1)) {
+    Values items = items_of(context, context[0]);
+    items.erase(items.begin() + position_of(context, position, std::ssize(items)));
+    return {list_of(items)};
+  }
+  const PackedList list = PackedList::of(context[0]);
+  const PackedList none = PackedList::of(list_of({}), list.type);
+  return {list.spliced(context, checked_position(position, list.count()), 1, none).list()};
 }
 
 Values split_to_list(const ImportContext& context) {
+  constexpr int64_t kMostUnrolled = 256;
   const Value& x = context[0];
   const int axis = context.axis(0);
-  const Dim& extent = x.dim(axis);
-  Shape sizes;
-  if (context.given(1) && context[1].rank() > 0) {
-    sizes = context.sizes(context[1]);
-  } else if (const Dim each = context.given(1) ? context.size(context[1]) : 1; each == 1) {
-    const bool keeps_axis = context.given(1) || context.flag("keepdims", true);
-    return {list_of_rows(move_axis(keeps_axis ? unsqueeze(x, axis + 1) : x, axis, 0))};
-  } else {
-    const int64_t count = floor_div(extent + each - 1, each).constant();
-    Budget::spend(Resource::nodes, std::max<int64_t>(count, 0));
-    for (int64_t i = 0; i < count; ++i) sizes.push_back(min(each, extent - each * i));
+  Value lengths = context.given(1) ? as_index(context[1]) : size_value(1);
+  if (lengths.rank() == 0) {
+    const Dim each = context.size(lengths);
+    if (each == 1) {
+      const bool keeps_axis = context.given(1) || context.flag("keepdims", true);
+      return {PackedList::of_rows(move_axis(keeps_axis ? unsqueeze(x, axis + 1) : x, axis, 0)).list()};
+    }
+    const Value starts = iota(floor_div(x.dim(axis) + each - 1, each)) * size_value(each);
+    lengths = minimum(size_value(x.dim(axis)) - starts, size_value(each));
   }
+  expect_rank(lengths.type(), 1, "the lengths");
+  if (!lengths.dim(0).is_constant() || lengths.dim(0).constant() > kMostUnrolled)
+    return {PackedList::of_parts(context, x, axis, lengths).list()};
   Values items;
   Dim start = 0;
-  for (const Dim& size : sizes) items.push_back(slice(x, axis, std::exchange(start, start + size), size));
+  for (const Dim& size : context.sizes(lengths))
+    items.push_back(slice(x, axis, std::exchange(start, start + size), size));
   return {list_of(items)};
 }
 
 Values join_list(const ImportContext& context) {
-  const auto given = static_cast<int>(context.attributes.integer("axis"));
+  const auto axis = static_cast<int>(context.attributes.integer("axis"));
   const bool adds_axis = context.flag("new_axis");
-  if (!is_stacked(context[0]))
-    return {adds_axis ? stack(items_of(context[0]), given) : concat(items_of(context[0]), given)};
-  const Value rows = rows_of(context[0]);
-  const int axis = normalized_axis(given, rows.rank() - (adds_axis ? 0 : 1));
-  const Value moved = move_axis(rows, 0, axis);
-  if (adds_axis) return {moved};
-  return {reshape(moved, with_axis(axes_of(rows.shape(), 1), axis, rows.dim(0) * rows.dim(axis + 1)))};
+  if (!is_packed(context[0])) {
+    const Values items = items_of(context, context[0]);
+    return {adds_axis ? stack(items, axis) : concat(items, axis)};
+  }
+  const PackedList list = PackedList::of(context[0]);
+  return {adds_axis ? move_axis(list.stacked(context), 0, axis)
+                    : list.joined(context, normalized_axis(axis, list.type.shape.size()))};
 }
 
 Values map_list(const ImportContext& context) {
   const Dim length = length_of(context[0]);
   std::vector<Values> operands;
   for (const Value& operand : all_operands(context))
-    operands.push_back(is_list(operand) ? items_of(operand) : Values(length.constant(), operand));
+    operands.push_back(is_list(operand) ? items_of(context, operand) : Values(length.constant(), operand));
   std::vector<Values> results(context.output_count());
   for (size_t i = 0; i < operands[0].size(); ++i) {
     Values arguments;

@@ -3,6 +3,7 @@
 #include <array>
 #include <climits>
 
+#include "formats/onnx/assumptions.h"
 #include "formats/onnx/axes.h"
 #include "formats/onnx/element_types.h"
 #include "formats/onnx/known_values.h"
@@ -16,10 +17,7 @@ Value required(const ImportContext& context, size_t position, std::string_view a
   return value ? value : context[position];
 }
 
-int64_t count_of(const Value& list) {
-  if (!is_static(list.shape())) refuse("a list whose length depends on the inputs is not supported");
-  return product(list.shape()).constant();
-}
+int64_t count_of(const Value& list) { return product(list.shape()).constant(); }
 
 Values constant_value(const ImportContext& context) {
   for (const char* name : {"value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints"}) {
@@ -65,18 +63,25 @@ Values shape_of(const ImportContext& context) {
   return {sizes_value(axes_of(context[0].shape(), std::min(bound(context.integer("start", 0)), end), end))};
 }
 
-/// A size of 0 stands for the operand's, and one of -1 for what is left. A size that is computed from others is
-/// neither.
+bool stands_for_own(const Dim& size, const Value& x, int axis) {
+  Assumptions& assumptions = Assumptions::current();
+  if (size.is_constant()) return size == 0;
+  // Without the guard, an empty tensor is all that could get another shape.
+  if (axis >= x.rank() || size == x.dim(axis) || assumptions.avoids_guards()) return false;
+  return assumptions.is_zero(size, false, format("the size {} is 0", size.to_string()));
+}
+
+/// A size of 0 stands for the operand's, and one of -1 for what is left. One that is computed from others is never -1.
 Values reshape_to(const ImportContext& context) {
   const Value& x = context[0];
-  const Value wanted = as_index(required(context, 1, "shape"));
+  const Value wanted = as_index(context.listed(required(context, 1, "shape")));
   Values sizes;
   Value others = size_value(1);
   for (int axis = 0; axis < count_of(wanted); ++axis) {
     const std::optional<Dim> known = context.known().integer(wanted, axis);
     Value size = known ? size_value(*known) : element(wanted, axis);
-    if (!context.flag("allowzero") && (known ? known == 0 : axis < x.rank()))
-      size = select(equal(size, 0), size_value(x.dim(axis)), size);
+    if (!context.flag("allowzero") && (known ? stands_for_own(*known, x, axis) : axis < x.rank()))
+      size = known ? size_value(x.dim(axis)) : select(equal(size, 0), size_value(x.dim(axis)), size);
     if (known != -1) others = others * (known ? size : call(Fn::abs, {size}));
     sizes.push_back(size);
   }
@@ -100,16 +105,18 @@ Values flatten(const ImportContext& context) {
   return {reshape(context[0], {product(axes_of(shape, 0, axis)), product(axes_of(shape, axis))})};
 }
 
-/// Without a list of axes, a size that depends on the inputs is taken not to be 1.
 Values squeeze_axes(const ImportContext& context) {
   const Axes axes(context, context.operand_or(1, "axes"), context[0].rank());
   Shape shape = axes.removed_from(context[0].shape());
-  if (axes.count() == 0) std::erase(shape, 1);
+  const auto is_one = [](const Dim& size) {
+    return Assumptions::current().is_zero(size - 1, false, format("the size {} is 1", size.to_string()));
+  };
+  if (axes.count() == 0) std::erase_if(shape, is_one);
   return {reshape(context[0], shape)};
 }
 
 Values unsqueeze_axes(const ImportContext& context) {
-  const Value list = required(context, 1, "axes");
+  const Value list = context.listed(required(context, 1, "axes"));
   const Axes axes(context, list, context[0].rank() + static_cast<int>(std::min<int64_t>(count_of(list), INT16_MAX)));
   return {reshape(context[0], axes.inserted_into(context[0].shape()))};
 }
@@ -208,14 +215,19 @@ Value slice_by_data(const ImportContext& context, const Value& x, int axis, cons
 }
 
 Values slice_ranges(const ImportContext& context) {
-  const Value starts = as_index(required(context, 1, "starts"));
-  const Value ends = as_index(required(context, 2, "ends"));
-  const Value steps = context.given(4) ? as_index(context[4]) : expand(size_value(1), starts.shape());
+  Values lists{required(context, 1, "starts"), required(context, 2, "ends"), context.operand_or(3, "axes"),
+               context.given(4) ? context[4] : Value{}};
+  const auto fixed = std::ranges::find_if(lists, [](const Value& list) { return list && is_static(list.shape()); });
+  const int64_t count = count_of(fixed != lists.end() ? *fixed : context.listed(lists[0]));
+  for (Value& list : lists) {
+    if (list && !may_equal(product(list.shape()), count)) fail("the starts, ends, axes and steps differ in number");
+    if (list) list = reshape(as_index(list), {count});
+  }
+  const Value& starts = lists[0];
+  const Value& ends = lists[1];
+  const Value steps = lists[3] ? lists[3] : expand(size_value(1), {count});
   Value x = context[0];
-  const Axes axes(context, context.operand_or(3, "axes"), x.rank(),
-                  static_cast<int>(std::min<int64_t>(count_of(starts), INT_MAX)));
-  if (count_of(starts) != axes.count() || count_of(ends) != axes.count() || count_of(steps) != axes.count())
-    fail("the starts, ends, axes and steps differ in number");
+  const Axes axes(context, lists[2], x.rank(), static_cast<int>(std::min<int64_t>(count, INT_MAX)));
   KnownValues& known = context.known();
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (known.integer(axes.has(axis)) == 0) continue;
@@ -231,7 +243,7 @@ Values slice_ranges(const ImportContext& context) {
   return {x};
 }
 
-/// Negative amounts crop.
+/// Negative amounts crop, before anything is added.
 Value padded(const ImportContext& context, const Value& x, int axis, const Value& before, const Value& after,
              const std::string& mode, const Value& fill) {
   const Dim count = context.size(size_value(x.dim(axis)) + before + after);
@@ -243,13 +255,20 @@ Value padded(const ImportContext& context, const Value& x, int axis, const Value
     const int64_t cut_back = max(0 - *back, 0).constant();
     const int64_t added_front = front->constant() + cut_front;
     const int64_t added_back = back->constant() + cut_back;
-    const Value kept = slice(x, axis, cut_front, x.dim(axis) - cut_front - cut_back);
+    const Dim kept = x.dim(axis) - cut_front - cut_back;
+    // A crop may reach into the padding at the other end.
+    const bool crops_within = added_front + added_back == 0 || context.known().is_natural(kept);
     const Tensor* number = context.fixed(fill);
-    if (mode != "wrap" && number != nullptr && (is_real(x.dtype()) || std::abs(number->at(0)) < INT_MAX))
-      return pad(kept, axis, added_front, added_back, mode, number->at(0));
+    if (crops_within && mode != "wrap" && number != nullptr &&
+        (is_real(x.dtype()) || std::abs(number->at(0)) < INT_MAX))
+      return pad(slice(x, axis, cut_front, kept), axis, added_front, added_back, mode, number->at(0));
   }
   const Value sources = iota(count) - before;
-  if (mode != "constant") return gather(x, folded_index(sources, x.dim(axis), mode), axis);
+  if (mode != "constant") {
+    const Value cut = maximum(-before, 0);
+    const Dim kept = context.size(size_value(x.dim(axis)) - cut - maximum(-after, 0));
+    return gather(x, folded_index(sources - cut, kept, mode) + cut, axis);
+  }
   if (const Tensor* number = context.fixed(fill); number != nullptr && is_real(x.dtype()))
     return gather(x, sources, axis, number->at(0));
   const Value is_inside = equal(sources, folded_index(sources, x.dim(axis), "edge"));
@@ -258,7 +277,7 @@ Value padded(const ImportContext& context, const Value& x, int axis, const Value
 
 Values pad_axes(const ImportContext& context) {
   Value x = context[0];
-  const Value amounts = as_index(required(context, 1, context.has("paddings") ? "paddings" : "pads"));
+  const Value amounts = as_index(context.listed(required(context, 1, context.has("paddings") ? "paddings" : "pads")));
   const Axes axes(context, context.given(3) ? context[3] : Value{}, x.rank(), x.rank());
   if (count_of(amounts) != 2 * int64_t{axes.count()})
     fail("expected {} amounts of padding, found {}", 2 * axes.count(), count_of(amounts));
@@ -309,7 +328,9 @@ Values space_to_depth(const ImportContext& context) {
   const Dim block = context.attributes.integer("blocksize");
   const Dim height = floor_div(x.dim(2), block);
   const Dim width = floor_div(x.dim(3), block);
-  const Value blocks = transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  const Value blocks =
+      transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}),
+                context.choice("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4});
   return {reshape(blocks, {x.dim(0), x.dim(1) * block * block, height, width})};
 }
 
@@ -332,7 +353,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"Shape", shape_of, "start end"},
     {"Size", [](const ImportContext& s) { return Values{size_value(product(s[0].shape()))}; }},
     {"Slice", slice_ranges, "starts ends axes"},
-    {"SpaceToDepth", space_to_depth, "blocksize"},
+    {"SpaceToDepth", space_to_depth, "blocksize mode"},
     {"Split", split, "axis num_outputs split"},
     {"Squeeze", squeeze_axes, "axes"},
     {"Tile", tile},

@@ -1,12 +1,12 @@
-// Spectra. A Fourier transform is a product with its basis, which suits the short frames of speech models.
+// Spectra and their windows.
 #include <array>
 #include <cmath>
 #include <numbers>
 
 #include "formats/onnx/axes.h"
 #include "formats/onnx/element_types.h"
+#include "formats/onnx/fft.h"
 #include "ops/checks.h"
-#include "ops/matmul.h"
 
 namespace cntk::onnx {
 namespace {
@@ -19,18 +19,13 @@ Value angles(const Dim& count, const Dim& period) {
 
 /// The first `count` terms of the transform of x [..., n, 1 or 2], as [..., count, 2]. The signal has `period` numbers,
 /// of which x has the first.
-Value transform(const Value& x, const Dim& period, const Dim& count, bool inverse) {
+Value transform(const ImportContext& context, const Value& x, const Dim& period, const Dim& count, bool inverse) {
   const int64_t parts = x.dim(-1).constant();
   if (parts != 1 && parts != 2) fail("a number has {} parts; expected 1 if it is real, or 2", parts);
-  const Value phases = floor_mod(unsqueeze(iota(x.dim(-2)), 1) * iota(count), size_value(period));
-  const auto table = [&](Fn fn) { return gather(cast(call(fn, {angles(period, period)}), x.dtype()), phases); };
-  const Value cosines = table(Fn::cos);
-  const Value sines = inverse ? table(Fn::sin) : -table(Fn::sin);
-  Values rows{stack({cosines, sines}, 2)};
-  if (parts == 2) rows.push_back(stack({-sines, cosines}, 2));
-  const Value basis = reshape(stack(rows, 1), {x.dim(-2) * parts, count * 2});
-  const Value sums = matmul(flatten_from(x, x.rank() - 2), basis);
-  return reshape(inverse ? sums / size_like(x, period) : sums, axes_of(x.shape(), 0, x.rank() - 2) + Shape{count, 2});
+  const Shape outer = axes_of(x.shape(), 0, x.rank() - 2);
+  const Value sums =
+      fft(context, move_axis(reshape(x, {product(outer), x.dim(-2), parts}), 2, 1), period, count, inverse);
+  return reshape(move_axis(inverse ? sums / size_like(x, period) : sums, 1, 2), outer + Shape{count, 2});
 }
 
 Values fourier_transform(const ImportContext& context) {
@@ -53,7 +48,7 @@ Values fourier_transform(const ImportContext& context) {
     lines = lines * unsqueeze(cast(2 - equal(terms, 0) - equal(terms * 2, size_value(period)), x.dtype()), 1);
   }
   const Dim count = context.flag("onesided") && !inverse ? half : period;
-  const Value result = slice(transform(lines, period, count, inverse), 3, 0, gives_reals ? 1 : 2);
+  const Value result = slice(transform(context, lines, period, count, inverse), 3, 0, gives_reals ? 1 : 2);
   Shape shape;
   for (int i = 0; i < std::ssize(signal); ++i)
     shape.push_back(context.size(axis.pick(size_value(count), i, size_value(signal[i]))));
@@ -68,7 +63,8 @@ Values short_time_transform(const ImportContext& context) {
   const Value starts = iota(floor_div(x.dim(1) - length, step) + 1) * size_value(step);
   Value frames = gather(x, unsqueeze(starts, 1) + iota(length), 1);
   if (context.given(2)) frames = frames * unsqueeze(context[2], 1);
-  return {transform(frames, length, context.flag("onesided", true) ? floor_div(length, 2) + 1 : length, false)};
+  return {
+      transform(context, frames, length, context.flag("onesided", true) ? floor_div(length, 2) + 1 : length, false)};
 }
 
 DType output_type(const ImportContext& context) {
@@ -79,6 +75,11 @@ Values cosine_window(const ImportContext& context, double mean, double first, do
   const Dim size = context.size(context[0]);
   const Value turned = angles(size, context.flag("periodic", true) ? size : size - 1);
   return {cast(mean - call(Fn::cos, {turned}) * first + call(Fn::cos, {turned * 2}) * second, output_type(context))};
+}
+
+Values hamming_window(const ImportContext& context) {
+  if (context.opset < 29) return cosine_window(context, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(context, context.real("alpha", 0.54), context.real("beta", 0.46), 0);
 }
 
 /// Triangles whose corners are the bins nearest below frequencies that are evenly spaced on the mel scale.
@@ -103,7 +104,7 @@ constexpr std::string_view kWindow = "output_datatype periodic";
 constexpr auto kImports = std::to_array<Import>({
     {"BlackmanWindow", [](const ImportContext& s) { return cosine_window(s, 0.42, 0.5, 0.08); }, kWindow},
     {"DFT", fourier_transform, "axis inverse onesided"},
-    {"HammingWindow", [](const ImportContext& s) { return cosine_window(s, 25.0 / 46, 21.0 / 46, 0); }, kWindow},
+    {"HammingWindow", hamming_window, "alpha beta output_datatype periodic"},
     {"HannWindow", [](const ImportContext& s) { return cosine_window(s, 0.5, 0.5, 0); }, kWindow},
     {"MelWeightMatrix", mel_weights, "output_datatype"},
     {"STFT", short_time_transform, "onesided"},

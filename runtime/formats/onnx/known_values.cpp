@@ -49,6 +49,14 @@ Elements elements_of(const Tensor& tensor) {
 
 }  // namespace
 
+std::shared_ptr<void> KnownValues::enter_body() {
+  return {nullptr, [this, learnt = learnt_, least = least_, count = derived_.size()](void*) mutable {
+            learnt_ = std::move(learnt);
+            least_ = std::move(least);
+            for (; derived_.size() > count; derived_.pop_back()) known_.erase(derived_.back());
+          }};
+}
+
 void KnownValues::learn(const Shape& shape) {
   constexpr int64_t kFurthest = 1 << 10;
   for (const Dim& size : shape) {
@@ -136,6 +144,7 @@ const KnownValues::Knowledge& KnownValues::knowledge_of(const Value& value) {
   if (depth_ == kDeepest) return known_[value] = {.elements = Elements(product(value.shape()).constant())};
   const std::shared_ptr<void> ascend(nullptr, [this, depth = depth_++](void*) { depth_ = depth; });
   if (fold(value.node)) return known_.at(value);
+  derived_.push_back(value);
   Knowledge found{.elements = holds_sizes(value.dtype()) ? derive(value) : Elements{}};
   found.elements.resize(product(value.shape()).constant());
   Ints counts;

@@ -28,6 +28,8 @@ class KnownValues {
   /// The same value, made afresh from constants and sizes, if all its elements are known.
   std::optional<Value> rebuilt(const Value& value);
 
+  /// Until the result is dropped, what is learnt is about a body that may not run. Then it is forgotten.
+  [[nodiscard]] std::shared_ptr<void> enter_body();
   /// Learns that these sizes are not negative.
   void learn(const Shape& shape);
   /// Whether it follows from what has been learnt that a number is not negative.
@@ -53,6 +55,7 @@ class KnownValues {
   Ratio converted(const Ratio& x, DType type) const;
 
   ValueMap<Knowledge> known_;
+  Values derived_;  // in order: those whose knowledge may rest on what had been learnt
   std::set<std::string> learnt_;
   std::map<std::string, int64_t> least_;  // of each symbol, where that is over 0
   int depth_ = 0;                         // of knowledge_of()

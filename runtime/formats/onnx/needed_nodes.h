@@ -10,7 +10,7 @@ namespace cntk::onnx {
 struct NeededNodes {
   NeededNodes(const google::protobuf::RepeatedPtrField<NodeData>& all, const std::vector<std::string>& outputs);
 
-  /// In their order.
+  /// Each after those that it reads, and otherwise in the file's order.
   std::vector<const NodeData*> nodes;
   /// The outputs, and all that those nodes and their bodies read.
   std::set<std::string, std::less<>> names;

@@ -72,6 +72,8 @@ std::string without_elements(std::string_view bytes, Message message, const File
   enum Wire : uint8_t { kNumber = 0, kEightBytes = 1, kCounted = 2 };
   if (depth > kDeepest) fail_to_parse();
   std::string result;
+  std::string_view elements;
+  std::string location;
   while (!bytes.empty()) {
     const char* start = bytes.data();
     const uint64_t tag = take_number(bytes);
@@ -90,12 +92,15 @@ std::string without_elements(std::string_view bytes, Message message, const File
       append_number(result, inner.size());
       result += inner;
     } else if (size >= kSmallest && message == Message::tensor && tag / 8 == TensorData::kRawFieldNumber) {
-      result += reference_to(content, file);
+      elements = content;
+    } else if (message == Message::tensor &&
+               (tag / 8 == TensorData::kLocationFieldNumber || tag / 8 == TensorData::kExternalFieldNumber)) {
+      location.append(start, bytes.data());
     } else {
       result.append(start, bytes.data());
     }
   }
-  return result;
+  return result += elements.empty() ? location : reference_to(elements, file);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensor_lists.h"
 #include "formats/onnx/tensors.h"
+#include "graph/open_size.h"
 
 namespace cntk::onnx {
 namespace {
@@ -22,6 +23,22 @@ const FunctionData* function_for(const Model& file, const NodeData& node) {
            function.overload() == node.overload();
   });
   return found == file.functions().end() ? nullptr : &*found;
+}
+
+enum AttributeKind : uint8_t { kReal = 1, kInteger = 2, kOneText = 3, kTensor = 4, kReals = 6, kSparse = 11 };
+
+/// Some writers set every field, and the earliest name no kind.
+AttributeKind kind_of(const AttributeData& given) {
+  if (given.kind() != 0) return static_cast<AttributeKind>(given.kind());
+  for (const auto& [is_set, kind] : {std::pair(given.has_tensor(), kTensor),
+                                     {given.has_sparse(), kSparse},
+                                     {given.reals_size() > 0, kReals},
+                                     {given.has_text(), kOneText},
+                                     {given.has_integer(), kInteger},
+                                     {given.has_real(), kReal}}) {
+    if (is_set) return kind;
+  }
+  return {};
 }
 
 int32_t if_narrow(int32_t element_type) { return narrow_type(element_type) != nullptr ? element_type : 0; }
@@ -65,7 +82,15 @@ std::string Scope::label_of(const NodeData& node) const {
 }
 
 void Scope::keep(const Value& measuring) {
-  parent_ != nullptr&& captures_ == nullptr ? parent_->keep(measuring) : measuring_.push_back(measuring);
+  if (parent_ != nullptr && captures_ == nullptr) return parent_->keep(measuring);
+  measuring_.push_back(measuring);
+}
+
+void Scope::keep_guards(const NodeData& node) {
+  for (const Value& guard : reading_.assumptions.take_guards()) {
+    label_new_nodes({guard}, label_of(node));
+    keep(guard);
+  }
 }
 
 Value Scope::call_counter() {
@@ -107,11 +132,12 @@ Operand Scope::operand_called(const std::string& name) {
   std::vector<std::string> names;
   for (const NodeData& node : (graph_ != nullptr ? *graph_ : GraphData::default_instance()).nodes())
     names.insert(names.end(), node.outputs().begin(), node.outputs().end());
-  if (std::ranges::count(names, name) != 0) fail("the value {} is read before the node that makes it", quote(name));
+  if (std::ranges::count(names, name) != 0) fail("the value {} is computed from itself", quote(name));
   fail("there is no value {}; the nearest names are {}", quote(name), nearest_names(name, names));
 }
 
 std::vector<Operand> Scope::read(const GraphData& graph, const std::vector<std::string>& outputs) {
+  const std::shared_ptr<void> current = reading_.assumptions.make_current();
   graph_ = &graph;
   const auto add = [&](const auto& tensor, const TensorData& values) {
     initializers_[values.name()] = [this, &tensor, type = values.element_type()] {
@@ -147,6 +173,12 @@ Body Scope::read_body(const NodeData& node, std::string_view name, const Values&
   const GraphData& graph = resolved(*attribute)->graph();
   if (graph.inputs_size() < std::ssize(arguments))
     fail("{} takes {} inputs, not {}", quote(name), graph.inputs_size(), arguments.size());
+  // What a body takes for granted holds only if it runs.
+  const std::shared_ptr<void> knowledge = captures != nullptr ? reading_.known.enter_body() : nullptr;
+  const std::shared_ptr<void> answers(nullptr, [&, before = reading_.assumptions.answers](void*) mutable {
+    if (captures != nullptr) reading_.assumptions.answers = std::move(before);
+  });
+  keep_guards(node);
   Scope scope(*this, captures);
   scope.step_ = step;
   for (int i = 0; i < std::ssize(arguments); ++i)
@@ -193,25 +225,24 @@ const AttributeData* Scope::resolved(const AttributeData& attribute) const {
 /// Lists of reals become tensors, and lists of texts are joined by spaces. A tensor's type is under its name and
 /// ".type", and the number of texts under its name and ".count".
 Attributes Scope::attributes_of(const NodeData& node) {
-  enum Kind : uint8_t { kReal = 1, kInteger = 2, kText = 3, kReals = 6 };
   Attributes attributes;
   for (const AttributeData& written : node.attributes()) {
     if (resolved(written) == nullptr) continue;
     const AttributeData& given = *resolved(written);
     Attribute value = Ints(given.integers().begin(), given.integers().end());
-    if (given.has_real() || given.kind() == kReal) value = given.real();
-    if (given.has_integer() || given.kind() == kInteger) value = given.integer();
-    if (given.has_text() || given.kind() == kText) value = given.text();
-    if (given.reals_size() > 0 || given.kind() == kReals)
-      value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
+    const AttributeKind kind = kind_of(given);
+    if (kind == kReal) value = given.real();
+    if (kind == kInteger) value = given.integer();
+    if (kind == kOneText) value = given.text();
+    if (kind == kReals) value = Tensor::copy_of(given.reals().data(), DType::f32, {given.reals_size()}, DType::f32);
     if (given.texts_size() > 0) {
       value = join({given.texts().begin(), given.texts().end()}, " ");
       attributes.set(written.name() + ".count", given.texts_size());
     }
-    if (given.has_tensor() || given.has_sparse()) {
-      const int32_t type = (given.has_tensor() ? given.tensor() : given.sparse().values()).element_type();
+    if (kind == kTensor || kind == kSparse) {
+      const int32_t type = (kind == kTensor ? given.tensor() : given.sparse().values()).element_type();
       const SideFiles& side_files = reading_.side_files;
-      value = (given.has_tensor() ? read_tensor(given.tensor(), side_files) : read_tensor(given.sparse(), side_files))
+      value = (kind == kTensor ? read_tensor(given.tensor(), side_files) : read_tensor(given.sparse(), side_files))
                   .converted(reading_.working_type(type));
       attributes.set(written.name() + ".type", type);
     }
@@ -279,9 +310,13 @@ void Scope::read_node(const NodeData& node) {
   try {
     const FunctionData* function = function_for(reading_.file, node);
     const bool is_sound = function != nullptr || vet(node, kind);
+    reading_.lacks_an_operator |= !is_sound;
     for (const std::string& name : node.inputs()) operands.push_back(operand_called(name));
     if (is_sound) results = function != nullptr ? call(*function, node, operands) : import(node, operands);
+    keep_guards(node);
   } catch (Error& error) {
+    keep_guards(node);
+    if (const auto* open = dynamic_cast<const OpenSize*>(&error)) reading_.assumptions.want(open->size);
     const bool is_unsupported = error.kind() == Error::Kind::unsupported;
     if (!is_unsupported && reading_.refusals.count() == 0) {
       error.add_context(format("node {} ({})", quote(label_of(node)), kind.to_string()));

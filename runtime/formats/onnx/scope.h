@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "formats/onnx/assumptions.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/known_values.h"
 #include "formats/onnx/refusals.h"
@@ -21,9 +22,12 @@ struct Reading {
   const Model& file;
   const SideFiles& side_files;
   bool narrows_doubles;
+  Assumptions::Trial& trial;
   DType precision = DType::f32;
   KnownValues known;
+  Assumptions assumptions{trial, known};
   Refusals refusals;
+  bool lacks_an_operator = false;  ///< or an attribute, so no other sizes would help
   Value call_counter;
   int64_t symbols = 0;
   int64_t draws = 0;
@@ -39,10 +43,10 @@ class Scope {
   void define(const std::string& name, Operand operand) { values_[name] = std::move(operand); }
   /// Imports the nodes that these values need.
   std::vector<Operand> read(const GraphData& graph, const std::vector<std::string>& outputs);
-  /// The nodes that measure sizes, in this scope and those that were inlined into it.
+  /// The nodes that measure sizes or guard them, in this scope and those that were inlined into it.
   const Values& measuring() const { return measuring_; }
 
-  // For a ImportContext.
+  // For an ImportContext.
   Reading& reading() const { return reading_; }
   int64_t opset() const { return opset_; }
   std::string label_of(const NodeData& node) const;
@@ -57,6 +61,7 @@ class Scope {
 
   std::vector<Operand> read_nodes(const std::vector<const NodeData*>& nodes, const std::vector<std::string>& outputs);
   void read_node(const NodeData& node);
+  void keep_guards(const NodeData& node);
   /// Refuses what can be told from the node alone. Returns whether there was nothing.
   bool vet(const NodeData& node, const Refusals::Kind& kind);
   std::vector<Operand> import(const NodeData& node, const std::vector<Operand>& operands);

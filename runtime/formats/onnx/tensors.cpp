@@ -30,16 +30,18 @@ size_t stored_size(const TensorData& tensor) {
        unit);
 }
 
-/// The first element is in the lowest bits of a byte.
-Tensor unpacked(std::string_view bytes, const NarrowType& type, const Extents& extents) {
+/// The elements are `stride` bits apart, and the first is in the lowest bits of a byte.
+Tensor unpacked(std::string_view bytes, const NarrowType& type, const Extents& extents, int stride) {
   const unsigned codes = 1U << static_cast<unsigned>(type.bits);
   std::vector<double> numbers(codes);
   for (unsigned code = 0; code < codes; ++code) numbers[code] = decoded(type, code);
   const Tensor table = Tensor::copy_of(numbers.data(), DType::f64, {codes}, type.widened);
   const Tensor result(type.widened, extents);
   const size_t width = size_of(type.widened);
-  for (size_t i = 0, bit = 0; std::cmp_less(i, result.size()); ++i, bit += type.bits) {
-    const unsigned code = (unsigned{static_cast<uint8_t>(bytes[bit / CHAR_BIT])} >> bit % CHAR_BIT) % codes;
+  for (size_t i = 0, bit = 0; std::cmp_less(i, result.size()); ++i, bit += stride) {
+    uint16_t pair = 0;
+    std::memcpy(&pair, &bytes[bit / CHAR_BIT], std::min(sizeof pair, bytes.size() - bit / CHAR_BIT));
+    const unsigned code = (unsigned{pair} >> bit % CHAR_BIT) % codes;
     std::memcpy(result.data<char>() + i * width, table.data<char>() + code * width, width);
   }
   return result;
@@ -47,7 +49,7 @@ Tensor unpacked(std::string_view bytes, const NarrowType& type, const Extents& e
 
 Tensor from_bytes(const TensorData& tensor, std::string_view bytes) {
   if (bytes.size() != stored_size(tensor)) fail_to_fill(tensor, bytes.size(), "bytes");
-  if (const NarrowType* coded = coded_type(tensor)) return unpacked(bytes, *coded, extents_of(tensor));
+  if (const NarrowType* coded = coded_type(tensor)) return unpacked(bytes, *coded, extents_of(tensor), coded->bits);
   const DType type = dtype_of(tensor.element_type());
   return Tensor::copy_of(bytes.data(), type, extents_of(tensor), computed_as(type));
 }
@@ -87,13 +89,18 @@ Tensor read_tensor(const TensorData& tensor, const SideFiles& side_files) {
     part.evict(part.bytes);
     return result;
   }
-  if (tensor.has_raw()) return from_bytes(tensor, tensor.raw());
+  if (!tensor.raw().empty()) return from_bytes(tensor, tensor.raw());
   const auto copy = [&](const void* numbers, size_t count, DType stored) {
     if (std::cmp_not_equal(count, element_count(extents_of(tensor)))) fail_to_fill(tensor, count, "numbers");
     return Tensor::copy_of(numbers, stored, extents_of(tensor), computed_as(type));
   };
   const auto& integers = tensor.int32s();
-  if (coded_type(tensor) != nullptr) return from_bytes(tensor, std::string(integers.begin(), integers.end()));
+  if (const NarrowType* coded = coded_type(tensor)) {
+    const std::string bytes(integers.begin(), integers.end());
+    if (CHAR_BIT % coded->bits == 0) return from_bytes(tensor, bytes);
+    if (std::ssize(bytes) != element_count(extents_of(tensor))) fail_to_fill(tensor, bytes.size(), "numbers");
+    return unpacked(bytes, *coded, extents_of(tensor), CHAR_BIT);
+  }
   if (type == DType::f32) return copy(tensor.singles().data(), tensor.singles_size(), type);
   if (type == DType::f64) return copy(tensor.doubles().data(), tensor.doubles_size(), type);
   if (type == DType::i64) return copy(tensor.int64s().data(), tensor.int64s_size(), type);

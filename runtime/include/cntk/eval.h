@@ -103,7 +103,8 @@ typedef struct cntk_model_options {
   size_t plugin_count;
 } cntk_model_options;
 
-/* An input or an output. It belongs to the model. */
+/* An input or an output. It belongs to the model. The rank of an ONNX output may depend on the call, as after a
+ * Squeeze; cntk_session_get_output() gives the true shape. */
 typedef struct cntk_port {
   const char* name; /* the uid, if the name is missing or shared */
   const char* uid;
@@ -114,6 +115,7 @@ typedef struct cntk_port {
   int sparse; /* the model declares it sparse; either form feeds any input */
   /* `type`, or FLOAT16 where the model has that, and we take and give float32 in its place. */
   cntk_type declared_type;
+  int any_rank; /* the model declares no rank, so `shape` says nothing */
 } cntk_port;
 
 /* `options` may be null. The format is recognised by its bytes, which are not needed after the call; but a plan that
@@ -129,7 +131,10 @@ CNTK_EVAL_API size_t cntk_model_input_count(const cntk_model* model);
 CNTK_EVAL_API const cntk_port* cntk_model_input(const cntk_model* model, size_t index);
 CNTK_EVAL_API size_t cntk_model_output_count(const cntk_model* model);
 CNTK_EVAL_API const cntk_port* cntk_model_output(const cntk_model* model, size_t index);
-/* By name or uid. */
+/* The ONNX inputs that have a default, and need not be set; null past the last. To a session, number i of them is the
+ * input cntk_model_input_count() + i. */
+CNTK_EVAL_API const cntk_port* cntk_model_optional_input(const cntk_model* model, size_t index);
+/* By name or uid, among both kinds. */
 CNTK_EVAL_API cntk_status cntk_model_find_input(const cntk_model* model, const char* name, size_t* index);
 
 /* Such as "gpu:0 (NVIDIA H200)". */
@@ -226,6 +231,8 @@ CNTK_EVAL_API void cntk_session_free(cntk_session* session);
 /* An input stays set until it is set again. Its `values`, `row_starts` and `columns` may be read in place: keep them
  * unchanged until you are done with the outputs of the last run that uses them. */
 CNTK_EVAL_API cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data);
+/* An optional input then has its default again. */
+CNTK_EVAL_API cntk_status cntk_session_unset_input(cntk_session* session, size_t index);
 /* Returns when the outputs have been computed. Every sequence starts afresh. */
 CNTK_EVAL_API cntk_status cntk_session_run(cntk_session* session);
 /* Fills `data`, whose struct_size must be set. Its memory belongs to the session, until the next input or run, unless

@@ -187,6 +187,7 @@ class Model {
   }
 
   std::vector<cntk_port> inputs() const { return ports(cntk_model_input); }
+  std::vector<cntk_port> optional_inputs() const { return ports(cntk_model_optional_input); }
   std::vector<cntk_port> outputs() const { return ports(cntk_model_output); }
   size_t find_input(const std::string& name) const {
     size_t index = 0;
@@ -275,6 +276,7 @@ class Session {
     const cntk_tensor plain = tensor.plain();
     detail::check(cntk_session_set_input(get(), index, &plain));
   }
+  void unset_input(size_t index) { detail::check(cntk_session_unset_input(get(), index)); }
   /// The buffer is any contiguous range of the output's type. An empty one gives the output back to the session.
   template <class Range>
   void set_output(size_t index, Range&& buffer, cntk_memory memory = CNTK_MEMORY_HOST) {
