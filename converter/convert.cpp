@@ -60,7 +60,9 @@ void review_for_export(const Network& network, const Settings& settings, Notes& 
 }
 
 onnx::Model to_standard(const ModelSource& source, const Settings& settings, Notes& notes) {
-  ModelGraph model = lower(source, {settings.nodes, settings.precision.has_value()});
+  const Request request{settings.nodes, settings.precision.has_value()};
+  ModelGraph model =
+      source.onnx ? onnx::lower_for_export(*source.onnx, source.side_files, request) : lower(source, request);
   const bool half = settings.precision.value_or(model.precision) == DType::f16;
   if (settings.precision == DType::f32) {
     for (auto* ports : {&model.inputs, &model.outputs}) {
@@ -146,7 +148,7 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   Session session(model, 0, false);
   // On made-up inputs, a loop might never end.
   const auto is_loop = [](const NodePtr& node) { return is_control(*node); };
-  if (std::ranges::none_of(sorted_nodes(model->description().graph.outputs), is_loop)) {
+  if (std::ranges::none_of(sorted_nodes(model->compiled().variants[0].model.graph.outputs), is_loop)) {
     for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
   }
   return to_plan(native.model, model->compiled(), model->device().name());

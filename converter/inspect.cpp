@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/network_edits.h"
+#include "formats/onnx/reader.h"
 #include "formats/onnx/tensors.h"
 #include "graph/rewrite.h"
 #include "ops/conv_pool.h"
@@ -102,8 +103,9 @@ Json ports_of(const std::vector<Port>& ports) {
 Json facts_of(const ModelSource& source, const std::vector<std::string>& nodes) {
   Json facts{{"format", source.format}, {"version", source.version}};
   try {
-    const ModelGraph model = lower(source, {nodes});
-    const std::optional<int64_t> cost = multiply_adds(model.graph);
+    const ModelGraph model =
+        source.onnx ? onnx::lower_or_declare(*source.onnx, source.side_files, {nodes}) : lower(source, {nodes});
+    const std::optional<int64_t> cost = model.graph.outputs.empty() ? std::nullopt : multiply_adds(model.graph);
     facts.update({{"precision", name_of(model.precision)},
                   {"inputs", ports_of(model.inputs)},
                   {"outputs", ports_of(model.outputs)},

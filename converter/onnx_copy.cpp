@@ -62,7 +62,8 @@ void cut(onnx::GraphData& graph, const std::vector<Port>& outputs) {
 }  // namespace
 
 onnx::Model copy_of(const ModelSource& source, const std::vector<std::string>& nodes) {
-  const std::vector<Port> outputs = lower(source, {nodes}).outputs;
+  const std::vector<Port> outputs = nodes.empty() ? onnx::lower_or_declare(*source.onnx, source.side_files, {}).outputs
+                                                  : lower(source, {nodes}).outputs;
   onnx::Model model = *source.onnx;
   if (!nodes.empty()) cut(*model.mutable_graph(), outputs);
   bring_in(model, source.side_files);

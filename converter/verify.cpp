@@ -78,9 +78,7 @@ class Comparison {
 
  private:
   static std::shared_ptr<const Model> compile(const ModelSource& source, const std::vector<std::string>& nodes) {
-    ModelGraph graph = lower(source, {nodes});
-    const DType precision = graph.precision;
-    return std::make_shared<const Model>(std::move(graph), open_device("cpu"), precision);
+    return compile_model(source, open_device("cpu"), {.outputs = nodes});
   }
 
   void add_call(const Samples& samples) {

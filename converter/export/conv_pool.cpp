@@ -1,6 +1,7 @@
 #include "converter/export/conv_pool.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -132,6 +133,8 @@ std::optional<Ints> onnx_pads(const Node& node) {
     const std::optional<int64_t> after =
         padding_after(window, axis, node.input(0).shape()[axis + 2], node.attributes().flag("transposed"));
     if (!after) return std::nullopt;
+    // ONNX has no pooling window that lies wholly in the padding.
+    if (node.is(op::pool) && std::max(window.pads[axis].constant(), *after) >= window.kernel[axis]) return std::nullopt;
     pads[axis] = window.pads[axis].constant();
     pads[window.rank() + axis] = *after;
   }
@@ -147,15 +150,16 @@ Values spell_windows(const NodePtr& node, const Uses& /*uses*/) {
 
   Window window = Window::of(attributes);
   const bool takes_largest = node->is(op::pool) && !attributes.flag("average");
-  const Value x = explicitly_padded(node->input(0), window, takes_largest ? std::numeric_limits<float>::lowest() : 0);
+  const Value x = explicitly_padded(node->input(0), window, takes_largest ? -HUGE_VAL : 0);
   if (node->is(op::conv)) return {conv(x, node->input(1), window, attributes.integer("groups"))};
   const Value pooled = pool(x, window, takes_largest ? Pooling::max : Pooling::average);
-  if (takes_largest || attributes.flag("count_padding")) return {pooled};
-  // The mean of ones is the share of each window that is not padding.
+  if (attributes.flag("count_padding")) return {pooled};
+  // The mean of ones is the share of each window that is not padding. A window with none gives 0.
   window = Window::of(attributes);
   const Value ones =
       explicitly_padded(expand(number(x, 1), Shape{1, 1} + axes_of(node->input(0).shape(), 2)), window, 0);
-  return {pooled / pool(ones, window, Pooling::average)};
+  const Value share = pool(ones, window, Pooling::average);
+  return {call(Fn::select, {share, takes_largest ? pooled : pooled / share, number(x, 0)})};
 }
 
 }  // namespace cntk::converter

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "converter/export/cells.h"
 #include "converter/export/padded_axis.h"
 #include "converter/export/verbatim.h"
 #include "graph/rewrite.h"
+#include "ops/assumption.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
@@ -45,16 +48,14 @@ class Padder {
     });
     for (const Port& port : source_.inputs) add_input(port, looks_along);
     for (const NodePtr& node : sorted_nodes(source_.graph.outputs)) {
-      if (node->is(op::input)) {
-        // The counter of calls stays, so that the writer can name the nodes that draw random numbers.
-        values_.try_emplace({node, 0}, Value{node, 0});
-        continue;
-      }
-      const Values padded = with_context("node " + node->label(), [&] { return padded_node(node); });
-      label_new_nodes(padded, node->label());
-      for (int i = 0; i < std::ssize(padded); ++i) values_[{node, i}] = padded[i];
+      if (node->attributes().has("measured")) measuring_.emplace(node->attributes().text("measured"), Value{node, 0});
     }
+    pad_nodes(source_.graph.outputs);
     for (const Value& output : source_.graph.outputs) {
+      if (output.is(op::assume)) {
+        refuse("node {}: the standard ONNX that we write would hold only for calls in which {}",
+               quote(output.node->label()), Assumption::of(*output.node).claim);
+      }
       if (output.is(op::measure) || output.is(op::non_zero)) result_.add_output(values_.at(output));
     }
     for (const Port& port : source_.outputs) add_output(port, looks_along);
@@ -62,6 +63,27 @@ class Padder {
   }
 
  private:
+  void pad_nodes(const Values& values) {
+    for (const NodePtr& node : sorted_nodes(values)) {
+      if (!begun_.insert(node.get()).second) continue;
+      if (node->is(op::input)) {
+        // The counter of calls stays, so that the writer can name the nodes that draw random numbers.
+        values_.try_emplace({node, 0}, Value{node, 0});
+        continue;
+      }
+      // A node may mention a size without reading the node that measures it, which says what the size becomes.
+      std::vector<std::string> symbols;
+      collect_symbols(*node, symbols);
+      for (const std::string& symbol : symbols) {
+        const auto found = measuring_.find(symbol);
+        if (found != measuring_.end() && !begun_.contains(found->second.node.get())) pad_nodes({found->second});
+      }
+      const Values padded = with_context("node " + node->label(), [&] { return padded_node(node); });
+      label_new_nodes(padded, node->label());
+      for (int i = 0; i < std::ssize(padded); ++i) values_[{node, i}] = padded[i];
+    }
+  }
+
   Dim padded(Dim dim) const {
     for (const auto& [symbol, size] : sizes_) dim = dim.substitute(symbol, size);
     return dim;
@@ -244,6 +266,8 @@ class Padder {
   const ModelGraph& source_;
   Uses uses_;
   ModelGraph result_;
+  std::map<std::string, Value> measuring_;  // by symbol
+  std::set<const Node*> begun_;
   ValueMap<Value> values_;
   ValueMap<PaddedAxis> axes_;  // by their offsets
   std::map<std::string, Dim> sizes_;

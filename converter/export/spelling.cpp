@@ -103,6 +103,8 @@ Values spell_operation(const NodePtr& node, const Uses& /*uses*/) {
   return is_composite ? node->operation().decompose(*node) : Values{};
 }
 
+double number_limit(DType type, double infinity) { return Tensor::filled(type, {}, infinity).at(0); }
+
 /// Few of ONNX's operations take booleans, and few runtimes compute on short or unsigned integers.
 Values widen_integers(const NodePtr& node, const Uses& /*uses*/) {
   const DType type = node->types()[0].dtype;
@@ -113,6 +115,13 @@ Values widen_integers(const NodePtr& node, const Uses& /*uses*/) {
   Values operands;
   for (const Value& operand : node->inputs()) operands.push_back(cast(operand, DType::i64));
   Values results = fn ? Values{call(*fn, operands)} : with_inputs(node, operands);
+  if (const std::string kind = node->attributes().text_or("kind", ""); kind == "max") {
+    // The largest of nothing is the lowest number of the narrow type.
+    results[0] =
+        call(Fn::max, {results[0], number(results[0], type == DType::boolean ? 0 : number_limit(type, -HUGE_VAL))});
+  } else if (kind == "min") {
+    results[0] = call(Fn::min, {results[0], number(results[0], number_limit(type, HUGE_VAL))});
+  }
   results[0] = cast(results[0], type);
   return results;
 }
@@ -136,6 +145,8 @@ Values spell_function(const NodePtr& node, const Uses& /*uses*/) {
       return {where(Fn::equal, a, zero, zero, number(a, 1) / a)};
     case Fn::guarded_pow:
       return {where(Fn::equal, a, zero, call(Fn::equal, {b, zero}), call(Fn::pow, {a, b}))};
+    case Fn::neg:
+      return a.dtype() == DType::u64 ? Values{zero - a} : Values{};
     case Fn::not_equal:
       return {1 - call(Fn::equal, {a, b})};
     case Fn::clip:

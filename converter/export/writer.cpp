@@ -1,7 +1,6 @@
 #include "converter/export/writer.h"
 
 #include <algorithm>
-#include <climits>
 #include <numeric>
 #include <utility>
 
@@ -58,9 +57,13 @@ class StandardWriter {
 
   onnx::Model write(const ModelGraph& model, std::vector<std::string>& notes) {
     Names declared;
+    std::map<std::string, Value> named;
     for (const auto* ports : {&model.inputs, &model.outputs}) {
       for (const Port& port : *ports) {
-        declared.push_back(out_.unique_name(port.name));
+        // An input may be handed straight back, and an output may be listed twice.
+        const Value& value = (ports == &model.inputs ? model.graph.inputs : model.graph.outputs)[port.position];
+        const auto [earlier, is_new] = named.emplace(port.name, value);
+        declared.push_back(!is_new && earlier->second == value ? port.name : out_.unique_name(port.name));
         if (declared.back() != port.name)
           notes.push_back(format("the name {} is taken, so it became {}", quote(port.name), quote(declared.back())));
       }
@@ -73,6 +76,8 @@ class StandardWriter {
     write_nodes(model.graph.outputs);
     if (!refused_.empty())
       refuse("standard ONNX can't express these nodes: {}", join({refused_.begin(), refused_.end()}));
+    if (!unknown_sizes_.empty())
+      refuse("standard ONNX can't express these sizes: {}", join({unknown_sizes_.begin(), unknown_sizes_.end()}));
     for (const Port& port : model.outputs) add_output(port, *name++, model.graph.outputs[port.position]);
 
     if (!narrowed_.empty())
@@ -85,6 +90,7 @@ class StandardWriter {
 
  private:
   void add_input(const Port& port, const std::string& name, const Value& value) {
+    ports_.insert(name);
     declare(*out_.graph->add_inputs(), name, {port.is_half ? DType::f16 : port.type.dtype, port.type.shape});
     out_.label = name;
     names_[value] = port.is_half ? out_.cast(name, port.type.dtype) : name;
@@ -98,9 +104,10 @@ class StandardWriter {
 
   void add_output(const Port& port, const std::string& name, const Value& value) {
     out_.label = name;
-    out_.add_node("Identity", {port.is_half ? out_.cast(name_of_value(value), DType::f16) : name_of_value(value)}, {},
-                  1)
-        .set_outputs(0, name);
+    if (ports_.insert(name).second)
+      out_.add_node("Identity", {port.is_half ? out_.cast(name_of_value(value), DType::f16) : name_of_value(value)}, {},
+                    1)
+          .set_outputs(0, name);
     declare(*out_.graph->add_outputs(), name, {port.is_half ? DType::f16 : value.dtype(), value.shape()});
   }
 
@@ -164,6 +171,7 @@ class StandardWriter {
     if (dim.is_symbol()) {
       // If what measures the size is refused, any name will do.
       const auto found = measured_.find(measurement_of(dim.to_string()));
+      if (found == measured_.end()) unknown_sizes_.insert(dim.to_string());
       const Value source = found != measured_.end() ? found->second : constant(Tensor());
       write_nodes({source});
       stack = {source.is(op::measure) ? names_.at(source) : out_.add("Shape", {name_of_value(source)})};
@@ -226,8 +234,9 @@ class StandardWriter {
     const int64_t step = node.attributes().integer("step");
     const Dim& start = node.attributes().shape("range")[0];
     const Dim& count = node.attributes().shape("range")[1];
-    const Dim end = step > 0 ? start + count * step : start + (count - 1) * step - 1;
-    return out_.add("Slice", {name_of_value(node.input(0)), size(start), size(end == -1 ? Dim(-INT_MAX) : end),
+    // Backwards, the end may lie before the first position. Only a count from the last can say that.
+    const Dim end = start + count * step - (step > 0 ? 0 : node.input(0).shape()[node.attributes().integer("axis")]);
+    return out_.add("Slice", {name_of_value(node.input(0)), size(start), size(end),
                               size(node.attributes().integer("axis")), size(step)});
   }
 
@@ -389,7 +398,7 @@ class StandardWriter {
   ValueMap<std::map<DType, std::string>> converted_;
   std::map<std::string, std::string> sizes_;
   std::map<std::string, Value, std::less<>> measured_;
-  std::set<std::string> refused_, narrowed_, too_large_;
+  std::set<std::string> ports_, refused_, unknown_sizes_, narrowed_, too_large_;
 };
 
 }  // namespace
