@@ -22,8 +22,12 @@ class BlockedAttention {
         types_{call.input_type(0), call.input_type(1), call.input_type(2), call.output_type()},
         unit_(unit),
         scale_(static_cast<float>(call.attributes().real("scale"))),
+        tanh_scale_(static_cast<float>(call.attributes().real_or("tanh_scale", 0))),
+        hidden_(call.attributes().flag("hides") ? kHidden : std::numeric_limits<float>::quiet_NaN()),
         has_mask_(call.in.size() > kMask),
+        has_factors_(call.attributes().flag("has_factors")),
         zero_if_masked_(call.attributes().flag("zero_if_masked")),
+        zero_if_nan_(call.attributes().flag("zero_if_nan")),
         // An odd number of cache lines spreads the rows over the cache.
         score_stride_(round_up(sizes_.keys, 2 * kLine) + kLine) {
     constexpr int64_t kScoresInCache = 1 << 15;
@@ -64,7 +68,7 @@ class BlockedAttention {
   /// The first rows of one block.
   struct Block {
     AmxAttention::Rows queries, keys, values, result;
-    const float* mask;
+    const float *mask, *factors;
     int64_t rows;
   };
 
@@ -90,11 +94,13 @@ class BlockedAttention {
         return AmxAttention::Rows{buffer + rows.at(sample, own_head, first) * size_of(types_[role]), types_[role],
                                   rows.row_stride};
       };
+      const int64_t mask_start = sizes_.mask.at(sample, head, row);
       const Block block{rows_at(0, sizes_.query, head, row),
                         rows_at(1, sizes_.key, key_head, 0),
                         rows_at(2, sizes_.value, key_head, 0),
                         rows_at(3, sizes_.result, head, row),
-                        has_mask_ ? buffers.in<float>(kMask) + sizes_.mask.at(sample, head, row) : nullptr,
+                        has_mask_ ? buffers.in<float>(kMask) + mask_start : nullptr,
+                        has_factors_ ? buffers.in<float>(kFactors) + mask_start : nullptr,
                         std::min(block_rows_, sizes_.queries - row)};
       const bool is_new_head = std::exchange(packed_from, block.keys.first) != block.keys.first;
       if (tiled_) {
@@ -116,7 +122,6 @@ class BlockedAttention {
   int64_t visible_keys(const Block& block) const {
     if (block.mask == nullptr) return sizes_.keys;
     // Beside one score that is not hidden, exp() of one that is gives 0.
-    constexpr float kHidden = -1e30F;
     int64_t visible = 0;
     for (int64_t row = sizes_.mask.row_stride == 0 ? 0 : block.rows - 1; row >= 0; --row) {
       const float* mask = block.mask + row * sizes_.mask.row_stride;
@@ -132,8 +137,13 @@ class BlockedAttention {
   /// Turns a row of scores into weights, and returns the factor that they still need.
   float weigh(const Block& block, int64_t row, float* scores, int64_t count) const {
     const float* mask = block.mask != nullptr ? block.mask + row * sizes_.mask.row_stride : nullptr;
-    const float total = ops_.unscaled_softmax(scores, scale_, mask, count);
-    if (total > 0 || !zero_if_masked_) return 1 / total;
+    if (tanh_scale_ != 0) {
+      ops_.scale(scores, tanh_scale_, count);
+      ops_.function(Fn::tanh)(scores, scores, scores, scores, count);
+    }
+    if (has_factors_) ops_.apply_factors(scores, block.factors + row * sizes_.mask.row_stride, count);
+    const float total = ops_.unscaled_softmax(scores, scale_, mask, hidden_, count);
+    if (total > 0 || !(total == 0 ? zero_if_masked_ : zero_if_nan_)) return 1 / total;
     std::fill_n(scores, count, 0.0F);
     return 0;
   }
@@ -182,8 +192,10 @@ class BlockedAttention {
   const AmxUnit* unit_;
   std::optional<AmxAttention> tiled_;
   float scale_;
-  bool has_mask_;
-  bool zero_if_masked_;
+  float tanh_scale_;  // 0 if there is no cap
+  float hidden_;
+  bool has_mask_, has_factors_;
+  bool zero_if_masked_, zero_if_nan_;
   int members_;
   int64_t score_stride_, block_rows_, blocks_, tasks_, key_floats_, value_floats_, member_floats_;
 };

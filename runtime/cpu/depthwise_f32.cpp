@@ -48,7 +48,7 @@ HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t c
       const Vec weights = Pools ? all(0) : load(tap.weights + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
         const Vec x = load(reinterpret_cast<const X*>(tap.x) + first + p * run.x_step + v * kLanes, count);
-        sums[p][v] = Pools ? hn::Max(sums[p][v], x) : hn::MulAdd(x, weights, sums[p][v]);
+        sums[p][v] = Pools ? larger(x, sums[p][v]) : hn::MulAdd(x, weights, sums[p][v]);
       }
     }
   }
@@ -129,8 +129,9 @@ void convolve_run(const DepthwiseRun& run) {
 
 void target_depthwise(const DepthwiseRun& run) {
   if (run.line.slides()) return run.is_half ? slide_any<hwy::bfloat16_t>(run) : slide_any<float>(run);
-  if (!run.is_half) return convolve_run<float, false>(run);
-  run.bias != nullptr ? convolve_run<hwy::bfloat16_t, false>(run) : convolve_run<hwy::bfloat16_t, true>(run);
+  if (run.bias == nullptr)
+    return run.is_half ? convolve_run<hwy::bfloat16_t, true>(run) : convolve_run<float, true>(run);
+  run.is_half ? convolve_run<hwy::bfloat16_t, false>(run) : convolve_run<float, false>(run);
 }
 
 }  // namespace cntk::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// Direct depthwise convolution.
+// Direct depthwise convolution, and max pooling.
 //
 // Each weight serves one product, so copying the operand out with its padding would cost as much as the arithmetic.
 // Instead, pixels at the edges leave out the taps that fall in the padding.
@@ -141,6 +141,7 @@ class DepthwiseKernel final : public Kernel {
   }
 
   Launch bind(const Call& call, Stream& stream) const override {
+    if (element_count(call.in[0]) == 0) return {};
     ThreadPool& pool = CpuStream::pool_of(stream);
     const DepthwiseConvolution convolution(call, call.node->is(op::pool_nhwc) ? nullptr : weights_.data<float>(), pool);
     convolution.reserve_scratch(pool);
@@ -154,8 +155,7 @@ class DepthwiseKernel final : public Kernel {
 }  // namespace
 
 bool accepts_depthwise(const Node& node) {
-  return is_depthwise_layer(node) ||
-         (node.is(op::pool_nhwc) && !node.attributes().flag("average") && node.input(0).dtype() == DType::bf16);
+  return is_depthwise_layer(node) || (node.is(op::pool_nhwc) && !node.attributes().flag("average"));
 }
 
 std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }

@@ -6,6 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_ops.h"
+#include "exec/fallback.h"
 #include "exec/plain_launch.h"
 
 namespace cntk::cpu {
@@ -33,13 +34,7 @@ const Tuned* find_tuned(const Node& node) {
   return found == kTuned.end() ? nullptr : found;
 }
 
-/// For other types, and for operations that are rarely hot.
-class PlainKernel final : public Kernel {
- public:
-  Launch bind(const Call& call, Stream& stream) const override {
-    return plain_launch(call, &CpuStream::pool_of(stream));
-  }
-};
+Launch bind_plain(const Call& call, Stream& stream) { return plain_launch(call, &CpuStream::pool_of(stream)); }
 
 std::string instruction_sets(const AmxUnit* tiles) {
   return format("{}{}", vector_ops().instruction_set, tiles != nullptr ? ", AMX" : "");
@@ -61,17 +56,22 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
-    if (tiles_ != nullptr && accepts_half_layer(node)) return compile_half_layer(node, *tiles_);
-    if (tiles_ != nullptr && accepts_half_attention(node)) return compile_half_attention(*tiles_);
-    if (accepts_quantized_layer(node)) return compile_quantized_layer(node, tiles_);
-    const Tuned* tuned = find_tuned(node);
-    return tuned != nullptr ? tuned->compile(node) : std::make_unique<PlainKernel>();
+    return with_fallback(*this, compile_tuned(node), bind_plain);
   }
 
   std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return constant.storage(); }
   std::unique_ptr<Stream> open_stream(int threads) const override { return std::make_unique<CpuStream>(threads); }
 
  private:
+  /// Null for other types than float32 and bytes, and for operations that are rarely hot.
+  std::unique_ptr<Kernel> compile_tuned(const Node& node) const {
+    if (tiles_ != nullptr && accepts_half_layer(node)) return compile_half_layer(node, *tiles_);
+    if (tiles_ != nullptr && accepts_half_attention(node)) return compile_half_attention(*tiles_);
+    if (accepts_quantized_layer(node)) return compile_quantized_layer(node, tiles_);
+    const Tuned* tuned = find_tuned(node);
+    return tuned != nullptr ? tuned->compile(node) : nullptr;
+  }
+
   const AmxUnit* tiles_;
 };
 

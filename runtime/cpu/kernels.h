@@ -4,6 +4,7 @@
 #include "exec/device.h"
 
 // The CPU's tuned kernels, for float32 and for bytes. For each, `accepts_` says whether it can run a node.
+// One that does not pack its weights may still decline a call; see exec/fallback.h.
 namespace cntk::cpu {
 
 /// Dense, and ConvNHWC with one group, with constant weights.
@@ -18,7 +19,7 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const AmxUnit& unit);
 
-/// ConvNHWC with a group for each channel, and max pooling in bfloat16.
+/// ConvNHWC with a group for each channel, and max pooling.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
@@ -54,7 +55,7 @@ std::unique_ptr<Kernel> compile_gemm(const Node& node);
 bool accepts_columns(const Node& node);
 std::unique_ptr<Kernel> compile_columns(const Node& node);
 
-/// Other convolutions, pooling, their gradients, and batches of products.
+/// Other convolutions, average pooling, the gradients of both kinds of layer, and batches of products.
 bool accepts_onednn(const Node& node);
 std::unique_ptr<Kernel> compile_onednn(const Node& node);
 std::string onednn_version();

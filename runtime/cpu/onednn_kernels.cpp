@@ -8,7 +8,7 @@
 #include "cpu/kernels.h"
 #include "cpu/onednn_chain.h"
 #include "cpu/stream.h"
-#include "exec/plain_launch.h"
+#include "cpu/vector_ops.h"
 #include "ops/conv_pool.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
@@ -63,21 +63,19 @@ Layout weights_layout(const Node& node, Extents extents) {
 /// Lets oneDNN choose.
 Layout any_like(const Layout& layout) { return {layout.get_dims(), kFloat, dnnl::memory::format_tag::any}; }
 
-dnnl::post_ops epilogue_of(const Node& node, const Layout& result) {
-  using dnnl::algorithm;
-  dnnl::post_ops steps;
-  if (node.inputs().size() > kResidual) steps.append_binary(algorithm::binary_add, result);
-  const std::optional<Fn> activation = activation_of(node);
-  if (activation == Fn::relu) steps.append_eltwise(algorithm::eltwise_relu, 0, 0);
-  if (activation == Fn::sigmoid) steps.append_eltwise(algorithm::eltwise_logistic, 0, 0);
-  if (activation == Fn::tanh) steps.append_eltwise(algorithm::eltwise_tanh, 0, 0);
-  if (activation == Fn::elu) steps.append_eltwise(algorithm::eltwise_elu, 1, 0);
-  if (activation == Fn::relu6) steps.append_eltwise(algorithm::eltwise_clip_v2, 0, 6);
-  if (activation == Fn::gelu) steps.append_eltwise(algorithm::eltwise_gelu_erf, 0, 0);
-  if (activation == Fn::gelu_tanh) steps.append_eltwise(algorithm::eltwise_gelu_tanh, 0, 0);
-  if (activation == Fn::silu) steps.append_eltwise(algorithm::eltwise_swish, 1, 0);
-  if (activation == Fn::hard_swish) steps.append_eltwise(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
-  return steps;
+/// oneDNN's own activations make other things of NaN and infinity: its ReLU of minus infinity may be NaN.
+Launch with_activation(Launch layer, const Call& call, ThreadPool& pool) {
+  const std::optional<Fn> fn = activation_of(*call.node);
+  if (!fn) return layer;
+  layer.run = [first = std::move(layer.run), activate = vector_ops().function(*fn), size = element_count(call.out[0]),
+               &pool](const Buffers& buffers) {
+    first(buffers);
+    pool.for_ranges(size, 1, [&](int64_t begin, int64_t end) {
+      float* run = buffers.out<float>() + begin;
+      activate(run, run, run, run, end - begin);
+    });
+  };
+  return layer;
 }
 
 /// Numbers that tell layouts apart. oneDNN's own serialisation won't do for a file: it is read back without any check.
@@ -114,7 +112,7 @@ class OneDnnKernel final : public Kernel {
   Launch bind(const Call& call, Stream& stream) const override try {
     ThreadPool& pool = CpuStream::pool_of(stream);
     const auto chain = std::make_shared<OneDnnChain>(engine_, pool, most_work_of(call));
-    if (element_count(call.in[0]) == 0) return plain_launch(call, &pool);
+    if (element_count(call.in[0]) == 0 || (!call.node->is(op::matmul) && WindowSizes(call).has_spare_room())) return {};
     if (call.node->is(op::conv_nhwc)) {
       add_convolution(call, *chain);
     } else if (call.node->is(op::conv_weight_gradient)) {
@@ -124,13 +122,15 @@ class OneDnnKernel final : public Kernel {
     } else {
       add_pooling(call, *chain);
     }
-    return chain->is_empty() ? plain_launch(call, &pool) : OneDnnChain::launch(chain);
+    return chain->is_empty() ? Launch{} : with_activation(OneDnnChain::launch(chain), call, pool);
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     fail_device("oneDNN: {}", error.what());
   }
 
  private:
+  // These add nothing where oneDNN declines.
+
   void add_convolution(const Call& call, OneDnnChain& chain) const {
     const Node& node = *call.node;
     const WindowSizes window(call);
@@ -140,17 +140,20 @@ class OneDnnKernel final : public Kernel {
     const Layout bias = uniform_number(node.input(kBias)) == 0 ? Layout() : row_major(call.in[kBias]);
     const Ints gaps = gaps_of(window.dilations);
     dnnl::primitive_attr attributes = OneDnnChain::attributes();
-    attributes.set_post_ops(epilogue_of(node, result.get_desc()));
+    dnnl::post_ops sum;
+    if (call.in.size() > kResidual) sum.append_binary(dnnl::algorithm::binary_add, result.get_desc());
+    attributes.set_post_ops(sum);
     dnnl::primitive_desc description;
     if (node.attributes().flag("transposed")) {
       description = dnnl::deconvolution_forward::primitive_desc(
           engine_, kInference, dnnl::algorithm::deconvolution_direct, x.get_desc(), any_like(given), bias,
-          result.get_desc(), window.strides, gaps, window.before, window.after, attributes);
+          result.get_desc(), window.strides, gaps, window.before, window.after, attributes, true);
     } else {
       description = dnnl::convolution_forward::primitive_desc(engine_, kInference, kDirect, x.get_desc(),
                                                               any_like(given), bias, result.get_desc(), window.strides,
-                                                              gaps, window.before, window.after, attributes);
+                                                              gaps, window.before, window.after, attributes, true);
     }
+    if (!description) return;
     Memory weights;
     if (const Tensor* known = constant_of(node.input(kWeights))) {
       Memory original(given, engine_, known->data());
@@ -175,10 +178,13 @@ class OneDnnKernel final : public Kernel {
     const Layout result = weights_layout(*call.node, call.out[0]);
     const Ints gaps = gaps_of(window.dilations);
     const dnnl::convolution_forward::primitive_desc forward(engine_, kTraining, kDirect, x, any_like(result), gradient,
-                                                            window.strides, gaps, window.before, window.after);
+                                                            window.strides, gaps, window.before, window.after, {},
+                                                            true);
+    if (!forward) return;
     const dnnl::convolution_backward_weights::primitive_desc description(
         engine_, kDirect, x, any_like(result), gradient, window.strides, gaps, window.before, window.after, forward,
-        OneDnnChain::attributes());
+        OneDnnChain::attributes(), true);
+    if (!description) return;
     const Memory packed = chain.scratch(description.diff_weights_desc());
     chain.add(description, {{DNNL_ARG_SRC, chain.buffer(0, x)},
                             {DNNL_ARG_DIFF_DST, chain.buffer(1, gradient)},
@@ -186,12 +192,14 @@ class OneDnnKernel final : public Kernel {
     chain.add_reorder(packed, chain.buffer(2, result));
   }
 
-  /// Adds nothing where oneDNN declines, as for a window that lies wholly in the padding.
   void add_pooling(const Call& call, OneDnnChain& chain) const {
     using dnnl::algorithm;
     const WindowSizes window(call);
+    // It has no answer for a window that meets only padding.
     for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-      if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis]) return;
+      if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis] ||
+          window.dilations[axis] > window.wide[axis])
+        return;
     }
     const algorithm kind = !call.attributes().flag("average")        ? algorithm::pooling_max
                            : call.attributes().flag("count_padding") ? algorithm::pooling_avg_include_padding
@@ -212,7 +220,7 @@ class OneDnnKernel final : public Kernel {
                                                           OneDnnChain::attributes(), true);
     if (!backward) return;
     OneDnnChain::Arguments arguments{{DNNL_ARG_DIFF_DST, chain.buffer(1, pooled)},
-                                     {DNNL_ARG_DIFF_SRC, chain.buffer(2, x)}};
+                                     {DNNL_ARG_DIFF_SRC, chain.buffer(call.in.size(), x)}};
     if (kind == algorithm::pooling_max) {
       // Pooling again finds where the maxima lie.
       arguments.emplace_back(DNNL_ARG_WORKSPACE, chain.scratch(forward.workspace_desc()));
@@ -221,8 +229,8 @@ class OneDnnKernel final : public Kernel {
     chain.add(backward, arguments);
   }
 
-  /// Adds nothing for a product so small that making a primitive would cost more than it saves.
   void add_product(const Call& call, OneDnnChain& chain) const {
+    // Making a primitive would cost more than it saves.
     constexpr int64_t kSmallProduct = 1 << 14;
     const int64_t k = call.in[0].back();
     const int64_t n = call.out[0].back();

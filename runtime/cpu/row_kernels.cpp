@@ -1,6 +1,7 @@
-// Softmax, normalisation and reductions along the last axis.
+// Kernels that work on whole rows: look-ups, softmax, normalisation and reductions.
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
@@ -96,20 +97,51 @@ Launch bind_normalize(const Call& call, ThreadPool& pool) {
       });
 }
 
-Launch bind_sum(const Call& call, ThreadPool& pool) {
+/// The most columns of a reduction that are taken at once.
+constexpr int64_t kMostColumns = 512;
+
+/// Of a matrix whose rows are `stride` apart.
+void reduce_columns(const float* matrix, int64_t stride, int64_t rows, int64_t columns, bool takes_maximum,
+                    double divisor, float* results) {
+  // Narrow rows are read several at a time, as one that fills some vectors.
+  constexpr int64_t kFewestColumns = 64;
+  const int64_t together =
+      rows * columns >= 16 * kFewestColumns && stride == columns ? ceil_div(kFewestColumns, columns) : 1;
+  const int64_t width = together * columns;
+  std::array<double, kMostColumns> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::fill_n(totals.begin(), width, takes_maximum ? -HUGE_VAL : 0);
+  const auto reduce = vector_ops().reduce_columns;
+  reduce(matrix, together * stride, rows / together, width, takes_maximum, totals.data());
+  reduce(matrix + rows / together * together * stride, stride, rows % together, columns, takes_maximum, totals.data());
+  for (int64_t i = columns; i < width; ++i) {
+    double& total = totals[i % columns];
+    total = !takes_maximum ? total + totals[i] : totals[i] > total || std::isnan(totals[i]) ? totals[i] : total;
+  }
+  for (int64_t i = 0; i < columns; ++i) results[i] = static_cast<float>(totals[i] / divisor);
+}
+
+Launch bind_reduce(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
-  const float factor = call.attributes().text("kind") == "mean" && x.extent > 0 ? 1 / static_cast<float>(x.extent) : 1;
-  return for_each_row(pool, x.outer, x.extent * x.inner / 4 + 16,
-                      [=, &ops = vector_ops()](const Buffers& buffers, int64_t row) {
-                        const float* first = buffers.in<float>(0) + row * x.extent * x.inner;
-                        float* result = buffers.out<float>() + row * x.inner;
-                        if (x.inner == 1) {
-                          *result = ops.sum(first, x.extent) * factor;
-                          return;
-                        }
-                        std::fill_n(result, x.inner, 0.0F);
-                        for (int64_t i = 0; i < x.extent; ++i)
-                          ops.add_scaled(result, factor, first + i * x.inner, result, x.inner);
+  const bool takes_maximum = call.attributes().text("kind") == "max";
+  const double divisor = call.attributes().text("kind") == "mean" ? static_cast<double>(x.extent) : 1;
+  // Too few numbers to fill a vector.
+  constexpr int64_t kShortestMaximum = 32;
+  if (x.extent == 0 || (takes_maximum && x.extent * x.inner < kShortestMaximum)) return {};
+  if (x.inner == 1 && !takes_maximum) {
+    return for_each_row(pool, x.outer, x.extent / 4 + 16,
+                        [=, sum = vector_ops().sum](const Buffers& buffers, int64_t row) {
+                          buffers.out<float>()[row] =
+                              sum(buffers.in<float>(0) + row * x.extent, x.extent) / static_cast<float>(divisor);
+                        });
+  }
+  const int64_t parts = ceil_div(x.inner, kMostColumns);
+  return for_each_row(pool, x.outer * parts, x.extent * x.inner / parts / 4 + 16,
+                      [=](const Buffers& buffers, int64_t task) {
+                        const int64_t matrix = task / parts;
+                        const int64_t column = task % parts * kMostColumns;
+                        reduce_columns(buffers.in<float>(0) + matrix * x.extent * x.inner + column, x.inner, x.extent,
+                                       std::min(kMostColumns, x.inner - column), takes_maximum, divisor,
+                                       buffers.out<float>() + matrix * x.inner + column);
                       });
 }
 
@@ -122,7 +154,7 @@ class RowKernel final : public Kernel {
     if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
     if (call.node->is(op::normalize)) return bind_normalize(call, pool);
-    return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_sum(call, pool);
+    return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_reduce(call, pool);
   }
 };
 
@@ -133,10 +165,8 @@ bool accepts_rows(const Node& node) {
   if (!node.is(op::reduce))
     return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
            node.is(op::normalize);
-  // A long sum across rows, such as over a batch, is left to the plain kernel, which adds in double precision.
   const std::string& kind = node.attributes().text("kind");
-  const int64_t axis = node.attributes().integer("axis");
-  return (kind == "sum" || kind == "mean") && (axis > 0 || node.input(0).rank() == 1);
+  return kind == "sum" || kind == "mean" || kind == "max";
 }
 
 std::unique_ptr<Kernel> compile_rows(const Node& /*node*/) { return std::make_unique<RowKernel>(); }

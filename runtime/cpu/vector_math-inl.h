@@ -86,6 +86,14 @@ HWY_INLINE Vec clip(Vec x, Vec low, Vec high) {
 }
 HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < all(0), x); }
 
+HWY_INLINE Vec larger(Vec a, Vec b) {
+#if HWY_ARCH_X86
+  return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b));  // Max gives its second operand if either is NaN.
+#else
+  return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b);
+#endif
+}
+
 HWY_INLINE Vec clamped(Vec x, Vec floor, Vec ceiling) {
 #if HWY_ARCH_X86
   return hn::Min(ceiling, hn::Max(floor, x));  // These give their second operand if either is NaN.

@@ -93,7 +93,7 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::mul) return a * b;
   if constexpr (fn == Fn::div) return a / b;
   if constexpr (fn == Fn::min) return hn::IfThenElse(hn::Or(a < b, hn::IsNaN(a)), a, b);
-  if constexpr (fn == Fn::max) return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b);
+  if constexpr (fn == Fn::max) return larger(a, b);
   if constexpr (fn == Fn::equal) return truth(a == b);
   if constexpr (fn == Fn::not_equal) return truth(hn::Not(a == b));
   if constexpr (fn == Fn::less) return truth(a < b);
@@ -151,14 +151,53 @@ void scale_row(float* row, float factor, int64_t length) {
   for_vectors(length, [&](int64_t i, auto count) { store(load(row + i, count) * all(factor), row + i, count); });
 }
 
+/// How many numbers each lane adds up in float32. Longer sums lose too much, above all of numbers that are much alike.
+constexpr int64_t kShortSum = 64;
+
 float sum(const float* row, int64_t count) {
   // Halving keeps the rounding error logarithmic in the length.
-  constexpr int64_t kRun = 64 * kLanes;
+  constexpr int64_t kRun = kShortSum * kLanes;
   if (count > kRun) return sum(row, count / 2) + sum(row + count / 2, count - count / 2);
   Vec total = all(0);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) total += load(row + i);
   return hn::ReduceSum(kTag, total + load(row + i, count - i));
+}
+
+template <bool TakesMaximum, int Vectors>
+HWY_INLINE void reduce_block(const float* first, int64_t stride, int64_t rows, auto count, double* totals) {
+  Vec parts[Vectors];  // NOLINT(modernize-avoid-c-arrays): vector types can't be template arguments
+  CNTK_UNROLLED(int v = 0; v < Vectors; ++v) parts[v] = load(first + v * kLanes, count);
+  for (int64_t row = 1; row < rows; ++row) {
+    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
+      const Vec x = load(first + row * stride + v * kLanes, count);
+      parts[v] = TakesMaximum ? larger(x, parts[v]) : parts[v] + x;
+    }
+  }
+  std::array<float, Vectors * kLanes> numbers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  CNTK_UNROLLED(int v = 0; v < Vectors; ++v) store(parts[v], numbers.data() + v * kLanes);
+  for (int64_t i = 0; i < Vectors * lanes_of(count); ++i) {
+    const double part = numbers[i];
+    totals[i] = !TakesMaximum ? totals[i] + part : part > totals[i] || std::isnan(part) ? part : totals[i];
+  }
+}
+
+template <bool TakesMaximum>
+void reduce_columns_by(const float* matrix, int64_t stride, int64_t rows, int64_t columns, double* totals) {
+  for (int64_t top = 0; top < rows; top += kShortSum, matrix += kShortSum * stride) {
+    const int64_t height = std::min(kShortSum, rows - top);
+    int64_t column = 0;
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes)
+      reduce_block<TakesMaximum, 4>(matrix + column, stride, height, Whole{}, totals + column);
+    for_vectors(columns - column, [&](int64_t i, auto count) {
+      reduce_block<TakesMaximum, 1>(matrix + column + i, stride, height, count, totals + column + i);
+    });
+  }
+}
+
+void reduce_columns(const float* matrix, int64_t stride, int64_t rows, int64_t columns, bool takes_maximum,
+                    double* totals) {
+  (takes_maximum ? reduce_columns_by<true> : reduce_columns_by<false>)(matrix, stride, rows, columns, totals);
 }
 
 void softmax(const float* row, float* result, int64_t length, bool take_logarithm) {
@@ -181,10 +220,11 @@ void softmax(const float* row, float* result, int64_t length, bool take_logarith
   });
 }
 
-float unscaled_softmax(float* scores, float factor, const float* mask, int64_t length) {
+float unscaled_softmax(float* scores, float factor, const float* mask, float hidden, int64_t length) {
   Vec largest = all(std::numeric_limits<float>::lowest());
   for_vectors(length, [&](int64_t i, auto count) {
-    const Vec x = hn::MulAdd(load(scores + i, count), all(factor), mask != nullptr ? load(mask + i, count) : all(0));
+    const Vec term = mask != nullptr ? load(mask + i, count) : all(0);
+    const Vec x = hn::IfThenElse(term <= all(hidden), term, hn::MulAdd(load(scores + i, count), all(factor), term));
     store(x, scores + i, count);
     largest = hn::Max(largest, padded(x, count, -kInfinity));
   });
@@ -198,17 +238,36 @@ float unscaled_softmax(float* scores, float factor, const float* mask, int64_t l
   return hn::ReduceSum(kTag, total);
 }
 
+void apply_factors(float* row, const float* factors, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) {
+    const Vec factor = load(factors + i, count);
+    store(hn::IfThenZeroElse(factor == all(0), load(row + i, count) * factor), row + i, count);
+  });
+}
+
 void normalize(const float* row, const float* scale, const float* bias, float* result, int64_t length, float epsilon,
                bool centered) {
   const Vec mean = all(centered ? sum(row, length) / static_cast<float>(length) : 0);
-  Vec squares = all(0);
+  double deviations = 0;
+  double squares = 0;
+  for (int64_t first = 0; first < length; first += kShortSum * kLanes) {
+    Vec some_deviations = all(0);
+    Vec some_squares = all(0);
+    for_vectors(std::min(kShortSum * kLanes, length - first), [&](int64_t i, auto count) {
+      const Vec x = padded(load(row + first + i, count) - mean, count, 0);
+      some_deviations += x;
+      some_squares = hn::MulAdd(x, x, some_squares);
+    });
+    deviations += hn::ReduceSum(kTag, some_deviations);
+    squares += hn::ReduceSum(kTag, some_squares);
+  }
+  // What the mean has lost to rounding may be as large as the deviations are.
+  const double error = centered ? deviations / static_cast<double>(length) : 0;
+  const auto variance = static_cast<float>(std::max(squares / static_cast<double>(length) - error * error, 0.0));
+  const Vec correction = all(static_cast<float>(error));
+  const Vec factor = all(1 / std::sqrt(variance + epsilon));
   for_vectors(length, [&](int64_t i, auto count) {
-    const Vec x = padded(load(row + i, count) - mean, count, 0);
-    squares = hn::MulAdd(x, x, squares);
-  });
-  const Vec factor = all(1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(length) + epsilon));
-  for_vectors(length, [&](int64_t i, auto count) {
-    const Vec x = (load(row + i, count) - mean) * factor;
+    const Vec x = (load(row + i, count) - mean - correction) * factor;
     store(hn::MulAdd(x, load(scale + i, count), load(bias + i, count)), result + i, count);
   });
 }
@@ -235,8 +294,10 @@ const VectorOps& target_ops() {
                               add_scaled,
                               scale_row,
                               sum,
+                              reduce_columns,
                               softmax,
                               unscaled_softmax,
+                              apply_factors,
                               normalize,
                               extend_range};
   return kOps;

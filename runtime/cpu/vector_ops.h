@@ -22,10 +22,15 @@ struct VectorOps {
   void (*add_scaled)(const float* start, float factor, const float* row, float* result, int64_t count);
   void (*scale)(float* row, float factor, int64_t count);
   float (*sum)(const float* row, int64_t count);
+  /// Adds each column of a matrix to its total, or keeps the largest in the total. NaN is the largest.
+  void (*reduce_columns)(const float* matrix, int64_t stride, int64_t rows, int64_t columns, bool takes_maximum,
+                         double* totals);
   void (*softmax)(const float* row, float* result, int64_t count, bool logarithm);
   /// Takes softmax(factor * scores + mask) in place, but for the division: it returns the divisor, which is 0 if every
-  /// score is minus infinity. The mask may be null.
-  float (*unscaled_softmax)(float* scores, float factor, const float* mask, int64_t count);
+  /// score is minus infinity. The mask may be null. Where it is `hidden` or less, it replaces the score.
+  float (*unscaled_softmax)(float* scores, float factor, const float* mask, float hidden, int64_t count);
+  /// Multiplies in place. A factor of 0 gives 0, even for NaN.
+  void (*apply_factors)(float* row, const float* factors, int64_t count);
   void (*normalize)(const float* row, const float* scale, const float* bias, float* result, int64_t count,
                     float epsilon, bool centered);
   /// Widens [low, high] to take in the row.

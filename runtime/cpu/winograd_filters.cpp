@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "cpu/winograd_transforms.h"
-
 namespace cntk::cpu {
 namespace {
 
@@ -27,14 +25,15 @@ constexpr auto kFilterFactors = [] {
 
 }  // namespace
 
-void spread_filters(const float* filters, bool transposed, const Panels& terms, int64_t panel, float* scratch) {
-  const int64_t inputs = terms.depth / kPatchTerms;
-  const int64_t outputs = terms.columns;
+void spread_filters(const float* filters, bool transposed, const Panels& parts, int64_t panel) {
+  const int64_t inputs = parts.depth / kFilterParts;
+  const int64_t outputs = parts.columns;
   const int64_t column = panel * Panels::width();
   const int64_t width = std::min(Panels::width(), outputs - column);
   const int64_t size = Panels::floats_for(inputs, width);
+  float* taps = parts.slice_at(column, kPatchTerms * inputs);
   for (int64_t tap = 0; tap < kTaps; ++tap) {
-    const Panels of_tap{scratch + tap * size, inputs, width};
+    const Panels of_tap{taps + tap * size, inputs, width};
     transposed ? of_tap.pack(filters + (kTaps - 1 - tap) * outputs + column, kTaps * outputs, 1)
                : of_tap.pack(filters + (column * kTaps + tap) * inputs, 1, kTaps * inputs);
   }
@@ -44,12 +43,12 @@ void spread_filters(const float* filters, bool transposed, const Panels& terms, 
   for (int64_t first = 0; first < size; first += kPiece) {
     const int64_t count = std::min(kPiece, size - first);
     for (int64_t term = 0; term < kPatchTerms; ++term) {
-      float* sum = terms.slice_at(column, term * inputs) + first;
+      float* sum = parts.slice_at(column, term * inputs) + first;
       std::fill_n(sum, count, 0.0F);
       for (int64_t tap = 0; tap < kTaps; ++tap) {
         const auto factor = static_cast<float>(kFilterFactors[term / kPatchSide][tap / kFilterSide] *
                                                kFilterFactors[term % kPatchSide][tap % kFilterSide]);
-        if (factor != 0) add_scaled(sum, factor, scratch + tap * size + first, sum, count);
+        if (factor != 0) add_scaled(sum, factor, taps + tap * size + first, sum, count);
       }
     }
   }

@@ -32,10 +32,10 @@ class TiledConvolution {
         reader_(patches(call), kBlockTiles),
         line_stride_(reader_.offsets(kPatchSide)[1]),
         tiles_(call.out[0][0] * down_ * across_),
-        members_(pool.members_for(tiles_ * weights.depth * weights.columns / 8)),
+        members_(pool.members_for(tiles_ * kPatchTerms * inputs_ * weights.columns / 8)),
         grid_(members_, tiles_, weights.count(), kBlockTiles, {.prepares_rows = true}),
         shares_terms_(members_ > weights.count() && tiles_ * weights.count() < members_ * kBlockTiles / 2 &&
-                      weights.depth * weights.columns >= kManyWeights),
+                      kPatchTerms * inputs_ * weights.columns >= kManyWeights),
         term_width_(Panels::floats_for(1, inputs_)),
         sum_width_(std::min(Panels::width(), Panels::floats_for(1, weights.columns))) {}
 
@@ -53,13 +53,14 @@ class TiledConvolution {
     grid_.run(pool, [&](const GemmGrid::Block& block) {
       auto* terms = reinterpret_cast<float*>(pool.scratch_of(block.member) + reader_.scratch_bytes());
       float* sums = terms + kPatchTerms * stride_for(term_width_);
-      spread(block, buffers, pool, terms);
+      const float* const* patches = find_patches(block, buffers, pool);
+      spread(patches, block.rows, terms);
       for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
         const int64_t next_panel = panel + 1 < block.last_panel ? panel + 1 : block.first_panel;
         for (int64_t term = 0; term < kPatchTerms; ++term)
           multiply(terms, block.rows, {panel, term},
                    term + 1 < kPatchTerms ? Part{panel, term + 1} : Part{next_panel, 0}, sums);
-        collect(sums, block, panel * Panels::width(), buffers);
+        collect(sums, patches, block, panel * Panels::width(), buffers);
       }
     });
   }
@@ -80,9 +81,11 @@ class TiledConvolution {
       const int64_t first = tiles_ * member / members_;
       return GemmGrid::Block{member, first, tiles_ * (member + 1) / members_ - first, 0, panels, true};
     };
+    std::vector<const float* const*> patches(members_);
     pool.run(members_, [&](int member) {
-      if (const GemmGrid::Block block = block_of(member); block.rows > 0)
-        spread(block, buffers, pool, terms + block.first_row * term_width_);
+      const GemmGrid::Block block = block_of(member);
+      if (block.rows > 0) patches[member] = find_patches(block, buffers, pool);
+      spread(patches[member], block.rows, terms + block.first_row * term_width_);
     });
     pool.run(members_, [&](int member) {
       const int64_t parts = panels * kPatchTerms;
@@ -93,7 +96,7 @@ class TiledConvolution {
     pool.run(members_, [&](int member) {
       const GemmGrid::Block block = block_of(member);
       for (int64_t panel = 0; panel < panels; ++panel)
-        collect(sums(panel) + block.first_row * sum_width_, block, panel * Panels::width(), buffers);
+        collect(sums(panel) + block.first_row * sum_width_, patches[member], block, panel * Panels::width(), buffers);
     });
   }
 
@@ -118,10 +121,13 @@ class TiledConvolution {
     return kPatchTerms * (stride_for(term_width_) + panels * stride_for(sum_width_));
   }
 
-  void spread(const GemmGrid::Block& block, const Buffers& buffers, const ThreadPool& pool, float* terms) const {
-    const float* const* origins = reader_.find(buffers.in<float>(0), 0, block, pool.scratch_of(block.member));
-    for (int64_t tile = 0; tile < block.rows; ++tile)
-      ops_.spread(origins[tile], line_stride_, inputs_, terms + tile * term_width_, stride_for(term_width_));
+  const float* const* find_patches(const GemmGrid::Block& block, const Buffers& buffers, const ThreadPool& pool) const {
+    return reader_.find(buffers.in<float>(0), 0, block, pool.scratch_of(block.member));
+  }
+
+  void spread(const float* const* patches, int64_t tiles, float* terms) const {
+    for (int64_t tile = 0; tile < tiles; ++tile)
+      ops_.spread(patches[tile], line_stride_, inputs_, terms + tile * term_width_, stride_for(term_width_));
   }
 
   void multiply(const float* terms, int64_t tiles, Part part, Part next, float* sums) const {
@@ -137,24 +143,47 @@ class TiledConvolution {
                     .next_b = weights_.slice_at(next.panel * Panels::width(), next.term * inputs_)});
   }
 
-  void collect(const float* sums, const GemmGrid::Block& block, int64_t column, const Buffers& buffers) const {
+  void collect(const float* sums, const float* const* patches, const GemmGrid::Block& block, int64_t column,
+               const Buffers& buffers) const {
     const int64_t outputs = weights_.columns;
     for (int64_t i = 0; i < block.rows; ++i) {
       const int64_t tile = block.first_row + i;
       const int64_t left = tile % across_ * kTileSide;
       const int64_t top = tile / across_ % down_ * kTileSide;
       const int64_t place = ((tile / across_ / down_ * height_ + top) * width_ + left) * outputs + column;
-      ops_.collect({.sums = sums + i * sum_width_,
-                    .term_stride = stride_for(sum_width_),
-                    .bias = weights_.bias + column,
-                    .addend = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + place : nullptr,
-                    .result = buffers.out<float>() + place,
-                    .line_stride = width_ * outputs,
-                    .pixel_stride = outputs,
-                    .height = std::min(kTileSide, height_ - top),
-                    .width = std::min(kTileSide, width_ - left),
-                    .channels = std::min(sum_width_, outputs - column),
-                    .activation = activation_});
+      const WinogradTile results{
+          .sums = sums + i * sum_width_,
+          .term_stride = stride_for(sum_width_),
+          .bias = weights_.bias + column,
+          .addend = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + place : nullptr,
+          .result = buffers.out<float>() + place,
+          .line_stride = width_ * outputs,
+          .pixel_stride = outputs,
+          .height = std::min(kTileSide, height_ - top),
+          .width = std::min(kTileSide, width_ - left),
+          .channels = std::min(sum_width_, outputs - column),
+          .activation = activation_};
+      if (!ops_.collect(results)) convolve_directly(patches[i], column, results);
+    }
+  }
+
+  void convolve_directly(const float* patch, int64_t column, const WinogradTile& tile) const {
+    const std::array<int64_t, kFilterSide> lines{0, line_stride_, 2 * line_stride_};
+    const float* taps = weights_.slice_at(column, kPatchTerms * inputs_);
+    for (int64_t row = 0; row < tile.height; ++row) {
+      multiply_tile_({.a = patch + row * line_stride_,
+                      .a_stride = inputs_,
+                      .runs = lines,
+                      .b = taps,
+                      .c = tile.result + row * tile.line_stride,
+                      .c_stride = tile.pixel_stride,
+                      .rows = tile.width,
+                      .depth = kFilterSide * inputs_,
+                      .columns = tile.channels,
+                      .bias = tile.bias,
+                      .addend = tile.addend != nullptr ? tile.addend + row * tile.line_stride : nullptr,
+                      .activation = tile.activation,
+                      .next_b = taps});
     }
   }
 
@@ -175,7 +204,7 @@ class TiledConvolution {
 class WinogradKernel final : public FloatLayerKernel {
  public:
   explicit WinogradKernel(const Node& node)
-      : FloatLayerKernel(node, kPatchTerms * node.input(kWeights).dim(3).constant()) {}
+      : FloatLayerKernel(node, kFilterParts * node.input(kWeights).dim(3).constant()) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
@@ -188,11 +217,9 @@ class WinogradKernel final : public FloatLayerKernel {
  private:
   std::vector<Tensor> packed_from(const Tensor& filters) const override {
     const int64_t inputs = filters.extents()[3];
-    const Tensor packed(DType::f32, {kPatchTerms * inputs, padded_columns()});
-    const Panels terms{packed.data<float>(), kPatchTerms * inputs, columns()};
-    std::vector<float> scratch(spreading_floats(inputs));
-    for (int64_t panel = 0; panel < terms.count(); ++panel)
-      spread_filters(filters.data<float>(), false, terms, panel, scratch.data());
+    const Tensor packed(DType::f32, {kFilterParts * inputs, padded_columns()});
+    const Panels parts{packed.data<float>(), kFilterParts * inputs, columns()};
+    for (int64_t panel = 0; panel < parts.count(); ++panel) spread_filters(filters.data<float>(), false, parts, panel);
     return {packed};
   }
 };
@@ -206,13 +233,12 @@ class LearningWinogradKernel final : public Kernel {
     constexpr int64_t kFewestTiles = 48;
     ThreadPool& pool = CpuStream::pool_of(stream);
     const int64_t inputs = call.in[0][3];
-    const Panels sizes{nullptr, kPatchTerms * inputs, call.out[0][3]};
-    if (element_count(call.in[0]) == 0) return direct_->bind(call, stream);
+    const Panels sizes{nullptr, kFilterParts * inputs, call.out[0][3]};
+    if (element_count(call.in[0]) == 0) return {};
     TiledConvolution convolution(call, sizes, pool);
     if (convolution.tiles() < kFewestTiles) return direct_->bind(call, stream);
 
     const auto spreaders = static_cast<int>(std::min<int64_t>(pool.size(), sizes.count()));
-    pool.reserve_scratch(spreaders, spreading_floats(inputs) * sizeof(float));
     convolution.reserve_scratch(pool);
     const int64_t floats = Panels::floats_for(sizes.depth, sizes.columns);
     const size_t bytes = convolution.shared_bytes() + (floats + Panels::floats_for(1, sizes.columns)) * sizeof(float);
@@ -223,7 +249,7 @@ class LearningWinogradKernel final : public Kernel {
               Panels{data + floats, 1, sizes.columns}.pack(buffers.in<float>(kBias), sizes.columns, 1);
               pool.run(spreaders, [&](int member) {
                 for (int64_t panel = member; panel < terms.count(); panel += spreaders)
-                  spread_filters(buffers.in<float>(kWeights), transposed, terms, panel, pool.scratch_of<float>(member));
+                  spread_filters(buffers.in<float>(kWeights), transposed, terms, panel);
               });
               convolution.set_weights(terms);
               convolution.run(buffers, pool);

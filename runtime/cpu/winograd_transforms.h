@@ -29,7 +29,9 @@ struct WinogradTile {
 struct WinogradOps {
   /// Turns a patch of pixels into 36 terms, each of which is padded to whole vectors.
   void (*spread)(const float* patch, int64_t line_stride, int64_t channels, float* terms, int64_t term_stride);
-  void (*collect)(const WinogradTile& tile);
+  /// False if a sum is huge or not finite. The method mixes all the pixels of a patch, so one such pixel spoils results
+  /// whose windows don't hold it.
+  bool (*collect)(const WinogradTile& tile);
 };
 
 const WinogradOps& winograd_ops();

@@ -21,6 +21,7 @@ bool suits_library(const Call& call, const AttentionSizes& sizes) {
   // Another part of the process may have loaded an older one.
   constexpr size_t kFirstWithKernelCaches = 90500;
   const auto is_small = [](const Extents& extents) { return element_count(extents) < INT32_MAX / 2; };
+  if (call.attributes().has("tanh_scale") || call.attributes().flag("has_factors")) return false;
   return has_half_runs(call) && std::min(sizes.queries, sizes.keys) >= kShortest &&
          std::ranges::all_of(call.in, is_small) && is_small(call.out[0]) && cudnnGetVersion() >= kFirstWithKernelCaches;
 }
@@ -55,6 +56,7 @@ Launch library_launch(const Gpu& gpu, CudaStream& stream, const Call& call, Atte
   const int64_t mask_bytes = has_mask ? element_count(call.in[kMask]) / sizes.keys * mask_stride * kHalfBytes : 0;
   const Launch convert_mask =
       has_mask ? map_launch(gpu, stream, *call.node, {mask_conversion(call, mask_stride)}) : Launch{};
+  const Launch repair = has_mask ? generic_kernel(gpu, stream, call, ItemCode::Purpose::repair) : Launch{};
   using enum AttentionPlans::Id;
   Ints ids{query, key, value, result, scale};
   if (has_mask) ids.push_back(mask);
@@ -69,6 +71,7 @@ Launch library_launch(const Gpu& gpu, CudaStream& stream, const Call& call, Atte
                                                           &factor,
                                                           half_mask};
         execute(stream.cudnn(), plan, ids, addresses, buffers.scratch);
+        if (has_mask) repair.run(buffers);
       },
       static_cast<size_t>(workspace + mask_bytes)};
 }

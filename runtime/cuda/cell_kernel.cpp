@@ -14,17 +14,6 @@ namespace {
 
 using Aim = CellLayout::Aim;
 
-/// As in device/persistent_rnn.cuh.
-struct Schedule {
-  const void* offsets;
-  const void* order;
-  const void* weights;
-  const void* constants;
-  void* mail;
-  void* kept;
-  int batch, teams;
-};
-
 DType weight_type(DType precision, const Chip& chip) {
   return is_half(precision) && chip.has_wide_products() ? precision : DType::f32;
 }
@@ -67,18 +56,22 @@ class CellKernel final : public Kernel {
     constexpr int64_t kCacheLine = 128;
     const int64_t kept_at = round_up(rows * code_.mail_bytes(), kCacheLine);
     const int64_t fed_at = kept_at + batch * code_.cell().row_width * static_cast<int64_t>(sizeof(float));
-    return {
-        [=, this, &stream, function = function_for(is_small)](const Buffers& buffers) {
-          auto* scratch = static_cast<std::byte*>(buffers.scratch);
-          const void* weights = pieces_ ? pack_fed(stream, buffers, scratch + fed_at) : weights_.get();
-          stream.fill(scratch, 0xff, kept_at);
-          Schedule schedule{
-              buffers.in(0),           buffers.in(1),          weights, constants_.get(), scratch, scratch + kept_at,
-              static_cast<int>(batch), static_cast<int>(teams)};
-          std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
-          stream.launch(function, grid, arguments.data());
-        },
-        static_cast<size_t>(fed_at + fed_bytes_)};
+    return {[=, this, &stream, function = function_for(is_small)](const Buffers& buffers) {
+              auto* scratch = static_cast<std::byte*>(buffers.scratch);
+              const void* weights = pieces_ ? pack_fed(stream, buffers, scratch + fed_at) : weights_.get();
+              stream.fill(scratch, 0xff, kept_at);
+              CellSchedule schedule{.offsets = buffers.in<int64_t>(0),
+                                    .order = buffers.in<int64_t>(1),
+                                    .weights = weights,
+                                    .constants = reinterpret_cast<const float*>(constants_.get()),
+                                    .mail = static_cast<char*>(buffers.scratch),
+                                    .kept = reinterpret_cast<float*>(scratch + kept_at),
+                                    .batch = static_cast<int>(batch),
+                                    .teams = static_cast<int>(teams)};
+              std::array<void*, 2> arguments{&schedule, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
+              stream.launch(function, grid, arguments.data());
+            },
+            static_cast<size_t>(fed_at + fed_bytes_)};
   }
 
  private:
@@ -91,10 +84,8 @@ class CellKernel final : public Kernel {
   }
 
   const void* pack_fed(CudaStream& stream, const Buffers& buffers, void* packed) const {
-    void* pieces = pieces_.get();
-    void* known = weights_.get();
-    std::array<void*, 4> arguments{static_cast<void*>(&pieces), static_cast<void*>(&known), static_cast<void*>(&packed),
-                                   const_cast<void*>(static_cast<const void*>(buffers.pointers))};
+    PiecePacking<void> packing{reinterpret_cast<const WeightPiece*>(pieces_.get()), weights_.get(), packed};
+    std::array<void*, 2> arguments{&packing, const_cast<void*>(static_cast<const void*>(buffers.pointers))};
     stream.launch(packing_, packing_grid_, arguments.data());
     return packed;
   }

@@ -1,14 +1,15 @@
 #pragma once
 
 #include "cuda/chip.h"
+#include "cuda/device/arguments.h"
 #include "exec/cell.h"
 
 namespace cntk::cuda {
 
 /// How a team of blocks shares the stages of a cell. device/persistent_rnn.cuh describes the scheme.
 struct CellLayout {
-  static constexpr int64_t kWarps = 8;
-  static constexpr int64_t kTile = 16;
+  static constexpr int64_t kWarps = kCellWarps;
+  static constexpr int64_t kTile = kCellTile;
   static constexpr int64_t kVectorBytes = 16;
 
   /// A few sequences are soonest done by many blocks. Many are by small teams, which take more rows at once.

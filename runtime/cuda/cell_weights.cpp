@@ -48,7 +48,7 @@ Tensor CellWeights::packed() const {
 }
 
 Tensor CellWeights::pieces() const {
-  return Tensor::copy_of(pieces_.data(), DType::i64, {std::ssize(pieces_), sizeof(Piece) / sizeof(int64_t)},
+  return Tensor::copy_of(pieces_.data(), DType::i64, {std::ssize(pieces_), sizeof(WeightPiece) / sizeof(int64_t)},
                          DType::i64);
 }
 
@@ -58,18 +58,17 @@ std::string CellWeights::packing_source(size_t inputs) const {
     const auto [row, column] = place_in_block(position, is_half(type_));
     places += format("{},", row * kTile + column);
   }
-  return format(R"(struct Piece {{ int64 is_fed, matrix, offset, row_stride, column_stride, rows, columns; }};
-struct Buffers {{ float* at[{0}]; }};
+  return format(R"(struct Buffers {{ float* at[{0}]; }};
 __device__ const uint8 places[] = {{{1}}};
-extern "C" __global__ void run(const Piece* pieces, const {2}* known, {2}* packed, const __grid_constant__ Buffers buffers) {{
+extern "C" __global__ void run(const PiecePacking<{2}> packing, const __grid_constant__ Buffers buffers) {{
   await_turn();
-  const Piece piece = pieces[blockIdx.x];
+  const WeightPiece piece = packing.pieces[blockIdx.x];
   const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   const int row = places[threadIdx.x] / {3}, column = places[threadIdx.x] % {3};
   if (piece.is_fed && row < piece.rows && column < piece.columns) {{
-    store(packed + i, buffers.at[piece.matrix][piece.offset + row * piece.row_stride + column * piece.column_stride]);
+    store(packing.packed + i, buffers.at[piece.matrix][piece.offset + row * piece.row_stride + column * piece.column_stride]);
   }} else {{
-    packed[i] = known[i];
+    packing.packed[i] = packing.known[i];
   }}
 }}
 )",

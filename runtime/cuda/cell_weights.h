@@ -15,19 +15,14 @@ class CellWeights {
   /// With zeros for those that are fed.
   Tensor packed() const;
   /// If weights are fed, a kernel packs them before each call, with kPieceSize threads for each row of pieces().
-  /// It takes those, packed(), the place for the result, and the addresses of the node's `inputs`.
+  /// It takes a PiecePacking, and the addresses of the node's `inputs`.
   std::string packing_source(size_t inputs) const;
   Tensor pieces() const;
 
  private:
-  /// Where a block of 16 by 16 weights comes from. Beyond `rows` and `columns` it is zero.
-  struct Piece {
-    int64_t is_fed, matrix, offset, row_stride, column_stride, rows, columns;
-  };
-
   const Cell& cell_;
   DType type_;
-  std::vector<Piece> pieces_;
+  std::vector<WeightPiece> pieces_;
 };
 
 }  // namespace cntk::cuda

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "cuda/codegen.h"
 #include "cuda/embedded.h"
-#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "ops/checks.h"
 #include "ops/reductions.h"
@@ -16,20 +15,8 @@
 namespace cntk::cuda {
 namespace {
 
-// As in device/columns.cuh.
-constexpr size_t kMostOperands = 4;
-struct Columns {
-  std::array<const void*, kMostOperands> operands;
-  const void* y;
-  const void* centers;
-  void* first;
-  void* second;
-  void* mapped;
-  void* partial;
-  int64_t rows;
-  int matrices, columns, stripes, across;
-};
-constexpr int kThreads = 256;
+using Columns = ColumnArguments<void, void, void, void>;
+constexpr int kThreads = kColumnThreads;
 constexpr int kBlocksPerProcessor = 2;
 
 /// The positions of a node's inputs. Where it has no y or centres, its first stands in.
@@ -94,14 +81,16 @@ class ColumnKernel final : public Kernel {
     const int64_t rows = element_count(call.in[0]) / results;
     // Short or narrow matrices are better left to a thread for each result.
     const bool is_small = rows < 32 || rows * columns < 2048;
-    if (call.node->is(op::reduce) && (is_small || results > INT32_MAX / kThreads))
-      return generic_kernel(gpu_, stream, call);
+    if (call.node->is(op::reduce) && (is_small || results > INT32_MAX / kThreads)) return {};
     if (results > INT32_MAX / kThreads) refuse("a tensor is too wide for one GPU kernel");
     const int64_t runs = columns / run_of(*call.node);
     const auto across = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(runs, kWidestBlock)));
     const int64_t blocks = matrices * ceil_div(runs, across);
     const int64_t rows_each = rows * across / kThreads;
-    const int64_t room = std::max<int64_t>(gpu_.chip.processors * kBlocksPerProcessor / blocks, 1);
+    // A longer sum in one thread would lose too much to rounding.
+    constexpr int64_t kMostRowsEach = 512;
+    const int64_t room =
+        std::max(gpu_.chip.processors * kBlocksPerProcessor / blocks, ceil_div(rows_each, kMostRowsEach));
     const int64_t stripes = rows_each <= kRowsWorthSplitting ? 1 : std::min(rows_each / kFewestRows, room);
     const Columns sizes{.rows = rows,
                         .matrices = static_cast<int>(matrices),
@@ -113,7 +102,7 @@ class ColumnKernel final : public Kernel {
     const Function add_up_stripes = stripes > 1 ? gpu_.function(sources[1]) : Function{};
     return {[=, &stream, roles = Roles(*call.node), last_output = call.out.size() - 1](const Buffers& buffers) {
               Columns given = sizes;
-              std::copy_n(buffers.pointers, roles.operands, given.operands.begin());
+              std::copy_n(buffers.pointers, roles.operands, std::begin(given.operands));
               given.y = buffers.in(roles.y);
               given.centers = buffers.in(roles.centers);
               given.first = buffers.out(0);
@@ -160,7 +149,7 @@ bool accepts_columns(const Node& node) {
            (kind == "sum" || kind == "mean" || kind == "max");
   }
   return node.is(op::moments) || node.is(op::column_sums) ||
-         (node.is(op::summed_map) && Roles(node).operands <= kMostOperands);
+         (node.is(op::summed_map) && Roles(node).operands <= kMostColumnOperands);
 }
 
 std::unique_ptr<Kernel> compile_columns(const Gpu& gpu) { return std::make_unique<ColumnKernel>(gpu); }

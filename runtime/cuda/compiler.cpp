@@ -18,6 +18,10 @@ void check(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) fail_device("NVRTC failed: {}", nvrtcGetErrorString(status));
 }
 
+std::string with_prelude(const std::string& source) {
+  return cntk::format("{}{}using namespace cntk::cuda;\n{}", prelude_text, arguments_text, source);
+}
+
 }  // namespace
 
 int compiler_version() {
@@ -38,7 +42,7 @@ void check_can_compile_for(int architecture, std::string_view card) {
 }
 
 std::string compile(const std::string& source, int architecture) {
-  const std::string text = std::string(prelude_text) + source;
+  const std::string text = with_prelude(source);
   nvrtcProgram created = nullptr;
   check(nvrtcCreateProgram(&created, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::shared_ptr<_nvrtcProgram> program(created, [](nvrtcProgram done) { nvrtcDestroyProgram(&done); });
@@ -60,7 +64,7 @@ std::string compile(const std::string& source, int architecture) {
 }
 
 std::string compile_cached(const std::string& source, int architecture) {
-  return cached_on_disk(cntk::format("{} {}\n{}{}", compiler_version(), architecture, prelude_text, source),
+  return cached_on_disk(cntk::format("{} {}\n{}", compiler_version(), architecture, with_prelude(source)),
                         [&] { return compile(source, architecture); });
 }
 

@@ -8,7 +8,7 @@ namespace cntk::cuda {
 
 void check_can_compile_for(int architecture, std::string_view card);
 
-/// Machine code for generated source, which gets device/prelude.cuh in front.
+/// Machine code for generated source, which gets device/prelude.cuh and device/arguments.h in front.
 std::string compile(const std::string& source, int architecture);
 
 /// The same, through the cache on disk.

@@ -42,10 +42,7 @@ Direction direction_of(const Node& node) {
 }  // namespace
 
 ConvolutionGraph::ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle)
-    : signature{static_cast<int64_t>(call.output_type())},
-      type_(call.output_type()),
-      is_three_by_three_(window.kernel == Ints{3, 3}),
-      is_weight_gradient_(call.node->is(op::conv_weight_gradient)) {
+    : signature{static_cast<int64_t>(call.output_type())}, type_(call.output_type()) {
   const bool adds_residual = fused && call.in.size() > kResidual;
   const bool activates = fused && activation_of(*call.node);
   int steps_left = (fused ? 1 : 0) + (adds_residual ? 1 : 0) + (activates ? 1 : 0);
@@ -102,7 +99,7 @@ Descriptor ConvolutionGraph::tensor(int64_t id, Extents channels_last, bool is_v
 Descriptor ConvolutionGraph::convolution(const Call& call, const WindowSizes& window, const Descriptor& result) {
   const Direction direction = direction_of(*call.node);
   signature.push_back(direction.operation);
-  for (const Ints* values : {&window.strides, &window.dilations, &window.before})
+  for (const Ints* values : {&window.strides, &window.dilations, &window.before, &window.after})
     signature.insert(signature.end(), values->begin(), values->end());
 
   const Descriptor settings =
@@ -136,15 +133,11 @@ bool ConvolutionGraph::is_acceptable(const Descriptor& configuration) const {
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const auto behaviour = engine.get<cudnnBackendBehaviorNote_t>(
       CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  // cuDNN 9 has no note on this engine, which is Winograd's too.
-  constexpr int64_t kWinogradForWeights = 17;
-  if (is_weight_gradient_ && !is_three_by_three_ && recipe_of(configuration)[0] == kWinogradForWeights) return false;
+  // Tensor cores would round float32 to TF32.
   const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
-    const bool is_winograd = note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
-    // Tensor cores would round float32 to TF32. Winograd's method on larger filters keeps only two or three digits.
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type_ == DType::f32) || (is_winograd && !is_three_by_three_);
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type_ == DType::f32);
   };
   return std::ranges::none_of(numerics, loses_precision) &&
          std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;

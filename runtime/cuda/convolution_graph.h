@@ -15,7 +15,8 @@ class ConvolutionGraph {
   /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.
   ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle);
 
-  /// The ways to run it that cuDNN expects most of, best first. None lowers the precision, or is compiled at run time.
+  /// The ways to run it that cuDNN expects most of, best first. None admits to lowering the precision, or is
+  /// compiled at run time.
   std::vector<Descriptor> engines() const;
 
   /// Numbers from which engine() makes the same configuration for a graph of other sizes.
@@ -23,7 +24,7 @@ class ConvolutionGraph {
   /// Empty if it does not suit this graph. It costs far less than engines().
   std::optional<Descriptor> engine(std::span<const int64_t> recipe) const;
 
-  /// What decides which of the engines is fastest.
+  /// What decides which of the engines is right, and fastest.
   Ints signature;
   /// The buffers that it uses.
   Ints ids;
@@ -34,7 +35,6 @@ class ConvolutionGraph {
   bool is_acceptable(const Descriptor& configuration) const;
 
   DType type_;
-  bool is_three_by_three_, is_weight_gradient_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool is_supported_;
 };

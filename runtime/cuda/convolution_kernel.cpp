@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "cuda/convolution_graph.h"
-#include "cuda/generic_kernel.h"
+#include "cuda/engine_trial.h"
 #include "cuda/kernels.h"
 #include "cuda/uneven_padding.h"
 #include "ops/conv_pool.h"
@@ -45,10 +45,11 @@ Launch engine_launch(const Call& call, const Descriptor& engine, const Ints& ids
 struct Algorithm {
   size_t graph;
   Descriptor engine;
+  bool needs_repair = false;
 };
 
 /// The graphs take turns, as either may be the faster.
-std::vector<Algorithm> ways_of(const std::vector<ConvolutionGraph>& graphs) {
+std::vector<Algorithm> algorithms_of(const std::vector<ConvolutionGraph>& graphs) {
   std::vector<std::pair<size_t, Algorithm>> ranked;
   for (size_t graph = graphs.size(); graph-- > 0;) {
     size_t rank = 0;
@@ -61,34 +62,78 @@ std::vector<Algorithm> ways_of(const std::vector<ConvolutionGraph>& graphs) {
   return algorithms;
 }
 
-/// Times the first few algorithms that work, on buffers of their own. Gives the best one's recipe and then its graph,
-/// or nothing.
-Ints find_fastest(const Gpu& gpu, CudaStream& stream, const Call& call, const std::vector<Algorithm>& algorithms,
-                  const std::function<Launch(const Algorithm&)>& launch_of) {
-  std::vector<std::shared_ptr<std::byte>> memory;
-  std::vector<void*> pointers;
-  for (size_t i = 0; i <= call.in.size(); ++i) {
-    const size_t bytes = i < call.in.size() ? element_count(call.in[i]) * size_of(call.input_type(i))
-                                            : element_count(call.out[0]) * size_of(call.output_type());
-    pointers.push_back(memory.emplace_back(gpu.allocate(bytes)).get());
-    // A byte that makes a small number in every type.
-    constexpr int kFiller = 0x2c;
-    stream.fill(pointers.back(), kFiller, bytes);
+/// The ways to run one call with cuDNN.
+class Engines {
+ public:
+  /// With `is_bare`, the epilogue is left out. `bias` has the type of the result, or is null if cuDNN can't fuse.
+  Engines(const Gpu& gpu, CudaStream& stream, const Call& call, const WindowSizes& window, bool is_bare, void* bias)
+      : gpu_(gpu), stream_(stream), call_(call), window_(window), is_bare_(is_bare), bias_(bias) {
+    check_fits_in_32_bits(std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])}),
+                          "elements in a tensor");
+    graphs_.emplace_back(call, window, false, stream.cudnn());
+    if (bias != nullptr) graphs_.emplace_back(call, window, true, stream.cudnn());
   }
-  constexpr size_t kMostTimed = 12;
-  std::vector<std::pair<float, size_t>> times;
-  for (size_t i = 0; i < algorithms.size() && times.size() < kMostTimed; ++i) {
-    const Launch launch = launch_of(algorithms[i]);
-    if (!launch.run) continue;
-    const std::shared_ptr<std::byte> scratch = gpu.allocate(launch.scratch_bytes);
-    times.emplace_back(stream.time([&] { launch.run({pointers.data(), call.in.size(), scratch.get()}); }), i);
+
+  /// Empty if cuDNN has no engine that is right.
+  Launch best() const {
+    Ints signature;
+    for (const ConvolutionGraph& graph : graphs_)
+      signature.insert(signature.end(), graph.signature.begin(), graph.signature.end());
+    const Launch launch = launch_of(gpu_.autotune(signature, [&](bool may_time) { return choose(may_time); }));
+    // What was chosen for a similar size may not take this one.
+    return launch.run ? launch : launch_of(choose(false));
   }
-  if (times.empty()) return {};
-  const Algorithm& best = algorithms[std::ranges::min(times).second];
-  Ints recipe = ConvolutionGraph::recipe_of(best.engine);
-  recipe.push_back(static_cast<int64_t>(best.graph));
-  return recipe;
-}
+
+ private:
+  Launch launch_of(const Algorithm& algorithm) const {
+    Launch launch = engine_launch(call_, algorithm.engine, graphs_[algorithm.graph].ids, bias_, stream_);
+    if (!launch.run || algorithm.graph == kFused) return launch;
+    if (algorithm.needs_repair) launch = with_repair(gpu_, stream_, call_, window_, std::move(launch));
+    return is_bare_ ? launch : with_epilogue(gpu_, stream_, call_, std::move(launch));
+  }
+
+  Launch launch_of(const Ints& choice) const {
+    if (choice.empty()) return {};
+    const auto graph = static_cast<size_t>(choice[0]);
+    const std::optional<Descriptor> engine = graphs_[graph].engine(std::span(choice).subspan(2));
+    return engine ? launch_of(Algorithm{graph, *engine, choice[1] != 0}) : Launch{};
+  }
+
+  /// The fastest that is right among the first few algorithms, or else the first that is right: its graph, whether it
+  /// needs repair, and its recipe. Empty if none is right.
+  Ints choose(bool may_time) const {
+    const size_t most_tried = may_time ? 12 : 1;
+    std::vector<Algorithm> algorithms = algorithms_of(graphs_);
+    if (algorithms.empty()) return {};
+    EngineTrial trial(gpu_, stream_, call_, window_);
+    std::vector<std::pair<float, size_t>> times;
+    for (size_t i = 0, tried = 0; i < algorithms.size() && (tried < most_tried || times.empty()); ++i) {
+      Algorithm& algorithm = algorithms[i];
+      const Launch engine = engine_launch(call_, algorithm.engine, graphs_[algorithm.graph].ids, nullptr, stream_);
+      if (!engine.run) continue;
+      ++tried;
+      const bool is_fused = algorithm.graph == kFused;
+      const EngineTrial::Verdict verdict = trial.judge(engine, is_fused);
+      algorithm.needs_repair = verdict == EngineTrial::Verdict::spreads;
+      // An activation would hide what needs repair.
+      if (verdict == EngineTrial::Verdict::wrong || (algorithm.needs_repair && is_fused)) continue;
+      times.emplace_back(may_time ? trial.milliseconds(launch_of(algorithm)) : 0, i);
+    }
+    if (times.empty()) return {};
+    const Algorithm& best = algorithms[std::ranges::min(times).second];
+    Ints choice{static_cast<int64_t>(best.graph), best.needs_repair ? 1 : 0};
+    std::ranges::copy(ConvolutionGraph::recipe_of(best.engine), std::back_inserter(choice));
+    return choice;
+  }
+
+  const Gpu& gpu_;
+  CudaStream& stream_;
+  const Call& call_;
+  const WindowSizes& window_;
+  bool is_bare_;
+  void* bias_;
+  std::vector<ConvolutionGraph> graphs_;
+};
 
 class ConvolutionKernel final : public Kernel {
  public:
@@ -102,64 +147,20 @@ class ConvolutionKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
-    if (element_count(call.in[0]) == 0) return portable_launch(call, stream);
+    if (element_count(call.in[0]) == 0 || element_count(call.in[1]) == 0) return {};
     const WindowSizes window = evened(WindowSizes(call));
+    if (window.has_spare_room()) return {};
     const bool is_forward = call.node->is(op::conv_nhwc) && !call.attributes().flag("transposed");
-    if (is_forward || window.before == window.after) {
-      Launch launch = library_launch(call, window, is_bare_, stream);
-      return launch.run ? launch : portable_launch(call, stream);
-    }
-    Launch launch = with_padding_written_out(
-        gpu_, stream, call, window,
-        [&](const Call& padded, const WindowSizes& plain) { return library_launch(padded, plain, true, stream); });
-    if (!launch.run) return portable_launch(call, stream);
-    return is_bare_ ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
+    if (is_forward || window.before == window.after)
+      return Engines(gpu_, stream, call, window, is_bare_, bias_.get()).best();
+    Launch launch =
+        with_padding_written_out(gpu_, stream, call, window, [&](const Call& padded, const WindowSizes& plain) {
+          return Engines(gpu_, stream, padded, plain, true, nullptr).best();
+        });
+    return is_bare_ || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
   }
 
  private:
-  /// Empty if cuDNN declines.
-  Launch library_launch(const Call& call, const WindowSizes& window, bool is_bare, CudaStream& stream) const {
-    check_fits_in_32_bits(std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])}),
-                          "elements in a tensor");
-    std::vector<ConvolutionGraph> graphs{{call, window, false, stream.cudnn()}};
-    Ints signature = graphs[0].signature;
-    if (bias_) {
-      const Ints& more = graphs.emplace_back(call, window, true, stream.cudnn()).signature;
-      signature.insert(signature.end(), more.begin(), more.end());
-    }
-    const auto launch_of = [&](const Algorithm& algorithm) {
-      Launch launch = engine_launch(call, algorithm.engine, graphs[algorithm.graph].ids, bias_.get(), stream);
-      return algorithm.graph == kFused || is_bare || !launch.run ? launch
-                                                                 : with_epilogue(gpu_, stream, call, std::move(launch));
-    };
-
-    const Ints fastest =
-        gpu_.autotune(signature, [&] { return find_fastest(gpu_, stream, call, ways_of(graphs), launch_of); });
-    if (!fastest.empty()) {
-      const auto graph = static_cast<size_t>(fastest.back());
-      const std::optional<Descriptor> engine = graphs[graph].engine(std::span(fastest).first(fastest.size() - 1));
-      if (Launch launch = engine ? launch_of({graph, *engine}) : Launch{}; launch.run) return launch;
-    }
-    for (const Algorithm& algorithm : ways_of(graphs)) {
-      if (Launch launch = launch_of(algorithm); launch.run) return launch;
-    }
-    return {};
-  }
-
-  /// For the shapes that cuDNN declines. The portable kernel adds a bias itself, so it is given zeros.
-  Launch portable_launch(const Call& call, CudaStream& stream) const {
-    if (is_bare_) return generic_kernel(gpu_, stream, call);
-    Call plain = call;
-    plain.in.resize(kResidual);
-    const auto zeros = gpu_.upload(Tensor::filled(call.input_type(kBias), call.in[kBias], 0));
-    return with_epilogue(gpu_, stream, call,
-                         {[zeros, run = generic_kernel(gpu_, stream, plain).run](const Buffers& buffers) {
-                           const std::array<void*, 4> pointers{buffers.pointers[0], buffers.pointers[kWeights],
-                                                               zeros.get(), buffers.out()};
-                           run({pointers.data(), kResidual});
-                         }});
-  }
-
   const Gpu& gpu_;
   bool is_bare_;  // nothing follows the convolution itself
   std::shared_ptr<std::byte> bias_;

@@ -3,7 +3,6 @@
 // cuDNN takes seconds to choose among its engines for each such layer, and fuses few activations.
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "base/error.h"
@@ -55,19 +54,22 @@ class DepthwiseKernel final : public Kernel {
     const int pixels = runs >= kEnoughThreads ? 4 : 1;
     check_fits_in_32_bits(std::max(element_count(call.in[0]), element_count(call.out[0])) / call.out[0].back(),
                           "pixels");
-    struct Image {
-      int64_t items;
-      std::array<int, 6> sizes;
-    } image{runs / narrow[1] * ceil_div(narrow[1], pixels), {}};
-    std::ranges::transform(std::array{wide[0], wide[1], narrow[0], narrow[1], before[0], before[1]},
-                           image.sizes.begin(), [](int64_t size) { return static_cast<int>(size); });
-    return {
-        [this, &stream, image, function = gpu_.function(depthwise_source(*call.node, pixels))](const Buffers& buffers) {
-          const std::array<const void*, 5> addresses{buffers.in(0), weights_.get(), buffers.in(kBias),
-                                                     buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr,
-                                                     buffers.out()};
-          stream.launch_with(function, Grid::covering(image.items), image, addresses);
-        }};
+    const DepthwiseArguments<void, void> sizes{.weights = weights_.get(),
+                                               .items = runs / narrow[1] * ceil_div(narrow[1], pixels),
+                                               .height = static_cast<int>(wide[0]),
+                                               .width = static_cast<int>(wide[1]),
+                                               .result_height = static_cast<int>(narrow[0]),
+                                               .result_width = static_cast<int>(narrow[1]),
+                                               .top = static_cast<int>(before[0]),
+                                               .left = static_cast<int>(before[1])};
+    return {[&stream, sizes, function = gpu_.function(depthwise_source(*call.node, pixels))](const Buffers& buffers) {
+      DepthwiseArguments image = sizes;
+      image.x = buffers.in(0);
+      image.bias = buffers.in(kBias);
+      image.residual = buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr;
+      image.out = buffers.out();
+      stream.launch_with(function, Grid::covering(image.items), image);
+    }};
   }
 
  private:
@@ -95,11 +97,9 @@ struct Window {{
   static constexpr int kChannels = {}, kHeight = {}, kWidth = {};
   static constexpr int kRowStride = {}, kColumnStride = {}, kRowDilation = {}, kColumnDilation = {};
 }};
-using Stored = {};
-struct Addresses {{ const Stored *x, *weights; const {}* bias; const Stored* residual; Stored* out; }};
-extern "C" __global__ void run(const Image image, const Addresses at) {{
+extern "C" __global__ void run(const DepthwiseArguments<{}, {}> image) {{
   await_turn();
-  depthwise<Window, {}, {}>(image, at.x, at.weights, at.bias, at.residual, at.out);
+  depthwise<Window, {}, {}>(image);
 }}
 )",
                 activation_code(node), depthwise_text, node.attributes().integer("groups"), kernel[0], kernel[1],

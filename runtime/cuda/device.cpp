@@ -11,21 +11,20 @@
 #include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
+#include "exec/fallback.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
 
 namespace cntk::cuda {
 namespace {
 
-/// For operations that describe their own work, as maps or as a portable kernel.
-class GeneratedKernel final : public Kernel {
+/// For the operations whose row kernel takes the place of their decomposition.
+class RowKernel final : public Kernel {
  public:
-  explicit GeneratedKernel(const Gpu& gpu) : gpu_(gpu) {}
+  explicit RowKernel(const Gpu& gpu) : gpu_(gpu) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
-    const auto maps = call.node->operation().maps;
-    return maps != nullptr ? map_launch(gpu_, CudaStream::of(stream), *call.node, maps(call))
-                           : generic_kernel(gpu_, CudaStream::of(stream), call);
+    return generic_kernel(gpu_, CudaStream::of(stream), call);
   }
 
  private:
@@ -50,6 +49,19 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {
     gpu_.activate();
+    return with_fallback(*this, compile_tuned(node), [this](const Call& call, Stream& stream) {
+      const auto maps = call.node->operation().maps;
+      return maps != nullptr ? map_launch(gpu_, CudaStream::of(stream), *call.node, maps(call))
+                             : generic_kernel(gpu_, CudaStream::of(stream), call);
+    });
+  }
+
+  std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return gpu_.upload(constant); }
+  std::unique_ptr<Stream> open_stream(int /*threads*/) const override { return std::make_unique<CudaStream>(gpu_); }
+
+ private:
+  /// Null for operations that describe their own work, as maps or as a portable kernel.
+  std::unique_ptr<Kernel> compile_tuned(const Node& node) const {
     if (accepts_layer(node, gpu_.chip)) return compile_layer(gpu_, node);
     if (accepts_matmul(node)) return compile_matmul(gpu_, node);
     if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
@@ -57,13 +69,9 @@ class CudaDevice final : public Device {
     if (accepts_attention(node)) return compile_attention(gpu_, node);
     if (accepts_columns(node)) return compile_columns(gpu_);
     if (accepts_cell(node, gpu_.chip)) return compile_cell(gpu_, node);
-    return std::make_unique<GeneratedKernel>(gpu_);
+    return has_row_kernel(node) ? std::make_unique<RowKernel>(gpu_) : nullptr;
   }
 
-  std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return gpu_.upload(constant); }
-  std::unique_ptr<Stream> open_stream(int /*threads*/) const override { return std::make_unique<CudaStream>(gpu_); }
-
- private:
   Gpu gpu_;
 };
 

@@ -17,24 +17,10 @@
 namespace cntk::cuda {
 namespace {
 
-// As in device/gemm_mma.cuh.
-struct Divisor {
-  explicit Divisor(int64_t number) : size(number), shift(31 + std::bit_width(size - 1)) {
-    factor = ceil_div(int64_t{1} << shift, number);
-  }
-
-  unsigned size, factor{}, shift;
-};
-struct Layer {
-  const void* inputs;
-  const void* weights;
-  const void* bias;
-  const void* residual;
-  void* out;
-  int rows, columns, depth;
-  LayerProblem::Axis across, down;
-  Divisor tiles_across, channels, taps_across, positions_across, positions_down;
-};
+Divisor divisor_of(int64_t number) {
+  const auto shift = static_cast<unsigned>(31 + std::bit_width(static_cast<uint64_t>(number - 1)));
+  return {static_cast<unsigned>(number), static_cast<unsigned>(ceil_div(int64_t{1} << shift, number)), shift};
+}
 
 /// A large window on an image of three colours repays a copy in which each pixel is one access.
 int64_t channels_read(const LayerProblem& problem) {
@@ -63,17 +49,27 @@ Launch GemmMma::packing(const Gpu& gpu, CudaStream& stream, const LayerProblem& 
   const int64_t taps = problem.taps();
   const int64_t size = round_up(problem.columns, 16) * round_up(taps * pitch, 32);
   check_fits_in_32_bits(size, "weights");
-  // As in device/pack_weights.cuh. A transposed convolution has the layout of a Dense, and its taps go backwards.
-  Ints numbers{size, problem.columns, taps, problem.channels, pitch};
+  const auto columns = static_cast<int>(problem.columns);
+  WeightPacking packing{.size = static_cast<int>(size),
+                        .columns = columns,
+                        .taps = static_cast<int>(taps),
+                        .channels = static_cast<int>(problem.channels),
+                        .pitch = static_cast<int>(pitch)};
   if (problem.node->is(op::conv_nhwc) && !problem.node->attributes().flag("transposed")) {
-    numbers.insert(numbers.end(), {0, problem.depth(), problem.channels, 1});
+    packing.column_stride = static_cast<int>(problem.depth());
+    packing.tap_stride = packing.channels;
+    packing.channel_stride = 1;
   } else {
-    numbers.insert(numbers.end(), {(taps - 1) * problem.columns, 1, -problem.columns, taps * problem.columns});
+    // A transposed convolution has the layout of a Dense, and its taps go backwards.
+    packing.first = (packing.taps - 1) * columns;
+    packing.column_stride = 1;
+    packing.tap_stride = -columns;
+    packing.channel_stride = packing.taps * columns;
   }
-  std::array<int, 9> weights{};
-  std::ranges::copy(numbers, weights.begin());
-  return {[=, &stream, function = gpu.function(std::string(pack_weights_text))](const Buffers& buffers) {
-            stream.launch_with(function, Grid::covering(size), buffers.scratch, buffers.in(kWeights), weights);
+  return {[=, &stream, function = gpu.function(std::string(pack_weights_text))](const Buffers& buffers) mutable {
+            packing.to = buffers.scratch;
+            packing.from = buffers.in(kWeights);
+            stream.launch_with(function, Grid::covering(size), packing);
           },
           static_cast<size_t>(size * 2)};
 }
@@ -95,16 +91,16 @@ constexpr bool kHasWindows = {};
 
 Launch GemmMma::launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem, const void* packed) const {
   const int64_t channels = channels_read(problem);
-  Layer layer{.rows = static_cast<int>(problem.rows),
-              .columns = static_cast<int>(problem.columns),
-              .depth = static_cast<int>(problem.taps() * channels),
-              .across = problem.across,
-              .down = problem.down,
-              .tiles_across = Divisor(ceil_div(problem.columns, columns)),
-              .channels = Divisor(channels),
-              .taps_across = Divisor(problem.across.taps),
-              .positions_across = Divisor(problem.across.positions),
-              .positions_down = Divisor(problem.down.positions)};
+  MmaArguments<void, void, void> layer{.rows = static_cast<int>(problem.rows),
+                                       .columns = static_cast<int>(problem.columns),
+                                       .depth = static_cast<int>(problem.taps() * channels),
+                                       .across = problem.across,
+                                       .down = problem.down,
+                                       .tiles_across = divisor_of(ceil_div(problem.columns, columns)),
+                                       .channels = divisor_of(channels),
+                                       .taps_across = divisor_of(problem.across.taps),
+                                       .positions_across = divisor_of(problem.across.positions),
+                                       .positions_down = divisor_of(problem.down.positions)};
   const int64_t warps = std::max<int64_t>(parts, 4);
   const Grid grid{ceil_div(tiles(problem) * parts, warps), static_cast<int>(32 * warps)};
   const int64_t pixels = problem.samples * problem.down.size * problem.across.size;
@@ -115,7 +111,7 @@ Launch GemmMma::launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& p
             layer.weights = pack.run ? buffers.scratch : packed;
             layer.inputs =
                 widen(stream, buffers.pointers[0], static_cast<std::byte*>(buffers.scratch) + pack.scratch_bytes);
-            layer.bias = buffers.in(kBias);
+            layer.bias = buffers.in<float>(kBias);
             layer.residual = buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr;
             layer.out = buffers.out();
             stream.launch_with(function, grid, layer);

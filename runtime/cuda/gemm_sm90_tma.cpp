@@ -16,22 +16,12 @@ namespace {
 
 constexpr int64_t kMostStages = 12;
 
-/// As in device/gemm_sm90_tma.cuh.
-struct Layer {
-  TensorMap inputs, weights;
-  const void* bias;
-  const void* residual;
-  void* out;
-  int rows, columns, channel_blocks, has_windows;
-  LayerProblem::Axis across, down;
-};
-
-TensorMap::Sweep sweep_of(const LayerProblem::Axis& axis) {
+Sweep sweep_of(const WindowAxis& axis) {
   return {axis.start, axis.start + (axis.positions - 1) * axis.stride - (axis.size - 1), axis.stride};
 }
 
 /// The copy engine has few bits for each of a window's numbers.
-bool suits_copy_engine(const LayerProblem::Axis& axis) {
+bool suits_copy_engine(const WindowAxis& axis) {
   const auto [first, last, stride] = sweep_of(axis);
   return std::max(std::abs(first), std::abs(last)) < 128 && stride <= 8 && (axis.taps - 1) * axis.dilation < 256;
 }
@@ -105,33 +95,31 @@ constexpr bool kWeightsByOutput = {};
 }
 
 Launch GemmSm90Tma::launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem) const {
-  const Layer sizes{.rows = static_cast<int>(problem.rows),
-                    .columns = static_cast<int>(problem.columns),
-                    .channel_blocks = static_cast<int>(ceil_div(problem.channels, depth)),
-                    .has_windows = problem.has_windows ? 1 : 0,
-                    .across = problem.across,
-                    .down = problem.down};
+  const TmaArguments<void> sizes{.rows = static_cast<int>(problem.rows),
+                                 .columns = static_cast<int>(problem.columns),
+                                 .channel_blocks = static_cast<int>(ceil_div(problem.channels, depth)),
+                                 .has_windows = problem.has_windows ? 1 : 0,
+                                 .across = problem.across,
+                                 .down = problem.down};
   const int64_t room = gpu.chip.processors * (shared_bytes() * 2 < gpu.chip.shared_bytes ? 2 : 1);
   const Grid grid{std::min(tiles(problem), room), slabs * columns > 128 ? 384 : 288,
                   static_cast<size_t>(shared_bytes())};
   return {[=, *this, &stream, function = gpu.function(source(*problem.node))](const Buffers& buffers) {
     const int64_t channels = problem.channels;
-    Layer layer = sizes;
+    TmaArguments layer = sizes;
     layer.inputs =
         problem.has_windows
-            ? TensorMap::of_windows(buffers.in(0), {channels, problem.across.size, problem.down.size, problem.samples},
-                                    sweep_of(problem.across), sweep_of(problem.down), depth, rows())
-            : TensorMap::of_boxes(buffers.in(0), {channels, problem.rows}, {depth, rows()});
+            ? map_of_windows(buffers.in(0), {channels, problem.across.size, problem.down.size, problem.samples},
+                             sweep_of(problem.across), sweep_of(problem.down), depth, rows())
+            : map_of_boxes(buffers.in(0), {channels, problem.rows}, {depth, rows()});
     const void* weights = buffers.in(kWeights);
-    layer.weights =
-        problem.node->is(op::conv_nhwc)
-            ? TensorMap::of_boxes(weights, {channels, problem.taps(), problem.columns}, {depth, 1, columns})
-            : TensorMap::of_boxes(weights, {problem.columns, channels}, {std::min<int64_t>(columns, 64), depth});
-    layer.bias = buffers.in(kBias);
+    layer.weights = problem.node->is(op::conv_nhwc)
+                        ? map_of_boxes(weights, {channels, problem.taps(), problem.columns}, {depth, 1, columns})
+                        : map_of_boxes(weights, {problem.columns, channels}, {std::min<int64_t>(columns, 64), depth});
+    layer.bias = buffers.in<float>(kBias);
     layer.residual = buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr;
     layer.out = buffers.out();
-    void* argument = &layer;
-    stream.launch(function, grid, &argument);
+    stream.launch_with(function, grid, layer);
   }};
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -22,8 +21,8 @@
 namespace cntk::cuda {
 namespace {
 
-std::vector<std::byte> bytes_of(const Ints& numbers) {
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(numbers));
+std::vector<std::byte> bytes_of(const auto& settings) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(&settings, 1));
   return {bytes.begin(), bytes.end()};
 }
 
@@ -76,17 +75,17 @@ bool has_half_runs(const Call& attention) {
          std::ranges::all_of(std::array{sizes.query, sizes.key, sizes.value, sizes.result}, is_aligned);
 }
 
-ItemCode::ItemCode(const Call& call, const Chip& chip) {
+ItemCode::ItemCode(const Call& call, const Chip& chip, Purpose purpose) {
   if (call.node->is(op::check_index)) {
     set_check_index(call);
   } else if (call.node->is(op::normalize)) {
     set_normalize(call);
   } else if (call.node->is(op::attention)) {
-    set_attention(call, chip);
+    set_attention(call, chip, purpose);
   } else if (has_row_kernel(*call.node)) {
     set_rows(call);
   } else {
-    set_portable(call);
+    set_portable(call, purpose);
   }
 }
 
@@ -102,24 +101,24 @@ void ItemCode::set_source(const Call& call, std::string_view definitions, std::s
   source = format(
       "{}\n#define BUFFERS {}\nextern \"C\" __global__ void __launch_bounds__({}) run(const Settings settings, Fault* "
       "fault{}) {{\n  await_turn();\n{}\n}}\n",
-      format("struct Fault {{ int64 node, index, extent; }};\n{}", definitions), names, most_threads, parameters, body);
+      definitions, names, most_threads, parameters, body);
 }
 
-void ItemCode::set_portable(const Call& call) {
+void ItemCode::set_portable(const Call& call, Purpose purpose) {
   const PortableKernel kernel = call.node->operation().portable(call);
   int64_t largest = kernel.items;
   for (const auto* all : {&call.in, &call.out}) {
     for (const Extents& extents : *all) largest = std::max(largest, element_count(extents));
   }
   const int64_t run = run_of(call);
-  settings = bytes_of({kernel.items});
+  settings = bytes_of(kernel.items);
   settings.insert(settings.end(), kernel.settings.begin(), kernel.settings.end());
   settings.resize(round_up(std::ssize(settings), sizeof(int64_t)));
   grid = Grid::covering(kernel.items / run);
 
   // As constants, the settings let the compiler unroll loops and drop divisions.
   std::string setup = "  const Kernel& kernel = settings.kernel;";
-  if (kernel.fixed_settings) {
+  if (kernel.fixed_settings && purpose == Purpose::compute) {
     std::string bytes;
     for (const std::byte byte : kernel.settings) bytes += format("{},", static_cast<int>(byte));
     setup =
@@ -134,9 +133,11 @@ using Kernel = cntk::portable::{};
 struct Settings {{ int64 items; Kernel kernel; }};)",
              largest < INT32_MAX / 2 ? "int" : "int64", portable_kernels_text, run > 1 ? runs_text : "", kernel.name);
   const std::string_view thread = "Index(blockIdx.x) * blockDim.x + threadIdx.x";
+  const std::string is_wrong =
+      purpose == Purpose::repair ? format(" && !isfinite(widen(buffer{}[i]))", call.in.size()) : "";
   set_source(call, definitions,
-             format("{}\n  const Index i = {};\n  if (i < settings.items) {}i, BUFFERS);", setup,
-                    run > 1 ? format("({}) * {}", thread, run) : thread,
+             format("{}\n  const Index i = {};\n  if (i < settings.items{}) {}i, BUFFERS);", setup,
+                    run > 1 ? format("({}) * {}", thread, run) : thread, is_wrong,
                     run > 1 ? format("in_runs<{}>(kernel, ", run) : "kernel("));
 }
 
@@ -146,14 +147,14 @@ void ItemCode::set_rows(const Call& call) {
   const AxisSplit x(call.in[0], node.attributes().integer_or("axis", std::ssize(call.in[0]) - 1));
   const int threads = x.extent <= kWidestForAWarp ? 32 : 512;
   const int block = std::max(threads, 128);
-  settings = bytes_of({x.outer, x.extent});
+  settings = bytes_of(RowSizes{x.outer, x.extent});
   grid = {ceil_div(x.outer * threads, block), block};
   const std::string kind = node.attributes().text_or("kind", "");
   std::string kernel = format("sum<{}, {}>", threads, kind == "mean");
   if (kind == "max" || kind == "min") kernel = format("extreme<{}, {}>", threads, kind == "max" ? "Larger" : "Smaller");
   if (node.is(op::softmax)) kernel = format("softmax<{}, {}>", threads, node.attributes().flag("log"));
   if (node.is(op::top_k)) kernel = format("largest<{}>", threads);
-  set_source(call, format("{}\nstruct Settings {{ int64 rows, width; }};", rows_text),
+  set_source(call, format("{}\nusing Settings = RowSizes;", rows_text),
              format("  {}(settings.rows, settings.width, BUFFERS);", kernel));
 }
 
@@ -162,27 +163,44 @@ void ItemCode::set_normalize(const Call& call) {
   const int64_t run = std::gcd(x.extent, 4);
   const int threads = x.extent <= 256 * run ? 32 : x.extent <= 1024 * run ? 128 : 512;
   const int block = std::max(threads, 128);
-  settings = bytes_of({x.outer, std::bit_cast<int64_t>(call.attributes().real("epsilon"))});
+  settings = bytes_of(RowSizes{x.outer, x.extent, call.attributes().real("epsilon")});
   grid = {ceil_div(x.outer * threads, block), block};
-  set_source(call, format("{}\nstruct Settings {{ int64 rows; double epsilon; }};", rows_text),
+  set_source(call, format("{}\nusing Settings = RowSizes;", rows_text),
              format("  normalize<{}, {}, {}, {}>(settings.rows, settings.epsilon, BUFFERS);", threads, x.extent, run,
                     call.attributes().flag("centered")));
 }
 
-void ItemCode::set_attention(const Call& call, const Chip& chip) {
+void ItemCode::set_attention(const Call& call, const Chip& chip, Purpose purpose) {
   const AttentionSizes sizes(call);
-  Ints numbers{sizes.heads, sizes.key_heads, sizes.queries, sizes.keys};
-  for (const AttentionSizes::Rows& rows : {sizes.query, sizes.key, sizes.value, sizes.mask, sizes.result})
-    numbers.insert(numbers.end(), {rows.offset, rows.batch_stride, rows.head_stride, rows.row_stride});
-  numbers.push_back(std::bit_cast<int64_t>(call.attributes().real("scale")));
-  numbers.push_back(call.attributes().integer_or("zero_if_masked", 0));
-  settings = bytes_of(numbers);
+  const Attributes& attributes = call.attributes();
+  const auto rows_of = [](const AttentionSizes::Rows& rows) {
+    return AttentionArguments::Rows{rows.offset, rows.batch_stride, rows.head_stride, rows.row_stride};
+  };
+  settings = bytes_of(AttentionArguments{.heads = sizes.heads,
+                                         .key_heads = sizes.key_heads,
+                                         .queries = sizes.queries,
+                                         .keys = sizes.keys,
+                                         .query = rows_of(sizes.query),
+                                         .key = rows_of(sizes.key),
+                                         .value = rows_of(sizes.value),
+                                         .mask = rows_of(sizes.mask),
+                                         .result = rows_of(sizes.result),
+                                         .scale = static_cast<float>(attributes.real("scale")),
+                                         .tanh_scale = static_cast<float>(attributes.real_or("tanh_scale", 0)),
+                                         .hidden = kHidden,
+                                         .zero_if_masked = attributes.flag("zero_if_masked") ? 1 : 0,
+                                         .zero_if_nan = attributes.flag("zero_if_nan") ? 1 : 0});
+  const std::string definitions =
+      format("constexpr bool kCaps = {}, kHides = {}, kRepairs = {};\n{}", attributes.has("tanh_scale"),
+             attributes.flag("hides"), purpose == Purpose::repair, flash_attention_text);
+  const std::string buffers =
+      format("buffer0, buffer1, buffer2, mask_of({}, {}), buffer{}", call.in.size() > kMask ? "buffer3" : "Absent{}",
+             attributes.flag("has_factors") ? "buffer4" : "Absent{}", call.in.size());
 
   constexpr int64_t kMostTakenSingly = 4;
   constexpr int64_t kWidestInRegisters = 128;
   const int64_t matrices = sizes.batch * sizes.heads;
   const bool in_tiles = sizes.queries > kMostTakenSingly;
-  const char* buffers = call.in.size() > kMask ? "BUFFERS" : "buffer0, buffer1, buffer2, NoMask{}, buffer3";
   if (in_tiles && chip.has_wide_products() && has_half_runs(call) &&
       std::max(sizes.key_width, sizes.value_width) <= kWidestInRegisters &&
       std::max(sizes.queries, sizes.keys) < INT32_MAX / 2) {
@@ -190,7 +208,7 @@ void ItemCode::set_attention(const Call& call, const Chip& chip) {
     const int64_t warps = matrices * ceil_div(sizes.queries, 16);
     const int together = warps <= 2 * chip.processors ? 1 : 4;
     grid = {matrices * ceil_div(sizes.queries, 16 * together), 32 * together};
-    return set_source(call, format("{}{}", flash_attention_text, flash_attention_mma_text),
+    return set_source(call, format("{}{}", definitions, flash_attention_mma_text),
                       format("  attend_in_half<{}, {}>(settings, {});", sizes.key_width, sizes.value_width, buffers),
                       128);
   }
@@ -201,7 +219,7 @@ void ItemCode::set_attention(const Call& call, const Chip& chip) {
   const int64_t own = sizes.queries > 32 && matrices * ceil_div(sizes.queries, 64) >= kEnoughBlocks ? 4 : 1;
   grid = in_tiles ? Grid{matrices * ceil_div(sizes.queries, 16 * own), 256}
                   : Grid{matrices * sizes.queries, 32 * kWarpsForAQuery};
-  set_source(call, flash_attention_text,
+  set_source(call, definitions,
              format("  {}<{}, {}, {}>(settings, {});", in_tiles ? "attend_in_tiles" : "attend_by_query",
                     in_tiles ? own : kWarpsForAQuery, sizes.key_width, sizes.value_width, buffers));
 }
@@ -209,18 +227,18 @@ void ItemCode::set_attention(const Call& call, const Chip& chip) {
 void ItemCode::set_check_index(const Call& call) {
   const int64_t count = element_count(call.out[0]);
   const int64_t extent = call.attributes().shape("extent")[0].evaluate(call.sizes);
-  settings = bytes_of({count, extent, call.attributes().flag("wrap") ? extent : 0,
-                       reinterpret_cast<int64_t>(call.node->label().c_str())});
+  settings =
+      bytes_of(IndexCheck{count, extent, call.attributes().flag("wrap") ? extent : 0, call.node->label().c_str()});
   grid = Grid::covering(count);
-  set_source(call, "struct Settings { int64 count, extent, wrap, node; };", R"(
+  set_source(call, "using Settings = IndexCheck;", R"(
   const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i >= settings.count) return;
   const int64 index = buffer1[i] = buffer0[i] + (buffer0[i] < 0 ? settings.wrap : 0);
   if (index < 0 || index >= settings.extent) *fault = {settings.node, buffer0[i], settings.extent};)");
 }
 
-Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call) {
-  ItemCode code(call, gpu.chip);
+Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call, ItemCode::Purpose purpose) {
+  ItemCode code(call, gpu.chip, purpose);
   return {[&stream, function = gpu.function(code.source), grid = code.grid, settings = std::move(code.settings),
            arguments = std::vector<void*>(2 + call.in.size() + call.out.size())](const Buffers& buffers) mutable {
     Fault* fault = stream.fault();

@@ -6,18 +6,24 @@ namespace cntk::cuda {
 
 /// A generated kernel that takes some settings, and then the call's buffers.
 struct ItemCode {
-  /// For a node that has a portable kernel, or that has_row_kernel().
-  ItemCode(const Call& call, const Chip& chip);
+  enum class Purpose : uint8_t {
+    compute,
+    check,   ///< It runs once, so it is not worth compiling for its sizes.
+    repair,  ///< It computes only what a library has left wrong: above all, results that are not finite.
+  };
+
+  /// For a node that has a portable kernel and no decomposition, or that has_row_kernel().
+  ItemCode(const Call& call, const Chip& chip, Purpose purpose = Purpose::compute);
 
   std::string source;
   std::vector<std::byte> settings;
   Grid grid{};
 
  private:
-  void set_portable(const Call& call);
+  void set_portable(const Call& call, Purpose purpose);
   void set_rows(const Call& call);
   void set_normalize(const Call& call);
-  void set_attention(const Call& call, const Chip& chip);
+  void set_attention(const Call& call, const Chip& chip, Purpose purpose);
   void set_check_index(const Call& call);
   void set_source(const Call& call, std::string_view definitions, std::string_view body, int most_threads = 512);
 };
@@ -28,6 +34,7 @@ bool has_row_kernel(const Node& node);
 /// Whether an Attention is in half precision, with rows that are whole runs of 16 bytes.
 bool has_half_runs(const Call& attention);
 
-Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call);
+Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call,
+                      ItemCode::Purpose purpose = ItemCode::Purpose::compute);
 
 }  // namespace cntk::cuda

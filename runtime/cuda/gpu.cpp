@@ -99,20 +99,21 @@ Function Gpu::function(const std::string& source) const {
   });
 }
 
-Ints Gpu::autotune(const Ints& problem, const std::function<Ints()>& measure) const {
-  constexpr size_t kMostTrials = 256;
+Ints Gpu::autotune(const Ints& problem, const std::function<Ints(bool may_time)>& choose) const {
+  constexpr size_t kMostTimed = 256;
   const std::scoped_lock lock(trials_mutex_);
-  if (const auto found = fastest_.find(problem); found != fastest_.end()) return found->second;
-  if (fastest_.size() == kMostTrials) return {};
-  const std::string key = format("{} {} {} {} {}\n", version(), static_cast<const char*>(properties.name),
-                                 chip.processors, cudnnGetVersion(), to_string(problem));
-  const std::string bytes = cached_on_disk(key, [&] {
-    const Ints way = measure();
-    return std::string(reinterpret_cast<const char*>(way.data()), way.size() * sizeof(int64_t));
+  return choices_.get(problem, [&] {
+    if (++problems_ > kMostTimed) return choose(false);
+    const std::string key = format("{} {} {} {} {}\n", version(), static_cast<const char*>(properties.name),
+                                   chip.processors, cudnnGetVersion(), to_string(problem));
+    const std::string bytes = cached_on_disk(key, [&] {
+      const Ints choice = choose(true);
+      return std::string(reinterpret_cast<const char*>(choice.data()), choice.size() * sizeof(int64_t));
+    });
+    Ints choice(bytes.size() / sizeof(int64_t));
+    std::ranges::copy(bytes, reinterpret_cast<char*>(choice.data()));
+    return choice;
   });
-  Ints& way = fastest_[problem] = Ints(bytes.size() / sizeof(int64_t));
-  std::ranges::copy(bytes, reinterpret_cast<char*>(way.data()));
-  return way;
 }
 
 }  // namespace cntk::cuda

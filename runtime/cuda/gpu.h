@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
-#include <map>
 #include <mutex>
 
 #include "base/lru_cache.h"
@@ -34,9 +33,9 @@ class Gpu {
   /// The kernel called `run` in generated source.
   Function function(const std::string& source) const;
 
-  /// Calls `measure` once for each problem, and keeps the way that it describes on disk. After many problems it gives
-  /// nothing without measuring: sizes that keep changing would spend more time on trials than they save.
-  Ints autotune(const Ints& problem, const std::function<Ints()>& measure) const;
+  /// Calls `choose` once for each problem, and keeps the algorithm that it describes on disk. After many problems it
+  /// may no longer time any: sizes that keep changing would spend more on that than they save.
+  Ints autotune(const Ints& problem, const std::function<Ints(bool may_time)>& choose) const;
 
   int index;
   cudaDeviceProp properties{};
@@ -44,11 +43,13 @@ class Gpu {
 
  private:
   static constexpr size_t kFunctionsKept = 1024;
+  static constexpr size_t kChoicesKept = 2048;
 
   mutable std::mutex functions_mutex_;
   mutable LruCache<std::string, Function> functions_{kFunctionsKept};
   mutable std::mutex trials_mutex_;
-  mutable std::map<Ints, Ints> fastest_;
+  mutable LruCache<Ints, Ints> choices_{kChoicesKept};
+  mutable size_t problems_ = 0;
 };
 
 }  // namespace cntk::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
-// The GPU's tuned kernels. For each, `accepts_` says whether it can run a node.
+// The GPU's tuned kernels. For each, `accepts_` says whether it can run a node. It may still decline a call; see
+// exec/fallback.h.
 
 #include "base/error.h"
 #include "cuda/stream.h"

@@ -20,7 +20,7 @@ LayerProblem::LayerProblem(const Call& call)
       fits_in_32_bits &= size <= INT16_MAX || &sizes == &window.wide || &sizes == &window.narrow;
       return static_cast<int>(size);
     };
-    Axis& axis = i == 0 ? across : down;
+    WindowAxis& axis = i == 0 ? across : down;
     axis = {own(window.wide),    own(window.narrow),    own(window.kernel),
             own(window.strides), own(window.dilations), -own(window.before)};
     // With steps of one, that is the plain convolution with its taps reversed.

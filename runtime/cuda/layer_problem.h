@@ -1,18 +1,12 @@
 #pragma once
 
-#include <array>
-
+#include "cuda/device/arguments.h"
 #include "graph/operation.h"
 
 namespace cntk::cuda {
 
 /// A call of a Dense, or of a ConvNHWC with one or two axes, as a product of windows and weights.
 struct LayerProblem {
-  /// A line is an image of one row.
-  struct Axis {
-    int size = 1, positions = 1, taps = 1, stride = 1, dilation = 1, start = 0;
-  };
-
   explicit LayerProblem(const Call& call);
 
   int64_t taps() const { return int64_t{across.taps} * down.taps; }
@@ -21,7 +15,7 @@ struct LayerProblem {
   const Node* node;
   int64_t channels, columns, rows;
   int64_t samples = 1;
-  Axis across, down;
+  WindowAxis across, down;
   bool has_windows = false;  ///< false if each row reads the next `channels` elements
   bool fits_in_32_bits;      ///< the rest is void if it does not
 };

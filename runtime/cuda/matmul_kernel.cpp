@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
 #include "cuda/padding.h"
@@ -161,12 +160,7 @@ class MatMulKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
-    if (call.node->is(op::gemm) && element_count(call.in[0]) == 0) {
-      return {[&stream, bytes = element_count(call.out[0]) * size_of(call.output_type())](const Buffers& buffers) {
-        stream.fill(buffers.out(), 0, bytes);
-      }};
-    }
-    if (call.in[0].back() == 0) return generic_kernel(gpu_, stream, call);
+    if (element_count(call.in[0]) == 0) return {};
     if (matrix_count(call) > kMostMatrices) return bind_in_parts(call, stream);
     if (repays_padding(call)) return bind_padded(call, stream);
     if (bias_) {

@@ -18,8 +18,9 @@ size_t Padding::bytes() const {
 void* Padding::operator()(CudaStream& stream, void* matrix, void* scratch) const {
   if (function_.kernel == nullptr) return matrix;
   const auto runs = static_cast<int>(padded_.rows * padded_.columns / 4);
-  stream.launch_with(function_, Grid::covering(runs), scratch, matrix, static_cast<int>(given_.rows),
-                     static_cast<int>(given_.columns), static_cast<int>(padded_.columns / 4), runs);
+  stream.launch_with(function_, Grid::covering(runs),
+                     PaddedMatrix{scratch, matrix, static_cast<int>(given_.rows), static_cast<int>(given_.columns),
+                                  static_cast<int>(padded_.columns / 4), runs});
   return scratch;
 }
 

@@ -98,7 +98,7 @@ void CudaStream::copy(void* to, const void* from, size_t bytes) {
     return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
   if (fetching_.kernel == nullptr) fetching_ = gpu_.function(std::string(fetch_text));
   const auto words = static_cast<int64_t>(bytes / 4);
-  launch_with(fetching_, Grid::covering(words), to, from, words);
+  launch_with(fetching_, Grid::covering(words), Fetch{to, from, words});
 }
 
 void CudaStream::synchronize() {
@@ -166,7 +166,7 @@ void CudaStream::fill(void* memory, int byte, size_t bytes) {
     return check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
   if (filling_.kernel == nullptr) filling_ = gpu_.function(std::string(fill_text));
   const auto runs = static_cast<int64_t>(bytes / 16);
-  launch_with(filling_, Grid::covering(runs), memory, 0x01010101U * static_cast<uint8_t>(byte), runs);
+  launch_with(filling_, Grid::covering(runs), Fill{memory, 0x01010101U * static_cast<uint8_t>(byte), runs});
 }
 
 float CudaStream::time(const std::function<void()>& work) {

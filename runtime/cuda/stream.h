@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cuda/device/arguments.h"
 #include "cuda/gpu.h"
 #include "exec/device.h"
 
@@ -11,13 +12,6 @@ struct cudnnContext;
 namespace cntk::cuda {
 
 class AttentionPlans;
-
-/// What a kernel leaves for the host when an index is out of range.
-struct Fault {
-  const char* node;  ///< null while all is well
-  int64_t index;
-  int64_t extent;
-};
 
 struct Grid {
   int64_t blocks;
@@ -46,9 +40,10 @@ class CudaStream final : public Stream {
 
   /// `arguments` points to each of the kernel's.
   void launch(const Function& function, const Grid& grid, void** arguments);
-  /// The arguments have the very types that the kernel takes.
-  void launch_with(const Function& function, const Grid& grid, auto... arguments) {
-    launch(function, grid, std::array{static_cast<void*>(&arguments)...}.data());
+  /// For a kernel that takes one of the structures in device/arguments.h.
+  void launch_with(const Function& function, const Grid& grid, const auto& arguments) {
+    void* address = const_cast<void*>(static_cast<const void*>(&arguments));
+    launch(function, grid, &address);
   }
   void fill(void* memory, int byte, size_t bytes);
   /// The milliseconds that the work takes on the card, without the gaps between launches.

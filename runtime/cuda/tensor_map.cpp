@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <array>
+
 #include "base/error.h"
 #include "cuda/gpu.h"
 
@@ -40,7 +42,7 @@ void check_encoding(CUresult status) {
 
 }  // namespace
 
-TensorMap TensorMap::of_boxes(const void* elements, const Ints& sizes, const Ints& box) {
+TensorMap map_of_boxes(const void* elements, const Ints& sizes, const Ints& box) {
   static const auto encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const Dense tensor(sizes);
   const std::vector<cuuint32_t> box_sizes(box.begin(), box.end());
@@ -53,8 +55,8 @@ TensorMap TensorMap::of_boxes(const void* elements, const Ints& sizes, const Int
   return map;
 }
 
-TensorMap TensorMap::of_windows(const void* elements, const Ints& sizes, Sweep across, Sweep down, int64_t channels,
-                                int64_t pixels) {
+TensorMap map_of_windows(const void* elements, const Ints& sizes, Sweep across, Sweep down, int64_t channels,
+                         int64_t pixels) {
   static const auto encode = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   const Dense tensor(sizes);
   const std::array first{across.first, down.first};

@@ -1,6 +1,9 @@
 #include "ops/attention.h"
 
+#include <cmath>
+
 #include "base/error.h"
+#include "ops/attention_masks.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
@@ -24,7 +27,9 @@ Shape shape_by_heads(const Attributes& attributes, const Type& type, size_t oper
 }
 
 Types infer_attention(const Attributes& attributes, const Types& inputs) {
-  expect_inputs(inputs, 3, 4);
+  const size_t masks_end = attributes.flag("has_factors") ? kFactors + 1 : kMask + 1;
+  const bool has_code = attributes.has("mask_code");
+  expect_inputs(inputs, has_code || masks_end > kFactors ? masks_end : kMask, has_code ? SIZE_MAX : masks_end);
   const Shape queries = shape_by_heads(attributes, inputs[0], 0);
   const Shape keys = shape_by_heads(attributes, inputs[1], 1);
   const Shape values = shape_by_heads(attributes, inputs[2], 2);
@@ -33,11 +38,12 @@ Types infer_attention(const Attributes& attributes, const Types& inputs) {
   expect_shape({.shape = keys}, {queries[0], keys[1], keys[2], keys[3]}, "the keys");
   expect_shape({.shape = values}, {queries[0], keys[1], keys[2], values[3]}, "the values");
   if (inputs.size() > kMask) {
-    const Shape scores{queries[0], queries[1], queries[2], keys[2]};
-    expect_rank(inputs[kMask], 4, "the mask");
+    for (const Type& type : std::span(inputs).subspan(kMask)) expect_rank(type, 4, "the mask");
+    expect_shape(inputs[masks_end - 1], inputs[kMask].shape, "the factors");
+    const Shape scores{queries[0], queries[1], has_code ? inputs[kMask].shape[2] : queries[2], keys[2]};
     expect_shape({.shape = broadcast_shapes(scores, inputs[kMask].shape)}, scores, "the masked scores");
   }
-  return {{common_real_type(inputs), {queries[0], queries[2], queries[1] * values[3]}}};
+  return {{common_real_type({inputs[0], inputs[1], inputs[2]}), {queries[0], queries[2], queries[1] * values[3]}}};
 }
 
 /// As [batch, heads, length, width], with a copy of each shared head.
@@ -52,11 +58,28 @@ Value split_heads(const Node& node, size_t operand) {
                  {shape[0], heads, shape[2], shape[3]});
 }
 
+Value scores_of(const Node& node) {
+  const Attributes& attributes = node.attributes();
+  const double scale = attributes.real("scale");
+  Value scores =
+      matmul(split_heads(node, 0) * attributes.real_or("tanh_scale", scale), move_axis(split_heads(node, 1), 3, 2));
+  if (attributes.has("tanh_scale")) scores = call(Fn::tanh, {scores}) * scale;
+  const Values masks = masks_of(node);
+  if (masks.empty()) return scores;
+  const Value zero = number(scores, 0);
+  if (masks.size() > 1) {
+    // A finite score stays under a factor of 0, which may be learned, and so needs its gradient.
+    const Value finite = call(Fn::select, {scores - scores, zero, scores});
+    scores = call(Fn::select, {masks[1], scores, finite}) * masks[1];
+  }
+  if (attributes.flag("hides"))
+    scores = call(Fn::select, {call(Fn::less_equal, {masks[0], number(scores, kHidden)}), zero, scores});
+  return scores + masks[0];
+}
+
 Values decompose_attention(const Node& node) {
-  Value scores = matmul(split_heads(node, 0) * node.attributes().real("scale"), move_axis(split_heads(node, 1), 3, 2));
-  if (node.inputs().size() > kMask) scores = scores + node.input(kMask);
-  Value weights = softmax(scores);
-  if (node.attributes().flag("zero_if_masked"))
+  Value weights = (node.attributes().flag("zero_if_masked") ? masked_softmax : softmax)(scores_of(node));
+  if (node.attributes().flag("zero_if_nan"))
     weights = call(Fn::select, {call(Fn::not_equal, {weights, weights}), number(weights, 0), weights});
   return {reshape(move_axis(matmul(weights, split_heads(node, 2)), 1, 2), node.types()[0].shape)};
 }
@@ -69,11 +92,18 @@ AttentionSizes::Rows rows_of(const Extents& extents, int64_t column, int64_t wid
 
 }  // namespace
 
-const Operation op::attention{.name = "Attention",
-                              .summary = "Scaled dot-product attention with an additive mask",
-                              .attributes = "heads key_heads widths columns scale zero_if_masked",
-                              .infer = infer_attention,
-                              .decompose = decompose_attention};
+const Operation op::attention{
+    .name = "Attention",
+    .summary = "Scaled dot-product attention with a mask",
+    .attributes =
+        "heads key_heads widths columns scale tanh_scale zero_if_masked zero_if_nan has_factors hides mask_code",
+    .infer = infer_attention,
+    .decompose = decompose_attention};
+
+Value masked_softmax(const Value& scores) {
+  const Value sees_nothing = call(Fn::equal, {reduce(scores, "max", {-1}), number(scores, -HUGE_VAL)});
+  return call(Fn::select, {sees_nothing, number(scores, 0), softmax(scores)});
+}
 
 AttentionSizes::AttentionSizes(const Call& call)
     : batch(call.out[0][0]),
@@ -89,7 +119,8 @@ AttentionSizes::AttentionSizes(const Call& call)
       result(rows_of(call.out[0], 0, value_width)) {
   if (call.in.size() <= kMask) return;
   const Extents& extents = call.in[kMask];
-  if (extents[3] != keys) fail("the mask {} does not cover {} keys", to_string(extents), keys);
+  if (extents[3] != keys || (extents[2] != 1 && extents[2] != queries))
+    fail("the mask {} does not cover {} queries and {} keys", to_string(extents), queries, keys);
   const Ints strides = row_major_strides(extents);
   const auto stride = [&](size_t axis) { return extents[axis] == 1 ? 0 : strides[axis]; };
   mask = {0, stride(0), stride(1), stride(2)};

@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/portable/conv_pool.h"
+#include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "ops/training.h"
 
@@ -180,8 +181,15 @@ Types infer_pool(const Attributes& attributes, const Types& inputs) {
   return channels_first(infer_pool_nhwc(attributes, {channels_last(inputs[0])}));
 }
 
+bool is_global(const Window& window, const Shape& image) {
+  return to_shape(window.kernel) == axes_of(image, 2) && window.dilations == Ints(window.rank(), 1) &&
+         window.pads == Shape(window.rank(), 0) && window.output == Shape(window.rank(), 1);
+}
+
 Values decompose_pool(const Node& node) {
   Attributes attributes = node.attributes();
+  if (is_global(Window::of(attributes), node.input(0).shape()))
+    return {global_pool(node.input(0), attributes.flag("average") ? "mean" : "max")};
   const Value x = prepare_operand(node, attributes);
   return {move_axis(apply(op::pool_nhwc, {x}, attributes), -1, 1)};
 }
@@ -379,6 +387,13 @@ WindowSizes::WindowSizes(const Call& call, size_t wide_input) {
   }
 }
 
+bool WindowSizes::has_spare_room() const {
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    if (narrow[axis] * strides[axis] + (kernel[axis] - 1) * dilations[axis] < before[axis] + wide[axis]) return true;
+  }
+  return false;
+}
+
 Value conv(const Value& x, const Value& weights, const Window& window, int64_t groups, bool transposed) {
   return apply(op::conv, {x, weights}, window.attributes().with("groups", groups).with("transposed", transposed));
 }
@@ -386,6 +401,13 @@ Value conv(const Value& x, const Value& weights, const Window& window, int64_t g
 Value pool(const Value& x, const Window& window, Pooling kind) {
   const Attributes attributes = window.attributes().with("average", kind != Pooling::max);
   return apply(op::pool, {x}, attributes.with("count_padding", kind == Pooling::average_with_padding));
+}
+
+Value global_pool(const Value& x, const std::string& kind) {
+  expect_rank_at_least(x.type(), 2, "the operand");
+  const Value pixels = reshape(move_axis(x, 1, -1), {x.dim(0), product(axes_of(x.shape(), 2)), x.dim(1)});
+  const Value pooled = apply(op::reduce, {pixels}, {{"axis", 1}, {"kind", kind}, {"first_of_ties", 1}});
+  return reshape(pooled, axes_of(x.shape(), 0, 2) + Shape(x.rank() - 2, 1));
 }
 
 Value max_unpool(const Value& pooled, const Value& x, const Window& window) {

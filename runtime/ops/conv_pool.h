@@ -30,6 +30,9 @@ struct Window {
 struct WindowSizes {
   explicit WindowSizes(const Call& call, size_t wide_input = 0);
 
+  /// Whether the wide side has room for more windows than there are. The libraries take no such sizes.
+  bool has_spare_room() const;
+
   Ints kernel, strides, dilations, wide, narrow;
   Ints before, after;  ///< padding; `after` is the least that gives `narrow`, but never below zero
 };
@@ -37,8 +40,11 @@ struct WindowSizes {
 /// x [N, C, spatial...]. Weights are [M, C / groups, kernel...], or [C, M / groups, kernel...] when transposed.
 Value conv(const Value& x, const Value& weights, const Window& window, int64_t groups = 1, bool transposed = false);
 
+/// A maximum is NaN if the window holds one. A window that lies wholly in the padding gives 0.
 enum class Pooling { max, average, average_with_padding };
 Value pool(const Value& x, const Window& window, Pooling kind);
+/// Over all the spatial axes, which stay with size 1. `kind` is that of a reduction.
+Value global_pool(const Value& x, const std::string& kind);
 /// Undoes the max pooling of x: each of `pooled` goes where its window's maximum lies.
 Value max_unpool(const Value& pooled, const Value& x, const Window& window);
 /// x [N, C, H, W] and boxes [N, R, 4] give [N, R, C, height, width].

@@ -26,6 +26,9 @@ auto accumulator(const T* /*elements*/) {
   return std::conditional_t<std::is_floating_point_v<T>, double, decltype(T{} + int64_t{})>{};
 }
 
+/// For a sum of very many terms. A device's ordinary accumulator may be float32.
+auto long_accumulator(const auto* elements) { return accumulator(elements); }
+
 template <class T>
 void store(T* place, auto value) {
   if constexpr (std::is_integral_v<T> && std::is_floating_point_v<decltype(value)>) {

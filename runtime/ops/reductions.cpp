@@ -103,7 +103,7 @@ Values decompose_softmax(const Node& node) {
 
 const Operation op::reduce{.name = "Reduce",
                            .summary = "Sum, mean, maximum, minimum, product or log-sum-exp over an axis",
-                           .attributes = "axis kind",
+                           .attributes = "axis kind first_of_ties",
                            .infer = infer_reduce,
                            .portable = portable_reduce};
 

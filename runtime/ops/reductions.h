@@ -5,7 +5,9 @@
 namespace cntk {
 
 namespace op {
-extern const Operation reduce, segment_reduce, accumulate, top_k, softmax;
+/// With "first_of_ties", only the first of several equal extremes has a gradient, as in pooling.
+extern const Operation reduce;
+extern const Operation segment_reduce, accumulate, top_k, softmax;
 }  // namespace op
 
 // `kind` is "sum", "mean", "max", "min", "product" or "log_sum_exp".

@@ -27,28 +27,61 @@ Value stacked_as(const Value& matrices, const Shape& stack) {
   return reshape(matrices, stack + axes_of(matrices.shape(), matrices.rank() - 2));
 }
 
-/// scale * product + mask
+/// scale * product * factors + mask, as Attention takes them.
 struct Scores {
   Value product;
   double scale = 1;
-  Value mask;
-  Shape stack;  ///< the leading axes to which the mask broadcasts
+  std::optional<double> tanh_scale;
+  Value mask, factors;
+  bool needs_factors = false;  ///< If not, they are 1, or 0 where the mask is kHidden or less.
+  Shape stack;                 ///< the leading axes to which the mask broadcasts
 
-  std::optional<Scores> masked(const Value& term, const Value& whole) {
-    const Shape given = axes_of(whole.shape(), 0, whole.rank() - 2);
-    if (mask && stack != given) return std::nullopt;
-    return Scores{product, scale, mask ? mask + term : term, given};
+  void multiply(double number) {
+    scale *= number;
+    if (mask) mask = mask * number;
+    needs_factors |= factors && number < 1;
+  }
+
+  /// Takes in `step`, whose operand on one `side` is the scores so far. False if Attention has no such step.
+  bool take(const Value& step, Fn fn, size_t side) {
+    const Shape given = axes_of(step.shape(), 0, step.rank() - 2);
+    if (mask && stack != given) return false;
+    stack = given;
+    const auto applied_to = [&](const Value& value, double absent) {
+      Values operands = step.node->inputs();
+      operands[side] = value ? value : number(step, absent);
+      return operands;
+    };
+    const Value& other = step.operand(fn == Fn::select ? 3 - side : 1 - side);
+    const bool swamps = uniform_number(other).value_or(0) <= kHidden;
+    if (fn == Fn::max && !swamps) return false;
+    if (fn == Fn::select) {
+      Values choice = applied_to(factors, 1);
+      choice[3 - side] = number(step, 0);
+      factors = call(fn, choice);
+      needs_factors |= !swamps;
+    } else if (fn == Fn::mul || fn == Fn::div) {
+      factors = call(fn, applied_to(factors, 1));
+      needs_factors = true;
+    }
+    if (mask || (fn != Fn::add && fn != Fn::mul && fn != Fn::div)) {
+      mask = call(fn, applied_to(mask, 0));
+    } else {
+      mask = fn == Fn::add ? other : number(step, 0);
+    }
+    return true;
   }
 };
 
-/// Whether adding the value to a score is the same as putting it in the score's place.
-bool swamps_scores(const Value& value) {
-  constexpr double kHighest = -1e30;
-  return uniform_number(value).value_or(0) <= kHighest;
+/// The operands of a function that may be the scores.
+std::vector<size_t> sides_of(Fn fn) {
+  if (fn == Fn::select) return {1, 2};
+  if (fn == Fn::add || fn == Fn::mul || fn == Fn::max) return {0, 1};
+  return fn == Fn::sub || fn == Fn::div || fn == Fn::tanh ? std::vector<size_t>{0} : std::vector<size_t>{};
 }
 
-std::optional<Scores> match_scores(const Value& value, const Uses& uses, int steps_left = 6) {
-  if (!uses.read_once(value) || steps_left == 0) return std::nullopt;
+std::optional<Scores> match_scores(const Value& value, const Uses& uses, int steps_left, int readers = 1) {
+  if (uses.count(value) != readers || steps_left == 0) return std::nullopt;
   if (value.is(op::matmul)) return value.operand(1).rank() > 2 ? std::optional(Scores{value}) : std::nullopt;
   if (is_restacked(value)) return match_scores(value.operand(0), uses, steps_left - 1);
   const auto inside = [&](const Value& operand) {
@@ -59,20 +92,34 @@ std::optional<Scores> match_scores(const Value& value, const Uses& uses, int ste
   };
   if (const Scaled scaled = unscaled(value); scaled.operand != value) {
     std::optional<Scores> scores = inside(scaled.operand);
-    if (scores && scores->mask) scores->mask = scores->mask * scaled.factor;
-    if (scores) scores->scale *= scaled.factor;
+    if (scores) scores->multiply(scaled.factor);
     return scores;
   }
-  for (const size_t side : {0, 1}) {
-    if (is_call(value, Fn::add)) {
-      if (auto scores = inside(value.operand(side))) return scores->masked(value.operand(1 - side), value);
-    } else if (is_call(value, Fn::select) && swamps_scores(value.operand(2 - side))) {
-      Values choice = value.node->inputs();
-      std::optional<Scores> scores = inside(std::exchange(choice[1 + side], number(value, 0)));
-      if (scores && !scores->mask) return scores->masked(call(Fn::select, choice), value);
-    }
+  const Fn fn = function_of(*value.node).value_or(Fn::input);
+  for (const size_t side : sides_of(fn)) {
+    std::optional<Scores> scores = inside(value.operand(side));
+    if (!scores) continue;
+    if (fn != Fn::tanh) return scores->take(value, fn, side) ? scores : std::nullopt;
+    if (scores->mask || scores->tanh_scale) return std::nullopt;
+    return Scores{.product = scores->product, .tanh_scale = scores->scale};
   }
   return std::nullopt;
+}
+
+/// The mask and the factors with four axes, and with one shape.
+Values mask_inputs(const Scores& scores, const Dim& keys) {
+  if (!scores.mask) return {};
+  Values masks{scores.mask};
+  if (scores.needs_factors) masks.push_back(scores.factors);
+  Shape whole{keys};
+  for (Value& mask : masks) {
+    Shape shape = Shape(scores.stack.size() + 2 - mask.rank(), 1) + mask.shape();
+    if (scores.stack.size() == 1) shape.insert(shape.begin() + 1, 1);
+    mask = reshape(mask, shape);
+    whole = broadcast_shapes(whole, shape);
+  }
+  for (Value& mask : masks) mask = expand(mask, whole);
+  return masks;
 }
 
 Value without_casts(Value value) {
@@ -85,6 +132,17 @@ bool replaces_nan(const Value& value) {
   if (!is_call(value, Fn::select) || uniform_number(value.operand(1)) != 0) return false;
   const Value test = without_casts(value.operand(0));
   return is_call(test, Fn::not_equal) && test.operand(0) == value.operand(2) && test.operand(1) == value.operand(2);
+}
+
+/// Whether the value is what masked_softmax() makes.
+bool clears_masked_rows(const Value& value) {
+  if (!is_call(value, Fn::select) || uniform_number(value.operand(1)) != 0 || !value.operand(2).is(op::softmax))
+    return false;
+  const Value& test = value.operand(0);
+  if (!is_call(test, Fn::equal) || uniform_number(test.operand(1)) != -HUGE_VAL) return false;
+  const Value& largest = test.operand(0);
+  return largest.is(op::reduce) && largest.operand(0) == value.operand(2).operand(0) &&
+         largest.attributes().text("kind") == "max" && largest.attributes().integer("axis") == value.rank() - 1;
 }
 
 /// Undoes the transposition of each matrix.
@@ -109,12 +167,15 @@ Values recognize_attention(const NodePtr& node, const Uses& uses) {
   if (!node->is(op::matmul) || node->input(1).rank() < 3 || !is_real(node->types()[0].dtype)) return {};
   Value weights = unstacked(node->input(0));
   if (!uses.read_once(weights)) return {};
-  const bool zero_if_masked = replaces_nan(weights);
+  const bool zero_if_nan = replaces_nan(weights);
+  const bool tests_scores = clears_masked_rows(weights);
+  const bool zero_if_masked = zero_if_nan || tests_scores;
   if (zero_if_masked) weights = Value(weights.operand(2));
   // The test for NaN reads the weights twice, and the choice once more.
-  if (!weights.is(op::softmax) || weights.attributes().flag("log") || uses.count(weights) > (zero_if_masked ? 3 : 1))
+  if (!weights.is(op::softmax) || weights.attributes().flag("log") || uses.count(weights) > (zero_if_nan ? 3 : 1))
     return {};
-  std::optional<Scores> scores = match_scores(weights.operand(0), uses);
+  constexpr int kMostSteps = 10;
+  std::optional<Scores> scores = match_scores(weights.operand(0), uses, kMostSteps, tests_scores ? 2 : 1);
   if (!scores) return {};
 
   const Shape given = scores->mask ? scores->stack : axes_of(weights.shape(), 0, weights.rank() - 2);
@@ -124,23 +185,25 @@ Values recognize_attention(const NodePtr& node, const Uses& uses) {
   const Scaled keys = unscaled(scores->product.operand(1));
   const Value& values = node->input(1);
   const Shape fixed{stack[1], queries.operand.dim(-1), values.dim(-1)};
-  const double scale = scores->scale * queries.factor * keys.factor;
-  if (given.size() > 2 || !is_static(fixed) || product(fixed) == 0 || !std::isnormal(scale)) return {};
+  (scores->tanh_scale ? *scores->tanh_scale : scores->scale) *= queries.factor * keys.factor;
+  const auto is_ordinary = [](double scale) { return std::isnormal(static_cast<float>(scale)); };
+  if (given.size() > 2 || !is_static(fixed) || product(fixed) == 0 || !is_ordinary(scores->scale) ||
+      !is_ordinary(scores->tanh_scale.value_or(1)))
+    return {};
 
   Values inputs{stacked_as(queries.operand, stack), keys_of(keys.operand, stack), stacked_as(values, stack)};
-  if (const Value& mask = scores->mask) {
-    Shape shape = Shape(given.size() + 2 - mask.rank(), 1) + mask.shape();
-    if (!has_heads) shape.insert(shape.begin() + 1, 1);
-    inputs.push_back(expand(reshape(mask, shape), {inputs[1].dim(2)}));
-  }
+  std::ranges::copy(mask_inputs(*scores, inputs[1].dim(2)), std::back_inserter(inputs));
   const int64_t heads = stack[1].constant();
-  const Value result = apply(op::attention, inputs,
-                             {{"heads", heads},
-                              {"key_heads", heads},
-                              {"widths", Ints{fixed[1].constant(), fixed[2].constant()}},
-                              {"columns", Ints{-1, -1, -1}},
-                              {"scale", scale},
-                              {"zero_if_masked", zero_if_masked}});
+  Attributes attributes{{"heads", heads},
+                        {"key_heads", heads},
+                        {"widths", Ints{fixed[1].constant(), fixed[2].constant()}},
+                        {"columns", Ints{-1, -1, -1}},
+                        {"scale", scores->scale},
+                        {"zero_if_masked", zero_if_masked},
+                        {"zero_if_nan", zero_if_nan}};
+  if (scores->tanh_scale) attributes.set("tanh_scale", *scores->tanh_scale);
+  if (scores->factors) attributes.set(scores->needs_factors ? "has_factors" : "hides", int64_t{1});
+  const Value result = apply(op::attention, inputs, attributes);
   return {
       reshape(move_axis(reshape(result, {stack[0], result.dim(1), heads, fixed[2]}), 2, 1), node->types()[0].shape)};
 }

@@ -37,7 +37,7 @@ bool only_picks(const Node& node) {
 /// Whether this input may be in half precision. A Dense's running sum, which may grow large, may not.
 bool takes_half(const Node& node, size_t input) {
   if (multiplies_in_half(node)) return input == 0 || node.is(op::conv_nhwc);
-  return is_depthwise_layer(node) ? input == 0 : attends_to_layers(node) && input != kMask;
+  return is_depthwise_layer(node) ? input == 0 : attends_to_layers(node) && input < kMask;
 }
 
 std::unordered_set<Value, ValueHash> exact_values(const Graph& graph) {

@@ -28,7 +28,7 @@ bool is_product(const Node& node) {
 
 /// Whether a product wants this input in half precision. cuDNN wants a convolution's residual so too.
 bool is_factor(const Node& product, size_t input) {
-  if (product.is(op::attention)) return input != kMask;
+  if (product.is(op::attention)) return input < kMask;
   return input <= kWeights || (input == kResidual && product.is(op::conv_nhwc));
 }
 

@@ -21,6 +21,10 @@ bool is_moderate(const ChannelStep& step) {
   });
 }
 
+bool is_finite(const Value& known) {
+  return std::ranges::all_of(constant_of(known)->to_doubles(), [](double number) { return std::isfinite(number); });
+}
+
 Values with_parameters(const Value& layer, const Value& weights, const Value& bias) {
   Values inputs = layer.node->inputs();
   inputs[kWeights] = folded(weights);
@@ -82,9 +86,10 @@ Values fold_affine_before_dense(const NodePtr& node, const Uses& /*uses*/) {
   if (!step || !is_moderate(*step)) return {};
   const Value& weights = node->input(kWeights);
   const Value& bias = node->input(kBias);
-  if (step->shifts())
-    return {dense(step->operand, weights, folded(call(step->fn, {bias, matmul(step->channels, weights)})))};
-  return {dense(step->operand, folded(call(step->fn, {weights, unsqueeze(step->channels, 1)})), bias)};
+  if (!step->shifts())
+    return {dense(step->operand, folded(call(step->fn, {weights, unsqueeze(step->channels, 1)})), bias)};
+  const Value shift = folded(matmul(step->channels, weights));
+  return is_finite(shift) ? Values{dense(step->operand, weights, folded(call(step->fn, {bias, shift})))} : Values{};
 }
 
 Values fold_dense_into_lookup(const NodePtr& node, const Uses& /*uses*/) {

@@ -31,6 +31,8 @@ void simplify(Graph& graph);
 void prune_scans(Graph& graph);
 /// Runs the rules until nothing changes, sharing subexpressions as it goes. Bodies of loops get `body_rules` as well.
 void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules);
+/// Keeps only some rows of an attention mask that is computed from smaller operands, and none that only repeat.
+void bound_attention_masks(Graph& graph);
 /// A Concat that adds one operand to those of another, as in a DenseNet, copies that one's result instead of its parts.
 void extend_earlier_joins(Graph& graph);
 /// Moves a residual sum, an activation and quantisation into the layer that feeds them.

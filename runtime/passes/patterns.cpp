@@ -1,5 +1,8 @@
 #include "passes/patterns.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "ops/shape_ops.h"
 #include "passes/rules.h"
 
@@ -28,6 +31,12 @@ Scaled unscaled(const Value& value) {
   }
 }
 
+bool is_safe_factor(Fn fn, const Value& numbers) {
+  constexpr double kLargest = 0x1p32;
+  return std::ranges::all_of(constant_of(numbers)->to_doubles(),
+                             [&](double number) { return std::abs(fn == Fn::div ? 1 / number : number) <= kLargest; });
+}
+
 std::optional<ChannelStep> match_channel_step(const Node& node) {
   const std::optional<Fn> fn = function_of(node);
   if (fn != Fn::add && fn != Fn::sub && fn != Fn::mul && fn != Fn::div) return std::nullopt;
@@ -38,6 +47,7 @@ std::optional<ChannelStep> match_channel_step(const Node& node) {
       !operand.dim(-1).is_constant() || (numbers.rank() > 0 && product(numbers.shape()) != numbers.dim(-1))) {
     return std::nullopt;
   }
+  if ((fn == Fn::mul || fn == Fn::div) && !is_safe_factor(*fn, numbers)) return std::nullopt;
   return ChannelStep{*fn, operand, folded(expand(flatten_from(numbers, 0), {operand.dim(-1)}))};
 }
 

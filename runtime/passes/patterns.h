@@ -28,6 +28,11 @@ struct ChannelStep {
   bool shifts() const { return fn == Fn::add || fn == Fn::sub; }
 };
 
+/// Whether multiplying or dividing weights by this constant is as good as doing so to their product. Terms that
+/// became infinite would cancel to NaN where their sum is only infinite.
+bool is_safe_factor(Fn fn, const Value& numbers);
+
+/// Only a shift, or a safe factor.
 std::optional<ChannelStep> match_channel_step(const Node& node);
 
 }  // namespace cntk::rules

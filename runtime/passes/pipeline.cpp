@@ -108,6 +108,7 @@ void optimize(Graph& graph, const Target& target) {
   run("prune_scans", prune_scans);
   run("recognize", recognize);
   run("simplify", simplify);
+  run("bound_attention_masks", bound_attention_masks);
   run("extend_earlier_joins", extend_earlier_joins);
   run("fuse_epilogues", [&](Graph& g) { fuse_epilogues(g, target); });
   run("merge_sibling_layers", merge_sibling_layers);

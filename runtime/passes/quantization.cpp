@@ -68,7 +68,7 @@ Value scaled_by_channel(const Value& layer, Fn fn, const Value& channels) {
 /// The layer times `factor`, if that is a scalar, a constant for each output, or a product of the two.
 Value scaled_layer(const Value& layer, const Value& factor) {
   if (const auto channels = factor.is(op::constant) ? along_outputs(factor, layer, layer.rank() - 1) : std::nullopt)
-    return scaled_by_channel(layer, Fn::mul, constant(*channels));
+    return is_safe_factor(Fn::mul, factor) ? scaled_by_channel(layer, Fn::mul, constant(*channels)) : Value{};
   if (is_call(factor, Fn::mul)) {
     const Value partly = scaled_layer(layer, factor.operand(0));
     return partly ? scaled_layer(partly, factor.operand(1)) : Value{};

@@ -6,11 +6,15 @@
 #include "cuda/compiler.h"
 #include "cuda/device.h"
 #include "cuda/embedded.h"
+#include "cuda/engine_trial.h"
 #include "cuda/gemm_mma.h"
 #include "cuda/gemm_sm90_tma.h"
 #include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/map_launch.h"
+#include "ops/attention.h"
+#include "ops/attention_masks.h"
+#include "ops/control.h"
 #include "ops/scan.h"
 #include "passes/passes.h"
 #include "support/cases.h"
@@ -25,8 +29,12 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     const Operation& operation = node->operation();
     if (node->attributes().has("measured")) sizes.set(node->attributes().text("measured"), 5);
     if (node->is(op::step_loop)) collect_sources(node->attributes().graph("body"), sizes, chip, sources);
+    if (is_control(*node)) continue;
+    const Call call(*node, sizes);
+    const auto is_empty = [](const Extents& extents) { return element_count(extents) == 0; };
+    if (std::ranges::any_of(call.in, is_empty) || lacks_mask_rows(call)) continue;
     if (cuda::accepts_layer(*node, chip)) {
-      const cuda::LayerProblem problem(Call(*node, sizes));
+      const cuda::LayerProblem problem(call);
       const bool is_wide = problem.columns > 32;
       sources.insert((is_wide ? cuda::GemmMma{32, 32, 1} : cuda::GemmMma{16, 16, 8}).source(problem));
       const cuda::GemmSm90Tma ring = is_wide ? cuda::GemmSm90Tma{2, 128, 64} : cuda::GemmSm90Tma{1, 32, 32};
@@ -43,11 +51,13 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     } else if (cuda::accepts_columns(*node)) {
       for (const std::string& source : cuda::column_sources(*node)) sources.insert(source);
     } else if (operation.maps != nullptr) {
-      for (const StridedMap& map : operation.maps(Call(*node, sizes))) {
+      for (const StridedMap& map : operation.maps(call)) {
         sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);
       }
     } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node, chip))) {
-      sources.insert(cuda::ItemCode(Call(*node, sizes), chip).source);
+      sources.insert(cuda::ItemCode(call, chip).source);
+      if (node->is(op::attention) && call.in[0][2] > 300)
+        sources.insert(cuda::ItemCode(call, chip, cuda::ItemCode::Purpose::repair).source);
     }
   }
 }
@@ -91,6 +101,19 @@ TEST(GeneratedCode, CompilesForMovingBytes) {
   for (const std::string_view text :
        {cuda::fetch_text, cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
     EXPECT_NO_THROW(cuda::compile(std::string(text), 90));
+}
+
+TEST(GeneratedCode, CompilesForTryingAndRepairingEngines) {
+  for (const DType type : {DType::f64, DType::f32, DType::bf16}) {
+    for (const std::string& source : cuda::EngineTrial::sources(type)) EXPECT_NO_THROW(cuda::compile(source, 90));
+  }
+  ModelGraph model = case_called("convolution_aligned").model();
+  simplify(model.graph);
+  for (const NodePtr& node : sorted_nodes(model.graph.outputs)) {
+    if (!node->is(op::conv_nhwc)) continue;
+    const cuda::ItemCode code(Call(*node, Feeds(model, {1}).sizes), {}, cuda::ItemCode::Purpose::repair);
+    EXPECT_NO_THROW(cuda::compile(code.source, 90));
+  }
 }
 
 TEST(GeneratedCode, AnUnknownCardIsRefusedAtOnce) {

@@ -1,10 +1,12 @@
 #include <thread>
 
 #include "api/devices.h"
+#include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
+#include "ops/normalization.h"
 #include "ops/recurrent.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
@@ -60,6 +62,7 @@ std::vector<Trial> all_trials() {
   std::vector<Trial> trials;
   for (const Setting& setting : kSettings) {
     for (const Case& entry : all_cases()) {
+      if (entry.is_spoilt && setting.precision == DType::f16) continue;
       if (!entry.is_quantized || !is_half(setting.precision)) trials.push_back({setting, &entry});
     }
   }
@@ -201,6 +204,59 @@ TEST_P(OnEachDevice, NormalisationOfLargeValuesDoesNotOverflow) {
       b.finish({softmax(matmul(normal, b.matrix(32, 8)) + call(Fn::less, {b.batch({8}), number(large, -1)}) * -1e12)});
   Session session(GetParam().compile(model), 1, false);
   expect_reference_results(model, session, Feeds(model, {1, 1, 1}), GetParam().tolerance, 1);
+}
+
+TEST_P(OnEachDevice, LongSumsOfSimilarNumbersDoNotDrift) {
+  Builder b(computed_as(GetParam().precision));
+  const Value image = b.batch({3, 500, 600}) * (1.0 / 64) + 254.9;
+  const Value pixels = b.batch({20'000, 70}) * (1.0 / 64) + 0.1;
+  const Value pooled = pool(image, {{500, 600}, {1, 1}, {1, 1}, {0, 0}, {1, 1}}, Pooling::average);
+  const ModelGraph model = b.finish({pooled, reduce(flatten_from(image, 1), "sum", {1}), reduce(pixels, "mean", {1})});
+  Session session(GetParam().compile(model), 0, false);
+  expect_reference_results(model, session, Feeds(model, {1}), 1e-6, 1);
+}
+
+TEST_P(OnEachDevice, NormalisationIgnoresALargeOffset) {
+  for (const int64_t width : {7, 300, 3001, 400'000}) {
+    Builder b(computed_as(GetParam().precision));
+    const Value x = b.batch({width});
+    const Value constant_rows = expand(b.batch({1}) + 1234.567, x.shape());
+    // Multiples of 1/64 lose nothing to this offset, but their mean does.
+    const ModelGraph model = b.finish({normalize(x + 512, 1e-5, true), normalize(constant_rows, 1e-5, true)});
+    Session session(GetParam().compile(model), 0, false);
+    const Feeds feeds(model, {1, 1, 1});
+    const std::vector<Tensor> found = run(session, feeds);
+    const Tensor expected = evaluate({model.graph.inputs, {normalize(x, 1e-5, true)}}, feeds.tensors, feeds.sizes)[0];
+    EXPECT_TRUE(is_close(found[0], expected, 3e-5)) << width;
+    for (const double value : found[1].to_doubles()) ASSERT_NEAR(value, 0, 3e-5) << width;
+  }
+}
+
+TEST_P(OnEachDevice, WholePowersAreExact) {
+  Builder b(computed_as(GetParam().precision));
+  const auto table = [&](DType type) {
+    const Value bases = cast(b.computed(cast(unsqueeze(iota(16), 1) + -3, b.dtype)), type);
+    return call(Fn::pow, {bases, cast(iota(7), type)});
+  };
+  const ModelGraph model = b.finish({table(DType::f32), table(DType::f64)});
+  Session session(GetParam().compile(model), 0, false);
+  expect_reference_results(model, session, Feeds(model, {1}), 0, 1);
+}
+
+TEST_P(OnEachDevice, ACausalMaskOverALongTextIsComputedInParts) {
+  constexpr int64_t kLength = 4200;
+  Builder b(computed_as(GetParam().precision));
+  const Value v = b.batch({1, Dim::symbol("length"), 8});
+  const Value positions = iota(v.dim(2));
+  const Value sees = cast(call(Fn::less_equal, {positions, unsqueeze(positions, 1)}), b.dtype);
+  const Value scores = call(Fn::select, {sees, matmul(v - v, move_axis(v, 2, 3)), number(v, -HUGE_VAL)});
+  const ModelGraph model = b.finish({matmul(softmax(scores), v)});
+  Session session(GetParam().compile(model), 0, false);
+  const Feeds feeds(model, {1}, kLength);
+  // With equal scores, each result is the mean of the values so far.
+  const Value means = accumulate(v, "sum", 2, false, false) / unsqueeze(cast(positions + 1, b.dtype), 1);
+  EXPECT_TRUE(
+      is_close(run(session, feeds)[0], evaluate({{v}, {means}}, feeds.tensors, feeds.sizes)[0], GetParam().tolerance));
 }
 
 TEST_P(OnEachDevice, AnOverflowOfHalfPrecisionNamesItsNode) {

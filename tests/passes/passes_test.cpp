@@ -18,6 +18,7 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"prune_scans", prune_scans},
       {"recognize", recognize},
       {"simplify", simplify},
+      {"bound_attention_masks", bound_attention_masks},
       {"extend_earlier_joins", extend_earlier_joins},
       {"fuse_epilogues", [](Graph& graph) { fuse_epilogues(graph, {}); }},
       {"merge_sibling_layers", merge_sibling_layers},
@@ -135,9 +136,24 @@ TEST(Passes, SpelledNormalizationsTakeInTheirScaleAndBias) {
 }
 
 TEST(Passes, AttentionIsFoundInEachSpelling) {
-  for (const char* name : {"encoder", "decoder", "decoder_step", "guarded_attention", "wide_single_head"}) {
+  for (const char* name :
+       {"encoder", "decoder", "decoder_step", "guarded_attention", "wide_single_head", "spoilt_attention"}) {
     EXPECT_EQ(count_of(optimised(name), "Attention"), 1) << name;
     EXPECT_EQ(count_of(optimised(name), "MatMul"), 0) << name;
+  }
+}
+
+TEST(Passes, AttentionIsLinearInMemoryWhateverItsMask) {
+  constexpr int64_t kLength = 100'000;
+  Sizes sizes;
+  sizes.set(kBatch, 1);
+  sizes.set("length", kLength);
+  for (const char* name : {"attention_replacing_scores", "attention_in_other_spellings"}) {
+    ModelGraph model = case_called(name).model();
+    // That one's bias is an input, and as large as the scores.
+    if (std::string_view(name).ends_with("spellings")) model.graph.outputs.erase(model.graph.outputs.begin());
+    for (const NodePtr& node : sorted_nodes(optimised(model).outputs))
+      EXPECT_LE(product(node->types()[0].shape).evaluate(sizes), 256 * kLength) << name << node->operation().name;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
+#include "ops/shape_ops.h"
 
 namespace cntk::test {
 namespace {
@@ -28,6 +29,8 @@ Value Builder::weights(Extents extents, int64_t fan_in) {
 }
 
 Value Builder::positive(Extents extents) { return call(Fn::abs, {weights(std::move(extents))}) + 0.5; }
+
+Value Builder::computed(const Value& known) { return known + reshape(slice(batch({}), 0, 0, 1), {}) * 0; }
 
 Value Builder::batch(const Shape& sample) {
   Value x = input({dtype, Shape{batch_size()} + sample});

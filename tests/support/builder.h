@@ -16,6 +16,8 @@ class Builder {
   Value weights(Extents extents, int64_t fan_in = 1);
   Value matrix(int64_t inputs, int64_t outputs) { return weights({inputs, outputs}, inputs); }
   Value positive(Extents extents);
+  /// The same numbers, from an input, so that nothing can fold or pack them ahead.
+  Value computed(const Value& known);
 
   Value batch(const Shape& sample);
   /// All sequence inputs share one axis.

@@ -15,6 +15,8 @@ struct Case {
   std::function<Values(Builder&)> build;
   /// It rounds to coarse steps, so half precision would move some results by a whole step.
   bool is_quantized = false;
+  /// Some results are NaN or infinite, which in float16 is an error.
+  bool is_spoilt = false;
 
   ModelGraph model(DType dtype = DType::f32) const {
     Builder builder(dtype);
@@ -30,6 +32,9 @@ void add_sequence_cases(std::vector<Case>& cases);
 void add_transformer_cases(std::vector<Case>& cases);
 void add_training_cases(std::vector<Case>& cases);
 void add_indexing_cases(std::vector<Case>& cases);
+void add_mask_cases(std::vector<Case>& cases);
+void add_declined_cases(std::vector<Case>& cases);
+void add_non_finite_cases(std::vector<Case>& cases);
 
 inline const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
@@ -40,6 +45,9 @@ inline const std::vector<Case>& all_cases() {
     add_transformer_cases(all);
     add_training_cases(all);
     add_indexing_cases(all);
+    add_mask_cases(all);
+    add_declined_cases(all);
+    add_non_finite_cases(all);
     return all;
   }();
   return cases;

@@ -5,36 +5,10 @@
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "support/cases.h"
+#include "support/windows.h"
 
 namespace cntk::test {
 namespace {
-
-struct Convolution {
-  std::string name;
-  int64_t inputs, outputs;
-  Ints size, kernel;
-  int64_t stride = 1, before = 0, after = 0, dilation = 1, groups = 1;
-  bool transposed = false;
-};
-
-Window window_over(const Value& x, const Convolution& c) {
-  const size_t rank = c.kernel.size();
-  Window window{c.kernel, Ints(rank, c.stride), Ints(rank, c.dilation), Shape(rank, c.before)};
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const Dim& size = x.shape()[axis + 2];
-    const int64_t margin = c.before + c.after - window.span(axis);
-    window.output.push_back(c.transposed ? (size - 1) * c.stride - margin : floor_div(size + margin, c.stride) + 1);
-  }
-  return window;
-}
-
-Value convolve(Builder& b, const Value& x, const Convolution& c) {
-  Extents extents = c.transposed ? Extents{c.inputs, c.outputs / c.groups} : Extents{c.outputs, c.inputs / c.groups};
-  extents.insert(extents.end(), c.kernel.begin(), c.kernel.end());
-  return conv(x, b.weights(extents, element_count(extents) / c.outputs), window_over(x, c), c.groups, c.transposed);
-}
-
-Value image_for(Builder& b, const Convolution& c) { return b.batch(Shape{c.inputs} + to_shape(c.size)); }
 
 Value normalized(Builder& b, const Value& x) {
   Extents channels(x.rank() - 1, 1);
@@ -72,6 +46,9 @@ void add_convolutions(std::vector<Case>& cases) {
                                 {"transposed", 16, 8, {5, 4}, {4, 4}, 2, 1, 1, 1, 1, true},
                                 {"transposed_in_single_steps", 6, 20, {5, 7}, {3, 2}, 1, 1, 0, 2, 1, true},
                                 {"transposed_even_kernel", 8, 8, {6, 6}, {4, 4}, 1, 2, 1, 1, 1, true},
+                                {"transposed_with_unequal_phases", 8, 5, {4, 5}, {5, 4}, 3, 1, 2, 1, 1, true},
+                                {"transposed_with_gaps", 5, 8, {3, 4, 2}, {1, 3, 2}, 2, 0, -1, 1, 1, true},
+                                {"transposed_cropping", 17, 24, {9, 7}, {1, 1}, 1, 2, 1, 1, 1, true},
                                 {"transposed_uneven", 6, 4, {4, 4}, {3, 3}, 2, 1, 0, 1, 2, true}}) {
     cases.push_back({"convolution_" + c.name,
                      [c](Builder& b) { return Values{relu(normalized(b, convolve(b, image_for(b, c), c)))}; }});
@@ -122,6 +99,9 @@ void add_poolings(std::vector<Case>& cases) {
   for (const Convolution& c : std::vector<Convolution>{{"padded", 16, 0, {9, 8}, {3, 3}, 2, 1, 1},
                                                        {"overhanging", 3, 0, {7, 7}, {2, 2}, 2, 0, 1},
                                                        {"line", 5, 0, {12}, {4}, 3},
+                                                       {"past_the_end", 20, 0, {6, 6}, {2, 2}, 3, 0, 2},
+                                                       {"dilated", 35, 0, {7, 12}, {2, 3}, 1, 1, 2, 2},
+                                                       {"global", 7, 0, {9, 30}, {9, 30}},
                                                        {"volume", 2, 0, {4, 5, 4}, {2, 3, 2}}}) {
     cases.push_back({"pooling_" + c.name, [c](Builder& b) {
                        const Value x = image_for(b, c);

@@ -38,8 +38,20 @@ Value reduction_gradient(const Backward& b, const Groups& groups) {
   return g * others_are_not_zero * groups.spread(groups.reduce(x + is_zero, "product")) / (x + is_zero);
 }
 
+/// 0, 1, 2... along one axis of x.
+Value positions_along(const Value& x, int axis) {
+  return reshape(iota(x.dim(axis)), Shape{x.dim(axis)} + Shape(x.rank() - axis - 1, 1));
+}
+
 Values reducing(const Backward& b) {
-  const int64_t axis = b.attributes().integer("axis");
+  const auto axis = static_cast<int>(b.attributes().integer("axis"));
+  if (b.attributes().flag("first_of_ties") && b.attributes().text("kind") == "max") {
+    const Value& x = b.input(0);
+    // Counted from the end, the first is the largest. That is a faster reduction than finding its position.
+    const Value ranks = cast(size_value(x.dim(axis)) - positions_along(x, axis), x.dtype());
+    const Value tied = call(Fn::equal, {x, b.result()}) * ranks;
+    return {b.gradient() * call(Fn::equal, {reduce(tied, "max", {axis}), ranks})};
+  }
   return {reduction_gradient(b, {[&](const Value& x, const std::string& kind) { return reduce(x, kind, {axis}); },
                                  std::identity{}, size_value(b.input(0).shape()[axis])})};
 }
@@ -63,7 +75,7 @@ Values accumulating(const Backward& b) {
 Values top_k_gradient(const Backward& b) {
   const auto axis = static_cast<int>(b.attributes().integer("axis"));
   const Value& x = b.input(0);
-  const Value positions = reshape(iota(x.dim(axis)), Shape{x.dim(axis)} + Shape(x.rank() - axis - 1, 1));
+  const Value positions = positions_along(x, axis);
   const Value is_chosen = cast(call(Fn::equal, {unsqueeze(b.result(1), axis + 1), positions}), x.dtype());
   return {squeeze(reduce(is_chosen * unsqueeze(b.gradient(), axis + 1), "sum", {axis}), axis)};
 }

@@ -9,32 +9,21 @@
 CNTK_FN Real nothing() { return kMaxima ? -__int_as_float(0x7f800000) : 0; }
 CNTK_FN void add(Real& sum, Real term) { sum = !kMaxima ? sum + term : sum > term || sum != sum ? sum : term; }
 
-struct Columns {
-  const void* operands[4];
-  const Y* y;
-  const Center* centers;
-  Real* first;
-  Real* second;
-  Mapped* mapped;
-  Real* partial;  // [matrices * columns, 2, stripes]
-  int64 rows;
-  int matrices, columns, stripes;
-  int across;  // how many threads of a block share a row: a power of two, up to a warp
+using Columns = ColumnArguments<Y, Center, Real, Mapped>;
 
-  CNTK_FN void finish(int64 column, Real sum, Real products) const {
-    if (kMeans) sum /= rows;
-    if (kMoments && rows > 0) {
-      sum /= rows;
-      products = products / rows - sum * sum;
-      if (products < 0) products = 0;
-      sum += widen(centers[column]);
-    }
-    first[column] = sum;
-    if (kProducts) second[column] = products;
+CNTK_FN void finish(const Columns& c, int64 column, Real sum, Real products) {
+  if (kMeans) sum /= c.rows;
+  if (kMoments && c.rows > 0) {
+    sum /= c.rows;
+    products = products / c.rows - sum * sum;
+    if (products < 0) products = 0;
+    sum += widen(c.centers[column]);
   }
-};
+  c.first[column] = sum;
+  if (kProducts) c.second[column] = products;
+}
 
-constexpr int kThreads = 256;
+constexpr int kThreads = kColumnThreads;
 constexpr bool kReadsY = kProducts && !kMoments;
 constexpr int kRowBytes = sizeof(Operands) + (kReadsY ? sizeof(Pack<Y, kRun>) : 0);
 /// The rows whose loads are under way together.
@@ -100,7 +89,7 @@ CNTK_FN void add_up_stripe(const Columns& c) {
   Real totals[2] = {nothing(), 0};
 #pragma unroll
   for (int i = 0; i < 2 * kWarps; ++i) add(totals[i % 2], of_warps[i / 2][i % 2][threadIdx.x]);
-  if (c.stripes == 1) return c.finish(column, totals[0], totals[1]);
+  if (c.stripes == 1) return finish(c, column, totals[0], totals[1]);
   for (int i = 0; i < 2; ++i) c.partial[(column * 2 + i) * c.stripes + stripe] = totals[i];
 }
 
@@ -120,5 +109,5 @@ CNTK_FN void add_up_stripes(const Columns& c) {
   for (int distance = 16; distance > 0; distance /= 2) {
     for (Real& sum : sums) add(sum, __shfl_xor_sync(~0U, sum, distance));
   }
-  if (threadIdx.x % 32 == 0) c.finish(column, sums[0], sums[1]);
+  if (threadIdx.x % 32 == 0) finish(c, column, sums[0], sums[1]);
 }

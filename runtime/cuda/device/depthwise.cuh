@@ -1,14 +1,9 @@
 // A convolution in which each channel has a filter of its own. `Window` has the sizes that are fixed.
 // The generated code before this defines activate().
 
-struct Image {
-  int64 items;
-  int height, width, result_height, result_width, top, left;
-};
-
-/// A thread takes `Run` channels of `Pixels` neighbours. The weights are [taps, channels]; the residual may be null.
+/// A thread takes `Run` channels of `Pixels` neighbours.
 template <class Window, int Run, int Pixels, class T, class Real>
-CNTK_FN void depthwise(const Image& image, const T* x, const T* weights, const Real* bias, const T* residual, T* out) {
+CNTK_FN void depthwise(const DepthwiseArguments<T, Real>& image) {
   const int64 item = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (item >= image.items) return;
   const int channel = item % (Window::kChannels / Run) * Run;
@@ -29,12 +24,13 @@ CNTK_FN void depthwise(const Image& image, const T* x, const T* weights, const R
     if (y < 0 || y >= image.height) continue;
 #pragma unroll 7
     for (int j = 0; j < Window::kWidth; ++j) {
-      const auto factors = run_at(weights, i * Window::kWidth + j);
+      const auto factors = run_at(image.weights, i * Window::kWidth + j);
 #pragma unroll
       for (int p = 0; p < Pixels; ++p) {
         const int at = (column + p) * Window::kColumnStride + j * Window::kColumnDilation - image.left;
-        const auto values =
-            at >= 0 && at < image.width ? run_at(x, (sample * image.height + y) * image.width + at) : Pack<T, Run>{};
+        const auto values = at >= 0 && at < image.width
+                                ? run_at(image.x, (sample * image.height + y) * image.width + at)
+                                : Pack<T, Run>{};
 #pragma unroll
         for (int k = 0; k < Run; ++k) sums[p][k] += widen(values.at[k]) * widen(factors.at[k]);
       }
@@ -45,10 +41,10 @@ CNTK_FN void depthwise(const Image& image, const T* x, const T* weights, const R
   for (int p = 0; p < Pixels; ++p) {
     if (column + p >= image.result_width) break;
     const int64 pixel = int64(line) * image.result_width + column + p;
-    auto results = residual != nullptr ? run_at(residual, pixel) : Pack<T, Run>{};
+    auto results = image.residual != nullptr ? run_at(image.residual, pixel) : Pack<T, Run>{};
 #pragma unroll
     for (int k = 0; k < Run; ++k)
-      store(&results.at[k], activate(sums[p][k] + bias[channel + k] + widen(results.at[k])));
-    *reinterpret_cast<Pack<T, Run>*>(out + pixel * Window::kChannels + channel) = results;
+      store(&results.at[k], activate(sums[p][k] + image.bias[channel + k] + widen(results.at[k])));
+    *reinterpret_cast<Pack<T, Run>*>(image.out + pixel * Window::kChannels + channel) = results;
   }
 }

@@ -1,8 +1,8 @@
 // Copies from the host's pinned memory.
-extern "C" __global__ void run(unsigned* to, const volatile unsigned* from, int64 count) {
+extern "C" __global__ void run(const Fetch fetch) {
   const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   // No kernel writes there, so it can be read while the one ahead runs.
-  const unsigned word = i < count ? from[i] : 0;
+  const unsigned word = i < fetch.words ? static_cast<const volatile unsigned*>(fetch.from)[i] : 0;
   await_turn();
-  if (i < count) to[i] = word;
+  if (i < fetch.words) static_cast<unsigned*>(fetch.to)[i] = word;
 }

@@ -1,5 +1,5 @@
-extern "C" __global__ void run(uint4* to, unsigned word, int64 count) {
+extern "C" __global__ void run(const Fill fill) {
   await_turn();
   const int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (i < count) to[i] = {word, word, word, word};
+  if (i < fill.runs) static_cast<uint4*>(fill.to)[i] = {fill.word, fill.word, fill.word, fill.word};
 }

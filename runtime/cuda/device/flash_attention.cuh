@@ -1,29 +1,58 @@
 // Flash attention.
 //
 // Attention in one pass: the softmax is rescaled as its largest score grows, so no score reaches global memory.
+//
+// The generated code before this defines kCaps, kHides and kRepairs.
 
-struct Rows {
-  int64 offset, batch_stride, head_stride, row_stride;
+using Settings = AttentionArguments;
 
-  CNTK_FN int64 at(int64 sample, int64 head, int64 row) const {
-    return offset + sample * batch_stride + head * head_stride + row * row_stride;
+CNTK_FN bool gives_zeros(const Settings& s, float total) {
+  return total == 0 ? s.zero_if_masked != 0 || s.keys == 0 : total != total && s.zero_if_nan != 0;
+}
+CNTK_FN float divided(const Settings& s, float sum, float total) { return gives_zeros(s, total) ? 0.0F : sum / total; }
+
+/// Stands for a mask or for factors that a node does not have.
+struct Absent {};
+CNTK_FN float number_at(Absent, int64, float neutral) { return neutral; }
+CNTK_FN float number_at(const auto* numbers, int64 place, float) { return widen(numbers[place]); }
+
+/// What makes a score of one product.
+struct Masking {
+  float term, factor;
+
+  CNTK_FN float score(const Settings& s, float product) const {
+    if (kCaps) product = tanhf(product * s.tanh_scale);
+    return factor == 0 || (kHides && term <= s.hidden) ? term : product * factor * s.scale + term;
   }
 };
 
-struct Settings {
-  int64 heads, key_heads, queries, keys;
-  Rows query, key, value, mask, result;
-  double scale;
-  int64 zero_if_masked;
+template <class Terms, class Factors>
+struct Mask {
+  Terms terms;
+  Factors factors;
 
-  CNTK_FN float divided(float sum, float total) const {
-    return total > 0 || (zero_if_masked == 0 && keys > 0) ? sum / total : 0.0F;
-  }
+  CNTK_FN Masking at(int64 place) const { return {number_at(terms, place, 0), number_at(factors, place, 1)}; }
 };
+template <class Terms, class Factors>
+CNTK_FN Mask<Terms, Factors> mask_of(Terms terms, Factors factors) {
+  return {terms, factors};
+}
 
-struct NoMask {};
-CNTK_FN float mask_at(NoMask, int64) { return 0; }
-CNTK_FN float mask_at(const auto* mask, int64 place) { return widen(mask[place]); }
+/// With kRepairs, cuDNN has run already. It adds the mask in half precision, so its result is right for a query unless
+/// a hidden NaN has spoilt it, or every key is hidden. All of a block's threads ask, for its `count` queries.
+CNTK_FN bool are_done(const Settings& s, auto mask, const auto* out, int64 sample, int64 head, int64 top, int count) {
+  if (!kRepairs) return false;
+  const int64 row = top + threadIdx.x;
+  bool is_done = true;
+  if (threadIdx.x < count && row < s.queries) {
+    const auto is_visible = [&](int64 key) { return mask.at(s.mask.at(sample, head, row) + key).term > -256; };
+    const float first = widen(out[s.result.at(sample, head, row)]);
+    is_done = is_visible(max(row + s.keys - s.queries, 0LL));
+    for (int64 key = 0; key < s.keys && !is_done; ++key) is_done = is_visible(key);
+    is_done &= first - first == 0;
+  }
+  return __syncthreads_and(is_done);
+}
 
 // The largest score starts finite, so that a run of scores of minus infinity gives weights of zero.
 constexpr float kLowest = -3.402823466e38F;
@@ -64,6 +93,7 @@ CNTK_FN void attend_in_tiles(const Settings& s, const auto* q, const auto* k, co
   const int64 top = blockIdx.x % blocks * kQueries;
   const int64 head = blockIdx.x / blocks % s.heads;
   const int64 sample = blockIdx.x / blocks / s.heads;
+  if (are_done(s, mask, out, sample, head, top, kQueries)) return;
   q += s.query.at(sample, head, 0);
   k += s.key.at(sample, head * s.key_heads / s.heads, 0);
   v += s.value.at(sample, head * s.key_heads / s.heads, 0);
@@ -105,7 +135,7 @@ CNTK_FN void attend_in_tiles(const Settings& s, const auto* q, const auto* k, co
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const int64 column = key + lane + 16 * j;
-        scores[r][j] = column < s.keys ? scores[r][j] * float(s.scale) + mask_at(mask, mask_row + column) : hidden();
+        scores[r][j] = column < s.keys ? mask.at(mask_row + column).score(s, scores[r][j]) : hidden();
         peak = fmaxf(peak, scores[r][j]);
       }
       for (int distance = 8; distance > 0; distance /= 2) peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));
@@ -148,7 +178,7 @@ CNTK_FN void attend_in_tiles(const Settings& s, const auto* q, const auto* k, co
     for (int i = 0; i < 4 * kParts; ++i) {
       const int column = i / 4 * 64 + 4 * lane + i % 4;
       if (top + first + r < s.queries && column < ValueWidth)
-        store(out + s.result.at(sample, head, top + first + r) + column, s.divided(sums[r][i / 4][i % 4], totals[r]));
+        store(out + s.result.at(sample, head, top + first + r) + column, divided(s, sums[r][i / 4][i % 4], totals[r]));
     }
   }
 }
@@ -177,12 +207,12 @@ CNTK_FN void attend_by_query(const Settings& s, const auto* q, const auto* k, co
   float sums[kValueParts] = {};
   for (int64 first = warp * kKeys; first < s.keys; first += Warps * kKeys) {
     float scores[kKeys] = {};
-    float masks[kKeys];
+    Masking masks[kKeys];
     float values[kKeys][kValueParts];
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {
       const int64 key = min(first + j, s.keys - 1);
-      masks[j] = first + j < s.keys ? mask_at(mask, s.mask.at(sample, head, row) + key) : hidden();
+      masks[j] = mask.at(s.mask.at(sample, head, row) + key);
 #pragma unroll
       for (int part = 0; part < kKeyParts; ++part)
         scores[j] += query[part] * part_of(k + s.key.at(sample, key_head, key), part, KeyWidth);
@@ -193,7 +223,7 @@ CNTK_FN void attend_by_query(const Settings& s, const auto* q, const auto* k, co
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {
       for (int distance = 16; distance > 0; distance /= 2) scores[j] += __shfl_xor_sync(~0U, scores[j], distance);
-      const float score = scores[j] * float(s.scale) + masks[j];
+      const float score = first + j < s.keys ? masks[j].score(s, scores[j]) : hidden();
       const float peak = fmaxf(largest, score);
       const float shrink = __expf(largest - peak);
       const float weight = __expf(score - peak);
@@ -217,5 +247,5 @@ CNTK_FN void attend_by_query(const Settings& s, const auto* q, const auto* k, co
     total += totals[other] * __expf(peaks[other] - largest);
     sum += partial[other][threadIdx.x] * __expf(peaks[other] - largest);
   }
-  store(out + s.result.at(sample, head, row) + threadIdx.x, s.divided(sum, total));
+  store(out + s.result.at(sample, head, row) + threadIdx.x, divided(s, sum, total));
 }

@@ -39,7 +39,7 @@ CNTK_FN void attend_in_half(const Settings& s, const Half* q, const Half* k, con
   const unsigned sample = blockIdx.x / blocks / unsigned(s.heads);
   const unsigned key_head = head * unsigned(s.key_heads) / unsigned(s.heads);
   const int line = threadIdx.x % 32 / 4;
-  if (top >= queries) return;
+  if (are_done(s, mask, out, sample, head, top - threadIdx.x / 32 * 16, blockDim.x / 2) || top >= queries) return;
   k += s.key.at(sample, key_head, 0);
   v += s.value.at(sample, key_head, 0);
 
@@ -74,7 +74,7 @@ CNTK_FN void attend_in_half(const Settings& s, const Half* q, const Half* k, con
       for (int i = 0; i < 2 * kEights; ++i) {
         const int column = first + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         float& score = scores[i / 2][2 * r + i % 2];
-        score = column < keys ? score * float(s.scale) + mask_at(mask, mask_row + column) : hidden();
+        score = column < keys ? mask.at(mask_row + column).score(s, score) : hidden();
         peak = fmaxf(peak, score);
       }
       peak = over_row(peak, [](float a, float b) { return fmaxf(a, b); });
@@ -106,12 +106,14 @@ CNTK_FN void attend_in_half(const Settings& s, const Half* q, const Half* k, con
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float factor = s.divided(1, over_row(totals[r], [](float a, float b) { return a + b; }));
+    const float total = over_row(totals[r], [](float a, float b) { return a + b; });
+    const float factor = 1 / total;
+    const bool is_zero = gives_zeros(s, total);
     const int row = top + line + 8 * r;
 #pragma unroll
     for (int i = 0; i < kValueRuns; ++i) {
       const auto pair = [&](int j) {
-        return narrow_pair(Half{}, sums[i][j][2 * r] * factor, sums[i][j][2 * r + 1] * factor);
+        return is_zero ? 0 : narrow_pair(Half{}, sums[i][j][2 * r] * factor, sums[i][j][2 * r + 1] * factor);
       };
       if (row < queries && Runs<ValueWidth>::has(i)) {
         reinterpret_cast<uint4*>(out + s.result.at(sample, head, row))[i * 4 + threadIdx.x % 4] = {pair(0), pair(1),

@@ -8,28 +8,7 @@
 //   kRun, kResultRun  the neighbouring inputs, and results, that move in one access
 //   kParts, kHasWindows
 
-/// Divides numbers below 2^31.
-struct Divisor {
-  unsigned size, factor, shift;
-
-  CNTK_FN int quotient(unsigned number) const { return uint64(number) * factor >> shift; }
-  CNTK_FN int remainder(unsigned number) const { return number - quotient(number) * size; }
-};
-
-struct Axis {
-  int size, positions, taps, stride, dilation, start;
-};
-
-struct Layer {
-  const Half* inputs;
-  const uint4* weights;  // by group, step, eight columns and lane
-  const float* bias;
-  const Residual* residual;  // may be null
-  Result* out;
-  int rows, columns, depth;
-  Axis across, down;
-  Divisor tiles_across, channels, taps_across, positions_across, positions_down;
-};
+using Layer = MmaArguments<Half, Residual, Result>;
 
 constexpr int kWarps = kParts > 4 ? kParts : 4;
 constexpr int kStepRegisters = (kEights * (kRun == 1 ? 2 : 1) + 2 * kGroups) * 4;
@@ -120,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps, 1) run(const __grid_co
   const int left = first_group * 16 + lane % 4 * 4;
   const int steps = (layer.depth + 31) / 32;
   const int groups = min(kGroups, (layer.columns + 15) / 16 - first_group);
-  const uint4* weights = layer.weights + int64(first_group) * steps * 64;
+  const uint4* weights = static_cast<const uint4*>(layer.weights) + int64(first_group) * steps * 64;
   // Weights can come from memory while the kernel ahead runs. It never writes the bias: if that is learned, so are
   // the weights, and it packs them.
   if (top < 8) {

@@ -7,22 +7,7 @@
 // The generated code before this defines Stored, kSlabs, kColumns, kDepth, kStages, kWeightsByOutput, activate(), and
 // multiply(), which adds the product of 64 by 16 inputs and 16 by kColumns weights.
 
-struct alignas(64) TensorMap {
-  uint64 opaque[16];
-};
-
-struct Axis {
-  int size, positions, taps, stride, dilation, start;
-};
-
-struct Layer {
-  TensorMap inputs, weights;
-  const float* bias;
-  const Stored* residual;  // may be null
-  Stored* out;
-  int rows, columns, channel_blocks, has_windows;
-  Axis across, down;
-};
+using Layer = TmaArguments<Stored>;
 
 /// Large tiles need the registers that a whole third group can hand over.
 constexpr int kThreads = kSlabs * kColumns > 128 ? 384 : 288;

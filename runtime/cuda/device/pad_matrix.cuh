@@ -1,13 +1,11 @@
-// Copies a matrix in half precision into a larger one, whose rows have `runs_across` times four elements. The rest is
-// 0.
-extern "C" __global__ void run(Pack<uint16, 4>* to, const uint16* from, int rows, int columns, int runs_across,
-                               int runs) {
+// Copies a matrix in half precision into a larger one. The rest is 0.
+extern "C" __global__ void run(const PaddedMatrix matrix) {
   await_turn();
   const unsigned run = blockIdx.x * blockDim.x + threadIdx.x;
-  if (run >= runs) return;
-  const int row = run / runs_across, first = run % runs_across * 4;
+  if (run >= matrix.runs) return;
+  const int row = run / matrix.runs_across, first = run % matrix.runs_across * 4;
+  const uint16* from = static_cast<const uint16*>(matrix.from) + int64(row) * matrix.columns + first;
   Pack<uint16, 4> four;
-  for (int k = 0; k < 4; ++k)
-    four.at[k] = row < rows && first + k < columns ? from[int64(row) * columns + first + k] : 0;
-  to[run] = four;
+  for (int k = 0; k < 4; ++k) four.at[k] = row < matrix.rows && first + k < matrix.columns ? from[k] : 0;
+  static_cast<Pack<uint16, 4>*>(matrix.to)[run] = four;
 }

@@ -9,22 +9,14 @@
 //
 // The generated code before this defines Weight, kReverse, kMailBytes, and CNTK_HALF for half precision.
 
-constexpr int kThreads = 256;
-constexpr int kTile = 16;
+constexpr int kThreads = 32 * kCellWarps;
+constexpr int kTile = kCellTile;
 /// The sequences that a team has under way at once.
 constexpr int kWave = 64;
 /// A lane's share of 16 by 16 weights, in units of 16 bytes.
 constexpr int kPieces = sizeof(Weight) / 2;
 
-struct Schedule {
-  const int64* offsets;
-  const int64* order;
-  const uint4* weights;
-  const float* constants;
-  char* mail;   // for each sequence, a row for the initial state and one for each step
-  float* kept;  // for each sequence, the state that a thread reads back itself
-  int batch, teams;
-};
+using Schedule = CellSchedule;
 
 struct alignas(16) Span {
   int first, length, sequence;
@@ -367,8 +359,9 @@ CNTK_FN void run_pass(Stage& stage, const Schedule& schedule, const Span* spans,
 template <class Stage>
 CNTK_FN void run_stage(Stage stage, const Schedule& schedule, int64 first_vector, int team, int member) {
   if (threadIdx.x < Stage::kTiles * Stage::kParts * 32)
-    stage.for_each_product(
-        [&](auto& product) { product.take(schedule.weights + first_vector, member * Stage::kTiles); });
+    stage.for_each_product([&](auto& product) {
+      product.take(static_cast<const uint4*>(schedule.weights) + first_vector, member * Stage::kTiles);
+    });
   // Products read the padding too.
   for (int i = threadIdx.x; i < Stage::kRows * Stage::kPitch / 16; i += kThreads)
     shared_at<uint4>(Stage::kStagedAt)[i] = {};

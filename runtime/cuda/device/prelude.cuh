@@ -17,6 +17,8 @@ using uint64 = unsigned long long;
 using uint32 = unsigned;
 using uint16 = unsigned short;
 using uint8 = unsigned char;
+using int64_t = int64;
+using uint64_t = uint64;
 
 CNTK_FN auto widen(auto value) { return value; }
 CNTK_FN float widen(float16 value) {
@@ -84,6 +86,26 @@ CNTK_FN void multiply_add(auto half, float* sums, uint4 upper, uint4 lower, uint
 }
 
 CNTK_FN auto accumulator(const auto* elements) { return decltype(widen(*elements) + 0LL)(0); }
+CNTK_FN auto long_accumulator(const auto* elements) {
+  if constexpr (decltype(accumulator(elements))(0.5) != 0) {
+    return 0.0;
+  } else {
+    return accumulator(elements);
+  }
+}
+
+/// CUDA's pow() may be an ulp or two off where the power is a whole number, which a cast or floor() then makes one
+/// less.
+template <class T>
+CNTK_FN T exact_pow(T base, T exponent) {
+  if (exponent == T(0.5) && base > 0) return sqrt(base);
+  if (!(fabs(exponent) <= 64) || exponent != rint(exponent)) return pow(base, exponent);
+  double power = 1;
+  double square = base;
+  for (int bits = int(fabs(exponent)); bits != 0; bits /= 2, square *= square) power *= bits % 2 != 0 ? square : 1;
+  return exponent < 0 ? 1 / power : power;
+}
+#define pow exact_pow
 
 // Activations that are right to about 1e-6, for results that will be rounded to half precision.
 CNTK_FN float quick_exp2(float x) {

@@ -58,7 +58,7 @@ CNTK_FN void sum(int64 rows, int64 width, const auto* x, auto* out) {
   const Row<Threads> row(width);
   if (row.index >= rows) return;
   const auto total =
-      row.reduce(accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
+      row.reduce(long_accumulator(x), Add{}, [&](int64 column) { return widen(x[row.index * width + column]); });
   if (row.lane == 0) store(out + row.index, Mean && width > 0 ? total / width : total);
 }
 
@@ -118,12 +118,16 @@ CNTK_FN void normalize(int64 rows, double epsilon, const X* x, const Scale* scal
     return combine_row<Threads>(total, Add{}) / Width;
   };
   const Real mean = Centered ? mean_of([](Real value) { return value; }) : 0;
-  const Real factor = 1 / sqrt(mean_of([&](Real value) { return (value - mean) * (value - mean); }) + Real(epsilon));
+  // What the mean has lost to rounding may be as large as the deviations are.
+  const Real error = Centered ? mean_of([&](Real value) { return value - mean; }) : 0;
+  const Real variance = mean_of([&](Real value) { return (value - mean) * (value - mean); }) - error * error;
+  const Real factor = 1 / sqrt((variance < 0 ? 0 : variance) + Real(epsilon));
   for_runs([&](int i, int run) {
     Pack<Out, Run> results;
 #pragma unroll
     for (int k = 0; k < Run; ++k)
-      store(results.at + k, (widen(own[i].at[k]) - mean) * factor * widen(scales[i].at[k]) + widen(biases[i].at[k]));
+      store(results.at + k,
+            (widen(own[i].at[k]) - mean - error) * factor * widen(scales[i].at[k]) + widen(biases[i].at[k]));
     reinterpret_cast<Pack<Out, Run>*>(out + row.index * Width)[run] = results;
   });
 }

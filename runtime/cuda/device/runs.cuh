@@ -36,7 +36,8 @@ CNTK_FN void in_runs(const cntk::portable::Pool& pool, Index i, const auto* x, a
     const auto run = run_at<Run>(x, source * pool.channels + i % pool.channels);
     for_run<Run>([&](int k) {
       const auto value = widen(run.at[k]);
-      results[k] = pool.average != 0 ? results[k] + value : count == 0 || value > results[k] ? value : results[k];
+      const bool leads = count == 0 || cntk::portable::exceeds(value, results[k]);
+      results[k] = pool.average != 0 ? results[k] + value : leads ? value : results[k];
     });
     ++count;
   });
@@ -52,7 +53,7 @@ CNTK_FN void in_runs(const cntk::portable::PoolMaxima& pool, Index i, const auto
   pool.window.for_each_tap<false>(i / pool.channels, [&](Index tap, Index source) {
     const auto run = run_at<Run>(x, source * pool.channels + i % pool.channels);
     for_run<Run>([&](int k) {
-      const bool leads = is_first || widen(run.at[k]) > largest[k];
+      const bool leads = is_first || cntk::portable::exceeds(widen(run.at[k]), largest[k]);
       largest[k] = leads ? widen(run.at[k]) : largest[k];
       taps[k] = leads ? tap : taps[k];
     });

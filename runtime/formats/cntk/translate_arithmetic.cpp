@@ -97,9 +97,11 @@ Variable diagonal(const TranslateContext& context) {
   return context[0].with(slice(context[0].flat().value, -1, 0, size, size.constant() + 1)).with_sample({size, 1});
 }
 
+/// CNTK works on the columns of a matrix. Without dynamic axes, a column is only the last axis of the sample.
 template <Value (*Work)(const Value&)>
-Variable over_whole_sample(const TranslateContext& context) {
-  return context[0].with(Work(context[0].flat().value)).with_sample(context[0].sample());
+Variable by_columns(const TranslateContext& context) {
+  const Variable& x = context[0];
+  return x.with(Work((x.axes == Axes::none ? x.with_rank_at_least(1) : x.flat()).value)).with_sample(x.sample());
 }
 
 std::string reduction_kind(const std::string& name) {
@@ -279,10 +281,10 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"EnvironmentInput", environment_input},
     {"EpochAccumulator", epoch_accumulator},
     {"EyeLikeOp", eye_like},
-    {"Hardmax", over_whole_sample<hardmax>},
+    {"Hardmax", by_columns<hardmax>},
     {"KhatriRaoProduct", khatri_rao_product},
     {"LabelsToGraph", identity},
-    {"LogSoftmax", over_whole_sample<log_softmax>},
+    {"LogSoftmax", by_columns<log_softmax>},
     {"LookupTable", lookup_table},
     {"NoOp", identity, true},
     {"Parameter", parameter},
@@ -290,7 +292,7 @@ constexpr auto kTranslations = std::to_array<Translation>({
     {"PerDimMeanVarDeNormalization", per_dimension_normalization<true>},
     {"PerDimMeanVarNormalization", per_dimension_normalization<false>},
     {"ReduceElements", reduce_elements},
-    {"Softmax", over_whole_sample<softmax>},
+    {"Softmax", by_columns<softmax>},
     {"StopGradient", identity},
     {"StraightThrough", straight_through},
     {"SumAll", [](const TranslateContext& context) { return sum_over_batch(context, context[0]); }},

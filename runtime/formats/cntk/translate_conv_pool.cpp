@@ -155,12 +155,8 @@ Variable pooling(const TranslateContext& context) {
       global ? Window{} : Geometry(context.attributes(), kernel, x.sample(), false).sliding_over(x.sample());
 
   if (global ||
-      (!pools_across_channels(window) && covers_whole_sample(without_first_axis(window), axes_of(x.sample(), 1)))) {
-    const Value pixels = move_axis(x.rows(), 1, -1);
-    const Value flat = reshape(pixels, {pixels.dim(0), product(axes_of(x.sample(), 1)), pixels.dim(-1)});
-    return to_legacy_layout(context, x.with_rows(reduce(flat, average ? "mean" : "max", {1}))
-                                         .with_sample(Shape{pixels.dim(-1)} + Shape(x.rank() - 1, 1)));
-  }
+      (!pools_across_channels(window) && covers_whole_sample(without_first_axis(window), axes_of(x.sample(), 1))))
+    return to_legacy_layout(context, x.with_rows(global_pool(x.rows(), average ? "mean" : "max")));
   const Pooling kind = !average                                  ? Pooling::max
                        : context.attributes().flag("includePad") ? Pooling::average_with_padding
                                                                  : Pooling::average;

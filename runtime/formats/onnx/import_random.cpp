@@ -50,7 +50,7 @@ Values dropout(const ImportContext& context) {
     return {x, expand(scalar(context.opset < 10 ? x.dtype() : DType::boolean, 1), x.shape())};
   const Value ratio = reshape(select(trains, cast(context.operand_or(1, x.dtype(), 0.5), x.dtype()), 0), {});
   const Value is_kept = less(ratio, context.random(x.type()));
-  return {x * is_kept / (1 - ratio), cast(is_kept, DType::boolean)};
+  return {x * select(is_kept, number(x, 1) / (1 - ratio), 0), cast(is_kept, DType::boolean)};
 }
 
 constexpr auto kImports = std::to_array<Import>({

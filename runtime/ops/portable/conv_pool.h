@@ -5,6 +5,11 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code has no standard library
 namespace cntk::portable {
 
+/// Whether a value takes over from the maximum so far. NaN is larger than any number.
+CNTK_FN bool exceeds(auto value, auto largest) {
+  return !(value <= largest) && largest == largest;  // NOLINT(misc-redundant-expression)
+}
+
 /// A window that slides over up to four axes; unused axes have size 1. Position `o` of the output, at tap `t`,
 /// reads position o * stride + t * dilation - pad of the input.
 struct Window {
@@ -45,7 +50,7 @@ struct Window {
     decltype(widen(*x)) largest = 0;
     for_each_tap<false>(target, [&](Index, Index source) {
       const auto value = widen(x[source * step]);
-      if (best >= 0 && !(value > largest)) return;
+      if (best >= 0 && !exceeds(value, largest)) return;
       best = source;
       largest = value;
     });
@@ -119,7 +124,7 @@ struct Pool {
     int count = 0;
     window.for_each_tap<false>(i / channels, [&](Index, Index source) {
       const auto value = widen(x[source * channels + i % channels]);
-      result = average != 0 ? result + value : count == 0 || value > result ? value : result;
+      result = average != 0 ? result + value : count == 0 || exceeds(value, result) ? value : result;
       ++count;
     });
     if (average != 0 && count > 0) result /= count_padding != 0 ? Window::volume(window.kernel) : count;
@@ -221,7 +226,7 @@ struct RoiPool {
     Long source = -1;
     for (Long row = begin[1]; row < end[1]; ++row) {
       for (Long place = first + row * width + begin[0]; place < first + row * width + end[0]; ++place) {
-        if (source >= 0 && !(widen(x[place]) > best)) continue;
+        if (source >= 0 && !exceeds(widen(x[place]), best)) continue;
         best = widen(x[place]);
         source = place;
       }

@@ -13,18 +13,20 @@ CNTK_FN auto reduce(Reduction kind, const auto* first, Long count, Long step) {
   using Sum = decltype(accumulator(first));
   Sum result = kind == Reduction::product ? 1 : 0;
   if (count == 0) return result;
+  if (kind == Reduction::sum || kind == Reduction::mean) {
+    auto total = long_accumulator(first);
+    for (Long j = 0; j < count; ++j) total += widen(first[j * step]);
+    return Sum(kind == Reduction::mean ? total / decltype(total)(count) : total);
+  }
   result = Sum(+widen(*first));
   for (Long j = 1; j < count; ++j) {
     const auto value = Sum(+widen(first[j * step]));
-    if (kind == Reduction::sum || kind == Reduction::mean) {
-      result += value;
-    } else if (kind == Reduction::product) {
+    if (kind == Reduction::product) {
       result *= value;
     } else if (is_nan(value) || (kind == Reduction::min ? value < result : value > result)) {
       result = value;
     }
   }
-  if (kind == Reduction::mean) return Sum(result / Sum(count));
   if constexpr (Sum(0.5) != Sum(0)) {
     if (kind == Reduction::log_sum_exp && result - result == 0) {
       Sum sum = 0;

@@ -230,7 +230,7 @@ class ModuleLowering {
     const int64_t seed = context.attributes().integer_or("fixedSeed", seed_of(context.node.uid)) ^ request_.rank;
     const Value keeps =
         dropout_mask(x, rate, [&](const Value& like) { return random_like(translator_, context[0].with(like), seed); });
-    return context[0].with(x * (keeps / (1 - rate)));
+    return context[0].with(x * (keeps * call(Fn::guarded_reciprocal, {1 - rate})));
   }
 
   /// A mode that the caller feeds stays in charge.
@@ -243,7 +243,8 @@ class ModuleLowering {
                                                  : number(x, context.real("ratio", 0.5));
     const Value rate = setting(&StepSettings::dropout_rate, own);
     const Value keeps = dropout_mask(x, rate, [&](const Value& like) { return context.random(like.type()); });
-    return {x * (keeps / (1 - rate)), context.opset < 10 ? keeps : cast(keeps, DType::boolean)};
+    return {x * (keeps * call(Fn::guarded_reciprocal, {1 - rate})),
+            context.opset < 10 ? keeps : cast(keeps, DType::boolean)};
   }
 
   std::optional<Variable> tapped(const TranslateContext& context) {
