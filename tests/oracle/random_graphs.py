@@ -1,11 +1,10 @@
-"""Compares cntk-eval with CNTK 2.7 on seeded random graphs. Run it with CNTK's Python:
+"""Compares results, gradients and ONNX exports with CNTK 2.7 on seeded random graphs. Run it with CNTK's Python:
 
-    random_graphs.py build/bin/cntk-eval FIRST_SEED COUNT FOLDER
+    random_graphs.py OUR_PYTHON BUILD FIRST_SEED COUNT FOLDER
 
 Each graph that differs is left in the folder as a case. Graphs that CNTK itself can't run are not counted.
 """
 
-import json
 import os
 import random
 import shutil
@@ -14,6 +13,7 @@ import sys
 
 import cntk as C
 import numpy as np
+from graph_case import CASE, gradients, save
 from recording import evaluate, record
 
 SMOOTH = [
@@ -34,6 +34,7 @@ SMOOTH = [
     C.asinh,
     C.softmax,
     C.log_softmax,
+    lambda x: x * C.hardmax(x + np.linspace(0, 0.01, np.prod(x.shape), dtype=x.dtype).reshape(x.shape)),
     C.stop_gradient,
     lambda x: C.dropout(x, 0.3),
     lambda x: C.exp(C.tanh(x)),
@@ -119,7 +120,8 @@ class Generator:
 
     def new_input(self, shape, is_sequence, make=None, sparse=False):
         declare = C.sequence.input_variable if is_sequence else C.input_variable
-        variable = declare(shape, dtype=self.dtype, is_sparse=sparse, name=f"x{len(self.feeds)}")
+        name = f"x{len(self.feeds)}"
+        variable = declare(shape, dtype=self.dtype, is_sparse=sparse, needs_gradient=make is None, name=name)
         self.feeds[variable] = [
             (make or self.array)((length if is_sequence else 1, *shape)).astype(self.dtype) for length in self.lengths
         ]
@@ -241,9 +243,33 @@ class Generator:
     def step_pool(self, x):
         kernel, strides, padding = self.window(x.shape[1:])
         kind, rounds_up = self.choose([C.MAX_POOLING, C.AVG_POOLING]), self.chance(0.2) and not any(padding)
+        if self.chance(0.2):
+            return C.pooling(x, kind, C.cntk_py.NDShape.unknown().dimensions())
         # CNTK reads outside its input when a window lies wholly past the end.
         strides = list(map(min, strides, kernel)) if rounds_up else strides
         return C.pooling(x, kind, kernel, strides, [False, *padding], rounds_up, self.chance(0.3))
+
+    def step_without_dynamic_axes(self, x):
+        """Any steps on a parameter, or on a batch whose axis has become a static one."""
+        unpacks = len(x.dynamic_axes) == 1 and self.chance(0.3)
+        value = C.unpack_batch(x) if unpacks else self.weights(*self.any_shape())
+        if unpacks:
+            return C.to_batch(self.choose([C.softmax, C.hardmax, C.log_softmax, C.tanh])(value))
+        steps = [self.step_unary] * 3 + [self.step_binary, self.step_times, self.step_reduce, self.step_normalize]
+        steps += [self.step_rearrange, self.step_slice, self.step_splice, self.step_pad, self.step_compare]
+        for _ in range(self.between(1, 3)):
+            value = self.choose(steps + [self.step_convolve, self.step_pool] * (len(value.shape) > 1))(value)
+            value = value if value.shape else C.reshape(value, 1)
+        return x + C.times(value, self.weights(*value.shape, x.shape[-1], inputs=value.shape))
+
+    def step_compare(self, x):
+        other = self.partner(x, x.shape)
+        return self.choose([
+            lambda: C.squared_error(x, other),
+            lambda: C.cosine_distance(x + 0.1, other + 0.2),
+            lambda: C.cross_entropy_with_softmax(x, C.softmax(C.stop_gradient(other))),
+            lambda: C.binary_cross_entropy(C.sigmoid(C.tanh(x)), C.sigmoid(C.stop_gradient(other))),
+        ])()  # fmt: skip
 
     def step_delay(self, x):
         initial = self.choose([0.25, self.weights(*x.shape), None])
@@ -341,45 +367,38 @@ class Generator:
         return C.plus(x, 0, name="y")
 
 
-def fits_legacy_format(function):
+def operations_of(function):
     nodes = C.logging.graph.depth_first_search(function, lambda node: isinstance(node, C.Function), depth=-1)
-    return all(node.is_block or node.op_name in LEGACY_OPERATIONS for node in nodes)
+    return {node.op_name for node in nodes if not node.is_block}
 
 
-def differs(program, folder, expected):
-    command = [program, os.path.join(folder, "model.cntk"), "--input", os.path.join(folder, "input.ctf"), "--node", "y"]
-    run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
-    if run.returncode != 0:
-        return f"exit {run.returncode}: {run.stderr.strip()}"
-    scale = max(np.abs(result).max() for result in expected)
-    for line, wanted in zip(run.stdout.splitlines(), map(np.squeeze, expected)):
-        found = np.squeeze(json.loads(line)["outputs"]["y"])
-        if found.shape != wanted.shape:
-            return f"shape {found.shape}, not {wanted.shape}"
-        if not np.allclose(found, wanted, rtol=0, atol=2e-4 * scale + 1e-6):
-            return f"off by {np.abs(found - wanted).max():.3g} of {scale:.3g}"
-    return None
-
-
-def try_seed(program, seed, folder):
-    """Exits with 0 if the results agree, 1 if they differ, and 2 if CNTK has none."""
-    generator = Generator(seed)
-    try:
-        function = generator.graph()
-        expected = evaluate(function, generator.feeds)
-        if not all(result.size and np.isfinite(result).all() for result in expected):
-            return 2
-        record(folder, function, generator.feeds, generator.chance(0.5) and fits_legacy_format(function), expected)
-    except (RuntimeError, ValueError):
-        return 2
-    difference = differs(program, folder, expected)
-    if difference:
-        print(f"seed {seed}: {difference}", flush=True)
-    return 1 if difference else 0
+def record_all(generator, folder):
+    """Leaves no case if CNTK has no result."""
+    function = generator.graph()
+    expected = evaluate(function, generator.feeds)
+    if not all(result.size and np.isfinite(result).all() for result in expected):
+        return
+    operations = operations_of(function)
+    record(folder, function, generator.feeds, generator.chance(0.5) and operations <= LEGACY_OPERATIONS, expected)
+    function.save(os.path.join(folder, "trainable.cntk"))
+    case = {"feeds": {x.name: generator.feeds[x] for x in function.arguments}, "results": expected}
+    save(folder, case)
+    # In training, the first draws other numbers than ours, and the second divides by the spread of very few.
+    if not operations & {"Dropout", "BatchNormalization"}:
+        save(folder, dict(case, gradients=gradients(function, case["feeds"])))
 
 
 def main():
-    program, seed, wanted, root = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+    python, build, root = sys.argv[1], sys.argv[2], sys.argv[5]
+    seed, wanted = int(sys.argv[3]), int(sys.argv[4])
+    environment = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+    checker = subprocess.Popen(
+        [python, os.path.join(os.path.dirname(__file__), "graph_case.py"), build],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        universal_newlines=True,
+        env=dict(environment, PYTHONPATH=os.path.join(build, "python")),
+    )
     compared = different = 0
     while compared < wanted:
         folder = os.path.join(root, f"seed-{seed}")
@@ -387,15 +406,21 @@ def main():
         if os.fork() == 0:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
             try:
-                os._exit(try_seed(program, seed, folder))
-            except Exception as error:
-                print(f"seed {seed}: {error!r}", flush=True)
-                os._exit(1)
-        status = os.wait()[1]
-        outcome = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 2
-        compared, different, seed = compared + (outcome < 2), different + (outcome == 1), seed + 1
-        if outcome != 1:
+                record_all(Generator(seed), folder)
+            finally:
+                os._exit(0)
+        os.wait()
+        difference = ""
+        if os.path.exists(os.path.join(folder, CASE)):
+            print(folder, file=checker.stdin, flush=True)
+            difference = (checker.stdout.readline() or "the check crashed").strip()
+            compared += 1
+        if difference:
+            print(f"seed {seed}: {difference}", flush=True)
+            different += 1
+        else:
             shutil.rmtree(folder, ignore_errors=True)
+        seed += 1
     print(f"{different} of {compared} graphs differ; the last seed was {seed - 1}")
     return 1 if different else 0
 
