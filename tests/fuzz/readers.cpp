@@ -49,6 +49,7 @@ std::string with_right_checksum(std::string bytes) {
 }  // namespace
 
 void try_readers(std::string_view bundle) {
+  if (lower_case(bundle).find("runcommands") != std::string::npos) return;  // A shell must not see changed bytes.
   const auto purpose = bundle.size() % 2 == 0 ? ReaderSettings::Purpose::training : ReaderSettings::Purpose::writing;
   read_minibatches(Config::from_text(unpack(bundle)), purpose, {});
 }

@@ -64,6 +64,19 @@ def test_samples_in_every_form(form):
     np.testing.assert_array_equal(found, TABLE[CLASSES[0]], strict=True)
 
 
+def test_host_arrays_may_have_any_strides_and_byte_order():
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    records = np.rec.fromarrays([values.astype(np.uint8), values])
+    doubled = C.input_variable(3) * 2
+    for data in (
+        OnlyDLPack(values.T.copy().T),
+        OnlyDLPack(values.repeat(2, axis=1)[:, ::2]),
+        records["f1"],
+        values.astype(">f4"),
+    ):
+        np.testing.assert_array_equal(doubled.eval({doubled.arguments[0]: data}), values * 2)
+
+
 def test_dlpack_shares_memory_both_ways():
     array = np.ones((2, 3), np.float32)
     value = C.Value._of(C._native.Batch(OnlyDLPack(array), array.shape))

@@ -161,8 +161,6 @@ def test_write_gives_htk_files(tmp_path, speech):
         assert (tmp_path / f"out/{i + 1}.htk").read_bytes() == htk_bytes(with_context(frames, 1, 1))
 
 
-@pytest.mark.parametrize("reader", ["readerType = Kaldi2Reader", "deserializers = ({ type = LatticeDeserializer })"])
-def test_kaldi_and_lattices_are_refused_by_name(tmp_path, reader):
-    assert f"{reader.split()[-1 if 'Kaldi' in reader else -2]}': this release can't read" in refusal(
-        tmp_path, reader, x=1
-    )
+def test_lattices_are_refused_by_name(tmp_path):
+    message = refusal(tmp_path, "deserializers = ({ type = LatticeDeserializer })", x=1)
+    assert "LatticeDeserializer': this release can't read" in message

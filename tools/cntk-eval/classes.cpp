@@ -31,6 +31,7 @@ std::optional<size_t> class_axis(const input::Port& output, const Options& optio
                                  const data::Warn& warn) {
   const Ints sample = output.sample();
   const int64_t rank = std::ssize(sample);
+  if (options.class_axis == -1 && rank == 0) return std::nullopt;
   if (options.class_axis) {
     if (*options.class_axis < -rank || *options.class_axis >= rank)
       fail("--class-axis {}: a sample of {} is {}", *options.class_axis, quote(output.name), to_string(sample));
@@ -50,7 +51,11 @@ std::optional<size_t> class_axis(const input::Port& output, const Options& optio
 
 Classes::Classes(const input::Port& output, const Options& options,
                  const std::shared_ptr<const data::ClassNames>& names, const data::Warn& warn)
-    : node_(output.name), sample_(output.sample()), rank_(output.shape.size()), takes_softmax_(options.softmax) {
+    : node_(output.name),
+      sample_(output.sample()),
+      rank_(output.shape.size()),
+      takes_softmax_(options.softmax),
+      is_last_(options.class_axis == -1) {
   const int64_t name_count = names ? std::ssize(names->all()) : 0;
   const std::optional<size_t> axis = class_axis(output, options, name_count, warn);
   if (axis) axis_ = *axis + rank_ - sample_.size();
@@ -75,16 +80,24 @@ data::StreamRequest Classes::labels_called(const std::string& name) const {
 }
 
 Classes::Split Classes::split(const Tensor& values) const {
-  if (!axis_) return {1, 1};
-  if (values.extents().size() != rank_) fail("the rank of {} varies, so it has no axis of classes", quote(node_));
-  const std::span rest = std::span(values.extents()).subspan(*axis_);
+  const Extents& extents = values.extents();
+  std::optional<size_t> axis = axis_;
+  // What a file says of an output's shape is only a hint.
+  if (extents.size() != rank_ || (!axis && rank_ > 0 && values.size() > extents[0])) {
+    if (extents.size() > 2 && !is_last_)
+      fail("{} is {}, which its model does not declare; if the last axis counts classes, give --class-axis -1",
+           quote(node_), to_string(extents));
+    axis = extents.empty() ? std::nullopt : std::optional(extents.size() - 1);
+  }
+  if (!axis) return {axis, 1, 1};
+  const std::span rest = std::span(extents).subspan(*axis);
   if (names_) names_->check_count(rest[0]);
-  return {rest[0], element_count(rest.subspan(1))};
+  return {axis, rest[0], element_count(rest.subspan(1))};
 }
 
 void Classes::normalize(Tensor& values) const {
   if (!takes_softmax_ || values.size() == 0) return;
-  const auto [classes, inner] = split(values);
+  const auto [axis, classes, inner] = split(values);
   std::vector<double> row(classes);
   for (int64_t i = 0; i < values.size() / classes; ++i) {
     std::byte* first = values.data<std::byte>() + (i / inner * classes * inner + i % inner) * size_of(values.dtype());
@@ -99,10 +112,10 @@ void Classes::normalize(Tensor& values) const {
 
 void Classes::keep_best(Output& output, int64_t count) const {
   const Tensor all = output.values;
-  const auto [classes, inner] = split(all);
+  const auto [axis, classes, inner] = split(all);
   count = std::min(count, classes);
   Extents extents = all.extents();
-  if (axis_) extents.erase(extents.begin() + static_cast<ptrdiff_t>(*axis_));
+  if (axis) extents.erase(extents.begin() + static_cast<ptrdiff_t>(*axis));
   // V1 models often add axes of size 1.
   extents.erase(std::remove(extents.begin() + (output.starts.empty() ? 0 : 1), extents.end(), 1), extents.end());
   extents.push_back(count);

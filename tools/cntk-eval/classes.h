@@ -27,6 +27,7 @@ class Classes {
  private:
   /// A tensor as [..., classes, inner].
   struct Split {
+    std::optional<size_t> axis;
     int64_t classes;
     int64_t inner;
   };
@@ -39,6 +40,7 @@ class Classes {
   int64_t count_;               // -1 if the model leaves it open
   std::shared_ptr<const data::ClassNames> names_;
   bool takes_softmax_;
+  bool is_last_;  // the user has said so of the axis
 };
 
 /// For each output. Fails if there are names, and they fit none.

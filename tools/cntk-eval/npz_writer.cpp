@@ -1,26 +1,15 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <deque>
 
 #include "base/error.h"
+#include "base/scratch.h"
 #include "base/text.h"
 #include "data/formats/numpy_files.h"
 #include "writer.h"
 
 namespace cntk::scoring {
 namespace {
-
-/// A file without a name, on the disk that is to hold the output. The folder for temporary files is often small.
-FILE* temporary_file_beside(const std::string& path) {
-  std::string name = path + ".XXXXXX";
-  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor < 0) return nullptr;
-  unlink(name.c_str());
-  return fdopen(descriptor, "w+b");
-}
 
 /// An array that grows in a temporary file: its size, and its longest sequence, are known only at the end.
 class Spool {
@@ -30,7 +19,7 @@ class Spool {
         dtype_(dtype),
         sample_(sample.begin(), sample.end()),
         has_frames_(has_frames),
-        file_(temporary_file_beside(output), std::fclose) {
+        file_(scratch_file_beside(output)) {
     if (!file_) fail_to_use();
   }
 
@@ -79,7 +68,7 @@ class Spool {
   DType dtype_;
   Extents sample_;
   bool has_frames_;
-  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  ScratchFile file_;
   int64_t count_ = 0;
   int64_t longest_ = 0;
   size_t stored_left_ = 0;

@@ -10,6 +10,7 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "faults.h"
 #include "plugins/plugins.h"
 #include "sgd/files.h"
 #include "sgd/interrupt.h"
@@ -74,15 +75,22 @@ Config section_of_command(const Config& config, const std::string& name) {
       format("there is no section {}; the nearest keys are {}", quote(name), nearest_names(name, config.keys())));
 }
 
-std::vector<Planned> plan(const Config& config, const std::vector<std::string>& commands, Context& context) {
+/// With `faults`, it goes on past them.
+std::vector<Planned> plan(const Config& config, const std::vector<std::string>& commands, Context& context,
+                          Faults* faults) {
   std::vector<Planned> all;
   for (const std::string& name : commands) {
     const Config command = section_of_command(config, name);
+    const auto add = [&](const std::optional<Setting>& action) {
+      Planned& planned = all.emplace_back(name, action ? action->text() : "train");
+      const auto make = [&] { planned.action = (action ? maker_of(*action) : make_train)(command, context); };
+      if (faults == nullptr) return make();
+      if (!faults->attempt(make)) planned.action = faults->parts_of(command, context.log);
+    };
     command.integer("traceLevel", 0);
     const auto actions = command.find("action");
-    if (!actions) all.push_back({name, "train", make_train(command, context)});
-    for (const Setting& action : actions ? actions->list() : std::vector<Setting>{})
-      all.push_back({name, action.text(), maker_of(action)(command, context)});
+    if (!actions) add(std::nullopt);
+    for (const Setting& action : actions ? actions->list() : std::vector<Setting>{}) add(action);
   }
   return all;
 }
@@ -159,10 +167,11 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
     config.find(key);
 
   Context context{log};
+  Faults faults;
   std::vector<Planned> actions;
   try {
     open_plugins(config);
-    actions = plan(config, commands, context);
+    actions = plan(config, commands, context, only_checks ? &faults : nullptr);
   } catch (const Error&) {
     open_log();
     throw;
@@ -177,11 +186,13 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   }
   for (const Planned& planned : actions) {
     log_banner(planned, log);
-    only_checks ? planned.action->check() : run(planned);
+    if (only_checks) faults.attempt([&] { planned.action->check(); });
+    if (!only_checks) run(planned);
     stop_if_interrupted();
     log.line();
     if (config.integer("traceLevel", 0) > 0 && !only_checks) log.line(format("Action \"{}\" complete.", planned.name));
   }
+  faults.raise();
   if (only_checks) return log.line("CHECKED.");
   if (writes_done_file) write_file(done_file, "Successfully finished\n");
   log.line(has_timestamps ? "__COMPLETED__" : "COMPLETED.");

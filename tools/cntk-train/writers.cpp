@@ -8,66 +8,109 @@
 #include "data/formats/lines.h"
 #include "data/formats/paths.h"
 #include "data/loader/htk_file.h"
+#include "data/loader/kaldi_objects.h"
 #include "data/loader/source.h"
 #include "sgd/keys.h"
 
 namespace cntk::sgd {
 namespace {
 
-/// The path "-" is standard output.
-class TextWriter final : public NodeWriter {
+/// A file, or for the path "-" standard output.
+class Sink {
  public:
-  TextWriter(const std::string& path, ValueFormat format, std::string node)
-      : format_(std::move(format)), node_(std::move(node)) {
-    format_.load_labels();
-    if (path != "-") {
-      make_folders_for(path);
-      file_.emplace(path);
-    }
-    put(format_.prologue(node_));
+  explicit Sink(const std::string& path) {
+    if (path == "-") return;
+    make_folders_for(path);
+    file_.emplace(path);
   }
 
-  void write(const TensorView& value, Layout layout, const ValueFormat::Context& context) override {
-    put(format_.text(value, layout, context));
-  }
-
-  void finish() override {
-    put(format_.epilogue(node_));
+  void put(std::string_view bytes) { file_ ? file_->write(bytes) : write_standard_output(bytes); }
+  void finish() {
     if (file_) file_->commit();
   }
 
  private:
-  void put(std::string_view text) { file_ ? file_->write(text) : write_standard_output(text); }
-
-  ValueFormat format_;
-  std::string node_;
   std::optional<AtomicFile> file_;
 };
 
-/// A file for each sequence, at the paths that a script lists.
-class HtkWriter final : public NodeWriter {
+class TextWriter final : public NodeWriter {
  public:
-  HtkWriter(std::string script, Setting size) : script_(std::move(script)), size_(std::move(size)) {
-    data::Lines lines(script_);
-    const data::ListedPaths listed(script_,
-                                   [](const std::string& doubt) { fmt::print(stderr, "WARNING: {}\n", doubt); });
-    while (const auto line = lines.next()) {
-      if (!data::trimmed(*line).empty()) paths_.push_back(listed.find(data::trimmed(*line)));
-    }
+  TextWriter(const std::string& path, ValueFormat format, std::string node)
+      : format_(std::move(format)), node_(std::move(node)), sink_(path) {
+    format_.load_labels();
+    sink_.put(format_.prologue(node_));
   }
 
   void write(const TensorView& value, Layout layout, const ValueFormat::Context& context) override {
+    sink_.put(format_.text(value, layout, context));
+  }
+
+  void finish() override {
+    sink_.put(format_.epilogue(node_));
+    sink_.finish();
+  }
+
+ private:
+  ValueFormat format_;
+  std::string node_;
+  Sink sink_;
+};
+
+/// Writes each sequence as a matrix of floats, with a row of `dim` for each frame.
+class MatrixWriter : public NodeWriter {
+ public:
+  explicit MatrixWriter(const Config& output) : size_(output.at("dim")) {}
+
+  void write(const TensorView& value, Layout layout, const ValueFormat::Context& context) final {
     const int64_t width = layout == Layout::tensor ? 0 : element_count(value.shape.subspan(1));
-    if (width != size_.integer())
+    if (width != size_.integer_from(1))
       size_.reject(format("the node {} has {} values for each frame", quote(context.node), width));
     const Tensor values = Tensor::copy_of(value.values, value.dtype, {element_count(value.shape)}, DType::f32);
     const auto start = [&](size_t i) {
-      return width * (layout == Layout::sequence ? value.sequence_starts[i] : static_cast<int64_t>(i));
+      return values.data<float>() +
+             width * (layout == Layout::sequence ? value.sequence_starts[i] : static_cast<int64_t>(i));
     };
-    for (size_t i = 0; i < context.keys.size(); ++i, ++written_) {
-      if (written_ == paths_.size()) fail("{}: it has no path for the sequence {}", script_, quote(context.keys[i]));
-      write_file(paths_[written_],
-                 loader::htk_bytes({values.data<float>() + start(i), values.data<float>() + start(i + 1)}, width));
+    for (size_t i = 0; i < context.keys.size(); ++i) write_matrix(context.keys[i], {start(i), start(i + 1)}, width);
+  }
+
+ private:
+  virtual void write_matrix(const std::string& key, std::span<const float> values, int64_t width) = 0;
+
+  Setting size_;
+};
+
+/// An archive, which Kaldicmd names as `ark:path`, or for text `ark,t:path`.
+class KaldiWriter final : public MatrixWriter {
+ public:
+  explicit KaldiWriter(const Config& output) : MatrixWriter(output) {
+    const Setting target = output.at("Kaldicmd");
+    const std::string& text = target.text();
+    is_text_ = text.starts_with("ark,t:");
+    if ((!is_text_ && !text.starts_with("ark:")) || text.find('|') != std::string::npos)
+      target.reject("expected ark:PATH or ark,t:PATH, where the path - can be piped to a command");
+    sink_.emplace(portable_path(text.substr(text.find(':') + 1)));
+  }
+
+  void finish() override { sink_->finish(); }
+
+ private:
+  void write_matrix(const std::string& key, std::span<const float> values, int64_t width) override {
+    sink_->put(loader::kaldi::matrix_entry(key, values, width, is_text_));
+  }
+
+  bool is_text_;
+  std::optional<Sink> sink_;
+};
+
+/// A file for each sequence, at the paths that a script lists.
+class HtkWriter final : public MatrixWriter {
+ public:
+  HtkWriter(const Config& output, Log& log)
+      : MatrixWriter(output), script_(output.at(output.find_here("file") ? "file" : "scpFile").path()) {
+    data::Lines lines(script_);
+    const data::ListedPaths listed(script_, log.warner());
+    while (const auto line = lines.next()) {
+      if (!data::trimmed(*line).empty()) paths_.push_back(listed.find(data::trimmed(*line)));
     }
   }
 
@@ -77,15 +120,15 @@ class HtkWriter final : public NodeWriter {
   }
 
  private:
+  void write_matrix(const std::string& key, std::span<const float> values, int64_t width) override {
+    if (written_ == paths_.size()) fail("{}: it has no path for the sequence {}", script_, quote(key));
+    write_file(paths_[written_++], loader::htk_bytes(values, width));
+  }
+
   std::string script_;
-  Setting size_;
   std::vector<std::string> paths_;
   size_t written_ = 0;
 };
-
-std::unique_ptr<NodeWriter> open_htk(const Config& output, const std::string& /*node*/) {
-  return std::make_unique<HtkWriter>(output.at(output.find_here("file") ? "file" : "scpFile").path(), output.at("dim"));
-}
 
 /// The best label of each frame, on a line of its own.
 std::unique_ptr<NodeWriter> open_labels(const Config& output, const std::string& node) {
@@ -99,11 +142,19 @@ Destination::Destination(const Config& command, Log& log) {
   if (command.flag("nodeUnitTest", false)) command.at("nodeUnitTest").reject("this release does not write gradients");
   if (const auto given = command.find("writer")) {
     const Config writer = given->section();
-    const bool is_htk = writer.at("writerType").choice({"HTKMLFWriter", "LUSequenceWriter"}) == 0;
-    for (const Config& output : loader::sections_with(writer, {"file", "scpFile"}))
-      loader::accept_hints(output, {is_htk ? "dim" : "token", "type"});
+    enum Type : size_t { kHtk, kLabels };
+    const size_t type =
+        writer.at("writerType").choice({"HTKMLFWriter", "LUSequenceWriter", "Kaldi2Reader", "KaldiWriter"});
+    for (const Config& output : loader::sections_with(writer, {"file", "scpFile", "Kaldicmd"})) {
+      loader::accept_hints(output, {type == kLabels ? "token" : "dim", "type"});
+      if (type > kLabels) is_standard_output |= output.at("Kaldicmd").text().ends_with(":-");
+    }
     description = "the files that the writer lists";
-    open = [=](const std::string& node) { return (is_htk ? open_htk : open_labels)(writer.at(node).section(), node); };
+    open = [writer, type, &log](const std::string& node) -> std::unique_ptr<NodeWriter> {
+      const Config output = writer.at(node).section();
+      if (type == kHtk) return std::make_unique<HtkWriter>(output, log);
+      return type == kLabels ? open_labels(output, node) : std::make_unique<KaldiWriter>(output);
+    };
     return;
   }
   const std::string path = command.at("outputPath").path();

@@ -32,6 +32,18 @@ std::optional<std::string> value_after(const std::string& argument, std::string_
   return argument.substr(lower_prefix.size());
 }
 
+/// The shell has told where a single assignment ends, so commas and semicolons in its value are part of that.
+std::string with_value_whole(const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (equals == std::string::npos || argument.find_first_of(",;") < equals ||
+      argument.find_first_of("[{(") <= equals + 1)
+    return argument;
+  const std::string value = argument.substr(equals + 1, argument.find_last_not_of(" ;") - equals);
+  if (value.find_first_of("=\"\n") != std::string::npos || value.find_first_of(",;") == std::string::npos)
+    return argument;
+  return format("{}=\"{}\"", argument.substr(0, equals), value);
+}
+
 void fill(Entry& entry, const ConfigTree& tree);
 
 void fill(Section& section, const ConfigTree& tree) {
@@ -85,7 +97,7 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
   std::vector<std::string> files;
   std::vector<std::string> folders;
   for (const std::string& argument : arguments) {
-    const SourceText line = SourceText::of(argument, {.name = "command line", .is_file = false});
+    const SourceText line = SourceText::of(with_value_whole(argument), {.name = "command line", .is_file = false});
     if (const auto paths = value_after(argument, "configfile=")) {
       if (paths->empty()) fail_located(line.place_at(0).describe("configFile has no value"));
       for (const std::string& path : config::split_paths(*paths)) {

@@ -201,7 +201,8 @@ SourceText preprocessed(const SourceText& text, std::vector<std::string>& files)
     const size_t end = std::min(chars.find('\n', begin), chars.size());
     const SourcePlace place = text.place_at(begin);
     std::string_view line = chars.substr(begin, end - begin);
-    line = line.substr(0, comment_start(line));
+    // An argument of one line has no comment, but may have a path such as "try #2".
+    if (place.source->is_file || line.size() + 1 < chars.size()) line = line.substr(0, comment_start(line));
     begin = end + 1;
     const std::string_view paths = included_paths(line);
     if (paths.empty()) result.append(std::string(line) + '\n', place);

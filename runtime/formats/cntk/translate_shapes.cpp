@@ -77,7 +77,7 @@ Variable slice_sample(const TranslateContext& context) {
   strides.resize(axes.size(), 1);
   if (begins.size() != axes.size() || ends.size() != axes.size()) fail("each axis needs a beginning and an end");
 
-  Variable x = context[0];
+  Variable x = context[0].with_rank_at_least(1);  // In V1, a criterion has the shape [1].
   for (size_t i = 0; i < axes.size(); ++i) {
     if (strides[i] == 0) fail("a stride can't be 0");
     const int position = x.position(axes[i]);

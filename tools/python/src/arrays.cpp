@@ -52,6 +52,15 @@ bool is_on_cuda_device(nb::handle data) {
          nb::cast<int>(data.attr("__dlpack_device__")()[0]) == nb::device::cuda::value;
 }
 
+/// A copy of an array in host memory, whatever its strides and byte order; or None.
+nb::object contiguous(nb::handle array) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const bool is_numpys = nb::isinstance(array, numpy.attr("ndarray"));
+  if (!is_numpys && (!nb::hasattr(array, "__dlpack__") || is_on_cuda_device(array))) return nb::none();
+  const nb::object own = is_numpys ? nb::borrow(array) : numpy.attr("from_dlpack")(array);
+  return own.attr("astype")(own.attr("dtype").attr("newbyteorder")("="), "C");
+}
+
 Ints to_ints(nb::handle array) { return array.is_none() ? Ints{} : to_tensor(array).to_ints(); }
 
 nb::object from_ints(const Ints& numbers) { return numbers.empty() ? nb::none() : to_array(Tensor::of(numbers)); }
@@ -73,10 +82,9 @@ Batch make_batch(nb::handle values, const Extents& shape, nb::handle sequence_st
 Tensor to_tensor(nb::handle array) {
   const InCall call;
   const auto held = std::make_shared<HostArray>();
-  if (!nb::try_cast(array, *held))
-    throw nb::type_error(format("expected an array of numbers in host memory and native byte order, found {}",
-                                nb::inst_name(array).c_str())
-                             .c_str());
+  if (!nb::try_cast(array, *held) && !nb::try_cast(contiguous(array), *held))
+    throw nb::type_error(
+        format("expected an array of numbers in host memory, found {}", nb::inst_name(array).c_str()).c_str());
   return shared_with(held);
 }
 

@@ -56,6 +56,22 @@ class Evaluator::CallArguments : public Arguments {
   Frame& frame_;
 };
 
+/// An error inside a macro leads with the call, and then names the macro's own line.
+template <class Work>
+auto Evaluator::located_in(const Frame& frame, const SourcePlace& place, const Work& work) {
+  if (frame.caller == nullptr) return located(place, work);
+  return located(frame.caller->place, [&] {
+    try {
+      return work();
+    } catch (const LocatedError&) {
+      throw;
+    } catch (Error& error) {
+      error.add_context(format("in {}, at {}", frame.caller->text, place.name()));
+      throw;
+    }
+  });
+}
+
 void Evaluator::define_macros(const Script& script) {
   for (const Statement& statement : scripts_.emplace_back(script)) {
     if (statement.is_macro) macros_[lower_case(statement.name)] = &statement;
@@ -149,7 +165,7 @@ std::optional<Evaluator::Result> Evaluator::look_up(const std::string& name, Fra
 /// A word that names nothing is a constant, such as the `gaussian` of init=gaussian.
 Evaluator::Result Evaluator::evaluate(const Term& term, Frame& frame, const std::string& name) {
   constexpr int kDeepest = 1000;
-  return located(term.place, [&]() -> Result {
+  return located_in(frame, term.place, [&]() -> Result {
     if (++depth_ > kDeepest) fail("this recursion does not end; it is {} levels deep", kDeepest);
     Result result{term.text};
     if (term.kind == Term::Kind::block) fail("this section is not one that run or load names");
@@ -175,11 +191,11 @@ Evaluator::Result Evaluator::evaluate(const Term& term, Frame& frame, const std:
 int Evaluator::node_of(const Term& term, Frame& frame) {
   const Result value = plain(evaluate(term, frame, ""));
   if (std::holds_alternative<int>(value.held)) return std::get<int>(value.held);
-  return located(term.place, [&] {
+  return located_in(frame, term.place, [&] {
     const auto* text = std::get_if<std::string>(&value.held);
     if (text == nullptr) fail("expected a node, found a list");
     if (const std::optional<double> number = data::parse_number(*text))
-      return made_.emplace_back(builder_.add_constant({unnamed(frame), term.place}, *number));
+      return made_.emplace_back(builder_.add_constant({unnamed(frame), place_of(term, frame)}, *number));
     std::vector<std::string> names;
     for (const int node : made_) names.push_back(builder_.node(node).name);
     fail("there is no node {}{}", quote(*text),
@@ -189,10 +205,10 @@ int Evaluator::node_of(const Term& term, Frame& frame) {
 
 Evaluator::Result Evaluator::call(const Term& term, Frame& frame, const std::string& name) {
   const auto macro = macros_.find(lower_case(term.text));
-  const Result result =
-      macro != macros_.end()
-          ? call_macro(*macro->second, term, frame, name)
-          : Result{made_.emplace_back(call_function(builder_, {name, term.place}, term, CallArguments(*this, frame)))};
+  const Result result = macro != macros_.end()
+                            ? call_macro(*macro->second, term, frame, name)
+                            : Result{made_.emplace_back(call_function(builder_, {name, place_of(term, frame)}, term,
+                                                                      CallArguments(*this, frame)))};
   for (const Term& part : term.parts) {
     if (!same_name(part.option, "tag")) continue;
     const Result node = plain(result);
@@ -212,6 +228,7 @@ Evaluator::Result Evaluator::call_macro(const Statement& macro, const Term& call
     fail("{} ({}) takes {} operands, not {}", macro.name, join(macro.parameters), macro.parameters.size(),
          operands.size());
   Frame& inner = frames_.emplace_back(name + ".");
+  inner.caller = frame.caller != nullptr ? frame.caller : &call;
   for (size_t i = 0; i < operands.size(); ++i) inner.symbols[lower_case(macro.parameters[i])] = {operands[i], &frame};
   if (macro.value.kind == Term::Kind::block) {
     declare(macro.value.statements, inner);

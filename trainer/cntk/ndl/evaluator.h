@@ -41,7 +41,15 @@ class Evaluator {
     std::string prefix;
     std::map<std::string, Symbol> symbols;
     Symbol* result = nullptr;
+    /// The call at the top level that has led here. It is what the user has to mend, as a rule.
+    const Term* caller = nullptr;
   };
+
+  template <class Work>
+  auto located_in(const Frame& frame, const SourcePlace& place, const Work& work);
+  static const SourcePlace& place_of(const Term& term, const Frame& frame) {
+    return (frame.caller != nullptr ? *frame.caller : term).place;
+  }
 
   void declare(const Script& script, Frame& frame);
   Result force(Symbol& symbol);

@@ -28,6 +28,8 @@ constexpr auto kFormats = std::to_array<Format>({{"CNTKTextFormatReader", "CNTKT
                                                  {"", "Base64ImageDeserializer", base64_sources},
                                                  {"HTKMLFReader", "", htk_reader_sources, true, true},
                                                  {"HTKDeserializers", "", htk_reader_sources, false, true},
+                                                 {"Kaldi2Reader", "", kaldi_sources, true, true},
+                                                 {"KaldiReader", "", kaldi_sources, true, true},
                                                  {"", "HTKFeatureDeserializer", htk_sources},
                                                  {"", "HTKMLFDeserializer", htk_sources},
                                                  {"LMSequenceReader", "", lm_sources, true, false, true},
@@ -74,13 +76,19 @@ ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn
   Format format{};
   if (const auto list = section.find_here("deserializers")) {
     section.find_here("readerType");
+    std::vector<std::string> faults;
     for (const Setting& element : list->list()) {
       const Config part = element.section();
-      std::ranges::move(read_section(part, part.at("type"), &Format::deserializer_type).second,
-                        std::back_inserter(sources_));
+      try {
+        std::ranges::move(read_section(part, part.at("type"), &Format::deserializer_type).second,
+                          std::back_inserter(sources_));
+      } catch (const Error& error) {
+        faults.emplace_back(error.what());
+      }
       order_.keeps_data |= part.flag("keepDataInMemory", false);
       accept_common_hints(part);
     }
+    if (!faults.empty()) fail_located(join(faults, "\n"));
     if (sources_.empty()) list->reject("the list is empty");
   } else if (sources_.empty()) {
     std::tie(format, sources_) = read_section(section, section.at("readerType"), &Format::reader_type);

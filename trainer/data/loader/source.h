@@ -46,8 +46,8 @@ using Sources = std::vector<Source>;
 using ReadSources = Sources(const Config& section);
 ReadSources ctf_sources, cbf_sources, libsvm_sources, sparse_pc_sources, uci_sources, csv_sources, numpy_sources,
     idx_sources;
-ReadSources image_reader_sources, image_sources, base64_sources, htk_reader_sources, htk_sources, lm_sources,
-    lu_sources;
+ReadSources image_reader_sources, image_sources, base64_sources, htk_reader_sources, htk_sources, kaldi_sources,
+    lm_sources, lu_sources;
 
 /// The sections directly inside this one that have any of the keys.
 std::vector<Config> sections_with(const Config& section, std::initializer_list<std::string_view> keys);
