@@ -12,7 +12,7 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test test-cpp test-python lint format bench docs abi install package nuget sanitize fuzz clean
+.PHONY: all demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize fuzz clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -46,6 +46,9 @@ bench: all $(DEPS)/python/.bench
 
 docs: all
 	$(BUILD)/bin/cntk-list-operations > docs/operations.md
+
+bindings:
+	python3 tools/bindings/generate.py cpp > trainer/include/cntk/compat/detail/free_functions.h
 
 abi: all
 	python3 tools/packaging/abi.py $(BUILD) > schema/abi.txt

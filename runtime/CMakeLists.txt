@@ -45,13 +45,7 @@ cntk_seal(cntkeval)
 set_target_properties(cntkeval PROPERTIES SOVERSION 1 EXPORT_NAME eval)
 cntk_ship(cntkeval)
 
-# CNTK's own headers, which its users include without a folder.
-add_library(cntk_compat INTERFACE)
-set_target_properties(cntk_compat PROPERTIES EXPORT_NAME compat)
-target_include_directories(cntk_compat INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/cntk/compat>)
-target_link_libraries(cntk_compat INTERFACE cntkeval)
-
-install(TARGETS cntkeval cntk_compat cntk_headers EXPORT cntk)
+install(TARGETS cntkeval cntk_headers EXPORT cntk)
 install(DIRECTORY include/ TYPE INCLUDE)
 
 include(FindCudaStack)

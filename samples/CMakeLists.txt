@@ -16,6 +16,9 @@ add_executable(sample-train train.cpp)
 target_compile_features(sample-train PRIVATE cxx_std_20)
 target_link_libraries(sample-train PRIVATE cntk::train)
 
+add_executable(sample-cntk-library cntk_library.cpp)
+target_link_libraries(sample-cntk-library PRIVATE cntk::compat)
+
 foreach(plugin snake fasta)
   add_library(sample-${plugin} MODULE plugins/${plugin}.c)
   target_link_libraries(sample-${plugin} PRIVATE cntk::plugin m)

@@ -19,16 +19,7 @@ void add_nodes(Outline& outline, const Network& network) {
                              {node.inputs.begin(), node.inputs.end()},
                              node.in_block});
   }
-  outline.roots.assign(network.roots.begin(), network.roots.end());
-  if (!network.tags.empty()) {
-    // V1 also counts tagged nodes, and has its roots in the order of their names.
-    for (const char* tag : {"criterion", "evaluation", "output"}) {
-      for (const size_t node : network.tagged(tag)) {
-        if (std::ranges::count(outline.roots, node) == 0) outline.roots.push_back(node);
-      }
-    }
-    std::ranges::sort(outline.roots, {}, [&](size_t node) { return network.nodes[node].uid; });
-  }
+  for (const int node : listed_roots(network)) outline.roots.push_back(node);
   for (const int node : default_outputs(network)) outline.outputs.push_back(node);
 }
 
@@ -57,6 +48,18 @@ void add_nodes(Outline& outline, const onnx::GraphData& graph) {
 }
 
 }  // namespace
+
+std::vector<int> listed_roots(const Network& network) {
+  std::vector<int> roots = network.roots;
+  if (network.tags.empty()) return roots;
+  for (const char* tag : {"criterion", "evaluation", "output"}) {
+    for (const int node : network.tagged(tag)) {
+      if (std::ranges::count(roots, node) == 0) roots.push_back(node);
+    }
+  }
+  std::ranges::sort(roots, {}, [&](int node) { return network.nodes[node].uid; });
+  return roots;
+}
 
 Outline::Outline(const ModelSource& source) {
   source.network ? add_nodes(*this, *source.network) : add_nodes(*this, source.onnx->graph());

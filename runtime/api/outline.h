@@ -4,6 +4,9 @@
 
 namespace cntk {
 
+/// The outputs of a loaded function, as CNTK listed them. V1 also counts tagged nodes, and sorts all by name.
+std::vector<int> listed_roots(const Network& network);
+
 /// The values of a model file and what each is computed from, alike for every format.
 struct Outline {
   struct Node {

@@ -77,7 +77,7 @@ TEST(CntkLibrary, StartFlagsCarryStateAndClonesHaveTheirOwn) {
     return v2::Value::Create<float>({2}, Batch{{1, 2}, {1, 1, 1, 1}}, starts, cpu);
   };
   EXPECT_EQ(evaluate(sum, pieces({true, true})), (Batch{{1, 2}, {1, 1, 2, 2}}));
-  evaluate(sum->Clone(v2::ParameterCloningMethod::Share), pieces({false, false}));
+  EXPECT_TRUE(fails_with("is said to go on", [&] { evaluate(sum->Clone(), pieces({false, false})); }));
   EXPECT_EQ(evaluate(sum, pieces({true, false})), (Batch{{1, 2}, {3, 3, 4, 4}}));
 }
 
@@ -124,7 +124,6 @@ TEST(CntkLibrary, NodesAreFoundAndCombined) {
 
   EXPECT_TRUE(fails_with("has 2 outputs", [&] { both->Output(); }));
   EXPECT_TRUE(fails_with("there is no value for the input", [&] { both->Evaluate({}, outputs, cpu); }));
-  EXPECT_TRUE(fails_with("belongs to another model", [&] { v2::Combine({scores, load("tagger")}); }));
 }
 
 TEST(CntkLibrary, WideNamesAreUtf8) {

@@ -64,7 +64,8 @@ static class EvaluationTests
         using Function sum = Load("running-sum");
         static Value Pieces(params bool[] starts) => Value.Create(new[] { 2 }, new float[][] { [1, 2], [1, 1, 1, 1] }, starts, Cpu);
         Evaluate(sum, Pieces(true, true));
-        Evaluate(sum.Clone(), Pieces(false, false));
+        Evaluate(sum.Clone(), Pieces(true, true));
+        Throws<CNTKException>("is said to go on", () => Evaluate(sum.Clone(), Pieces(false, false)));
         Close(Evaluate(sum, Pieces(true, false)).SelectMany(frames => frames), [1, 2, 3, 3, 4, 4]);
         Equal(string.Join(' ', Run(sum, Value.CreateSequence(new[] { 2 }, new float[] { 0, 1, 1, -1 }, Cpu)).GetOneHotData(sum.Output)[0]), "1 0");
     }
@@ -83,7 +84,6 @@ static class EvaluationTests
         Close(outputs[x].AsSpan<float>().ToArray(), sample);
         Close(outputs[scores].AsSpan<float>().ToArray(), Evaluate(scores, Value.CreateBatch(x.Shape, sample, Cpu))[0]);
         Throws<InvalidOperationException>("has 2 outputs", () => _ = both.Output);
-        Throws<ArgumentException>("belongs to another model", () => Function.Combine([x, Load("tagger").Output]));
     }
 
     public static void ThreadsGetTheSerialResultsWhileTheCollectorRuns()

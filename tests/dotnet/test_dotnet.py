@@ -2,13 +2,18 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from conftest import BUILD, FIXTURES, ROOT
+from tagger_sample import DATA, check_output
 
 DOTNET = ROOT / "tools/dotnet/dotnet"
+SAMPLE = ROOT / "samples/dotnet/Sample.csproj"
+FRAMEWORK = Path("/usr/lib/mono/4.6.2-api")
 
 
 def output_of(*command, **options):
@@ -23,9 +28,12 @@ def run_project(tmp_path_factory):
     output_of(sys.executable, ROOT / "tools/packaging/nuget.py", BUILD, feed)
     environment = {**os.environ, "NUGET_PACKAGES": str(tmp_path_factory.mktemp("unpacked"))}
 
-    def run_project(project, *arguments):
+    def run_project(project, *arguments, on_mono=False):
         built = tmp_path_factory.mktemp("built")
-        output_of(DOTNET, "publish", project, "--source", feed, "--artifacts-path", built, "-o", built, env=environment)
+        places = ["--source", feed, "--artifacts-path", built, "-o", built]
+        output_of(DOTNET, "publish", project, *places, env=environment)
+        if on_mono:
+            return output_of("mono", built / f"{project.stem}.exe", *arguments)
         return output_of(DOTNET, built / f"{project.stem}.dll", *arguments)
 
     return run_project
@@ -40,6 +48,15 @@ def test_the_library(run_project, tmp_path):
     assert sorted(lines) == sorted(f"passed {name}" for name in tests)
 
 
-def test_the_sample(run_project, tmp_path):
-    printed = run_project(ROOT / "samples/dotnet/Sample.csproj", ROOT / "samples/configs/data", tmp_path / "model")
-    assert printed.endswith("other other origin other destination\n")
+def test_the_sample_has_pythons_losses(run_project, tmp_path):
+    check_output(run_project(SAMPLE, DATA, tmp_path / "model"))
+
+
+@pytest.mark.skipif(not FRAMEWORK.exists(), reason="it needs Debian's mono-devel")
+def test_the_sample_on_dotnet_framework(run_project, tmp_path):
+    settings = f"""<TargetFramework>net462</TargetFramework> <LangVersion>latest</LangVersion>
+        <FrameworkPathOverride>{FRAMEWORK}</FrameworkPathOverride> <PlatformTarget>AnyCPU</PlatformTarget>
+        <AutomaticallyUseReferenceAssemblyPackages>false</AutomaticallyUseReferenceAssemblyPackages>"""
+    project = shutil.copytree(SAMPLE.parent, tmp_path / "sample") / SAMPLE.name
+    project.write_text(re.sub("<TargetFramework>.*</TargetFramework>", settings, SAMPLE.read_text()))
+    check_output(run_project(project, DATA, tmp_path / "model", on_mono=True))

@@ -268,7 +268,7 @@ def test_a_model_with_unknown_code_opens_and_names_it():
     ("mistake", "message"),
     [
         (lambda x: C.times(x, C.parameter((4, 2))), r"take \[4\], but the operand is \[3\]"),
-        (lambda x: C.cross_entropy_with_softmax(x, C.input_variable(1)), r"targets have \(1,\)"),
+        (lambda x: C.cross_entropy_with_softmax(x, C.input_variable(1)), r"targets have \[1\]"),
         (lambda x: L.Convolution2D(3, 2)(C.input_variable((8, 8))), "the first for its channels"),
         (lambda x: (x + C.placeholder(name="later")).eval([[1, 2, 3]]), "placeholder 'later'"),
         (lambda x: C.relu(x).grad([[1, 2, 3]], [x]), "needs_gradient"),

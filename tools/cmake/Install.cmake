@@ -7,14 +7,14 @@ write_basic_package_version_file(cntk-config-version.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/cntk-config-version.cmake DESTINATION ${folder})
 install(FILES LICENSE TYPE DOC)
 
-function(cntk_pkg_config name library headers description)
-  file(RELATIVE_PATH includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR}/${headers})
+function(cntk_pkg_config name library flags description)
+  file(RELATIVE_PATH includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 cntk_pkg_config(cntkeval cntkeval "" "Runs CNTK and ONNX models")
 cntk_pkg_config(cntktrain "cntktrain -lcntkeval" "" "Builds and trains networks")
-cntk_pkg_config(cntk-compat cntkeval cntk/compat "CNTK's own evaluation interfaces, over libcntkeval")
+cntk_pkg_config(cntk-compat "cntktrain -lcntkeval" " -I\${includedir}/cntk/compat" "CNTK's own interfaces")
 
 # For what leaves this machine. It is installed last, and only on request.
 if(CNTK_BUNDLE_FROM)

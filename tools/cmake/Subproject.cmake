@@ -21,8 +21,9 @@ target_link_libraries(cntk::train INTERFACE cntk::eval)
 add_dependencies(cntk_build_train cntk_build_eval)
 
 add_library(cntk::compat INTERFACE IMPORTED GLOBAL)
-target_include_directories(cntk::compat INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/cntk/compat)
-target_link_libraries(cntk::compat INTERFACE cntk::eval)
+target_include_directories(cntk::compat INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/cntk/compat
+                                                  ${CMAKE_CURRENT_SOURCE_DIR}/trainer/include/cntk/compat)
+target_link_libraries(cntk::compat INTERFACE cntk::train)
 
 add_library(cntk::plugin INTERFACE IMPORTED GLOBAL)
 target_include_directories(cntk::plugin INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/include)

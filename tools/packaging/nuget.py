@@ -41,7 +41,10 @@ def main() -> None:
             output_of(cache["CMAKE_COMMAND"], "--install", build, "--prefix", installed, *component)
         gather(installed, files / "runtimes/linux-x64/native", cache["PATCHELF"])
         shutil.copytree(installed / "share/doc/cntk/third-party", files / "third-party")
+        generated = Path(scratch, "CNTKLib.cs")
+        generated.write_text(output_of(sys.executable, ROOT / "tools/bindings/generate.py", "csharp"))
         properties = [f"-p:Version={cache['CMAKE_PROJECT_VERSION']}", f"-p:NativeFiles={files}"]
+        properties.append(f"-p:GeneratedSource={generated}")
         places = ["--artifacts-path", scratch, "--source", str(folder), "--output", str(folder)]
         subprocess.check_call([ROOT / "tools/dotnet/dotnet", "pack", ROOT / "tools/dotnet/Cntk", *properties, *places])
 

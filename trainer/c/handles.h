@@ -28,7 +28,7 @@ struct cntk_minibatch {
 };
 
 struct cntk_reader {
-  cntk::functions::MinibatchSource source;
+  std::shared_ptr<cntk::functions::MinibatchSource> source;
   cntk_log_callback log;
   void* log_context;
 };
@@ -38,8 +38,8 @@ namespace cntk::functions {
 
 VariableList variables_of(const cntk_variable* const* handles, size_t count, std::string_view name);
 
-/// Checks and copies a caller's data.
-Batch batch_of(const cntk_tensor* data);
+/// Checks and copies a caller's data. Integers become float32, unless they are to be kept.
+Batch batch_of(const cntk_tensor* data, bool keeps_integers = false);
 
 inline std::string device_or_cpu(const char* device) { return device == nullptr ? "cpu" : device; }
 

@@ -2,8 +2,8 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "by_name.h"
 #include "handles.h"
-#include "settings.h"
 
 namespace cntk::functions {
 namespace {
@@ -15,7 +15,7 @@ Ints checked_starts(const int64_t* starts, size_t count, std::string_view name) 
 }
 
 void tell_warnings(cntk_reader& reader) {
-  for (const std::string& warning : reader.source.take_warnings()) {
+  for (const std::string& warning : reader.source->take_warnings()) {
     if (reader.log != nullptr) {
       reader.log(reader.log_context, CNTK_LOG_WARNING, warning.c_str());
     } else {
@@ -26,7 +26,15 @@ void tell_warnings(cntk_reader& reader) {
 
 }  // namespace
 
-Batch batch_of(const cntk_tensor* data) {
+std::shared_ptr<MinibatchSource> open_reader(const Settings& settings, int64_t sweeps) {
+  if (sweeps < 0) fail("there can't be {} sweeps", sweeps);
+  const auto config =
+      Config::from_tree({ConfigTree::Kind::section, "", "", {settings.as_section("reader")}}, "the reader's settings");
+  return std::make_shared<MinibatchSource>(config.at("reader"),
+                                           MinibatchSource::Options{.most_sweeps = sweeps == 0 ? INT64_MAX : sweeps});
+}
+
+Batch batch_of(const cntk_tensor* data, bool keeps_integers) {
   const cntk_tensor given = complete(&required(data, "data"));
   if (given.memory != CNTK_MEMORY_HOST) refuse("the data must be in host memory");
   if (given.rank > 0) required(given.shape, "shape");
@@ -49,7 +57,7 @@ Batch batch_of(const cntk_tensor* data) {
     }
   }
   const DType type = dtype_of(given.type, DType::f32);
-  const DType kept = type == DType::f64 ? type : DType::f32;
+  const DType kept = type == DType::f64 || (keeps_integers && !is_real(type)) ? type : DType::f32;
   batch.values = element_count(stored) == 0
                      ? Tensor(kept, stored)
                      : Tensor::copy_of(&required(static_cast<const char*>(given.values), "values"), type, stored, kept);
@@ -93,14 +101,8 @@ cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** r
   return guarded([&] {
     required(reader, "reader") = nullptr;
     const cntk_reader_options given = cntk::complete(&required(options, "options"));
-    if (given.sweeps < 0) cntk::fail("there can't be {} sweeps", given.sweeps);
-    const cntk::ConfigTree section = functions::Settings(given.settings, given.setting_count).as_section("reader");
-    const auto config =
-        cntk::Config::from_tree({cntk::ConfigTree::Kind::section, "", "", {section}}, "the reader's settings");
-    std::unique_ptr<cntk_reader> opened(
-        new cntk_reader{{config.at("reader"), {.most_sweeps = given.sweeps == 0 ? INT64_MAX : given.sweeps}},
-                        given.log,
-                        given.log_context});
+    auto opened = std::make_unique<cntk_reader>(
+        functions::open_reader({given.settings, given.setting_count}, given.sweeps), given.log, given.log_context);
     functions::tell_warnings(*opened);
     *reader = opened.release();
   });
@@ -109,7 +111,7 @@ cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** r
 cntk_status cntk_reader_next(cntk_reader* reader, int64_t samples, cntk_minibatch** minibatch) {
   return guarded([&] {
     required(minibatch, "minibatch") = nullptr;
-    functions::MinibatchSource& source = required(reader, "reader").source;
+    functions::MinibatchSource& source = *required(reader, "reader").source;
     std::optional<functions::MinibatchSource::Minibatch> read = source.next(samples);
     functions::tell_warnings(*reader);
     if (!read) return;

@@ -4,9 +4,8 @@
 
 #include "api/devices.h"
 #include "base/text.h"
+#include "by_name.h"
 #include "handles.h"
-#include "settings.h"
-#include "training/trainer.h"
 
 namespace cntk::functions {
 namespace {
@@ -25,12 +24,7 @@ VariableList leaves_of_kind(const VariableList& roots, Variable::Kind kind) {
   return leaves;
 }
 
-double checked_rate(double rate) {
-  if (!(rate >= 0) || std::isinf(rate)) fail("the rate can't be {}", rate);
-  return rate;
-}
-
-LearnerPtr make_learner(const std::string& name, const Settings& settings, VariableList parameters) {
+LearnerPtr learner_called(const std::string& name, const Settings& settings, VariableList parameters) {
   const auto* found = std::ranges::find(kRules, name, [](const auto& entry) { return entry.first; });
   if (found == kRules.end()) {
     std::vector<std::string> names;
@@ -52,6 +46,20 @@ LearnerPtr make_learner(const std::string& name, const Settings& settings, Varia
   return std::make_shared<Learner>(std::move(parameters), rule, schedules);
 }
 
+}  // namespace
+
+double checked_rate(double rate) {
+  if (!(rate >= 0) || std::isinf(rate)) fail("the rate can't be {}", rate);
+  return rate;
+}
+
+LearnerPtr make_learner(const std::string& name, const Settings& settings, const VariablePtr& loss,
+                        VariableList parameters) {
+  if (leaves_of_kind({loss}, Variable::Kind::input).empty()) fail("the loss depends on no input");
+  if (parameters.empty()) parameters = leaves_of_kind({loss}, Variable::Kind::parameter);
+  return with_context(name, [&] { return learner_called(name, settings, parameters); });
+}
+
 cntk_progress progress_of(const std::vector<Total>& totals) {
   const auto mean = [&](size_t i) {
     return i < totals.size() && totals[i].samples > 0 ? totals[i].sum / static_cast<double>(totals[i].samples) : NAN;
@@ -59,7 +67,21 @@ cntk_progress progress_of(const std::vector<Total>& totals) {
   return {sizeof(cntk_progress), totals[0].samples, mean(0), mean(1)};
 }
 
-}  // namespace
+void save_checkpoint(Trainer& trainer, const std::string& path, MinibatchSource* reader) {
+  std::string position;
+  for (const int64_t number : reader == nullptr ? Ints{} : reader->position()) position += format("{} ", number);
+  trainer.save_checkpoint(path, position);
+}
+
+void restore_checkpoint(Trainer& trainer, const std::string& path, MinibatchSource* reader) {
+  std::istringstream note(trainer.restore_checkpoint(path));
+  if (reader == nullptr) return;
+  Ints position;
+  for (int64_t number = 0; note >> number;) position.push_back(number);
+  if (position.empty()) fail("{}: the trainer has been restored, but no reader was saved with it", path);
+  reader->seek(position);
+}
+
 }  // namespace cntk::functions
 
 using cntk::guarded;
@@ -93,15 +115,10 @@ cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_traine
     required(trainer, "trainer") = nullptr;
     const cntk_trainer_options given = cntk::complete(&required(options, "options"));
     functions::VariableList criteria{required(given.loss, "loss").variable};
-    if (functions::leaves_of_kind(criteria, functions::Variable::Kind::input).empty())
-      cntk::fail("the loss depends on no input");
-    const functions::VariableList parameters =
-        given.parameter_count > 0 ? functions::variables_of(given.parameters, given.parameter_count, "parameters")
-                                  : functions::leaves_of_kind(criteria, functions::Variable::Kind::parameter);
     if (given.metric != nullptr) criteria.push_back(given.metric->variable);
-    const functions::LearnerPtr learner = cntk::with_context(&required(given.learner, "learner"), [&] {
-      return functions::make_learner(given.learner, {given.settings, given.setting_count}, parameters);
-    });
+    const functions::LearnerPtr learner =
+        functions::make_learner(&required(given.learner, "learner"), {given.settings, given.setting_count}, criteria[0],
+                                functions::variables_of(given.parameters, given.parameter_count, "parameters"));
     const std::string device = functions::device_or_cpu(given.device);
     cntk::open_device(device);  // The first step would find this out too, but later.
     *trainer = new cntk_trainer(criteria, learner, device);
@@ -140,20 +157,14 @@ cntk_status cntk_trainer_set_rate(cntk_trainer* trainer, double rate) {
 
 cntk_status cntk_trainer_save_checkpoint(cntk_trainer* trainer, const char* path, cntk_reader* reader) {
   return guarded([&] {
-    std::string position;
-    for (const int64_t number : reader == nullptr ? cntk::Ints{} : reader->source.position())
-      position += cntk::format("{} ", number);
-    required(trainer, "trainer").trainer.save_checkpoint(&required(path, "path"), position);
+    functions::save_checkpoint(required(trainer, "trainer").trainer, &required(path, "path"),
+                               reader == nullptr ? nullptr : reader->source.get());
   });
 }
 
 cntk_status cntk_trainer_restore_checkpoint(cntk_trainer* trainer, const char* path, cntk_reader* reader) {
   return guarded([&] {
-    std::istringstream note(required(trainer, "trainer").trainer.restore_checkpoint(&required(path, "path")));
-    if (reader == nullptr) return;
-    cntk::Ints position;
-    for (int64_t number = 0; note >> number;) position.push_back(number);
-    if (position.empty()) cntk::fail("{}: the trainer has been restored, but no reader was saved with it", path);
-    reader->source.seek(position);
+    functions::restore_checkpoint(required(trainer, "trainer").trainer, &required(path, "path"),
+                                  reader == nullptr ? nullptr : reader->source.get());
   });
 }

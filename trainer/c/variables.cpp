@@ -1,28 +1,13 @@
 // The C functions for the library as a whole, and for variables.
 #include "base/text.h"
 #include "builder/load.h"
+#include "by_name.h"
 #include "functions/files.h"
 #include "handles.h"
-#include "operations.h"
 #include "plugins/plugins.h"
 
 namespace cntk::functions {
 namespace {
-
-/// Details of blocks are left out: they can't be computed on their own.
-VariablePtr find_behind(const VariableList& roots, const std::string& name) {
-  VariableList all = leaves_behind(roots);
-  for (const FunctionPtr& function : functions_behind(roots))
-    std::ranges::copy(function->outputs(), std::back_inserter(all));
-  std::vector<std::string> names;
-  for (const VariablePtr& variable : all) names.push_back(variable->name.empty() ? variable->uid : variable->name);
-  std::erase_if(all, [&](const VariablePtr& variable) { return variable->name != name && variable->uid != name; });
-  if (all.empty() || name.empty())
-    fail("there is no variable {}; the nearest are {}", quote(name), nearest_names(name, names));
-  if (all.size() > 1)
-    fail("{} variables are called {}; give a uid, such as {}", all.size(), quote(name), quote(all[0]->uid));
-  return all[0];
-}
 
 VariablePtr node_of(const Network& network, const char* name) {
   const std::vector<int> nodes = name == nullptr ? default_outputs(network) : std::vector{find_node(network, name)};
@@ -44,6 +29,33 @@ Batch evaluate(cntk_variable& handle, const cntk_minibatch* minibatch, const std
 }
 
 }  // namespace
+
+VariablePtr find_behind(const VariableList& roots, const std::string& name) {
+  VariableList all = leaves_behind(roots);
+  for (const FunctionPtr& function : functions_behind(roots))
+    std::ranges::copy(function->outputs(), std::back_inserter(all));
+  std::vector<std::string> names;
+  for (const VariablePtr& variable : all) names.push_back(variable->name.empty() ? variable->uid : variable->name);
+  std::erase_if(all, [&](const VariablePtr& variable) { return variable->name != name && variable->uid != name; });
+  if (all.empty() || name.empty())
+    fail("there is no variable {}; the nearest are {}", quote(name), nearest_names(name, names));
+  if (all.size() > 1)
+    fail("{} variables are called {}; give a uid, such as {}", all.size(), quote(name), quote(all[0]->uid));
+  return all[0];
+}
+
+VariablePtr load_node(const std::string& path, const char* name) {
+  const Network network = read_network(path);
+  return with_context(path, [&] { return node_of(network, name); });
+}
+
+void close_loop(const VariablePtr& state, const VariablePtr& next) {
+  if (next->owner == nullptr) fail("{} is not computed from the placeholder", next->shown());
+  if (next->type.shape != state->type.shape)
+    fail("the state has the shape {}, but its next value has {}", to_string(sample_of(state)),
+         to_string(sample_of(next)));
+  replace_placeholders(next->owner->shared_from_this(), {{state, next}});
+}
 
 VariableList variables_of(const cntk_variable* const* handles, size_t count, std::string_view name) {
   VariableList all;
@@ -99,23 +111,14 @@ cntk_status cntk_variable_create(const char* operation, const cntk_variable* con
 }
 
 cntk_status cntk_variable_close_loop(const cntk_variable* placeholder, const cntk_variable* value) {
-  return guarded([&] {
-    const functions::VariablePtr& state = required(placeholder, "placeholder").variable;
-    const functions::VariablePtr& next = required(value, "value").variable;
-    if (next->owner == nullptr) cntk::fail("{} is not computed from the placeholder", next->shown());
-    if (next->type.shape != state->type.shape) {
-      cntk::fail("the state has the shape {}, but its next value has {}", cntk::to_string(functions::sample_of(state)),
-                 cntk::to_string(functions::sample_of(next)));
-    }
-    functions::replace_placeholders(next->owner->shared_from_this(), {{state, next}});
-  });
+  return guarded(
+      [&] { functions::close_loop(required(placeholder, "placeholder").variable, required(value, "value").variable); });
 }
 
 cntk_status cntk_variable_load(const char* path, const char* node, cntk_variable** variable) {
   return guarded([&] {
     required(variable, "variable") = nullptr;
-    const cntk::Network network = cntk::read_network(&required(path, "path"));
-    *variable = new cntk_variable(cntk::with_context(path, [&] { return functions::node_of(network, node); }));
+    *variable = new cntk_variable(functions::load_node(&required(path, "path"), node));
   });
 }
 

@@ -2,8 +2,10 @@ using CNTK.Interop;
 
 namespace CNTK;
 
-public sealed record DeviceDescriptor
+public sealed record DeviceDescriptor : IDisposable, IPacked
 {
+    private static DeviceDescriptor? chosen;
+
     private DeviceDescriptor(DeviceKind type, int id) => (Type, Id) = (type, id);
 
     public DeviceKind Type { get; }
@@ -17,7 +19,7 @@ public sealed record DeviceDescriptor
     /// <exception cref="ArgumentOutOfRangeException">There is no such GPU.</exception>
     public static DeviceDescriptor GPUDevice(int deviceId)
     {
-        int count = NativeEval.cntk_gpu_count();
+        int count = Native.Call<int>("Device.CountGpus");
         return deviceId >= 0 && deviceId < count
             ? new(DeviceKind.GPU, deviceId)
             : throw new ArgumentOutOfRangeException(nameof(deviceId), $"there is no GPU {deviceId}; {count} can be used");
@@ -25,10 +27,23 @@ public sealed record DeviceDescriptor
 
     /// <summary>The GPUs, and then the CPU.</summary>
     public static IList<DeviceDescriptor> AllDevices() =>
-        [.. Enumerable.Range(0, NativeEval.cntk_gpu_count()).Select(id => new DeviceDescriptor(DeviceKind.GPU, id)), CPUDevice];
+        [.. Enumerable.Range(0, Native.Call<int>("Device.CountGpus")).Select(id => new DeviceDescriptor(DeviceKind.GPU, id)), CPUDevice];
 
-    /// <summary>The first GPU if there is one, and otherwise the CPU.</summary>
-    public static DeviceDescriptor UseDefaultDevice() => AllDevices()[0];
+    /// <summary>The first of all, unless another has been set.</summary>
+    public static DeviceDescriptor UseDefaultDevice() => chosen ?? AllDevices()[0];
+
+    /// <summary>Devices can't be locked, so asking for that fails.</summary>
+    public static bool TrySetDefaultDevice(DeviceDescriptor newDefaultDevice, bool acquireDeviceLock = false)
+    {
+        if (!acquireDeviceLock) chosen = newDefaultDevice;
+        return !acquireDeviceLock;
+    }
+
+    public bool IsLocked() => false;
+
+    public void Dispose() { }
+
+    object IPacked.Pack() => Name;
 
     public string AsString() => Type == DeviceKind.CPU ? "CPU" : $"GPU[{Id}]";
 

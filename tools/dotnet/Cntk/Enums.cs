@@ -8,8 +8,18 @@ public enum DeviceKind { CPU, GPU }
 
 public enum VariableKind { Input, Output, Parameter, Constant, Placeholder }
 
-/// <summary>Weights never change here, so every kind of clone shares them.</summary>
+public enum TraceLevel { Error, Warning, Info }
+
+public enum PoolingType { Max, Average }
+
+public enum PaddingMode { CONSTANTPAD, REFLECTPAD, SYMMETRICPAD }
+
+public enum DataUnit { Sweep, Sample, Minibatch }
+
 public enum ParameterCloningMethod { Share, Clone, Freeze }
 
 /// <summary>In loading it has no effect: a file's format is recognised by its bytes. In saving, CNTKv2 gives our native format.</summary>
 public enum ModelFormat { CNTKv2, ONNX }
+
+/// <summary>For programs that name it. No value holds it: half precision is taken and given as float.</summary>
+public readonly struct float16;

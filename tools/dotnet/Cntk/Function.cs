@@ -3,77 +3,94 @@ using CNTK.Interop;
 namespace CNTK;
 
 /// <summary>
-/// A model, or a part of one. Calls of one function take turns, so give each thread a <see cref="Clone"/>: clones share
-/// their weights.
+/// One operation, or as a composite, all that it is computed from. Calls of one function take turns, so give each thread
+/// a <see cref="Clone(ParameterCloningMethod)"/>.
 /// </summary>
-public sealed class Function : IDisposable
+public sealed class Function : IDisposable, IPacked
 {
-    private readonly Network network;
-    private readonly int[] outputs;
-    private readonly Lock turn = new();
-    private readonly Dictionary<string, Evaluator> evaluators = [];
-    private bool isDisposed;
+    private readonly ObjectHandle handle;
 
-    internal Function(Network network, int[] outputs, string name, bool isComposite) =>
-        (this.network, this.outputs, Name, IsComposite) = (network, outputs, name, isComposite);
+    internal Function(ObjectHandle handle) => this.handle = handle;
 
-    public string Name { get; }
-    public string Uid => network.Nodes[outputs[0]].Uid.Replace("_Output_0", "");
-    public string OpName => IsComposite ? "CompositeFunction" : outputs.Length > 1 ? "Combine" : network.Nodes[outputs[0]].Operation;
-
-    /// <summary>Whether it stands for all that its outputs are computed from, or only for their last operation.</summary>
-    public bool IsComposite { get; }
+    public string Name => Get<string>("Name");
+    public string Uid => Get<string>("Uid");
+    public string OpName => Get<string>("OpName");
+    public bool IsComposite => Get<bool>("IsComposite");
     public bool IsPrimitive => !IsComposite;
-    public Function RootFunction => new(network, outputs, Name, isComposite: false);
+    public bool IsBlock => Get<bool>("IsBlock");
+    public Function RootFunction => Get<Function>("RootFunction");
 
-    public IList<Variable> Outputs => Variables(outputs);
+    public IList<Variable> Outputs => Get<List<Variable>>("Outputs");
 
     /// <exception cref="InvalidOperationException">There are several.</exception>
-    public Variable Output => outputs.Length == 1
-        ? Outputs[0]
-        : throw new InvalidOperationException($"the function has {outputs.Length} outputs: {string.Join(", ", Outputs)}; choose one of Outputs");
+    public Variable Output => Outputs is { Count: 1 } outputs
+        ? outputs[0]
+        : throw new InvalidOperationException($"the function has {Outputs.Count} outputs: {string.Join(", ", Outputs)}; choose one of Outputs");
 
     /// <summary>The arguments and the weights.</summary>
-    public IList<Variable> Inputs => Variables(
-        IsComposite ? network.Behind(outputs).Where(node => !new Variable(network, node).IsOutput)
-        : outputs.Length > 1 ? outputs
-        : network.Operands(outputs[0]));
+    public IList<Variable> Inputs => Get<List<Variable>>("Inputs");
 
-    public IList<Variable> Arguments => [.. Inputs.Where(input => input.IsInput || input.IsOutput)];
+    public IList<Variable> Arguments => Get<List<Variable>>("Arguments");
 
     /// <summary>Reads a CNTK, ONNX, native or plan file. It is compiled for the device that it is evaluated on.</summary>
     public static Function Load(string filepath, DeviceDescriptor computeDevice, ModelFormat format = ModelFormat.CNTKv2) =>
         Load(filepath, computeDevice, []);
 
-    /// <param name="plugins">The paths of shared libraries with operations that the model uses.</param>
+    /// <param name="plugins">The paths of shared libraries with operations that the model uses. They serve all later models too.</param>
     public static Function Load(string filepath, DeviceDescriptor computeDevice, IReadOnlyCollection<string> plugins) =>
-        Whole(Network.Load(filepath, plugins));
+        Load(("path", filepath), () => new FileInfo(filepath).Length, plugins);
 
     public static Function Load(byte[] modelBuffer, DeviceDescriptor computeDevice, ModelFormat format = ModelFormat.CNTKv2) =>
-        Load(modelBuffer.AsSpan(), computeDevice, []);
+        Load(modelBuffer, []);
 
+#if NET
     public static Function Load(ReadOnlySpan<byte> modelBuffer, DeviceDescriptor computeDevice, IReadOnlyCollection<string> plugins) =>
-        Whole(Network.Load(modelBuffer, plugins));
+        Load(modelBuffer.ToArray(), plugins);
+#endif
 
-    public static Function AsComposite(Function rootFunction, string name = "") =>
-        new(rootFunction.network, rootFunction.outputs, name.Length > 0 ? name : rootFunction.Name, isComposite: true);
+    public static Function AsComposite(Function rootFunction, string name = "") => CNTKLib.AsComposite(rootFunction, name);
 
-    /// <summary>A function with these outputs, which belong to one model.</summary>
-    public static Function Combine(IList<Variable> operands, string name = "") => operands.Count == 0
-        ? throw new ArgumentException("there is nothing to combine")
-        : new(operands[0].Network, NodesOf(operands, operands[0].Network), name, isComposite: true);
+    public static Function Combine(IList<Variable> operands, string name = "") => CNTKLib.Combine(operands, name);
+
+    public static Function Alias(Variable operand, string name = "") => CNTKLib.Alias(operand, name);
 
     public static implicit operator Variable(Function f) => f.Output;
 
-    /// <summary>The clone has its own working memory and recurrent state.</summary>
-    public Function Clone(ParameterCloningMethod parameterCloneMethod = ParameterCloningMethod.Share) => new(network, outputs, Name, IsComposite);
+    public IList<Parameter> Parameters() => Get<List<Parameter>>("Parameters");
+
+    public ConstantVector Constants() => Get<ConstantVector>("Constants");
+
+    public VariableVector Placeholders() => Get<VariableVector>("Placeholders");
+
+    public Function BlockRoot() => Get<Function>("BlockRoot");
+
+    public CNTKDictionary Attributes() => Get<CNTKDictionary>("Attributes");
+
+    public void SetName(string name) => Get<object?>("SetName", ("name", name));
+
+    public string AsString(bool doNotInferOutputs = true) => Get<string>("AsString");
+
+    /// <summary>The clone has inputs, outputs, working memory and recurrent state of its own.</summary>
+    public Function Clone(ParameterCloningMethod parameterCloneMethod = ParameterCloningMethod.Share) => Get<Function>("Clone", ("method", parameterCloneMethod));
+
+    public Function Clone(ParameterCloningMethod parameterCloneMethod, IDictionary<Variable, Variable> replacements) =>
+        Get<Function>("Clone", ("method", parameterCloneMethod), ("replacements", PairsOf(replacements)));
+
+    /// <summary>Blocks cost nothing here, so they stay.</summary>
+    public Function CloneFlattened(ParameterCloningMethod parameterCloneMethod = ParameterCloningMethod.Share) => Clone(parameterCloneMethod);
+
+    /// <summary>Changes this function, and returns it.</summary>
+    public Function ReplacePlaceholders(IDictionary<Variable, Variable> placeholderReplacements)
+    {
+        Get<object?>("ReplacePlaceholders", ("replacements", PairsOf(placeholderReplacements)));
+        return this;
+    }
+
+    public Function ReplacePlaceholder(Variable placeholderReplacement) =>
+        ReplacePlaceholders(new Dictionary<Variable, Variable> { [Placeholders().Single()] = placeholderReplacement });
 
     public IList<Function> FindAllWithName(string name, bool nestedSearchInsideBlockFunction = false) =>
-    [
-        .. network.Behind(outputs)
-            .Where(node => network.Nodes[node].Name == name && (nestedSearchInsideBlockFunction || !network.Nodes[node].InBlock))
-            .Select(node => new Variable(network, node).Owner).OfType<Function>(),
-    ];
+        Get<List<Function>>("FindAllWithName", ("name", name), ("entersBlocks", nestedSearchInsideBlockFunction));
 
     /// <summary>Null if no operation has the name.</summary>
     /// <exception cref="InvalidOperationException">Several have.</exception>
@@ -88,16 +105,8 @@ public sealed class Function : IDisposable
 #nullable disable annotations // Callers' dictionaries may or may not allow null.
     public void Evaluate(IDictionary<Variable, Value> inputs, IDictionary<Variable, Value> outputs, DeviceDescriptor computeDevice)
     {
-        if (outputs.Count == 0) throw new ArgumentException("no output was asked for");
-        NodesOf(inputs.Keys, network);
-        if (inputs.Keys.FirstOrDefault(key => !key.IsInput) is { } computed)
-            throw new ArgumentException($"{computed} is not an input, so it can't be given a value");
-        int[] nodes = [.. NodesOf(outputs.Keys, network).Order()];
-        foreach (var (node, (data, layout)) in nodes.Zip(Run(nodes, inputs, computeDevice)))
-        {
-            var variable = new Variable(network, node);
-            (outputs[variable] ??= new(data, layout, computeDevice, readOnly: false)).Assign(data, layout);
-        }
+        var reply = Get<CNTKDictionary>("Forward", ("arguments", Value.Feeds(inputs)), ("outputs", Value.KeysOf(outputs)), ("device", computeDevice));
+        Value.Store(reply.Get<List<object>>("values"), outputs, computeDevice);
     }
 
     /// <summary>Output values always persist.</summary>
@@ -105,32 +114,30 @@ public sealed class Function : IDisposable
         Evaluate(inputs, outputs, computeDevice);
 #nullable restore annotations
 
-    /// <summary>Frees its working memory and threads, and the compiled weights unless a clone uses them.</summary>
-    public void Dispose()
+    public void Save(string filepath, ModelFormat format = ModelFormat.CNTKv2) => Get<object?>("Save", ("path", filepath), ("format", format));
+
+    public byte[] Save() => (byte[])Get<NDArrayView>("SavedBytes").AsSequence(1).Values;
+
+    /// <summary>Gives its parameters and constants the values in a file of the same model.</summary>
+    public void Restore(string filepath) => Get<object?>("Restore", ("path", filepath));
+
+    /// <summary>Frees its working memory and threads at once.</summary>
+    public void Dispose() => handle.Dispose();
+
+    object IPacked.Pack() => handle.IsClosed ? throw new ObjectDisposedException(nameof(Function)) : handle;
+
+    internal T Get<T>(string name, params (string, object?)[] arguments) => Native.Call<T>("Function." + name, [("self", this), .. arguments]);
+
+    private static object PairsOf(IDictionary<Variable, Variable> replacements) => replacements.Select(pair => new[] { pair.Key, pair.Value });
+
+    private static Function Load(byte[] bytes, IEnumerable<string> plugins) =>
+        Load(("bytes", new NDArrayView(new[] { bytes.Length }, bytes, null, DeviceDescriptor.CPUDevice, true)), () => bytes.Length, plugins);
+
+    private static Function Load((string, object?) source, Func<long> size, IEnumerable<string> plugins)
     {
-        lock (turn)
-        {
-            isDisposed = true;
-            foreach (Evaluator evaluator in evaluators.Values) evaluator.Dispose();
-        }
+        foreach (string plugin in plugins) Native.Do("AddPlugin", ("path", plugin));
+        var loaded = Native.Call<Function>("Function.Load", source);
+        loaded.handle.Weigh(size());
+        return loaded;
     }
-
-    private (Packed Data, Layout Layout)[] Run(int[] nodes, IDictionary<Variable, Value> inputs, DeviceDescriptor device)
-    {
-        string key = $"{device.Name} {string.Join(' ', nodes)}";
-        lock (turn)
-        {
-            ObjectDisposedException.ThrowIf(isDisposed, this);
-            if (!evaluators.TryGetValue(key, out Evaluator? evaluator)) evaluators[key] = evaluator = new(network, nodes, device);
-            return evaluator.Run(inputs);
-        }
-    }
-
-    private static Function Whole(Network network) =>
-        new(network, [.. network.Roots], network.Roots.Count == 1 ? network.Nodes[network.Roots[0]].Name : "", isComposite: true);
-
-    private static int[] NodesOf(IEnumerable<Variable> variables, Network network) =>
-        [.. variables.Select(variable => variable.Network == network ? variable.Node : throw new ArgumentException($"{variable} belongs to another model"))];
-
-    private List<Variable> Variables(IEnumerable<int> nodes) => [.. nodes.Select(node => new Variable(network, node))];
 }

@@ -1,7 +1,7 @@
 namespace CNTK;
 
 /// <summary>The sizes of some axes, fastest-varying first: an image is width, height, channels.</summary>
-public sealed class NDShape : IEquatable<NDShape>
+public sealed class NDShape : IEquatable<NDShape>, IDisposable
 {
     public static readonly int InferredDimension = -1;
     public static readonly int FreeDimension = -3;
@@ -12,13 +12,20 @@ public sealed class NDShape : IEquatable<NDShape>
 
     public NDShape(int numAxes) : this(numAxes, InferredDimension) { }
 
-    public NDShape(int numAxes, int dimension) : this([.. Enumerable.Repeat(dimension, numAxes)]) { }
+    public NDShape(int numAxes, int dimension) : this(Enumerable.Repeat(dimension, numAxes).ToArray()) { }
+
+    public NDShape(uint numAxes) : this((int)numAxes) { }
+
+    public NDShape(uint numAxes, uint dimension) : this((int)numAxes, (int)dimension) { }
+
+    public NDShape(SizeTVector dimensions) : this(dimensions.Select(size => (int)size).ToArray()) { }
 
     private NDShape(int[] dimensions) => sizes = dimensions;
 
     public int Rank => sizes.Length;
     public IList<int> Dimensions => Array.AsReadOnly(sizes);
     public int this[int key] => sizes[key];
+    public bool IsUnknown => Equals(Unknown());
     public bool HasFreeDimension => sizes.Contains(FreeDimension);
     public bool HasInferredDimension => sizes.Contains(InferredDimension);
     public bool HasUnboundDimension => sizes.Any(size => size < 0);
@@ -28,15 +35,21 @@ public sealed class NDShape : IEquatable<NDShape>
         ? throw new InvalidOperationException($"the shape {this} has no fixed size")
         : sizes.Aggregate(1, (total, size) => checked(total * size));
 
-    public static NDShape CreateNDShape(IEnumerable<int> dimensions) => new([.. dimensions]);
+    public static NDShape Unknown() => new(1, -2);
+
+    public static NDShape CreateNDShape(IEnumerable<int> dimensions) => new(dimensions.ToArray());
 
     public static implicit operator NDShape(int[] dim) => CreateNDShape(dim);
 
-    public NDShape SubShape(int beginAxisId, int endAxisId) => new(sizes[beginAxisId..endAxisId]);
+    public NDShape SubShape(int beginAxisId, int endAxisId) => CreateNDShape(new ArraySegment<int>(sizes, beginAxisId, endAxisId - beginAxisId));
 
     public NDShape SubShape(int beginAxisId = 0) => SubShape(beginAxisId, Rank);
 
-    public NDShape AppendShape(NDShape shape) => new([.. sizes, .. shape.sizes]);
+    public NDShape AppendShape(NDShape shape) => CreateNDShape(sizes.Concat(shape.sizes));
+
+    public bool IsScalar() => !HasUnboundDimension && TotalSize == 1;
+
+    public void Dispose() { }
 
     public string AsString() =>
         $"[{string.Join(" x ", sizes.Select(size => size == FreeDimension ? "*" : size == InferredDimension ? "?" : $"{size}"))}]";
@@ -47,10 +60,10 @@ public sealed class NDShape : IEquatable<NDShape>
 
     public override bool Equals(object? obj) => Equals(obj as NDShape);
 
-    public override int GetHashCode() => sizes.Aggregate(Rank, HashCode.Combine);
+    public override int GetHashCode() => sizes.Aggregate(Rank, (hash, size) => unchecked(hash * 31 + size));
 
-    internal static NDShape FromRowMajor(ReadOnlySpan<long> extents) =>
-        CreateNDShape(Enumerable.Reverse(extents.ToArray()).Select(size => size < 0 ? FreeDimension : checked((int)size)));
+    internal static NDShape FromRowMajor(IEnumerable<long> extents) =>
+        CreateNDShape(extents.Reverse().Select(size => size < 0 ? FreeDimension : checked((int)size)));
 
     internal long[] ToRowMajor() => [.. Enumerable.Reverse(sizes).Select(size => (long)size)];
 }

@@ -1,4 +1,6 @@
+#if NET
 using System.Runtime.CompilerServices;
+#endif
 using CNTK.Interop;
 
 namespace CNTK;
@@ -8,26 +10,28 @@ public sealed partial class Value
 {
     // ---- Dense ----
 
+#if NET
     /// <summary>Each sample is a sequence of its own.</summary>
     [OverloadResolutionPriority(-1)]
     public static Value CreateBatch<T>(NDShape sampleShape, ReadOnlySpan<T> batch, DeviceDescriptor device, bool readOnly = false) =>
         OfSamples(Dense(sampleShape, batch.ToArray()), device, readOnly);
+
+    [OverloadResolutionPriority(-1)]
+    public static Value CreateSequence<T>(NDShape sampleShape, ReadOnlySpan<T> sequence, bool sequenceStartFlag, DeviceDescriptor device, bool readOnly = false) =>
+        OfSequences(Dense(sampleShape, sequence.ToArray()), [sequenceStartFlag], device, readOnly);
+#endif
 
     /// <summary>Each sample is a sequence of its own.</summary>
     public static Value CreateBatch<T>(NDShape sampleShape, IEnumerable<T> batch, DeviceDescriptor device, bool readOnly = false) =>
         OfSamples(Dense(sampleShape, batch.ToArray()), device, readOnly);
 
     public static Value CreateBatch<T>(NDShape sampleShape, T[] dataBuffer, int dataStart, int dataSize, DeviceDescriptor device, bool readOnly = false) =>
-        CreateBatch(sampleShape, new ReadOnlySpan<T>(dataBuffer, dataStart, dataSize), device, readOnly);
+        CreateBatch(sampleShape, (IEnumerable<T>)new ArraySegment<T>(dataBuffer, dataStart, dataSize), device, readOnly);
 
     public static Value CreateSequence<T>(NDShape sampleShape, IEnumerable<T> sequence, DeviceDescriptor device, bool readOnly = false) =>
-        CreateSequence(sampleShape, sequence, true, device, readOnly);
+        OfSequences(Dense(sampleShape, sequence.ToArray()), [], device, readOnly);
 
     public static Value CreateSequence<T>(NDShape sampleShape, IEnumerable<T> sequence, bool sequenceStartFlag, DeviceDescriptor device, bool readOnly = false) =>
-        OfSequences(Dense(sampleShape, sequence.ToArray()), [sequenceStartFlag], device, readOnly);
-
-    [OverloadResolutionPriority(-1)]
-    public static Value CreateSequence<T>(NDShape sampleShape, ReadOnlySpan<T> sequence, bool sequenceStartFlag, DeviceDescriptor device, bool readOnly = false) =>
         OfSequences(Dense(sampleShape, sequence.ToArray()), [sequenceStartFlag], device, readOnly);
 
     public static Value CreateBatchOfSequences<T>(NDShape sampleShape, IEnumerable<IEnumerable<T>> batchOfSequences, DeviceDescriptor device, bool readOnly = false) =>
@@ -68,13 +72,13 @@ public sealed partial class Value
         OfSequences(Packed.Sparse(sampleShape, sequenceLength, colStarts, rowIndices, nonZeroValues), [sequenceStartFlag], device, readOnly);
 
     public static Value CreateSequence<T>(NDShape sampleShape, int sequenceLength, int[] colStarts, int[] rowIndices, T[] nonZeroValues, DeviceDescriptor device, bool readOnly = false) =>
-        CreateSequence(sampleShape, sequenceLength, colStarts, rowIndices, nonZeroValues, true, device, readOnly);
+        OfSequences(Packed.Sparse(sampleShape, sequenceLength, colStarts, rowIndices, nonZeroValues), [], device, readOnly);
 
     public static Value CreateSequence<T>(int dimension, int sequenceLength, int[] colStarts, int[] rowIndices, T[] nonZeroValues, bool sequenceStartFlag, DeviceDescriptor device, bool readOnly = false) =>
         CreateSequence(new NDShape(1, dimension), sequenceLength, colStarts, rowIndices, nonZeroValues, sequenceStartFlag, device, readOnly);
 
     public static Value CreateSequence<T>(int dimension, int sequenceLength, int[] colStarts, int[] rowIndices, T[] nonZeroValues, DeviceDescriptor device, bool readOnly = false) =>
-        CreateSequence(dimension, sequenceLength, colStarts, rowIndices, nonZeroValues, true, device, readOnly);
+        CreateSequence(new NDShape(1, dimension), sequenceLength, colStarts, rowIndices, nonZeroValues, device, readOnly);
 
     // ---- From an array for each sequence ----
 
@@ -84,7 +88,7 @@ public sealed partial class Value
     public static Value Create(NDShape sampleShape, IEnumerable<NDArrayView> sequences, IEnumerable<bool> sequenceStartFlags, DeviceDescriptor device, bool readOnly = false, bool createNewCopy = false)
     {
         Packed[] parts = [.. sequences.Select(sequence => sequence.AsSequence(sampleShape.Rank))];
-        if (Array.Find(parts, part => !part.Sample.Equals(sampleShape)) is { } other)
+        if (Array.Find(parts, part => part.Sample.TotalSize != sampleShape.TotalSize) is { } other)
             throw new ArgumentException($"a sequence has samples of the shape {other.Sample}, not {sampleShape}");
         return OfSequences(Packed.Join(sampleShape, parts), sequenceStartFlags, device, readOnly);
     }
@@ -108,9 +112,9 @@ public sealed partial class Value
 
     private static Value OfSequences(Packed all, IEnumerable<bool> startFlags, DeviceDescriptor device, bool readOnly)
     {
-        byte[] resets = [.. startFlags.Select(Convert.ToByte)];
-        if (resets.Length != 0 && resets.Length != all.Count)
-            throw new ArgumentException($"there are {all.Count} sequences, but {resets.Length} start flags");
-        return new(all with { Resets = resets.Length == 0 ? null : resets }, Layout.Sequence, device, readOnly);
+        long[] continues = [.. startFlags.Select((begins, i) => begins ? -1L : i)];
+        if (continues.Length != 0 && continues.Length != all.Count)
+            throw new ArgumentException($"there are {all.Count} sequences, but {continues.Length} start flags");
+        return new(all with { Continues = continues.Length == 0 ? null : continues }, Layout.Sequence, device, readOnly);
     }
 }

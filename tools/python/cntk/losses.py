@@ -4,9 +4,9 @@ import math
 
 from cntk import _missing, ops
 from cntk._types import AUTO_SEED, Operand, as_seed
-from cntk.axis import Axis
+from cntk.axis import Axis, axis_attribute
 from cntk.initializer import glorot_normal
-from cntk.ops._building import block, primitive, scores_and_targets
+from cntk.ops._building import composite, primitive, scores_and_targets
 from cntk.ops.functions import Function
 
 __all__ = [
@@ -25,27 +25,19 @@ __all__ = [
 
 def squared_error(output: Operand, target: Operand, name: str = "") -> Function:
     """The sum of the squared differences in a sample."""
-    return block("SquaredError", lambda a, b: ops.reduce_sum(ops.square(a - b)), [output, target], name)
+    return composite("SquaredError", [output, target], name)
 
 
 def cross_entropy_with_softmax(
     output_vector: Operand, target_vector: Operand, axis: int | Axis = -1, name: str = ""
 ) -> Function:
     """-sum(target * log(softmax(output))) along an axis, for targets that sum to 1."""
-
-    def body(scores: Operand, target: Operand) -> Function:
-        return ops.reduce_log_sum_exp(scores, axis) - ops.reduce_sum(target * scores, axis)
-
-    return block("CrossEntropyWithSoftmax", body, scores_and_targets(output_vector, target_vector), name)
+    return composite("CrossEntropyWithSoftmax", [output_vector, target_vector], name, axis=axis_attribute(axis))
 
 
 def binary_cross_entropy(output: Operand, target: Operand, name: str = "") -> Function:
     """For each element, whose `output` is a probability. As in CNTK, 1e-6 keeps the logarithms finite."""
-
-    def body(p: Operand, y: Operand) -> Function:
-        return ops.negate(y * ops.log(p + 1e-6) + (1 - y) * ops.log(1 + 1e-6 - p))
-
-    return block("BinaryCrossEntropy", body, [output, target], name)
+    return composite("BinaryCrossEntropy", [output, target], name)
 
 
 def weighted_binary_cross_entropy(output: Operand, target: Operand, weight: Operand, name: str = "") -> Function:
@@ -85,27 +77,14 @@ def nce_loss(
 
     `weights` is (classes, inputs) and `biases` is (classes, 1). The batch shares its noise.
     """
-    seed = as_seed(seed)
-
-    def body(x: Operand, label: Operand, w: Operand, b: Operand, noise: Operand) -> Function:
-        shares = noise / ops.reduce_sum(noise)
-        expected = shares * num_samples
-        log_prior = ops.log(expected)
-        drawn = ops.stop_gradient(ops.random_sample(shares, num_samples, allow_duplicates, seed))
-        importance = expected / ops.random_sample_inclusion_frequency(shares, num_samples, allow_duplicates, seed)
-
-        def of_drawn(by_class: Operand) -> Function:
-            return ops.times_transpose(ops.reshape(by_class, -1), drawn)
-
-        wrong = ops.times_transpose(x, ops.times(drawn, w)) + of_drawn(b)
-        noise_loss = ops.reduce_sum(of_drawn(importance) * ops.log_add_exp(wrong, of_drawn(log_prior)))
-        right = ops.reduce_sum(x * ops.times(label, w)) + ops.reduce_sum(ops.times(label, b))
-        own_prior = ops.reduce_sum(ops.times(label, ops.reshape(log_prior, (-1, 1))))
-        return ops.log_add_exp(right, own_prior) - right + noise_loss - ops.reduce_sum(expected * log_prior)
-
-    # This product settles the size of the inputs, if the weights have left it open.
-    ops.times_transpose(inputs, weights)
-    return block("NCE", body, [inputs, labels, weights, biases, noise_distribution], name)
+    return composite(
+        "NCELoss",
+        [weights, biases, inputs, labels, noise_distribution],
+        name,
+        numSamples=num_samples,
+        allowDuplicates=bool(allow_duplicates),
+        rngSeed=as_seed(seed),
+    )
 
 
 def hierarchical_softmax_layer(

@@ -1,12 +1,10 @@
 """What training and testing report. They have no gradients."""
 
-import math
 from collections.abc import Sequence
 
-from cntk import ops
 from cntk._types import Operand
 from cntk.axis import Axis, axis_attribute
-from cntk.ops._building import block, primitive, scores_and_targets
+from cntk.ops._building import composite, primitive
 from cntk.ops.functions import Function
 
 __all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]
@@ -20,22 +18,7 @@ def classification_error(
     With classes along one of several axes, it is the share of the positions that are wrong. With `topN` above 1, it is
     one count for the whole batch.
     """
-    operands = scores_and_targets(output_vector, target_vector)
-    is_last_axis = axis_attribute(axis) == 0
-    if topN < 1 or (topN > 1 and not is_last_axis):
-        raise ValueError(f"topN can't be {topN} along the axis {axis}")
-    if topN > 1:
-        return primitive("ClassificationError", [*operands, topN], name)
-
-    def of_vector(scores: Operand, target: Operand) -> Function:
-        return 1 - ops.reduce_sum(target * ops.hardmax(scores), -1)
-
-    def of_positions(scores: Operand, target: Operand) -> Function:
-        is_best = ops.equal(scores, ops.reduce_max(scores, axis))
-        return ops.reduce_mean(ops.reduce_max(ops.not_equal(is_best, target), axis))
-
-    is_vector = is_last_axis and math.prod(operands[0].shape[:-1]) == 1
-    return block("ClassificationError", of_vector if is_vector else of_positions, operands, name)
+    return composite("ClassificationError", [output_vector, target_vector], name, axis=axis_attribute(axis), topN=topN)
 
 
 def edit_distance_error(

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "functions/cycles.h"
+#include "operations/operations.h"
 
 namespace cntk::python {
 namespace {
@@ -121,6 +122,11 @@ void bind_functions(nb::module_& module) {
                                  const std::string& name) {
     return make_function(operation, std::move(operands), to_attributes(attributes), name);
   });
+  module.def_submodule("operations")
+      .def("apply",
+           [](const std::string& operation, VariableList operands, const nb::dict& settings, const std::string& name) {
+             return operations::apply(operation, std::move(operands), to_attributes(settings), name);
+           });
   module.def("make_block", [](FunctionPtr body, const Substitutions& arguments, const std::string& operation,
                               const nb::dict& attributes, const std::string& name) {
     return make_block(std::move(body), arguments, operation, name, to_attributes(attributes));

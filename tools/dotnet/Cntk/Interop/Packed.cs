@@ -4,8 +4,8 @@ namespace CNTK.Interop;
 
 /// <summary>Sequences whose samples lie end to end, as in a cntk_tensor.</summary>
 /// <param name="Starts">The first sample of each sequence, and then the number of samples.</param>
-/// <param name="Resets">1 for each sequence that begins here; null if all do.</param>
-internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts, long[]? RowStarts = null, long[]? Columns = null, byte[]? Resets = null)
+/// <param name="Continues">For each sequence, the one of the last call that it continues, or -1. Null if nobody has said.</param>
+internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts, long[]? RowStarts = null, long[]? Columns = null, long[]? Continues = null)
 {
     private static readonly (ElementType Code, Type Type)[] Types =
     [
@@ -20,7 +20,7 @@ internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts
         : throw new ArgumentException($"a value can't hold {Values.GetType().GetElementType()}");
 
     public int Count => Starts.Length - 1;
-    public int Rows => (int)Starts[^1];
+    public int Rows => (int)Starts[Count];
     public IEnumerable<int> Lengths => Enumerable.Range(0, Count).Select(i => (int)(Starts[i + 1] - Starts[i]));
 
     public static long[] StartsOf(IEnumerable<int> lengths)
@@ -31,26 +31,31 @@ internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts
 
     public static long[] Evenly(int count, int length = 1) => StartsOf(Enumerable.Repeat(length, count));
 
+    private static long[] Copy(long* numbers, long count)
+    {
+        var copy = new long[count];
+        if (count > 0) Marshal.Copy((nint)numbers, copy, 0, copy.Length);
+        return copy;
+    }
+
     /// <summary>Copies a result.</summary>
     public static Packed From(in Tensor tensor, bool hasRows)
     {
-        var shape = new ReadOnlySpan<long>(tensor.Shape, (int)tensor.Rank);
-        NDShape sample = NDShape.FromRowMajor(shape[(hasRows ? 1 : 0)..]);
+        long[] shape = Copy(tensor.Shape, (long)tensor.Rank);
+        NDShape sample = NDShape.FromRowMajor(shape.Skip(hasRows ? 1 : 0));
         int rows = hasRows ? checked((int)shape[0]) : 1;
+        long[]? rowStarts = tensor.RowStarts == null ? null : Copy(tensor.RowStarts, rows + 1);
         ElementType code = tensor.Type;
-        Array values = Array.CreateInstance(Types.First(known => known.Code == code).Type, checked(rows * sample.TotalSize));
-        fixed (byte* to = &MemoryMarshal.GetArrayDataReference(values))
-            NativeMemory.Copy(tensor.Values, to, (nuint)Buffer.ByteLength(values));
-        return new(values, sample, tensor.SequenceStarts == null
-            ? Evenly(rows)
-            : new ReadOnlySpan<long>(tensor.SequenceStarts, (int)tensor.SequenceCount + 1).ToArray());
+        Array values = Array.CreateInstance(Types.First(known => known.Code == code).Type, rowStarts?[rows] ?? checked(rows * sample.TotalSize));
+        using var pins = new Pins();
+        Buffer.MemoryCopy(tensor.Values, pins.Of(values), Buffer.ByteLength(values), Buffer.ByteLength(values));
+        return new(values, sample, tensor.SequenceStarts == null ? Evenly(rows) : Copy(tensor.SequenceStarts, (long)tensor.SequenceCount + 1),
+                   rowStarts, rowStarts == null ? null : Copy(tensor.Columns, values.Length));
     }
 
-    /// <summary>For an input whose samples have the shape <paramref name="wanted"/>.</summary>
-    public Tensor ToTensor(NDShape wanted, Layout layout, Pins pins)
+    public Tensor ToTensor(Layout layout, Pins pins)
     {
-        NDShape sample = !wanted.HasFreeDimension && wanted.TotalSize == Sample.TotalSize ? wanted : Sample;
-        long[] shape = layout == Layout.Tensor && Rows == 1 ? sample.ToRowMajor() : [Rows, .. sample.ToRowMajor()];
+        long[] shape = layout == Layout.Tensor ? Sample.ToRowMajor() : [Rows, .. Sample.ToRowMajor()];
         return new()
         {
             StructSize = (nuint)sizeof(Tensor),
@@ -75,14 +80,14 @@ internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts
         {
             for (long i = RowStarts[row]; i < RowStarts[row + 1]; ++i) Array.Copy(Values, i, dense, row * width + Columns![i], 1);
         }
-        return new(dense, Sample, Starts, Resets: Resets);
+        return new(dense, Sample, Starts, Continues: Continues);
     }
 
     /// <summary>Fails unless the arrays describe <paramref name="rows"/> sparse samples.</summary>
     public static Packed Sparse(NDShape sample, int rows, int[] starts, int[] columns, Array values)
     {
-        if (starts.Length != rows + 1 || starts[0] != 0 || starts[^1] != values.Length || columns.Length != values.Length ||
-            starts.Zip(starts.Skip(1)).Any(pair => pair.First > pair.Second))
+        if (starts.Length != rows + 1 || starts[0] != 0 || starts[rows] != values.Length || columns.Length != values.Length ||
+            Enumerable.Range(0, rows).Any(row => starts[row] > starts[row + 1]))
         {
             throw new ArgumentException($"{rows} sparse samples need {rows + 1} starts that rise from 0 to the number of values, and an index for each value");
         }
@@ -101,7 +106,7 @@ internal sealed unsafe record Packed(Array Values, NDShape Sample, long[] Starts
         if (parts.Any(part => part.Type != parts[0].Type || (part.RowStarts == null) != (parts[0].RowStarts == null)))
             throw new ArgumentException("the sequences differ in type or storage");
         long[] firsts = StartsOf(parts.Select(part => part.Values.Length));
-        Array values = Array.CreateInstance(parts[0].Values.GetType().GetElementType()!, firsts[^1]);
+        Array values = Array.CreateInstance(parts[0].Values.GetType().GetElementType()!, firsts[parts.Count]);
         for (int i = 0; i < parts.Count; ++i) parts[i].Values.CopyTo(values, firsts[i]);
         long[] starts = StartsOf(parts.Select(part => part.Rows));
         return parts[0].RowStarts == null

@@ -12,12 +12,10 @@ internal sealed unsafe class Pins : IDisposable
     {
         if (array == null) return null;
         handles.Add(GCHandle.Alloc(array, GCHandleType.Pinned));
-        return (void*)handles[^1].AddrOfPinnedObject();
+        return (void*)handles[handles.Count - 1].AddrOfPinnedObject();
     }
 
-    public nint Of(string? text) => text == null ? 0 : (nint)Of(System.Text.Encoding.UTF8.GetBytes(text + '\0'));
-
-    public nint* Of(IEnumerable<string> texts) => (nint*)Of((Array)texts.Select(text => Of(text)).ToArray());
+    public nint Of(string? text) => text == null ? 0 : (nint)Of(NativeTrain.Utf8(text));
 
     public nint Of(SafeHandle? handle)
     {

@@ -1,57 +1,44 @@
 using CNTK.Interop;
-using static CNTK.Interop.NativeTrain;
+#if NET
+using Floats = System.ReadOnlySpan<float>;
+using Longs = System.ReadOnlySpan<long>;
+#else
+using Floats = float[];
+using Longs = long[];
+#endif
 
 namespace CNTK.Training;
 
-/// <summary>Data by name, in native memory: dispose it when its step is done.</summary>
-public sealed unsafe class Minibatch : IDisposable
+/// <summary>Data by name. Each input takes the data that has its name or its uid.</summary>
+public sealed class Minibatch : IDisposable
 {
-    public Minibatch()
-    {
-        Check(cntk_minibatch_create(out MinibatchHandle handle));
-        Handle = handle;
-    }
-
-    internal Minibatch(MinibatchHandle handle) => Handle = handle;
-
-    internal MinibatchHandle Handle { get; }
+    internal Dictionary<string, Value> Data { get; } = [];
 
     /// <summary>Copies dense samples, which lie end to end.</summary>
     /// <param name="sequenceStarts">The first sample of each sequence, and then the number of samples. If empty, each sample is a sequence.</param>
-    public Minibatch Set(Node input, ReadOnlySpan<float> samples, ReadOnlySpan<long> sequenceStarts = default)
+    public Minibatch Set(Node input, Floats samples, Longs sequenceStarts = default!)
     {
-        int width = input.Description.Sample.TotalSize;
-        if (samples.Length % width != 0) throw new ArgumentException($"{samples.Length} values don't make whole samples of '{input.Name}', which have {width}");
-        long[] shape = [samples.Length / width, .. input.Description.Sample.ToRowMajor()];
-        fixed (float* values = samples)
-        fixed (long* extents = shape, starts = sequenceStarts)
-        {
-            var tensor = new Tensor
-            {
-                StructSize = (nuint)sizeof(Tensor),
-                Values = values,
-                Shape = extents,
-                Rank = (nuint)shape.Length,
-                Type = ElementType.Float32,
-                SequenceStarts = starts,
-                SequenceCount = (nuint)Math.Max(sequenceStarts.Length - 1, 0),
-            };
-            Check(cntk_minibatch_set(Handle, input.Name, &tensor));
-        }
+        NDShape sample = input.Variable.Shape;
+        int rows = Math.DivRem(samples.Length, sample.TotalSize, out int rest);
+        if (rest != 0) throw new ArgumentException($"{samples.Length} values don't make whole samples of '{input.Name}', which have {sample.TotalSize}");
+        long[] starts = sequenceStarts is { Length: > 0 } ? sequenceStarts.ToArray() : Packed.Evenly(rows);
+        if (starts.Last() != rows) throw new ArgumentException($"the sequences have {starts.Last()} samples, but there are {rows}");
+        Data[input.Name] = new(new Packed(samples.ToArray(), sample, starts), Layout.Sequence, DeviceDescriptor.CPUDevice, readOnly: true);
         return this;
     }
 
     /// <summary>Copies a value of any kind, such as one-hot labels.</summary>
     public Minibatch Set(Node input, Value value)
     {
-        var (sample, _, layout, _) = input.Description;
-        Packed data = value.For(sample, layout);
-        if (data.Resets?.Contains((byte)0) == true) throw new ArgumentException("in a minibatch, a sequence can't go on from an earlier one");
-        using var pins = new Pins();
-        Tensor tensor = data.ToTensor(sample, layout, pins);
-        Check(cntk_minibatch_set(Handle, input.Name, &tensor));
+        Data[input.Name] = value.DeepClone();
         return this;
     }
 
-    public void Dispose() => Handle.Dispose();
+    /// <summary>Does nothing: the memory is managed.</summary>
+    public void Dispose() { }
+
+    internal Dictionary<Variable, Value> For(IEnumerable<Variable> inputs) => inputs.ToDictionary(input => input, input =>
+        Data.TryGetValue(input.Uid, out Value? value) || Data.TryGetValue(input.Name, out value)
+            ? value
+            : throw new CNTKException(Status.Invalid, $"there is no data for the input {input}; the minibatch has {string.Join(", ", Data.Keys.DefaultIfEmpty("none"))}"));
 }

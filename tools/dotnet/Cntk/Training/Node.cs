@@ -1,5 +1,9 @@
 using CNTK.Interop;
-using static CNTK.Interop.NativeTrain;
+#if NET
+using Floats = System.ReadOnlySpan<float>;
+#else
+using Floats = float[];
+#endif
 
 namespace CNTK.Training;
 
@@ -7,32 +11,26 @@ namespace CNTK.Training;
 /// An input, a parameter, or a value with all that it is computed from. Shapes are row-major here, unlike an
 /// <see cref="NDShape"/>. A network and its trainers serve one thread at a time. Disposing a node leaves those made from it whole.
 /// </summary>
-public sealed unsafe class Node : IDisposable
+public sealed class Node : IDisposable, IPacked
 {
-    private Node(VariableHandle handle)
-    {
-        Port* port = cntk_variable_port(handle);
-        (Handle, Name, Uid, Description) = (handle, NativeEval.Text(port->Name), NativeEval.Text(port->Uid), Network.Description.Of(port));
-    }
+    private Function? function;
 
-    internal VariableHandle Handle { get; }
-    internal Network.Description Description { get; }
+    private Node(Variable variable) => (Variable, Name, Uid) = (variable, variable.Name.Length > 0 ? variable.Name : variable.Uid, variable.Uid);
+
+    /// <summary>The same, for the classes of the namespace CNTK.</summary>
+    public Variable Variable { get; }
 
     /// <summary>The uid, if it has none.</summary>
     public string Name { get; }
     public string Uid { get; }
 
     /// <summary>Of one sample; -1 where it may vary.</summary>
-    public int[] Shape => [.. Description.Sample.ToRowMajor().Select(size => (int)Math.Max(size, -1))];
+    public int[] Shape => [.. Variable.Shape.ToRowMajor().Select(size => (int)Math.Max(size, -1))];
 
     /// <summary>Any operation or layer of the manual, or of a plug-in.</summary>
     /// <param name="settings">Each value is a text, a number, a flag or several numbers.</param>
-    public static Node Make(string operation, IReadOnlyCollection<Node> operands, params (string Name, object Value)[] settings)
-    {
-        using var pins = new Pins();
-        Check(cntk_variable_create(operation, HandlesOf(operands, pins), (nuint)operands.Count, Setting.Of(settings, pins), (nuint)settings.Length, out VariableHandle made));
-        return new(made);
-    }
+    public static Node Make(string operation, IReadOnlyCollection<Node> operands, params (string Name, object Value)[] settings) =>
+        new(Native.Call<Variable>("Node.Create", ("operation", operation), ("operands", operands), ("settings", Packed(settings))));
 
     public static Node Input(string name, int[] shape, params (string Name, object Value)[] more) => Make("input", [], [("name", name), ("shape", shape), .. more]);
 
@@ -41,18 +39,11 @@ public sealed unsafe class Node : IDisposable
     public static Node Constant(double value) => Make("constant", [], ("value", value));
 
     /// <summary>A node of a model file of any format, by name or uid; without one, the model's one output.</summary>
-    public static Node Load(string path, string? node = null)
-    {
-        Check(cntk_variable_load(path, node, out VariableHandle loaded));
-        return new(loaded);
-    }
+    public static Node Load(string path, string? node = null) => new(Native.Call<Variable>("Node.Load", ("path", path), ("node", node)));
 
     /// <summary>Writes a model with these outputs, in the native format unless ONNX is asked for.</summary>
-    public static void Save(IReadOnlyCollection<Node> outputs, string path, ModelFormat format = ModelFormat.CNTKv2)
-    {
-        using var pins = new Pins();
-        Check(cntk_variable_save(HandlesOf(outputs, pins), (nuint)outputs.Count, path, format));
-    }
+    public static void Save(IReadOnlyCollection<Node> outputs, string path, ModelFormat format = ModelFormat.CNTKv2) =>
+        CNTKLib.Combine(outputs.Select(output => output.Variable)).Save(path, format);
 
     public static Node operator +(Node a, Node b) => Make("plus", [a, b]);
 
@@ -73,53 +64,52 @@ public sealed unsafe class Node : IDisposable
     {
         using Node placeholder = Then("placeholder", ("shape", state));
         Node next = step(placeholder.Then("past_value"));
-        Check(cntk_variable_close_loop(placeholder.Handle, next.Handle));
+        Native.Do("Node.CloseLoop", ("state", placeholder), ("next", next));
         return next;
     }
 
     public void Save(string path, ModelFormat format = ModelFormat.CNTKv2) => Save([this], path, format);
 
     /// <summary>Among all that it is computed from, by name or uid.</summary>
-    public Node Find(string name)
-    {
-        Check(cntk_variable_find(Handle, name, out VariableHandle found));
-        return new(found);
-    }
+    public Node Find(string name) => new(Function.Get<Variable>("FindVariable", ("name", name)));
 
-    public IList<Node> Inputs() => LeavesOf(Leaves.Inputs);
+    public IList<Node> Inputs() => LeavesOf("Arguments");
 
-    public IList<Node> Parameters() => LeavesOf(Leaves.Parameters);
+    public IList<Node> Parameters() => LeavesOf("Parameters");
 
     /// <summary>Computes it as in scoring, with the parameters as they are now; on the CPU unless told otherwise.</summary>
     public Value Evaluate(Minibatch? minibatch = null, DeviceDescriptor? device = null)
     {
-        using Minibatch? empty = minibatch == null ? new() : null;
-        using var pins = new Pins();
-        pins.Of(Handle);
-        device ??= DeviceDescriptor.CPUDevice;
-        var result = new Tensor { StructSize = (nuint)sizeof(Tensor) };
-        Check(cntk_variable_evaluate(Handle, (minibatch ?? empty!).Handle, device.Name, &result));
-        return new(Packed.From(result, Description.Layout != Layout.Tensor), Description.Layout, device, readOnly: false);
+        if (Variable.IsParameter || Variable.IsConstant) return Native.Call<Value>("Variable.Value", ("self", this));
+        var outputs = new Dictionary<Variable, Value?> { [Variable] = null };
+        Function.Evaluate((minibatch ?? new()).For(Function.Arguments), outputs, device ?? DeviceDescriptor.CPUDevice);
+        return outputs[Variable]!;
     }
 
     /// <summary>Copies all the values of a parameter or a constant.</summary>
-    public void Assign(ReadOnlySpan<float> values)
+    public void Assign(Floats values)
     {
-        if (values.Length != Description.Sample.TotalSize) throw new ArgumentException($"'{Name}' has {Description.Sample.TotalSize} values, not {values.Length}");
-        using var pins = new Pins();
-        Tensor tensor = new Packed(values.ToArray(), Description.Sample, [0, 1]).ToTensor(Description.Sample, Layout.Tensor, pins);
-        Check(cntk_variable_assign(Handle, &tensor));
+        if (values.Length != Variable.Shape.TotalSize) throw new ArgumentException($"'{Name}' has {Variable.Shape.TotalSize} values, not {values.Length}");
+        Native.Do("Variable.SetValue", ("self", this), ("value", new NDArrayView(Variable.Shape, values.ToArray(), DeviceDescriptor.CPUDevice)));
     }
 
-    public void Dispose() => Handle.Dispose();
-
-    internal static nint* HandlesOf(IEnumerable<Node> nodes, Pins pins) => (nint*)pins.Of(nodes.Select(node => pins.Of(node.Handle)).ToArray());
-
-    private List<Node> LeavesOf(Leaves kind)
+    public void Dispose()
     {
-        Check(cntk_variable_leaves(Handle, kind, [], 0, out nuint count));
-        var found = new nint[count];
-        Check(cntk_variable_leaves(Handle, kind, found, count, out _));
-        return [.. found.Select(leaf => new Node(VariableHandle.Own(leaf)))];
+        function?.Dispose();
+        Variable.Handle.Dispose();
     }
+
+    object IPacked.Pack() => Variable;
+
+    /// <summary>Each setting is a text or a list of numbers.</summary>
+    internal static object Packed(IEnumerable<(string Name, object Value)> settings) => settings.Select(setting => (setting.Name, setting.Value switch
+    {
+        string text => (object?)text,
+        System.Collections.IEnumerable several => several.Cast<object>().Select(Convert.ToDouble),
+        _ => new[] { Convert.ToDouble(setting.Value) },
+    }));
+
+    private Function Function => function ??= Variable.ToFunction();
+
+    private List<Node> LeavesOf(string kind) => Function.Get<List<Variable>>(kind, ("isRowMajor", true)).ConvertAll(leaf => new Node(leaf));
 }

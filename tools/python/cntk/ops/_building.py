@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cntk import _native
+from cntk._native import operations as native
 from cntk._types import Operand
 from cntk.ops.functions import Function, wrap_graph
 from cntk.tensor import TensorOpsMixin
@@ -38,6 +39,13 @@ def primitive(operation: str, operands: Iterable[Operand], name: str = "", /, **
     """One operation of the library. Operands and attributes are in its order, which is column-major."""
     handles = [each._handle for each in variables_of(operands)]
     return wrap_graph(_native.make_function(operation, handles, _plain(attributes), name))
+
+
+def composite(operation: str, operands: Iterable[Operand], name: str = "", /, **settings: Any) -> Function:
+    """An operation of schema/library.idl, which the library spells out for all its languages."""
+    return wrap_graph(
+        native.apply(operation, [each._handle for each in variables_of(operands)], _plain(settings), name)
+    )
 
 
 def block(

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from cntk._types import Operand
-from cntk.ops._building import all_outputs, block, primitive, variables_of
+from cntk.ops._building import all_outputs, block, composite, primitive, variables_of
 from cntk.ops.functions import Function
 
 __all__ = [
@@ -94,14 +94,12 @@ def log_add_exp(arg1: Operand, arg2: Operand, *more: Operand, name: str = "") ->
 
 def element_max(arg1: Operand, arg2: Operand, *more: Operand, name: str = "") -> Function:
     """The largest of two or more operands."""
-    pick = functools.partial(block, "ElementMax", lambda a, b: element_select(greater(a, b), a, b))
-    return _chain(pick, (arg1, arg2, *more), name)
+    return _chain(functools.partial(composite, "ElementMax"), (arg1, arg2, *more), name)
 
 
 def element_min(arg1: Operand, arg2: Operand, *more: Operand, name: str = "") -> Function:
     """The smallest of two or more operands."""
-    pick = functools.partial(block, "ElementMin", lambda a, b: element_select(less(a, b), a, b))
-    return _chain(pick, (arg1, arg2, *more), name)
+    return _chain(functools.partial(composite, "ElementMin"), (arg1, arg2, *more), name)
 
 
 def minus(left: Operand, right: Operand, name: str = "") -> Function:
@@ -140,7 +138,7 @@ def not_equal(left: Operand, right: Operand, name: str = "") -> Function:
 
 def element_divide(left: Operand, right: Operand, name: str = "") -> Function:
     """As in CNTK, a division by 0 gives 0."""
-    return block("ElementDivide", lambda a, b: a * reciprocal(b), [left, right], name)
+    return composite("ElementDivide", [left, right], name)
 
 
 def pow(base: Operand, exponent: Operand, name: str = "") -> Function:
@@ -149,17 +147,12 @@ def pow(base: Operand, exponent: Operand, name: str = "") -> Function:
 
 def sum(*operands: Any, name: str = "") -> Function:
     """The sum of the operands, element by element."""
-    return block(
-        "Sum",
-        lambda first, *rest: functools.reduce(plus, rest, primitive("NoOp", [first])),
-        all_outputs(operands),
-        name,
-    )
+    return composite("Sum", all_outputs(operands), name)
 
 
 def mean(*operands: Any, name: str = "") -> Function:
     """The mean of the operands, element by element."""
-    return block("Mean", lambda *each: sum(each) / len(each), all_outputs(operands), name)
+    return composite("Mean", all_outputs(operands), name)
 
 
 def negate(x: Operand, name: str = "") -> Function:
@@ -249,7 +242,7 @@ def straight_through_impl(x: Operand, name: str = "") -> Function:
 
 
 def square(x: Operand, name: str = "") -> Function:
-    return primitive("ElementTimes", variables_of([x]) * 2, name)
+    return composite("Square", [x], name)
 
 
 def floor(arg: Operand, name: str = "") -> Function:
@@ -257,12 +250,12 @@ def floor(arg: Operand, name: str = "") -> Function:
 
 
 def ceil(arg: Operand, name: str = "") -> Function:
-    return negate(floor(negate(arg)), name)
+    return composite("Ceil", [arg], name)
 
 
 def round(arg: Operand, name: str = "") -> Function:
     """Halves go up."""
-    return floor(plus(arg, 0.5), name)
+    return composite("Round", [arg], name)
 
 
 def clip(x: Operand, min_value: Operand, max_value: Operand, name: str = "") -> Function:
@@ -275,51 +268,45 @@ def element_select(flag: Operand, value_if_true: Operand, value_if_false: Operan
 
 def element_not(x: Operand, name: str = "") -> Function:
     """Here and in the other logical operations, what is positive is true."""
-    return block("Not", lambda a: less_equal(a, 0), [x], name)
+    return composite("ElementNot", [x], name)
 
 
 def element_and(x: Operand, y: Operand, name: str = "") -> Function:
-    return block("And", lambda a, b: greater(a, 0) * greater(b, 0), [x, y], name)
+    return composite("ElementAnd", [x, y], name)
 
 
 def element_or(x: Operand, y: Operand, name: str = "") -> Function:
-    return block("Or", lambda a, b: greater(element_max(a, b), 0), [x, y], name)
+    return composite("ElementOr", [x, y], name)
 
 
 def element_xor(x: Operand, y: Operand, name: str = "") -> Function:
-    return block("Xor", lambda a, b: not_equal(greater(a, 0), greater(b, 0)), [x, y], name)
-
-
-def _bend(x: Operand, below_zero: Operand) -> Function:
-    return element_select(less(x, 0), below_zero, x)
+    return composite("ElementXor", [x, y], name)
 
 
 def elu(x: Operand, alpha: float = 1.0, name: str = "") -> Function:
     """x, or alpha * (exp(x) - 1) below 0."""
-    if alpha == 1:
-        return primitive("ELU", [x], name)
-    return block("ELU", lambda a: _bend(a, alpha * elu(a)), [x], name, alpha=float(alpha))
+    return composite("ELU", [x], name, alpha=float(alpha))
 
 
 def selu(x: Operand, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, name: str = "") -> Function:
     """scale * elu(x, alpha)"""
-    return block("SELU", lambda a: scale * _bend(a, alpha * elu(a)), [x], name, gamma=float(scale), alpha=float(alpha))
+    return composite("SELU", [x], name, gamma=float(scale), alpha=float(alpha))
 
 
 def leaky_relu(x: Operand, alpha: float = 0.01, name: str = "") -> Function:
     """x, or alpha * x below 0."""
-    return block("LeakyReLU", lambda a: _bend(a, alpha * a), [x], name, alpha=float(alpha))
+    return composite("LeakyReLU", [x], name, alpha=float(alpha))
 
 
 def param_relu(alpha: Operand, x: Operand, name: str = "") -> Function:
     """As `leaky_relu`, with a slope that can be learned."""
-    return block("PReLU", lambda a, slope: _bend(a, slope * a), [x, alpha], name)
+    return composite("PReLU", [alpha, x], name)
 
 
 def softplus(x: Operand, steepness: float = 1, name: str = "") -> Function:
     """log(1 + exp(steepness * x)) / steepness"""
     if steepness == 1:
-        return block("Softplus", lambda a: log_add_exp(a, 0), [x], name)
+        return composite("Softplus", [x], name)
     return block("softplus", lambda a: log_add_exp(a * steepness, 0) * (1 / steepness), [x], name)
 
 
@@ -327,19 +314,12 @@ def softsign(x: Operand, steepness: float = 1, name: str = "") -> Function:
     """x / (1 + |x|)"""
     if steepness != 1:
         raise NotImplementedError("softsign has no steepness but 1; CNTK ignored it")
-    return block("Softsign", lambda a: a / (abs(a) + 1), [x], name)
+    return composite("Softsign", [x], name)
 
 
 def hard_sigmoid(x: Operand, alpha: float, beta: float, name: str = "") -> Function:
     """alpha * x + beta, within 0 and 1."""
-    return block(
-        "HardSigmoid",
-        lambda a: element_max(element_min(a * alpha + beta, 1), 0),
-        [x],
-        name,
-        alpha=float(alpha),
-        beta=float(beta),
-    )
+    return composite("HardSigmoid", [x], name, alpha=float(alpha), beta=float(beta))
 
 
 def zeros_like(x: Operand, name: str = "") -> Function:

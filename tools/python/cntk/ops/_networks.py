@@ -7,13 +7,9 @@ import numpy as np
 
 from cntk._types import AUTO_SEED, Operand, as_seed
 from cntk._unused import warn_unused
-from cntk.ops import _elementwise as each
 from cntk.ops._attributes import check_dropout_rate
-from cntk.ops._building import block, known_shape, primitive
+from cntk.ops._building import composite, primitive
 from cntk.ops._graph import constant
-from cntk.ops._reductions import reduce_mean
-from cntk.ops._shapes import pad
-from cntk.ops._windows import AVG_POOLING, pooling
 from cntk.ops.functions import Function
 from cntk.variables import as_variable
 
@@ -106,15 +102,8 @@ def local_response_normalization(
     operand: Operand, depth_radius: int, bias: float, alpha: float, beta: float, name: str = ""
 ) -> Function:
     """x / (bias + alpha * m) ** beta, where m is the mean square of the channels within `depth_radius`."""
-
-    def body(x: Operand) -> Function:
-        squares = pad(x * x, [(depth_radius, depth_radius), (0, 0), (0, 0)])
-        means = pooling(squares, AVG_POOLING, (2 * depth_radius + 1, 1, 1))
-        return each.element_times(x, each.exp(each.log(means * alpha + bias) * -beta))
-
-    return block(
+    return composite(
         "LocalResponseNormalization",
-        body,
         [operand],
         name,
         depthRadius=depth_radius,
@@ -132,29 +121,24 @@ def mean_variance_normalization(
     name: str = "",
 ) -> Function:
     """Centres each channel, or the whole sample, and divides it by its standard deviation plus `epsilon`."""
-    if epsilon < 0:
-        raise ValueError(f"epsilon can't be negative, but is {epsilon}")
-    axes = (
-        None
-        if use_stats_across_channels
-        else list(range(1, len(known_shape(operand, "mean_variance_normalization")))) or None
+    return composite(
+        "MeanVarianceNormalization",
+        [operand],
+        name,
+        epsilon=float(epsilon),
+        useStatsAcrossChannels=bool(use_stats_across_channels),
+        doVarianceScaling=bool(do_variance_scaling),
     )
-
-    def body(x: Operand) -> Function:
-        centred = each.minus(x, reduce_mean(x, axes))
-        return centred / (each.sqrt(reduce_mean(centred * centred, axes)) + epsilon) if do_variance_scaling else centred
-
-    return block("MeanVarianceNormalization", body, [operand], name)
 
 
 def per_dim_mean_variance_normalize(operand: Operand, mean: Operand, inv_stddev: Operand, name: str = "") -> Function:
     """(operand - mean) * inv_stddev"""
-    return block("PerDimMeanVarianceNormalize", lambda x, m, s: (x - m) * s, [operand, mean, inv_stddev], name)
+    return composite("PerDimMeanVarianceNormalize", [operand, mean, inv_stddev], name)
 
 
 def image_scaler(x: Operand, scalar: float, biases: Sequence[float], name: str = "") -> Function:
     """Scales an image (channels, height, width), and adds a bias to each channel."""
-    return block("ImageScaler", lambda a: a * scalar + np.reshape(biases, (-1, 1, 1)), [x], name)
+    return composite("ImageScaler", [x], name, scaler=float(scalar), biases=np.array(biases, float))
 
 
 def optimized_rnnstack(

@@ -5,10 +5,7 @@ from typing import TypeAlias
 
 from cntk._types import Operand
 from cntk.axis import Axis, axis_attribute
-from cntk.ops import _elementwise as each
-from cntk.ops._building import block, primitive
-from cntk.ops._graph import combine
-from cntk.ops._shapes import swapaxes
+from cntk.ops._building import composite, primitive
 from cntk.ops.functions import Function
 
 __all__ = [
@@ -35,51 +32,48 @@ Axes: TypeAlias = int | Axis | Sequence[int | Axis] | None
 
 def _reduce(kind: str, x: Operand, axes: Axes, keepdims: bool, name: str) -> Function:
     listed = list(axes) if isinstance(axes, Sequence) else [axes]
-    if not listed:
-        raise ValueError("there are no axes to reduce")
     if any(isinstance(axis, Axis) and axis.is_sequence_axis for axis in listed):
         raise ValueError("the operations of cntk.sequence reduce along a sequence axis")
-    keeps = bool(keepdims) and not any(axis in (None, Axis.all_static_axes(), Axis.all_axes()) for axis in listed)
     indices = [axis_attribute(axis) for axis in listed]
-    return primitive("ReduceElements", [x], name, axisVec=indices, reductionOpName=kind, reductionKeepDimensions=keeps)
+    return composite(kind, [x], name, axisVec=indices, reductionKeepDimensions=bool(keepdims))
 
 
 def reduce_sum(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("Sum", x, axis, keepdims, name)
+    return _reduce("ReduceSum", x, axis, keepdims, name)
 
 
 def reduce_mean(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("Mean", x, axis, keepdims, name)
+    return _reduce("ReduceMean", x, axis, keepdims, name)
 
 
 def reduce_max(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("Max", x, axis, keepdims, name)
+    return _reduce("ReduceMax", x, axis, keepdims, name)
 
 
 def reduce_min(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("Min", x, axis, keepdims, name)
+    return _reduce("ReduceMin", x, axis, keepdims, name)
 
 
 def reduce_prod(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("Prod", x, axis, keepdims, name)
+    return _reduce("ReduceProd", x, axis, keepdims, name)
 
 
 def reduce_log_sum_exp(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return _reduce("LogSum", x, axis, keepdims, name)
+    return _reduce("ReduceLogSum", x, axis, keepdims, name)
 
 
 def reduce_l1(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
     """The sum of the magnitudes."""
-    return block("ReduceL1", lambda a: reduce_sum(each.abs(a), axis, keepdims), [x], name)
+    return _reduce("ReduceL1", x, axis, keepdims, name)
 
 
 def reduce_l2(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
     """The square root of the sum of the squares."""
-    return block("ReduceL2", lambda a: each.sqrt(reduce_sum(a * a, axis, keepdims)), [x], name)
+    return _reduce("ReduceL2", x, axis, keepdims, name)
 
 
 def reduce_sum_square(x: Operand, axis: Axes = None, keepdims: bool = True, name: str = "") -> Function:
-    return block("ReduceSumSquare", lambda a: reduce_sum(a * a, axis, keepdims), [x], name)
+    return _reduce("ReduceSumSquare", x, axis, keepdims, name)
 
 
 def argmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
@@ -94,25 +88,12 @@ def argmin(x: Operand, axis: int | Axis | None = None, name: str = "") -> Functi
 
 def softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
     """Along one axis, or by default over the whole sample."""
-    if axis is None or axis == Axis.all_static_axes():
-        return primitive("Softmax", [x], name)
-
-    def body(a: Operand) -> Function:
-        powers = each.exp(a - reduce_max(a, axis))
-        return powers / reduce_sum(powers, axis)
-
-    return block("Softmax", body, [x], name, axis=axis_attribute(axis))
+    return composite("Softmax", [x], name, axis=axis_attribute(axis))
 
 
 def log_softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
     """Along one axis, which by default is the last."""
-    along = -1 if axis is None else axis
-
-    def body(a: Operand) -> Function:
-        shifted = each.minus(a, reduce_max(a, along))
-        return shifted - each.log(reduce_sum(each.exp(shifted), along))
-
-    return block("LogSoftmax", body, [x], name, axis=axis_attribute(along))
+    return composite("LogSoftmax", [x], name, axis=axis_attribute(-1 if axis is None else axis))
 
 
 def hardmax(x: Operand, name: str = "") -> Function:
@@ -122,10 +103,4 @@ def hardmax(x: Operand, name: str = "") -> Function:
 
 def top_k(x: Operand, k: int, axis: int | Axis = -1, name: str = "") -> Function:
     """Two outputs: the k largest along an axis, largest first, and their positions."""
-    if axis_attribute(axis) == 0:
-        return primitive("TopK", [x], name, axis=0, numItems=int(k))
-
-    def body(a: Operand) -> Function:
-        return combine([swapaxes(found, axis, -1) for found in top_k(swapaxes(a, axis, -1), k).outputs])
-
-    return block("TopK", body, [x], name, axis=axis_attribute(axis), numItems=int(k))
+    return composite("TopK", [x], name, axis=axis_attribute(axis), numItems=int(k))

@@ -1,13 +1,12 @@
 """Operations that move the elements of a sample."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from cntk._types import INFERRED, Operand, ShapeLike, as_shape
+from cntk._types import Operand, ShapeLike, as_shape
 from cntk.axis import Axis, axis_attribute
 from cntk.ops._attributes import column_major
-from cntk.ops._building import block, known_shape, primitive
+from cntk.ops._building import composite, known_shape, primitive
 from cntk.ops.functions import Function
 from cntk.variables import as_variable
 
@@ -80,10 +79,7 @@ def squeeze(x: Operand, axes: int | Axis | Sequence[int | Axis] | None = None, n
 def expand_dims(x: Operand, axis: int | Axis, name: str = "") -> Function:
     """Adds an axis of size 1, which is `axis` of the result."""
     index = _static(axis)
-    place = index if index >= 0 else _boundary(axis)
-    return block(
-        "ExpandDims", lambda a: primitive("Reshape", [a], newShape=[1], beginAxis=place, endAxis=place), [x], name
-    )
+    return composite("ExpandDims", [x], name, axis=index if index >= 0 else _boundary(axis))
 
 
 def flatten(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
@@ -92,12 +88,7 @@ def flatten(x: Operand, axis: int | Axis | None = None, name: str = "") -> Funct
     split = 0 if axis is None else -1 - _static(axis)
     if not -len(shape) <= split <= len(shape):
         raise ValueError(f"the shape {shape} has no axis {split}")
-    rows, columns = (
-        math.prod(part) if min(part, default=1) > 0 else INFERRED for part in (shape[:split], shape[split:])
-    )
-    if rows == columns == INFERRED:
-        return block("Flatten", lambda a: reshape(reshape(a, INFERRED, split), INFERRED, 0, -1), [x], name)
-    return block("Flatten", lambda a: reshape(a, (rows, columns)), [x], name)
+    return composite("Flatten", [x], name, axis=len(shape) - split if split >= 0 else -split)
 
 
 def transpose(x: Operand, perm: Sequence[int], name: str = "") -> Function:
@@ -185,13 +176,7 @@ def eye_like(x: Operand, sparse_output: bool = True, name: str = "") -> Function
 
 def gather(reference: Operand, indices: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
     """The slices of `reference` at `indices`, along its first axis or another."""
-    if axis is None or _static(axis) == -1:
-        return primitive("Gather", [indices, reference], name)
-
-    def body(positions: Operand, table: Operand) -> Function:
-        return swapaxes(gather(swapaxes(table, 0, axis), positions), 0, axis)
-
-    return block("GatherOp", body, [indices, reference], name, axis=_static(axis))
+    return composite("GatherOp", [indices, reference], name, axis=-1 if axis is None else _static(axis))
 
 
 def _block_size(block_size: int) -> int:
@@ -202,24 +187,12 @@ def _block_size(block_size: int) -> int:
 
 def depth_to_space(operand: Operand, block_size: int, name: str = "") -> Function:
     """From (C * b * b, H, W) to (C, H * b, W * b)."""
-    size = _block_size(block_size)
-
-    def body(x: Operand) -> Function:
-        interleaved = transpose(reshape(x, (size, size, INFERRED), 0, 1), (2, 3, 0, 4, 1))
-        return reshape(reshape(interleaved, INFERRED, 3), INFERRED, 1, 3)
-
-    return block("DepthToSpace", body, [operand], name, blockSize=size)
+    return composite("DepthToSpace", [operand], name, blockSize=_block_size(block_size))
 
 
 def space_to_depth(operand: Operand, block_size: int, name: str = "") -> Function:
     """From (C, H * b, W * b) to (C * b * b, H, W)."""
-    size = _block_size(block_size)
-
-    def body(x: Operand) -> Function:
-        split = reshape(reshape(x, (INFERRED, size), 2), (INFERRED, size), 1, 2)
-        return reshape(transpose(split, (2, 4, 0, 1, 3)), INFERRED, 0, 3)
-
-    return block("SpaceToDepth", body, [operand], name, blockSize=size)
+    return composite("SpaceToDepth", [operand], name, blockSize=_block_size(block_size))
 
 
 def crop_manual(node_input: Operand, node_referent: Operand, offset_x: int, offset_y: int, name: str = "") -> Function:

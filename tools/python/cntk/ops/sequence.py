@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from cntk._types import Operand, ShapeLike
-from cntk.axis import Axis, axis_attribute
+from cntk.axis import Axis
 from cntk.default_options import default_override_or, is_default_override, resolve
-from cntk.ops import _elementwise as each
 from cntk.ops import _graph
-from cntk.ops._building import block, primitive
+from cntk.ops._building import composite, primitive
 from cntk.ops.functions import Function
 from cntk.variables import Variable
 
@@ -79,20 +78,15 @@ def delay(x: Operand, initial_state: Operand = None, time_step: int = 1, name: s
 
 def broadcast_as(operand: Operand, broadcast_as_operand: Operand, name: str = "") -> Function:
     """Repeats a value for each frame of a sequence."""
-    return block("Sequence::BroadcastAs", _graph.reconcile_dynamic_axes, [operand, broadcast_as_operand], name)
-
-
-def _near_edge(seq: Operand, count: int) -> Function:
-    """1 for the first `count` frames, or the last `-count`; 0 for the rest."""
-    return delay(_graph.reconcile_dynamic_axes(0, seq), 1, count)
+    return composite("Sequence::BroadcastAs", [operand, broadcast_as_operand], name)
 
 
 def is_first(seq: Operand, name: str = "") -> Function:
-    return block("Sequence::IsFirst", lambda x: _near_edge(x, 1), [seq], name)
+    return composite("Sequence::IsFirst", [seq], name)
 
 
 def is_last(seq: Operand, name: str = "") -> Function:
-    return block("Sequence::IsLast", lambda x: _near_edge(x, -1), [seq], name)
+    return composite("Sequence::IsLast", [seq], name)
 
 
 def where(condition: Operand, name: str = "") -> Function:
@@ -100,56 +94,28 @@ def where(condition: Operand, name: str = "") -> Function:
     return primitive("Where", [condition], name)
 
 
-def _rows(source: Operand, condition: Operand, length: tuple[int, int] | None) -> Function:
-    settings: dict[str, Any] = {}
-    if length is not None:
-        settings.update(newSequenceAxisLengthScalingFactor=length[0], newSequenceAxisLengthAdditiveFactor=length[1])
-        if tuple(length) == (0, 1):
-            settings["newDynamicAxes"] = [axis_attribute(Axis.default_batch_axis())]
-    return primitive("PackedIndex", [source, primitive("Where", [condition], **settings)])
+def _promised(length: tuple[int, int] | None) -> dict[str, int]:
+    keys = ("newSequenceAxisLengthScalingFactor", "newSequenceAxisLengthAdditiveFactor")
+    return {} if length is None else dict(zip(keys, length, strict=True))
 
 
 def gather(
     seq: Operand, condition: Operand, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
 ) -> Function:
     """The frames whose condition is not 0. The pair (a, b) promises that a sequence of n frames leaves a * n + b."""
-    return block(
-        "Sequence::Gather",
-        lambda x, c: primitive("GatherPacked", [x, _rows(x, c, new_sequence_axis_typeinfo)]),
-        [seq, condition],
-        name,
-    )
+    return composite("Sequence::Gather", [seq, condition], name, **_promised(new_sequence_axis_typeinfo))
 
 
 def scatter(
     seq: Operand, condition: Operand, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
 ) -> Function:
     """The reverse of `gather`: puts the frames where the condition is not 0, among zeros."""
-    return block(
-        "Sequence::Scatter",
-        lambda x, c: primitive("ScatterPacked", [x, _rows(c, c, new_sequence_axis_typeinfo), c]),
-        [seq, condition],
-        name,
-    )
+    return composite("Sequence::Scatter", [seq, condition], name, **_promised(new_sequence_axis_typeinfo))
 
 
 def slice(seq: Operand, begin_index: int, end_index: int, name: str = "") -> Function:
     """Some frames of each sequence. An end of 0 is the sequence's own. A single frame has no sequence axis."""
-    if begin_index == end_index == 0:
-        return _graph.alias(seq, name)
-    has_fixed_length = (begin_index < 0) == (end_index <= 0)
-    length = (0 if has_fixed_length else 1 if end_index <= 0 else -1, end_index - begin_index)
-
-    def body(x: Operand) -> Function:
-        conditions = []
-        if begin_index != 0:
-            conditions.append(_near_edge(x, begin_index) if begin_index < 0 else 1 - _near_edge(x, begin_index))
-        if end_index != 0:
-            conditions.append(_near_edge(x, end_index) if end_index > 0 else 1 - _near_edge(x, end_index))
-        chosen = conditions[0] if len(conditions) == 1 else conditions[0] * conditions[1]
-        return primitive("GatherPacked", [x, _rows(x, chosen, length)])
-
-    return block("Sequence::Slice", body, [seq], name)
+    return composite("Sequence::Slice", [seq], name, beginIndex=begin_index, endIndex=end_index)
 
 
 def first(seq: Operand, name: str = "") -> Function:
@@ -160,32 +126,17 @@ def last(seq: Operand, name: str = "") -> Function:
     return slice(seq, -1, 0, name)
 
 
-def _reduce(kind: str, seq: Operand, name: str) -> Function:
-    axes = [axis_attribute(_DEFAULT_AXIS)]
-    return block(
-        "Sequence::ReduceElements",
-        lambda x: primitive("ReduceElements", [x], axisVec=axes, reductionOpName=kind),
-        [seq],
-        name,
-    )
-
-
 def reduce_sum(seq: Operand, name: str = "") -> Function:
-    return _reduce("Sum", seq, name)
+    return composite("Sequence::ReduceSum", [seq], name)
 
 
 def reduce_max(seq: Operand, name: str = "") -> Function:
-    return _reduce("Max", seq, name)
+    return composite("Sequence::ReduceMax", [seq], name)
 
 
 def softmax(seq: Operand, name: str = "") -> Function:
     """Over the frames of each sequence."""
-
-    def body(x: Operand) -> Function:
-        powers = each.exp(x - broadcast_as(reduce_max(x), x))
-        return powers / broadcast_as(reduce_sum(powers), x)
-
-    return block("Sequence::Softmax", body, [seq], name)
+    return composite("Sequence::Softmax", [seq], name)
 
 
 def unpack(x: Operand, padding_value: float, no_mask_output: bool = False, name: str = "") -> Function:

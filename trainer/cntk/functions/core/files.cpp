@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/outline.h"
 #include "base/error.h"
 #include "builder/load.h"
 #include "converter/convert.h"
@@ -13,6 +14,7 @@ namespace {
 
 Loaded function_of(ModelSource source, const UserFactory& factory) {
   if (!source.network) return {to_function(converter::wrap_onnx(source)), true};
+  source.network->roots = listed_roots(*source.network);
   return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
 }
 
@@ -23,10 +25,7 @@ VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
   return leaves;
 }
 
-}  // namespace
-
-std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
-  if (converter::has_onnx_name(path)) format = FileFormat::onnx;
+converter::Artifact artifact_of(const FunctionPtr& root, FileFormat format, const std::string& data_name) {
   Flattened graph(root->outputs(), format == FileFormat::native ? Flattened::Use::file : Flattened::Use::scoring);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
@@ -39,10 +38,22 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
     settings.format = converter::Settings::Format::onnx;
     graph.network.tags["output"] = graph.network.roots;
   }
-  const converter::Artifact artifact =
-      converter::convert({.network = std::move(graph.network)}, settings, converter::unused_data_name(path));
+  return converter::convert({.network = std::move(graph.network)}, settings, data_name);
+}
+
+}  // namespace
+
+std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format) {
+  if (converter::has_onnx_name(path)) format = FileFormat::onnx;
+  const converter::Artifact artifact = artifact_of(root, format, converter::unused_data_name(path));
   artifact.write(path);
   return artifact.notes;
+}
+
+std::string save_bytes(const FunctionPtr& root) {
+  converter::Artifact artifact = artifact_of(root, FileFormat::native, "data");
+  if (!artifact.data.empty()) refuse("a model this large can only be saved to a file");
+  return std::move(artifact.model);
 }
 
 Loaded load(const std::string& path, const UserFactory& factory) {

@@ -8,6 +8,8 @@ enum class FileFormat { native, onnx };
 
 /// Writes atomically. Returns what the user should know of the conversion, a sentence each.
 std::vector<std::string> save(const FunctionPtr& root, const std::string& path, FileFormat format = FileFormat::native);
+/// In the native format.
+std::string save_bytes(const FunctionPtr& root);
 
 struct Loaded {
   FunctionPtr root;

@@ -66,9 +66,42 @@ struct Sequences {
     return data;
   }
 
+  /// A view of a result, as if it were dense.
+  static Sequences of(const cntk_tensor& tensor, bool has_rows) {
+    Sequences data;
+    data.type = tensor.type;
+    data.values = tensor.values;
+    data.sample.assign(tensor.shape + (has_rows ? 1 : 0), tensor.shape + tensor.rank);
+    if (tensor.sequence_starts != nullptr) {
+      data.starts.assign(tensor.sequence_starts, tensor.sequence_starts + tensor.sequence_count + 1);
+    } else {
+      for (int64_t row = 0; row <= (has_rows ? tensor.shape[0] : 1); ++row) data.starts.push_back(row);
+    }
+    return data;
+  }
+
   size_t count() const { return starts.size() - 1; }
   /// Of dense data.
   size_t size() const { return starts.back() * product(sample); }
+
+  /// It points into this, and into `shape`.
+  cntk_tensor plain(const Ints& shape, bool with_starts) const {
+    cntk_tensor tensor = {};
+    tensor.struct_size = sizeof tensor;
+    tensor.values = values;
+    tensor.shape = shape.data();
+    tensor.rank = shape.size();
+    tensor.type = type;
+    if (with_starts) {
+      tensor.sequence_starts = starts.data();
+      tensor.sequence_count = count();
+    }
+    if (!row_starts.empty()) {
+      tensor.row_starts = row_starts.data();
+      tensor.columns = columns.data();
+    }
+    return tensor;
+  }
 
   template <class T>
   void copy_to(T* to) const {
@@ -106,11 +139,6 @@ class Network {
   explicit Network(const std::string& path) {
     cntk_network* loaded = nullptr;
     check(cntk_network_load(path.c_str(), nullptr, &loaded));
-    handle_.reset(loaded, cntk_network_free);
-  }
-  Network(const char* bytes, size_t size) {
-    cntk_network* loaded = nullptr;
-    check(cntk_network_load_memory(bytes, size, nullptr, &loaded));
     handle_.reset(loaded, cntk_network_free);
   }
 
@@ -226,20 +254,7 @@ class Evaluator {
     Ints shape = sample_shape(port);
     if (product(shape) != product(data.sample)) shape = data.sample;
     if (port.layout != CNTK_LAYOUT_TENSOR || data.starts.back() != 1) shape.insert(shape.begin(), data.starts.back());
-    cntk_tensor tensor = {};
-    tensor.struct_size = sizeof tensor;
-    tensor.values = data.values;
-    tensor.shape = shape.data();
-    tensor.rank = shape.size();
-    tensor.type = data.type;
-    if (port.layout == CNTK_LAYOUT_SEQUENCE) {
-      tensor.sequence_starts = data.starts.data();
-      tensor.sequence_count = data.count();
-    }
-    if (!data.row_starts.empty()) {
-      tensor.row_starts = data.row_starts.data();
-      tensor.columns = data.columns.data();
-    }
+    const cntk_tensor tensor = data.plain(shape, port.layout == CNTK_LAYOUT_SEQUENCE);
     check(cntk_session_set_input(session_.get(), index, &tensor));
   }
 
@@ -247,17 +262,7 @@ class Evaluator {
     cntk_tensor tensor = {};
     tensor.struct_size = sizeof tensor;
     check(cntk_session_get_output(session_.get(), index, &tensor));
-    const bool has_rows = output_layout(index) != CNTK_LAYOUT_TENSOR;
-    Sequences data;
-    data.type = tensor.type;
-    data.values = tensor.values;
-    data.sample.assign(tensor.shape + (has_rows ? 1 : 0), tensor.shape + tensor.rank);
-    if (tensor.sequence_starts != nullptr) {
-      data.starts.assign(tensor.sequence_starts, tensor.sequence_starts + tensor.sequence_count + 1);
-    } else {
-      for (int64_t row = 0; row <= (has_rows ? tensor.shape[0] : 1); ++row) data.starts.push_back(row);
-    }
-    return data;
+    return Sequences::of(tensor, output_layout(index) != CNTK_LAYOUT_TENSOR);
   }
 
   Network network_;

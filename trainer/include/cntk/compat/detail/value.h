@@ -1,88 +1,16 @@
-// Part of CNTKLibrary.h.
+// Part of CNTKLibrary.h: batches of sequences.
 #pragma once
 
 // NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
-#include "device.h"
 #include "variable.h"
 
 namespace CNTK {
 
-using SparseIndexType = int;
-class NDArrayView;
 class Value;
-using NDArrayViewPtr = std::shared_ptr<NDArrayView>;
 using ValuePtr = std::shared_ptr<Value>;
 
-template <typename T, typename... Arguments>
-std::shared_ptr<T> MakeSharedObject(Arguments&&... arguments) {
-  return std::make_shared<T>(std::forward<Arguments>(arguments)...);
-}
-
-/// A dense array in host memory.
-class NDArrayView final {
- public:
-  /// Of zeros.
-  NDArrayView(DataType type, const NDShape& shape, const DeviceDescriptor& /*device*/)
-      : type_(type),
-        shape_(shape),
-        own_(shape.TotalSize() / (type == DataType::Double ? 1 : 2) + 1),
-        data_(own_.data()) {}
-  /// Over the caller's elements, which must outlive it.
-  template <typename ElementType>
-  NDArrayView(const NDShape& shape, const ElementType* elements, size_t count, const DeviceDescriptor& device,
-              bool /*read_only*/ = false)
-      : type_(AsDataType<ElementType>()), shape_(shape), data_(const_cast<ElementType*>(elements)) {
-    if (device.Type() != DeviceKind::CPU) throw std::invalid_argument("for buffers on a GPU, use cntk/eval.h");
-    if (count < shape.TotalSize())
-      throw std::invalid_argument("the buffer is smaller than the shape " + cntk::compat::narrow(shape.AsString()));
-  }
-  template <typename Container, typename = typename Container::value_type>  // NOLINT(*-redundant-typename): C++11
-  NDArrayView(const NDShape& shape, Container& elements, bool read_only = false)
-      : NDArrayView(shape, elements.data(), elements.size(), DeviceDescriptor::CPUDevice(), read_only) {}
-  NDArrayView(const NDArrayView&) = delete;
-  NDArrayView& operator=(const NDArrayView&) = delete;
-
-  const NDShape& Shape() const { return shape_; }
-  DataType GetDataType() const { return type_; }
-  DeviceDescriptor Device() const { return DeviceDescriptor::CPUDevice(); }
-
-  template <typename ElementType>
-  const ElementType* DataBuffer() const {
-    if (AsDataType<ElementType>() != type_) throw std::invalid_argument("the array has another element type");
-    return static_cast<const ElementType*>(data_);
-  }
-  template <typename ElementType>
-  ElementType* WritableDataBuffer() {
-    return const_cast<ElementType*>(DataBuffer<ElementType>());
-  }
-  void CopyFrom(const NDArrayView& source) { Fill(source.Whole()); }
-
- private:
-  friend class Value;
-
-  cntk::compat::Sequences Whole() const {
-    cntk::compat::Sequences data;
-    data.type = type_ == DataType::Double ? CNTK_TYPE_FLOAT64 : CNTK_TYPE_FLOAT32;
-    data.values = data_;
-    data.sample.assign(shape_.Dimensions().rbegin(), shape_.Dimensions().rend());
-    data.starts = {0, 1};
-    return data;
-  }
-  void Fill(const cntk::compat::Sequences& data) {
-    if (data.size() != shape_.TotalSize())
-      throw std::invalid_argument(std::to_string(data.size()) + " values don't fill the shape " +
-                                  cntk::compat::narrow(shape_.AsString()));
-    type_ == DataType::Double ? data.copy_to(static_cast<double*>(data_)) : data.copy_to(static_cast<float*>(data_));
-  }
-
-  DataType type_;
-  NDShape shape_;
-  std::vector<double> own_;  // for either type
-  void* data_;
-};
-
 /// A batch of sequences. It is in host memory whatever device is named, and is copied to a GPU when it is evaluated.
-class Value {
+class Value : public std::enable_shared_from_this<Value> {
   using Sequences = cntk::compat::Sequences;
   using Flags = std::vector<bool>;
   using Indices = std::vector<size_t>;
@@ -111,7 +39,7 @@ class Value {
   }
   template <typename T>
   static ValuePtr CreateBatch(const NDShape& sample, const std::vector<T>& samples, Where device, bool = false) {
-    ValuePtr value = CreateSequence(sample, samples, device);
+    ValuePtr value = Create(sample, std::vector<std::vector<T>>(1, samples), Flags(), device);
     value->SplitIntoSamples();
     return value;
   }
@@ -119,6 +47,18 @@ class Value {
   static ValuePtr CreateSequence(const NDShape& sample, const std::vector<T>& frames, bool starts, Where device,
                                  bool = false) {
     return Create(sample, std::vector<std::vector<T>>(1, frames), Flags(1, starts), device);
+  }
+
+  // An array for each sequence.
+  static ValuePtr Create(const NDShape& sample, const std::vector<NDArrayViewPtr>& sequences, const Flags& starts,
+                         Where device, bool = false, bool = false) {
+    const bool is_double = !sequences.empty() && sequences[0]->GetDataType() == DataType::Double;
+    return is_double ? Create(sample, Elements<double>(sequences), starts, device)
+                     : Create(sample, Elements<float>(sequences), starts, device);
+  }
+  static ValuePtr Create(const NDShape& sample, const std::vector<NDArrayViewPtr>& sequences, Where device,
+                         bool = false) {
+    return Create(sample, sequences, Flags(), device);
   }
 
   // One-hot.
@@ -188,17 +128,17 @@ class Value {
   }
   template <typename T>
   static ValuePtr CreateSequence(const NDShape& sample, const std::vector<T>& frames, Where device, bool = false) {
-    return CreateSequence(sample, frames, true, device);
+    return Unmarked(CreateSequence(sample, frames, true, device));
   }
   template <typename T>
   static ValuePtr CreateSequence(size_t width, const Indices& frames, Where device, bool = false) {
-    return CreateSequence<T>(width, frames, true, device);
+    return Unmarked(CreateSequence<T>(width, frames, true, device));
   }
   template <typename T, typename Sample = NDShape>
   static ValuePtr CreateSequence(const Sample& sample, size_t frames, const SparseIndexType* frame_starts,
                                  const SparseIndexType* indices, const T* entries, size_t count, Where device,
                                  bool = false) {
-    return CreateSequence(sample, frames, frame_starts, indices, entries, count, true, device);
+    return Unmarked(CreateSequence(sample, frames, frame_starts, indices, entries, count, true, device));
   }
   template <typename T>
   static ValuePtr CreateBatchOfSequences(const NDShape& sample, const std::vector<std::vector<T>>& sequences,
@@ -226,25 +166,50 @@ class Value {
   DataType GetDataType() const { return array_->GetDataType(); }
   DeviceDescriptor Device() const { return array_->Device(); }
   bool IsSparse() const { return !layout_.row_starts.empty(); }
+  StorageFormat GetStorageFormat() const { return IsSparse() ? StorageFormat::SparseCSC : StorageFormat::Dense; }
+  bool IsReadOnly() const { return array_->IsReadOnly(); }
+  bool IsValid() const { return true; }
+  /// Does nothing: a value never borrows the library's memory.
+  void Erase() {}
+  std::wstring AsString() const { return L"Value(" + shape_.AsString() + L")"; }
+  /// How many samples it would take to pad each sequence to the longest.
+  size_t MaskedCount() const {
+    return layout_.starts.empty() ? 0 : shape_.SubShape(layout_.sample.size()).TotalSize() - layout_.starts.back();
+  }
 
-  /// Sequences of unequal length come as a copy, padded with zeros.
+  ValuePtr Alias(bool = false) const { return MakeSharedObject<Value>(*this); }
+  ValuePtr DeepClone(bool read_only = false) const {
+    ValuePtr copy = Alias();
+    copy->array_ = array_->DeepClone(read_only);
+    return copy;
+  }
+  void CopyFrom(const Value& source) {
+    if (source.shape_ != shape_) throw std::invalid_argument("the values differ in shape");
+    Take(*source.DeepClone());
+  }
+  template <typename T>
+  T AsScalar() const {
+    return Data()->AsScalar<T>();
+  }
+
+  /// Sparse data, and sequences of unequal length, come as a dense copy that is padded with zeros.
   NDArrayViewPtr Data() const {
-    if (IsSparse()) throw std::runtime_error("a sparse value can't be read back");
+    if (IsSparse()) return Dense()->Data();
     if (array_->Shape() == shape_) return array_;
     NDArrayViewPtr padded = MakeSharedObject<NDArrayView>(GetDataType(), shape_, Device());
-    const size_t element = GetDataType() == DataType::Double ? sizeof(double) : sizeof(float);
+    const size_t element = DataTypeSize(GetDataType());
     const size_t frame = cntk::compat::product(layout_.sample) * element;
-    const char* packed = static_cast<const char*>(array_->data_);
+    const char* packed = array_->Bytes();
     for (size_t i = 0; i < layout_.count(); ++i) {
       std::copy(packed + layout_.starts[i] * frame, packed + layout_.starts[i + 1] * frame,
-                static_cast<char*>(padded->data_) + i * (shape_.TotalSize() / layout_.count()) * element);
+                padded->WritableBytes() + i * (shape_.TotalSize() / layout_.count()) * element);
     }
     return padded;
   }
 
   template <typename T>
   void CopyVariableValueTo(const Variable& variable, std::vector<std::vector<T>>& sequences) const {
-    if (IsSparse()) throw std::runtime_error("a sparse value can't be read back");
+    if (IsSparse()) return Dense()->CopyVariableValueTo(variable, sequences);
     const Sequences data = As(variable);
     const int64_t width = cntk::compat::product(data.sample);
     const T* packed = array_->DataBuffer<T>();
@@ -254,7 +219,7 @@ class Value {
   }
   /// Of samples that are one-hot, as Hardmax gives.
   void CopyVariableValueTo(const Variable& variable, std::vector<Indices>& sequences) const {
-    if (IsSparse()) throw std::runtime_error("a sparse value can't be read back");
+    if (IsSparse()) return Dense()->CopyVariableValueTo(variable, sequences);
     const Sequences data = As(variable);
     const int64_t width = cntk::compat::product(data.sample);
     std::vector<double> packed(data.size());
@@ -271,8 +236,68 @@ class Value {
     }
   }
 
+  /// It points into this value.
+  detail::Datum For(const Variable& variable) const {
+    Sequences data = As(variable);
+    data.sample.insert(data.sample.begin(), data.starts.back());
+    detail::Ints continues = continues_;
+    for (const uint8_t begins : data.resets)
+      continues.push_back(begins != 0 ? -1 : static_cast<int64_t>(continues.size()));
+    return array_->Packed(data).With(continues);
+  }
+  static ValuePtr Unpack(const cntk_datum& datum) {
+    const cntk_tensor& tensor = *static_cast<const cntk_tensor*>(datum.pointer);
+    const auto axes = static_cast<cntk_layout>(datum.integer);
+    Sequences layout = Sequences::of(tensor, axes != CNTK_LAYOUT_TENSOR);
+    Sequences stored = layout;
+    if (tensor.row_starts != nullptr) {
+      layout.row_starts.assign(tensor.row_starts, tensor.row_starts + layout.starts.back() + 1);
+      layout.columns.assign(tensor.columns, tensor.columns + layout.row_starts.back());
+      stored.sample.clear();
+      stored.starts = {0, layout.row_starts.back()};
+    }
+    ValuePtr value =
+        Made(layout, tensor.type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float, stored.size(), axes);
+    value->array_->Fill(stored);
+    value->continues_ = detail::unpack<detail::Ints>(datum);
+    return value;
+  }
+  /// A null value is replaced, and any other is overwritten.
+  static void Store(const cntk_datum& result, ValuePtr& value) {
+    if (value) return value->Take(*Unpack(result));
+    value = Unpack(result);
+  }
+
  private:
-  friend class Function;
+  static ValuePtr Unmarked(ValuePtr value) {
+    value->layout_.resets.clear();
+    return value;
+  }
+
+  template <typename T>
+  static std::vector<std::vector<T>> Elements(const std::vector<NDArrayViewPtr>& arrays) {
+    std::vector<std::vector<T>> all;
+    for (const NDArrayViewPtr& array : arrays)
+      all.emplace_back(array->DataBuffer<T>(), array->DataBuffer<T>() + array->Shape().TotalSize());
+    return all;
+  }
+
+  ValuePtr Dense() const {
+    Sequences layout = layout_;
+    layout.row_starts = layout.columns = {};
+    ValuePtr dense = Made(layout, GetDataType(), layout.size(), CNTK_LAYOUT_SEQUENCE);
+    const size_t element = DataTypeSize(GetDataType());
+    const int64_t width = cntk::compat::product(layout.sample);
+    for (int64_t row = 0; row < layout.starts.back(); ++row) {
+      for (int64_t i = layout_.row_starts[row]; i < layout_.row_starts[row + 1]; ++i) {
+        if (layout_.columns[i] < 0 || layout_.columns[i] >= width)
+          throw std::invalid_argument("an index is out of range");
+        std::copy_n(array_->Bytes() + i * element, element,
+                    dense->array_->WritableBytes() + (row * width + layout_.columns[i]) * element);
+      }
+    }
+    return dense;
+  }
 
   static Sequences Empty(const NDShape& sample, const Flags& starts, size_t count) {
     if (!starts.empty() && starts.size() != count)
@@ -301,7 +326,7 @@ class Value {
     for (int64_t i = 0; i <= samples; ++i) layout_.starts.push_back(i);
     layout_.resets.clear();
     shape_ = cntk::compat::padded_shape(layout_, CNTK_LAYOUT_SEQUENCE);
-    if (!IsSparse()) array_->shape_ = shape_;
+    if (!IsSparse()) array_ = array_->AsShape(shape_);
   }
 
   Sequences As(const Variable& variable) const {
@@ -319,29 +344,57 @@ class Value {
     return data;
   }
 
-  static void Store(const Sequences& result, cntk_layout axes, ValuePtr& value) {
-    if (value && value->array_->own_.empty()) {
-      // The memory is the caller's.
-      if (NDShape(cntk::compat::padded_shape(result, axes)).TotalSize() != result.size())
+  void Take(const Value& other) {
+    if (array_->IsBorrowed()) {
+      if (other.MaskedCount() != 0)
         throw std::invalid_argument("sequences of unequal length can't go into a buffer; pass a null value");
-      return value->array_->Fill(result);
+      return array_->CopyFrom(*other.Data());
     }
-    const ValuePtr made =
-        Made(result, result.type == CNTK_TYPE_FLOAT64 ? DataType::Double : DataType::Float, result.size(), axes);
-    if (value && value->shape_ == made->shape_ && value->array_->Shape() == made->array_->Shape())
-      made->array_ = value->array_;
-    made->array_->Fill(result);
-    if (value) {
-      *value = *made;
-    } else {
-      value = made;
-    }
+    const NDArrayViewPtr own = array_;
+    *this = other;
+    if (own->Shape() != other.array_->Shape()) return;
+    own->CopyFrom(*other.array_);
+    array_ = own;
   }
 
   NDShape shape_;
-  NDArrayViewPtr array_;  // the frames, packed; or the entries of a sparse value
-  Sequences layout_;      // without its values; it has no starts if the value was made from an array
+  NDArrayViewPtr array_;    // the frames, packed; or the entries of a sparse value
+  Sequences layout_;        // without its values; it has no starts if the value was made from an array
+  detail::Ints continues_;  // from a reader that truncates sequences
 };
 
+namespace Internal {
+inline bool AreEqual(const Value& first, const Value& second, double relative = 0, double absolute = 0) {
+  return AreEqual(*first.Data(), *second.Data(), relative, absolute);
+}
+}  // namespace Internal
+
+namespace detail {
+
+using Values = std::unordered_map<Variable, ValuePtr>;
+
+inline Datum feeds(const Values& values) {
+  std::vector<std::pair<Variable, Datum>> all;
+  for (const auto& each : values) all.emplace_back(each.first, each.second ? each.second->For(each.first) : Datum());
+  return all;
+}
+
+/// In an order that does not depend on the map's.
+inline std::vector<Variable> keys(const Values& values) {
+  std::vector<Variable> all;
+  for (const auto& each : values) all.push_back(each.first);
+  std::sort(all.begin(), all.end(),
+            [](const Variable& a, const Variable& b) { return a.GetHashValue() < b.GetHashValue(); });
+  return all;
+}
+
+/// The results from `first` on are for its keys().
+inline void store(const cntk_datum& results, Values& values, size_t first = 0) {
+  for (const Variable& key : keys(values)) {
+    if (first < results.count) Value::Store(results.items[first++], values[key]);
+  }
+}
+
+}  // namespace detail
 }  // namespace CNTK
 // NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)

@@ -1,25 +1,21 @@
-// Part of CNTKLibrary.h.
+// Part of CNTKLibrary.h: devices.
 #pragma once
 
 // NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
 #include <atomic>
 
-#include "engine.h"
+#include "call.h"
 
 namespace CNTK {
-namespace detail {
-
-inline std::atomic<size_t>& thread_limit() {
-  static std::atomic<size_t> threads(0);
-  return threads;
-}
-
-}  // namespace detail
-
-/// For functions that have yet to be evaluated. 0, the default, means every core.
-inline void SetMaxNumCPUThreads(size_t threads) { detail::thread_limit() = threads; }
 
 enum class DeviceKind : unsigned int { CPU, GPU };
+
+inline const wchar_t* DeviceKindName(DeviceKind kind) { return kind == DeviceKind::CPU ? L"CPU" : L"GPU"; }
+
+struct GPUProperties final {
+  unsigned int deviceId;
+  std::string name;
+};
 
 class DeviceDescriptor final {
  public:
@@ -50,11 +46,19 @@ class DeviceDescriptor final {
     return !lock;
   }
 
+  static GPUProperties GetGPUProperties(const DeviceDescriptor& device) {
+    if (device.gpu_ < 0) throw std::invalid_argument("the CPU has no GPU's properties");
+    return {device.Id(), detail::narrow(detail::call<std::wstring>("Device.Name", {{"self", device}}))};
+  }
+
+  bool IsLocked() const { return false; }
   DeviceKind Type() const { return gpu_ < 0 ? DeviceKind::CPU : DeviceKind::GPU; }
   unsigned int Id() const { return gpu_ < 0 ? 0 : gpu_; }
   std::wstring AsString() const { return gpu_ < 0 ? L"CPU" : L"GPU[" + std::to_wstring(gpu_) + L"]"; }
   bool operator==(const DeviceDescriptor& other) const { return gpu_ == other.gpu_; }
   bool operator!=(const DeviceDescriptor& other) const { return gpu_ != other.gpu_; }
+
+  detail::Datum Pack() const { return detail::Datum::Text(cntk::compat::device_name(gpu_)); }
 
  private:
   enum { kNoneChosen = -2 };

@@ -1,0 +1,1 @@
+cntk_layer(operations . USES functions)
