@@ -110,7 +110,10 @@ def test_csv_rows_keep_their_keys_and_labels_may_be_names(pair, tmp_path):
     source = saved(tmp_path / "in.csv", "key,a,b,kind\n007,1,0,cat\nz 9,0,1,cat\n")
     flags = "--id-column", "key", "--labels", "kind", "--class-names", saved(tmp_path / "names", "cat\r\ndog\r\n\r\n")
     assert [line["id"] for line in score(pair, source, *flags)] == ["007", "z 9"]
-    assert run("cntk-eval", pair, "--input", source, *flags).stderr == "errors: 1 of 2 (50.000%)\n"
+    assert run("cntk-eval", pair, "--input", source, *flags).stderr.splitlines() == [
+        f"note: {source}: columns are taken in order: 'x' takes 'a', 'b'",
+        "errors: 1 of 2 (50.000%)",
+    ]
 
 
 def test_memory_does_not_grow_with_the_input(tmp_path):

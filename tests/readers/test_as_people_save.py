@@ -137,7 +137,6 @@ KINDS = {
         show(UCI + "data.uci"),
         {
             **ONLY_UTF8,
-            "quotes": "found '\"1.5\"'",
             "commas": 'customDelimiter = ","',
             "semicolons": 'customDelimiter = ";"',
             "decimal commas": 'customDecimalPoint = ","',

@@ -34,7 +34,7 @@ def test_an_argument_is_one_value(tmp_path, path):
     assert (tmp_path / path).exists() and "WARNING" not in finished.stderr, finished.stderr
 
 
-@pytest.mark.parametrize(("z", "expected"), [("Slice (0, 1, ce)", 5)])
+@pytest.mark.parametrize(("z", "expected"), [("ce * Constant (0.5)", 2.5), ("ce * ce", 25), ("Slice (0, 1, ce)", 5)])
 def test_a_criterion_serves_as_a_vector_of_one(tmp_path, z, expected):
     (tmp_path / "c").write_text(f"train = {{ action = edit; outputModelPath = m; {NETWORK % z} }}")
     assert run("cntk-train", "configFile=c", cwd=tmp_path).returncode == 0

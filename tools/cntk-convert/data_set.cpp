@@ -1,8 +1,6 @@
 #include "data_set.h"
 
 #include <algorithm>
-#include <mutex>
-#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -14,14 +12,6 @@ namespace {
 using Use = std::function<void(const Samples&)>;
 
 constexpr int64_t kSequencesAtATime = 16;
-
-/// A file is read several times.
-void warn_once(const std::string& message) {
-  static std::mutex mutex;
-  static std::set<std::string> given;
-  const std::scoped_lock lock(mutex);
-  if (given.insert(message).second) fmt::print(stderr, "warning: {}\n", message);
-}
 
 input::Port described(const Port& port) {
   Ints shape;
@@ -74,7 +64,7 @@ void use_arrays(const input::Input& file, const std::vector<input::Port>& ports,
 
 DataSet data_set_in(const std::string& path, const input::Options& options, const std::string& producer) {
   const auto read = [path, &options, producer](const ModelGraph& model, const Use& use) {
-    input::Purpose purpose{.prefers_sequences = true, .producer = [&] { return producer; }, .warn = warn_once};
+    input::Purpose purpose{.prefers_sequences = true, .producer = [&] { return producer; }};
     std::ranges::transform(model.inputs, std::back_inserter(purpose.inputs), described);
     const input::Input file = input::open_input(path, options, purpose);
     if (file.reader) return use_sequences(file, purpose.inputs, use);

@@ -15,7 +15,8 @@ class Write final : public Action {
         keys_(command, log),
         machine_(command),
         source_(command, machine_.precision()),
-        reader_(command.at("reader"), loader::ReaderSettings::Purpose::writing, log.warner()),
+        reader_(command.at("reader"), loader::ReaderSettings::Purpose::writing, log.warner(), loader::Sources{},
+                log.teller()),
         names_(command.find("outputNodeNames")),
         stretch_(
             loader::Stretch::first(keys_.integer("epochSize", 0), keys_.sizes("minibatchSize", {{kUsualSize}}).at(0))),

@@ -7,6 +7,7 @@
 #include "data/loader/prefetcher.h"
 #include "data/loader/randomizer.h"
 #include "data/loader/reader_settings.h"
+#include "input/messages.h"
 #include "plugins/plugins.h"
 
 namespace cntk::input {
@@ -85,13 +86,12 @@ Config config_for_deserializer(const std::string& path, const Options& options) 
 }  // namespace
 
 std::unique_ptr<data::Reader> open_configured(const std::string& path, const Options& options,
-                                              const std::vector<data::StreamRequest>& requests,
-                                              const data::Warn& warn) {
+                                              const std::vector<data::StreamRequest>& requests) {
   for (const std::string& plugin : options.plugins) add_program_plugin(plugin);
   const bool has_config = !options.reader.empty();
   const Config config = has_config ? config_of(path, options) : config_for_deserializer(path, options);
   const ReaderSettings reader(reader_at(config, has_config ? options.reader : "reader"),
-                              ReaderSettings::Purpose::writing, warn);
+                              ReaderSettings::Purpose::writing, warn, {}, tell);
   if (!has_config) std::ranges::for_each(config.unread_keys(), warn);
   std::vector<ReaderSettings::Input> inputs;
   for (const data::StreamRequest& request : requests) {

@@ -11,6 +11,7 @@
 #include "data/formats/images.h"
 #include "data/formats/paths.h"
 #include "input/configured_input.h"
+#include "input/messages.h"
 
 namespace cntk::input {
 namespace {
@@ -78,7 +79,7 @@ data::ImageReading prepare_for_images(Input& input, const Options& options, cons
   input.sample_sizes[0] = transform.pipeline.size();
   input.holds_images = true;
   return {requests, std::move(transform), options.shard, options.threads > 0 ? options.threads : available_cores(),
-          purpose.warn};
+          warn};
 }
 
 data::Arrays read_arrays(const std::string& path, bool is_archive, const Requests& requests) {
@@ -142,7 +143,7 @@ Input open_input(const std::string& path, const Options& options, const Purpose&
   for (const data::StreamRequest& request : requests) input.sample_sizes.push_back(request.size());
 
   if (!options.reader.empty() || !options.deserializer.empty()) {
-    input.reader = open_configured(path, options, requests, purpose.warn);
+    input.reader = open_configured(path, options, requests);
   } else if (is_arrays) {
     const data::Arrays arrays = read_arrays(path, format == "npz", requests);
     with_context(path, [&] { open_arrays(input, arrays, options, purpose, requests); });
@@ -157,7 +158,7 @@ Input open_input(const std::string& path, const Options& options, const Purpose&
     input.reader = format == "images"
                        ? data::open_image_map(std::move(lines), prepare_for_images(input, options, purpose, requests))
                    : format == "csv"
-                       ? data::open_csv(std::move(lines), requests, options.shard, options.csv, purpose.warn)
+                       ? data::open_csv(std::move(lines), requests, options.shard, options.csv, warn, tell)
                        : data::open_ctf(std::move(lines), requests, options.shard);
   }
   for (const auto& [option, suited] : options.format_options) {

@@ -62,7 +62,9 @@ Variable multiply(const Variable& weights, const Variable& x, int64_t output_ran
 
 Variable times(const TranslateContext& context) {
   constexpr int64_t kSumsOverSequence = -2;
-  Variable result = multiply(context[0], context[1], context.attributes().integer_or("outputRank", 1));
+  const int64_t output_rank = context.attributes().integer_or("outputRank", 1);
+  // In V1, a criterion has the shape [1].
+  Variable result = multiply(context[0].with_rank_at_least(output_rank > 0 ? 1 : 0), context[1], output_rank);
   if (context.attributes().integer_or("inferInputRankToMap", 0) != kSumsOverSequence) return result;
   return {segment_reduce(result.value, result.sequences().axis.offsets, "sum"), Axes::batch};
 }

@@ -75,6 +75,10 @@ void Log::write(std::string_view text) {
   write_and_flush(file_, file_name_, text);
 }
 
+std::function<void(const std::string&)> Log::teller() {
+  return [this](const std::string& message) { line(message); };
+}
+
 std::function<void(const std::string&)> Log::warner() {
   return [this](const std::string& message) { warn(message); };
 }

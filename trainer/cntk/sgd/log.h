@@ -32,6 +32,7 @@ class Log {
   void write(std::string_view text);
   void warn(const std::string& message) { line("WARNING: " + message); }
   std::function<void(const std::string&)> warner();
+  std::function<void(const std::string&)> teller();
   /// Goes to standard error as well as to the file, and to each as far as it can.
   void error(std::string_view message);
 

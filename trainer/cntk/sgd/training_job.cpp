@@ -11,7 +11,7 @@ constexpr double kUsualCheckpointSeconds = 600;
 
 TrainingJob::TrainingJob(const Config& command, Log& log)
     : keys(command.at(command.has("optimizer") ? "optimizer" : "SGD").section(), log),
-      reader(command.at("reader"), Purpose::training, log.warner()),
+      reader(command.at("reader"), Purpose::training, log.warner(), loader::Sources{}, log.teller()),
       sgd(keys, reader.minibatch_factor()),
       adjustment(keys, sgd, log),
       files(model_path(keys.section), sgd.epochs, keys.section.flag("keepCheckPointFiles", false)),
@@ -30,7 +30,8 @@ TrainingJob::TrainingJob(const Config& command, Log& log)
             "standard ONNX can't hold a model that is in training; choose another ending, and export the result "
             "with cntk-convert --to onnx");
   }
-  if (const auto given = command.find("cvReader")) validation_reader.emplace(*given, Purpose::scoring, log.warner());
+  if (const auto given = command.find("cvReader"))
+    validation_reader.emplace(*given, Purpose::scoring, log.warner(), loader::Sources{}, log.teller());
   keys.need(validation_reader || !saves_best_models, {"saveBestModelPerCriterion"}, "without a cvReader");
   // The reader decides, and has its own warning; CNTK wanted it said in both places.
   keys.need(!keys.section.flag("truncated", false) || command.at("reader").section().flag("truncated", false),

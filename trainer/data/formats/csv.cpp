@@ -58,12 +58,13 @@ class Totals {
 
 class CsvReader final : public Reader {
  public:
-  CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options, Warn warn)
+  CsvReader(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options, Warn warn, Warn tell)
       : records_(std::move(lines), options.decimal_mark == ','),
         requests_(std::move(requests)),
         shard_(shard),
         options_(std::move(options)),
         warn_(std::move(warn)),
+        tell_(std::move(tell)),
         numbers_(records_.separator(), options_),
         header_(take_header(records_, requests_, options_)) {
     const CsvRecord& first = records_.first[0];
@@ -81,9 +82,6 @@ class CsvReader final : public Reader {
       }
     }
     totals_ = Totals(values);
-    if (header_.lone_title > 0)
-      warn_(format("{}:{}: this line is taken for a title, and skipped", name(), header_.lone_title));
-    if (!columns_.report.empty()) warn_(format("{}: {}", name(), columns_.report));
     has_next_ = records_.next(next_);
   }
 
@@ -101,6 +99,7 @@ class CsvReader final : public Reader {
       });
       ++rows_;
     }
+    report();
     return batch;
   }
 
@@ -121,6 +120,13 @@ class CsvReader final : public Reader {
       error.add_context(format("{}:{}", name(), record.line));
       throw;
     }
+  }
+
+  /// Once, and only after some rows have been read, so that a bad file gets just its error.
+  void report() {
+    if (const int64_t line = std::exchange(header_.lone_title, 0); line > 0)
+      warn_(format("{}:{}: this line is taken for a title, and skipped", name(), line));
+    if (!columns_.report.empty()) tell_(format("{}: {}", name(), std::exchange(columns_.report, {})));
   }
 
   /// They have nothing to score, but the rows after them keep their numbers.
@@ -180,7 +186,7 @@ class CsvReader final : public Reader {
   std::vector<StreamRequest> requests_;
   Shard shard_;
   CsvOptions options_;
-  Warn warn_;
+  Warn warn_, tell_;
   CsvNumbers numbers_;
   CsvHeader header_;
   CsvColumns columns_;
@@ -195,8 +201,9 @@ class CsvReader final : public Reader {
 }  // namespace
 
 std::unique_ptr<Reader> open_csv(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options,
-                                 Warn warn) {
-  return std::make_unique<CsvReader>(std::move(lines), std::move(requests), shard, std::move(options), std::move(warn));
+                                 Warn warn, Warn tell) {
+  return std::make_unique<CsvReader>(std::move(lines), std::move(requests), shard, std::move(options), std::move(warn),
+                                     std::move(tell));
 }
 
 }  // namespace cntk::data

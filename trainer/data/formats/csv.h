@@ -20,8 +20,9 @@ struct CsvOptions {
   bool is_from_config = false;
 };
 
-/// A sample a record. See assign_columns() for the columns that each stream takes.
+/// A sample a record. See assign_columns() for the columns that each stream takes; `tell` hears of any that it takes
+/// by their place.
 std::unique_ptr<Reader> open_csv(Lines lines, std::vector<StreamRequest> requests, Shard shard, CsvOptions options,
-                                 Warn warn);
+                                 Warn warn, Warn tell);
 
 }  // namespace cntk::data

@@ -260,8 +260,9 @@ class Assignment {
            requests_[i].size(), options_.is_from_config ? "; if that holds classes, give the input a labelDim" : "");
     }
     const auto features = std::ranges::count(requests_, false, &StreamRequest::is_label);
-    if (features > 1 || requests_[takers.back()].is_label)
-      result_.report = "no heading names these inputs, so they take columns in order: " + join(shares, "; ");
+    const bool ignores_headings = !headings_.empty() && options_.columns.empty() && free.size() > 1;
+    if (features > 1 || requests_[takers.back()].is_label || ignores_headings)
+      result_.report = "columns are taken in order: " + join(shares, "; ");
   }
 
   const std::vector<std::string>& headings_;

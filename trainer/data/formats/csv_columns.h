@@ -9,7 +9,7 @@ using Columns = std::vector<size_t>;
 struct CsvColumns {
   std::vector<Columns> of_streams;
   std::optional<size_t> id;
-  /// If the order of the inputs has decided anything, what it decided.
+  /// If the order of the inputs or of headed columns has decided anything, what it decided.
   std::string report;
 };
 

@@ -151,6 +151,10 @@ class SampleParser {
   const StreamRequest& request_;
 };
 
+void parse_tokens(std::string_view text, Tokens& tokens, const StreamRequest& request, StreamData& stream) {
+  std::visit([&](auto& values) { SampleParser(stream, values, request).parse(text, tokens); }, stream.values);
+}
+
 /// The first bar from `position` on that does not begin a comment.
 size_t next_field(std::string_view line, size_t position) {
   position = line.find('|', position);
@@ -279,8 +283,8 @@ class CtfReader final : public Reader {
       tokens.has_more();
       if (std::exchange(seen_on_line_[request], lines_.number()) == lines_.number())
         fail("it appears twice on one line");
-      std::visit([&](auto& values) { SampleParser(stream, values, requests_[request]).parse(text, tokens); },
-                 stream.values);
+      if (!options_.take_unparsed || !options_.take_unparsed(request, text))
+        parse_tokens(text, tokens, requests_[request], stream);
       ++stream.sequence_starts.back();
     } catch (Error& error) {
       error.add_context(format("{}:{}: column {}: stream {}", lines_.name(), lines_.number(),
@@ -321,6 +325,11 @@ class CtfReader final : public Reader {
 
 std::unique_ptr<Reader> open_ctf(Lines lines, std::vector<StreamRequest> requests, Shard shard, CtfOptions options) {
   return std::make_unique<CtfReader>(std::move(lines), std::move(requests), shard, std::move(options));
+}
+
+void parse_ctf_sample(std::string_view text, const StreamRequest& request, StreamData& stream) {
+  Tokens tokens(text, request.dtype);
+  parse_tokens(text, tokens, request, stream);
 }
 
 bool ctf_has_ids(Lines lines) {

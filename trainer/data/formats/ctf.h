@@ -14,11 +14,16 @@ struct CtfOptions {
   std::function<void(const Error&)> skip;
   /// How the user names the stream that feeds an input.
   std::string alias_advice = "give --alias INPUT=STREAM";
+  /// If given, is offered the text of each sample. One that it takes is counted, but not parsed.
+  std::function<bool(size_t stream, std::string_view text)> take_unparsed;
 };
 
 /// CNTK's text format: `[id] |stream values... |stream index:value... |# comment`.
 std::unique_ptr<Reader> open_ctf(Lines lines, std::vector<StreamRequest> requests, Shard shard,
                                  CtfOptions options = {});
+
+/// Appends a sample's values, from the text after the name of its stream.
+void parse_ctf_sample(std::string_view text, const StreamRequest& request, StreamData& stream);
 
 /// Whether the first sample has an id, which decides for the whole file. Fails if there are no samples.
 bool ctf_has_ids(Lines lines);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "data/formats/reader.h"
 
 /// From files to minibatches: Deserializer → Randomizer → Packer → Prefetcher.
@@ -51,8 +53,12 @@ class Deserializer {
   virtual ChunkPtr read_keys(const std::vector<std::string>& /*keys*/) { return nullptr; }
   /// Whether Chunk::copy does so much work that several threads should share it.
   virtual bool decodes_late() const { return false; }
+  /// Says that only a share of each chunk's sequences will be copied. A format that can tell their lengths without
+  /// decoding them then leaves that to Chunk::copy. What is read stays the same.
+  virtual void expect_share() { is_shared_ = true; }
 
  protected:
+  bool is_shared() const { return is_shared_; }
   /// For a constructor that learns from the file how a stream is stored.
   void set_sparse(size_t stream, bool is_sparse) {
     using Storage = data::StreamRequest::Storage;
@@ -62,6 +68,7 @@ class Deserializer {
  private:
   std::string name_;
   Requests streams_;
+  std::atomic<bool> is_shared_ = false;
 };
 using DeserializerPtr = std::unique_ptr<Deserializer>;
 

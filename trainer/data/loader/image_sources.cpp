@@ -3,7 +3,7 @@
 #include <absl/strings/escaping.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cmath>
 
 #include "base/text.h"
 #include "data/formats/image_files.h"
@@ -42,10 +42,11 @@ struct ImageMap {
     }
     const std::string_view label = fields.end()[is_base64 ? -2 : -1];
     Entry entry{fields.size() == 3 ? std::string(fields[0]) : std::to_string(number - 1),
-                std::string(fields.end()[is_base64 ? -1 : -2]), -1};
-    if (std::from_chars(label.begin(), label.end(), entry.label).ptr != label.end() || entry.label < 0 ||
-        entry.label >= classes)
+                std::string(fields.end()[is_base64 ? -1 : -2])};
+    const double value = data::parse_number(label).value_or(-1);
+    if (!(value >= 0 && value < static_cast<double>(classes)) || value != std::floor(value))
       fail("expected a label from 0 to {}, found {}", classes - 1, quote(label));
+    entry.label = static_cast<int64_t>(value);
     return entry;
   }
 

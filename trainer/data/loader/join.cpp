@@ -87,6 +87,10 @@ class Join final : public Deserializer {
     return std::ranges::any_of(parts_, [](const JoinPart& part) { return part.data->decodes_late(); });
   }
 
+  void expect_share() override {
+    for (const JoinPart& part : parts_) part.data->expect_share();
+  }
+
   ChunkPtr read(size_t chunk) override {
     const ChunkPtr first = parts_[0].data->read(chunk);
     std::vector<std::string> keys;

@@ -68,6 +68,7 @@ Minibatch Plan::fill() {
 
 Packer::Packer(Randomizer& order, Cursor from, const Stretch& stretch)
     : order_(&order), cursor_(std::move(from)), stretch_(stretch) {
+  if (stretch.shard.count > 1) order.expect_share();
   const int64_t lanes = order.options().sequences;
   stretch_.truncation = std::min(stretch.truncation, ceil_div(stretch.minibatch_size, std::max<int64_t>(lanes, 1)));
   if (stretch.truncation > 0 && cursor_.lanes.empty())

@@ -23,6 +23,12 @@ void shuffle(std::vector<T>& items, std::initializer_list<int64_t> seeds) {
 Randomizer::Randomizer(std::unique_ptr<Deserializer> data, const OrderOptions& options)
     : data_(std::move(data)), options_(options), alive_(data_->chunk_count()) {}
 
+void Randomizer::expect_share() {
+  // Data that stays in memory is best decoded once, and a share of the frames touches every sequence.
+  const bool stays = options_.keeps_data || (!options_.window_counts_samples && options_.window >= std::ssize(alive_));
+  if (!stays && !options_.splits_frames) data_->expect_share();
+}
+
 void Randomizer::fail_changed() const {
   fail(
       "{}: the data, or the reader's settings, have changed since the checkpoint; remove the .ckp files to go on from "

@@ -35,6 +35,8 @@ class Randomizer {
   const OrderOptions& options() const { return options_; }
   /// They are here so that they outlast an epoch.
   BufferPool& spares() { return spares_; }
+  /// For a caller that copies only its shard of each minibatch.
+  void expect_share();
   /// For a cursor that points outside the data.
   [[noreturn]] void fail_changed() const;
   /// For one caller at a time.

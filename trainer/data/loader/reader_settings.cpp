@@ -70,8 +70,12 @@ data::StreamRequest request_for(const StreamSettings& stream, const Ints& sample
 
 }  // namespace
 
-ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given)
-    : reader_(reader), purpose_(purpose), warn_(std::move(warn)), sources_(std::move(given)) {
+ReaderSettings::ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given, Warn tell)
+    : reader_(reader),
+      purpose_(purpose),
+      warn_(std::move(warn)),
+      tell_(tell ? std::move(tell) : warn_),
+      sources_(std::move(given)) {
   const Config section = reader.section();
   Format format{};
   if (const auto list = section.find_here("deserializers")) {
@@ -253,7 +257,7 @@ ReaderSettings::Opened ReaderSettings::open(const std::vector<Input>& inputs, in
   std::vector<JoinPart> parts;
   const Source* first = nullptr;
   for (size_t source = 0, count = 0; source < sources_.size(); ++source) {
-    Opening opening{.needs_keys = sources_.size() > 1 || purpose_ == Purpose::writing, .warn = warn_};
+    Opening opening{.needs_keys = sources_.size() > 1 || purpose_ == Purpose::writing, .warn = warn_, .tell = tell_};
     const auto add = [&](const StreamSettings& stream, const Ints& sample) {
       if (stream.is_counted) counted = count;
       opening.streams.push_back(request_for(stream, sample));

@@ -25,8 +25,9 @@ class ReaderSettings {
     std::vector<size_t> streams;  ///< the one that feeds each input
   };
 
-  /// `given` come before any that the section names.
-  ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given = {});
+  /// `given` come before any that the section names. `tell` takes what the user should know, though nothing is wrong;
+  /// without it, that is a warning.
+  ReaderSettings(const Setting& reader, Purpose purpose, Warn warn, Sources given = {}, Warn tell = {});
 
   /// An input for each stream. It may read the header of a file.
   std::vector<Input> all_streams() const;
@@ -61,6 +62,7 @@ class ReaderSettings {
   Setting reader_;
   Purpose purpose_;
   Warn warn_;
+  Warn tell_;
   Sources sources_;
   OrderOptions order_;
   bool has_window_ = false;

@@ -23,6 +23,8 @@ struct Opening {
   /// Otherwise, sequences that the file does not name may have any keys.
   bool needs_keys;
   Warn warn;
+  /// Takes what the user should know, though nothing is wrong.
+  Warn tell = warn;
 };
 
 /// A file, or a list of them, as a config describes it.

@@ -57,6 +57,9 @@ struct UciDialect {
            delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark]) : "");
     }
     cells.resize(count);
+    for (std::string_view& cell : cells) {
+      if (cell.size() > 2 && cell.starts_with('"') && cell.ends_with('"')) cell = cell.substr(1, cell.size() - 2);
+    }
     return cells;
   }
 
@@ -199,7 +202,8 @@ Sources csv_sources(const Config& section) {
   source.open = [path = section.at("file").path(), options, mappings](const Opening& opening) {
     return in_memory(
         path, opening.streams,
-        data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options, opening.warn)->read({}));
+        data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options, opening.warn, opening.tell)
+            ->read({}));
   };
   return {source};
 }

@@ -18,6 +18,7 @@ class TextDeserializer final : public Deserializer {
       : Deserializer(file.path, std::move(opening.streams)),
         size_(file.size()),
         chunk_bytes_(file.chunk_bytes),
+        tolerates_errors_(file.most_errors > 0),
         format_(std::move(format)),
         warn_(std::move(opening.warn)),
         tolerance_(std::move(tolerance)) {
@@ -26,14 +27,14 @@ class TextDeserializer final : public Deserializer {
   }
 
   size_t chunk_count() const override { return (size_ - 1) / chunk_bytes_ + 1; }
-  bool decodes_late() const override { return format_.decodes_late; }
+  bool decodes_late() const override { return format_.decodes_late || only_indexes(); }
 
   ChunkPtr read(size_t chunk) override {
     constexpr int kAttempts = 5;
     constexpr std::chrono::milliseconds kFirstPause(100);
     for (int attempt = 1;; ++attempt) {
       try {
-        return read_once(static_cast<int64_t>(chunk));
+        return read_once(static_cast<int64_t>(chunk), only_indexes());
       } catch (const data::ReadFailure& failure) {
         if (attempt == kAttempts) throw;
         warn_(cntk::format("{}; opening it again", failure.what()));
@@ -43,6 +44,9 @@ class TextDeserializer final : public Deserializer {
   }
 
  private:
+  /// Sequences that are left out change the order, so all readers must then see them.
+  bool only_indexes() const { return is_shared() && format_.index && !tolerates_errors_; }
+
   data::Lines lines(int64_t begin, int64_t end, int64_t lines_before = 0) const {
     return {name(), begin, end, lines_before};
   }
@@ -64,21 +68,24 @@ class TextDeserializer final : public Deserializer {
     return line_counts_[offset] = between.number();
   }
 
-  ChunkPtr read_once(int64_t chunk) {
+  ChunkPtr read_once(int64_t chunk, bool indexes) {
     struct NeedsLineNumbers {};
     const int64_t begin = start_of(chunk);
     const int64_t end = start_of(chunk + 1);
+    const auto parse = [&](data::Lines part, const Skip& skip) {
+      return indexes ? format_.index(std::move(part), skip, [this, chunk] { read_once(chunk, false); })
+                     : format_.parse(std::move(part), skip);
+    };
     try {
-      if (!format_.numbers_lines)
-        return format_.parse(lines(begin, end), [](const Error&) { throw NeedsLineNumbers{}; });
+      if (!format_.numbers_lines) return parse(lines(begin, end), [](const Error&) { throw NeedsLineNumbers{}; });
     } catch (const NeedsLineNumbers&) {  // NOLINT(bugprone-empty-catch): lines are counted only for a message
     }
-    return format_.parse(lines(begin, end, lines_before(begin)),
-                         [this](const Error& error) { tolerance_->admit(error); });
+    return parse(lines(begin, end, lines_before(begin)), [this](const Error& error) { tolerance_->admit(error); });
   }
 
   int64_t size_;
   int64_t chunk_bytes_;
+  bool tolerates_errors_;
   TextFormat format_;
   Warn warn_;
   std::shared_ptr<Tolerance> tolerance_;

@@ -33,6 +33,9 @@ struct TextFormat {
   /// Given lines that begin anywhere, the offset of a sequence soon after. By default each line is one.
   std::function<int64_t(data::Lines lines)> next_boundary;
   bool decodes_late = false;
+  /// For a reader of a share: as `parse`, but it leaves what it can to Chunk::copy. That calls `explain` on an error,
+  /// which parses the chunk in order to name the line.
+  std::function<ChunkPtr(data::Lines lines, const Skip& skip, std::function<void()> explain)> index;
 };
 
 /// A text file whose chunks are ranges of bytes, so there is no index, and nothing is scanned before the first is read.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 
 #include "base/text.h"
@@ -21,26 +22,36 @@ struct Context {
   int64_t after = 0;
 };
 
+/// The features of an utterance, and how many frames come before a sample's own.
+struct Utterance {
+  std::vector<float> values;
+  int64_t width = 0;
+  int64_t before = 0;
+};
+
 class FeatureChunk final : public Chunk {
  public:
-  struct Utterance {
-    std::string key;
-    std::vector<float> values;
-    int64_t width;
-    int64_t before;
-  };
+  using Load = std::function<std::vector<Utterance>(std::span<const size_t> indices)>;
 
-  explicit FeatureChunk(std::vector<Utterance> utterances) : utterances_(std::move(utterances)) {}
+  /// Of these entries of the list. With `waits`, which needs their lengths, each is read when it is first copied.
+  FeatureChunk(const UtteranceList& list, std::vector<size_t> indices, Load load, bool waits)
+      : list_(list),
+        indices_(std::move(indices)),
+        load_(std::move(load)),
+        waits_(waits),
+        utterances_(waits ? std::vector<Utterance>(indices_.size()) : load_(indices_)),
+        locks_(waits ? indices_.size() : 0) {}
 
-  size_t size() const override { return utterances_.size(); }
-  std::string key(size_t sequence) const override { return utterances_[sequence].key; }
+  size_t size() const override { return indices_.size(); }
+  std::string key(size_t sequence) const override { return list_.keys[indices_[sequence]]; }
   int64_t length(size_t sequence, size_t /*stream*/) const override {
-    return std::ssize(utterances_[sequence].values) / utterances_[sequence].width;
+    return waits_ ? list_.lengths[indices_[sequence]]
+                  : std::ssize(utterances_[sequence].values) / utterances_[sequence].width;
   }
 
   /// Beyond the utterance, its first or last frame stands in.
   void copy(const Piece& piece, size_t stream, data::StreamData& to) const override {
-    const auto& [key, values, width, before] = utterances_[piece.sequence];
+    const auto& [values, width, before] = utterance(piece.sequence);
     const int64_t last = length(piece.sequence, stream) - 1;
     const int64_t count = element_count(to.sample) / width;
     for (int64_t first = piece.begin - before; first < piece.end - before; ++first) {
@@ -52,7 +63,20 @@ class FeatureChunk final : public Chunk {
   }
 
  private:
-  std::vector<Utterance> utterances_;
+  const Utterance& utterance(size_t sequence) const {
+    Utterance& held = utterances_[sequence];
+    if (!waits_) return held;
+    const std::scoped_lock lock(locks_[sequence]);
+    if (held.width == 0) held = std::move(load_({&indices_[sequence], 1})[0]);
+    return held;
+  }
+
+  const UtteranceList& list_;
+  std::vector<size_t> indices_;
+  Load load_;
+  bool waits_;
+  mutable std::vector<Utterance> utterances_;
+  mutable std::vector<std::mutex> locks_;
 };
 
 class Features final : public Deserializer {
@@ -75,11 +99,12 @@ class Features final : public Deserializer {
   }
 
   size_t chunk_count() const override { return starts_.size() - 1; }
+  bool decodes_late() const override { return is_shared(); }
 
   ChunkPtr read(size_t chunk) override {
     std::vector<size_t> wanted(starts_[chunk + 1] - starts_[chunk]);
     std::iota(wanted.begin(), wanted.end(), starts_[chunk]);
-    return load(wanted);
+    return chunk_of(std::move(wanted));
   }
 
   ChunkPtr read_keys(const std::vector<std::string>& keys) override {
@@ -89,7 +114,7 @@ class Features final : public Deserializer {
     }
     std::ranges::sort(wanted);
     wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
-    return load(wanted);
+    return chunk_of(std::move(wanted));
   }
 
  private:
@@ -106,13 +131,21 @@ class Features final : public Deserializer {
     return given > 1 ? context_.before : count / 2;
   }
 
-  ChunkPtr load(std::span<const size_t> wanted) const {
-    std::vector<FeatureChunk::Utterance> utterances;
+  std::vector<Utterance> load(std::span<const size_t> wanted) const {
+    std::vector<Utterance> utterances;
     for (Frames& frames : list_.read(wanted)) {
       const int64_t before = context_before(frames);
-      utterances.push_back({list_.keys[wanted[utterances.size()]], std::move(frames.values), frames.width, before});
+      const int64_t listed = list_.lengths[wanted[utterances.size()]];
+      if (const int64_t found = std::ssize(frames.values) / frames.width; listed >= 0 && found != listed)
+        fail("{}: it has {} frames, but {} says {}", frames.place, found, name(), listed);
+      utterances.push_back({std::move(frames.values), frames.width, before});
     }
-    return std::make_shared<FeatureChunk>(std::move(utterances));
+    return utterances;
+  }
+
+  ChunkPtr chunk_of(std::vector<size_t> wanted) const {
+    const bool waits = is_shared() && std::ranges::all_of(wanted, [&](size_t i) { return list_.lengths[i] > 0; });
+    return std::make_shared<FeatureChunk>(list_, std::move(wanted), std::bind_front(&Features::load, this), waits);
   }
 
   UtteranceList list_;
