@@ -54,6 +54,15 @@ def test_arrays_are_cut_into_batches_only_where_rows_are_apart(operation, operan
     assert int(finished.stderr.splitlines()[1].split()[2]) == calls
 
 
+def test_an_array_replaces_an_inputs_default(tmp_path):
+    nodes = [onnx_models.helper.make_node("Mul", ["x", "k"], ["y"])]
+    model = onnx_models.save(tmp_path / "model", nodes, {"x": ["n", 1], "k": [1]}, constants={"k": np.float32([2])})
+    for arrays, factor in (({}, 2), ({"k": [5]}, 5)):
+        np.savez(tmp_path / "in.npz", x=[[1], [3]], **arrays)
+        for flags in ([], ["--batch", 1]):
+            assert_close(results(model, tmp_path / "in.npz", *flags), [factor, 3 * factor])
+
+
 def test_padded_sequences_come_and_go_with_their_lengths(tmp_path):
     np.savez_compressed(tmp_path / "in.npz", x=np.ones((2, 3, 2)), x_lengths=[1, 3], unused=np.array(["text"]))
     score(RUNNING_SUM, tmp_path / "in.npz", "--output", tmp_path / "out.npz", "--batch", 1)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/formats/class_names.h"
+#include "input/messages.h"
 
 namespace cntk::scoring {
 namespace {
@@ -27,8 +28,7 @@ std::vector<size_t> candidates_in(const Ints& sample, int64_t names) {
   return where([](int64_t size) { return size < 0; });
 }
 
-std::optional<size_t> class_axis(const input::Port& output, const Options& options, int64_t names,
-                                 const data::Warn& warn) {
+std::optional<size_t> class_axis(const input::Port& output, const Options& options, int64_t names) {
   const Ints sample = output.sample();
   const int64_t rank = std::ssize(sample);
   if (options.class_axis == -1 && rank == 0) return std::nullopt;
@@ -43,21 +43,21 @@ std::optional<size_t> class_axis(const input::Port& output, const Options& optio
   const std::string doubt = format("a sample of {} is {}", quote(output.name), to_string(sample));
   // A row of scores for each token is the rule, but a map of pixels may have its classes first or last.
   if (rank - std::ranges::count(sample, 1) > 2) fail("{}; say which axis counts the classes with --class-axis", doubt);
-  warn(doubt + ", so its last axis is taken to count the classes; --class-axis names another");
+  input::warn(doubt + ", so its last axis is taken to count the classes; --class-axis names another");
   return axes.back();
 }
 
 }  // namespace
 
 Classes::Classes(const input::Port& output, const Options& options,
-                 const std::shared_ptr<const data::ClassNames>& names, const data::Warn& warn)
+                 const std::shared_ptr<const data::ClassNames>& names)
     : node_(output.name),
       sample_(output.sample()),
       rank_(output.shape.size()),
       takes_softmax_(options.softmax),
       is_last_(options.class_axis == -1) {
   const int64_t name_count = names ? std::ssize(names->all()) : 0;
-  const std::optional<size_t> axis = class_axis(output, options, name_count, warn);
+  const std::optional<size_t> axis = class_axis(output, options, name_count);
   if (axis) axis_ = *axis + rank_ - sample_.size();
   // A tensor's first axis may be its only one.
   if (!axis && output.layout == input::Port::Layout::tensor && rank_ == 1 && output.shape[0] < 0) axis_ = 0;
@@ -137,13 +137,12 @@ void Classes::keep_best(Output& output, int64_t count) const {
   }
 }
 
-std::vector<Classes> classes_of(const std::vector<input::Port>& outputs, const Options& options,
-                                const data::Warn& warn) {
+std::vector<Classes> classes_of(const std::vector<input::Port>& outputs, const Options& options) {
   const auto names =
       options.class_names.empty() ? nullptr : std::make_shared<const data::ClassNames>(options.class_names);
   std::vector<Classes> all;
   all.reserve(outputs.size());
-  for (const input::Port& output : outputs) all.emplace_back(output, options, names, warn);
+  for (const input::Port& output : outputs) all.emplace_back(output, options, names);
   if (names &&
       (!options.labels.empty() || std::ranges::all_of(all, [](const Classes& each) { return each.names().empty(); })))
     all[0].check_fit(*names);

@@ -10,8 +10,7 @@ namespace cntk::scoring {
 class Classes {
  public:
   /// Fails if the options need the axis, and it is in doubt. The output takes the names only if they fit it.
-  Classes(const input::Port& output, const Options& options, const std::shared_ptr<const data::ClassNames>& names,
-          const data::Warn& warn);
+  Classes(const input::Port& output, const Options& options, const std::shared_ptr<const data::ClassNames>& names);
 
   void check_fit(const data::ClassNames& names) const;
   /// One for each class, or none.
@@ -44,7 +43,6 @@ class Classes {
 };
 
 /// For each output. Fails if there are names, and they fit none.
-std::vector<Classes> classes_of(const std::vector<input::Port>& outputs, const Options& options,
-                                const data::Warn& warn);
+std::vector<Classes> classes_of(const std::vector<input::Port>& outputs, const Options& options);
 
 }  // namespace cntk::scoring

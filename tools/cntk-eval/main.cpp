@@ -7,6 +7,7 @@
 #include "base/program.h"
 #include "data/formats/paths.h"
 #include "input/input.h"
+#include "input/messages.h"
 #include "reports.h"
 #include "writer.h"
 
@@ -15,8 +16,6 @@ namespace {
 
 using input::Input;
 using input::Port;
-
-void warn(const std::string& message) { fmt::print(stderr, "warning: {}\n", message); }
 
 std::vector<Port> described(const std::vector<cntk_port>& ports) {
   std::vector<Port> all;
@@ -32,7 +31,8 @@ std::vector<Port> described(const std::vector<cntk_port>& ports) {
 
 input::Purpose purpose_of(const Options& options, const eval::Model& model, const Classes& first) {
   const auto producer = [&] { return eval::Network(options.model, options.load.plugins).producer(); };
-  input::Purpose purpose{described(model.inputs()), {}, options.batch > 0, producer, warn};
+  input::Purpose purpose{
+      described(model.inputs()), {}, options.batch > 0, producer, described(model.optional_inputs())};
   if (!options.labels.empty()) purpose.labels = first.labels_called(options.labels);
   return purpose;
 }
@@ -101,7 +101,8 @@ void score_arrays(const Input& input, const eval::Model& model, const data::Batc
   const int64_t rows = input.array_rows();
   const int64_t step = std::min(limit.sequences, limit.rows);
   const auto has_all_rows = [&](const Tensor& array) { return !array.extents().empty() && array.extents()[0] == rows; };
-  if (rows <= step || !scorer.keeps_samples_apart() || !std::ranges::all_of(input.arrays, has_all_rows))
+  if (rows <= step || !input.optional_arrays.empty() || !scorer.keeps_samples_apart() ||
+      !std::ranges::all_of(input.arrays, has_all_rows))
     return writer.write(scorer.score(input.arrays));
   for (int64_t row = 0; row < rows; row += step) {
     const Scores scores = scorer.score(input.array_part(ports, row, step), row);
@@ -118,11 +119,11 @@ int run(const Options& options) {
   if (options.load.precision != CNTK_TYPE_DEFAULT && options.load.precision != model.precision()) {
     fmt::print(stderr, "note: {} has no half precision, so it computes in fp32\n", model.device());
   }
-  const std::vector<Classes> classes = classes_of(described(model.outputs()), options, warn);
+  const std::vector<Classes> classes = classes_of(described(model.outputs()), options);
   const Input input = input::open_input(options.path, options.input, purpose_of(options, model, classes[0]));
   const data::BatchLimit limit = limit_for(options, model, input);
   const auto has_gaps = [&] { return input.reader && input.reader->left_out() > 0; };
-  Scorer scorer(model, options, classes, input.name);
+  Scorer scorer(model, options, classes, input);
 
   if (options.bench) {
     const data::Batch batch = input.reader ? input.reader->read(limit) : data::Batch{};

@@ -11,18 +11,22 @@ namespace {
 
 cntk_type public_type(DType dtype) { return static_cast<cntk_type>(static_cast<int>(dtype) + 1); }
 
+eval::Tensor view_of(const Tensor& array) { return {public_type(array.dtype()), array.data(), array.extents()}; }
+
 }  // namespace
 
-Scorer::Scorer(const eval::Model& model, const Options& options, std::vector<Classes> classes, std::string input_name)
+Scorer::Scorer(const eval::Model& model, const Options& options, std::vector<Classes> classes,
+               const input::Input& input)
     : session_(model, options.session),
       inputs_(model.inputs()),
       outputs_(model.outputs()),
       batching_(model.batching()),
-      input_name_(std::move(input_name)),
+      input_name_(input.name),
       classes_(std::move(classes)),
       top_(options.top),
       errors_(options.threshold) {
   if (std::ranges::count(outputs_, CNTK_LAYOUT_TENSOR, &cntk_port::layout) != 0) batching_ = CNTK_BATCHING_SINGLE;
+  for (const auto& [index, array] : input.optional_arrays) session_.set_input(inputs_.size() + index, view_of(array));
 }
 
 void Scorer::feed(const data::Batch& batch) {
@@ -48,8 +52,7 @@ void Scorer::feed(const data::Batch& batch) {
 }
 
 void Scorer::feed(const std::vector<Tensor>& whole) {
-  for (size_t i = 0; i < whole.size(); ++i)
-    session_.set_input(i, {public_type(whole[i].dtype()), whole[i].data(), whole[i].extents()});
+  for (size_t i = 0; i < whole.size(); ++i) session_.set_input(i, view_of(whole[i]));
 }
 
 std::vector<Output> Scorer::collect(bool has_sequences) {

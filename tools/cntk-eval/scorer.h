@@ -12,7 +12,7 @@ inline DType dtype_of(cntk_type type) { return static_cast<DType>(type - 1); }
 /// Runs batches through a model, in as few calls as give each sequence the result that it would get alone.
 class Scorer {
  public:
-  Scorer(const eval::Model& model, const Options& options, std::vector<Classes> classes, std::string input_name);
+  Scorer(const eval::Model& model, const Options& options, std::vector<Classes> classes, const input::Input& input);
 
   Scores score(const data::Batch& batch);
   /// Rows are numbered from `first`.

@@ -82,8 +82,11 @@ data::ImageReading prepare_for_images(Input& input, const Options& options, cons
           warn};
 }
 
-data::Arrays read_arrays(const std::string& path, bool is_archive, const Requests& requests) {
-  if (is_archive) return data::read_arrays(path, requests);
+data::Arrays read_arrays(const std::string& path, bool is_archive, Requests requests, const Purpose& purpose) {
+  if (is_archive) {
+    for (const Port& port : purpose.optional_inputs) requests.push_back({{port.name}});
+    return data::read_arrays(path, requests);
+  }
   if (requests.size() != 1)
     fail("{}: it holds one array, but {} are needed; put them in an .npz", path, requests.size());
   return {{requests[0].names[0], data::read_npy(path)}};
@@ -95,6 +98,11 @@ void open_arrays(Input& input, const data::Arrays& arrays, const Options& option
     const Extents extents = data::array_for(arrays, {requests[i].names}).extents();
     if (input.sample_sizes[i] < 0)
       input.sample_sizes[i] = extents.empty() ? 1 : element_count(std::span(extents).subspan(1));
+  }
+  for (size_t i = 0; i < purpose.optional_inputs.size(); ++i) {
+    const data::StreamRequest request{.names = {purpose.optional_inputs[i].name},
+                                      .dtype = purpose.optional_inputs[i].dtype};
+    if (arrays.contains(request.names[0])) input.optional_arrays.emplace_back(i, data::array_for(arrays, request));
   }
   const auto any_is = [&](Port::Layout layout) {
     return std::ranges::count(purpose.inputs, layout, &Port::layout) != 0;
@@ -145,7 +153,7 @@ Input open_input(const std::string& path, const Options& options, const Purpose&
   if (!options.reader.empty() || !options.deserializer.empty()) {
     input.reader = open_configured(path, options, requests);
   } else if (is_arrays) {
-    const data::Arrays arrays = read_arrays(path, format == "npz", requests);
+    const data::Arrays arrays = read_arrays(path, format == "npz", requests, purpose);
     with_context(path, [&] { open_arrays(input, arrays, options, purpose, requests); });
   } else if (purpose.inputs.empty()) {
     fail("the outputs need no inputs, so --input must be an .npz, which may be empty");

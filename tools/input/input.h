@@ -31,7 +31,8 @@ struct Purpose {
   bool prefers_sequences = false;
   /// The program that made the model. It is asked for only if it matters.
   std::function<std::string()> producer;
-  data::Warn warn;
+  /// Those that have a default. Only an .npz feeds them.
+  std::vector<Port> optional_inputs;
 };
 
 struct Input {
@@ -45,6 +46,8 @@ struct Input {
   std::unique_ptr<data::Reader> reader;
   /// Without a reader, an array for each input.
   std::vector<Tensor> arrays;
+  /// For all calls: the arrays of optional inputs, by their place among those.
+  std::vector<std::pair<size_t, Tensor>> optional_arrays;
   /// The values in a sample of each input, or -1 if that may differ between samples.
   Ints sample_sizes;
   /// Whether those of the reader's samples that are left out are broken, rather than empty.
