@@ -1,6 +1,7 @@
 #include "ops/estimators.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "ops/checks.h"
@@ -76,10 +77,13 @@ void check_links(const Forest& forest) {
   if (free.size() < parents.size()) fail("a tree leads back to one of its own nodes");
 }
 
-double just_below(double threshold, DType dtype) {
-  return dtype == DType::f64 ? std::nextafter(threshold, -HUGE_VAL)
-                             : std::nextafter(static_cast<float>(threshold), -HUGE_VALF);
-}
+/// In the order of the tests.
+constexpr std::array<int, 6> kPassing{Kernel::kLess | Kernel::kEqual,
+                                      Kernel::kLess,
+                                      Kernel::kGreater | Kernel::kEqual,
+                                      Kernel::kGreater,
+                                      Kernel::kEqual,
+                                      Kernel::kLess | Kernel::kGreater | Kernel::kMissing};
 
 Value integers(const Ints& numbers) { return constant(Tensor::of(numbers).converted(DType::i32)); }
 
@@ -103,22 +107,15 @@ const Operation op::couple_pairs{.name = "CouplePairs",
 
 Value forest_scores(const Value& x, const Forest& forest, const std::string& kind) {
   check_links(forest);
-  // Every test becomes "at most" or "equal", with its links swapped where it is the opposite.
   Ints branches;
   std::vector<double> thresholds;
   int64_t features = 0;
   for (const auto& [feature, test, threshold, missing_is_true, if_true, if_false] : forest.branches) {
     if (feature < 0) fail("a tree tests the feature {}", feature);
     features = std::max(features, feature + 1);
-    const bool is_opposite = test == Test::greater_equal || test == Test::greater || test == Test::not_equal;
-    const bool is_strict = test == Test::less || test == Test::greater_equal;
-    const bool missing_passes = (missing_is_true || test == Test::not_equal) != is_opposite;
-    const int64_t flags = (test == Test::equal || test == Test::not_equal ? Kernel::kTestsEquality : 0) +
-                          (missing_passes ? Kernel::kMissingPasses : 0);
-    branches.insert(branches.end(),
-                    {feature, flags, is_opposite ? if_true : if_false, is_opposite ? if_false : if_true});
-    // Nothing is less than minus infinity, nor at most NaN.
-    thresholds.push_back(!is_strict ? threshold : threshold == -HUGE_VAL ? NAN : just_below(threshold, x.dtype()));
+    const int passing = kPassing.at(static_cast<size_t>(test)) | (missing_is_true ? Kernel::kMissing : 0);
+    branches.insert(branches.end(), {feature, passing, if_false, if_true});
+    thresholds.push_back(threshold);
   }
 
   std::vector<Forest::Vote> votes = forest.votes;

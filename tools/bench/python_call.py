@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cntk
+import cntk.onnxruntime
 import numpy as np
 import onnxruntime
 
@@ -26,11 +27,13 @@ def main() -> None:
         path = Path(folder, "model.onnx")
         model.save(path, cntk.ModelFormat.ONNX)
         peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = cntk.onnxruntime.InferenceSession(path, cntk.onnxruntime.SessionOptions(intra_op_num_threads=1))
 
     data = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
     np.testing.assert_allclose(model.eval(data), peer.run(None, {"x": data})[0], atol=1e-5)
     calls: dict[str, Callable[[], object]] = {
         'ONNX Runtime: run(None, {"x": array})': lambda: peer.run(None, {"x": data}),
+        "cntk.onnxruntime: the same": lambda: session.run(None, {"x": data}),
         "eval(array)": lambda: model.eval(data),
         "eval({x: array})": lambda: model.eval({x: data}),
         'eval({"x": array})': lambda: model.eval({"x": data}),

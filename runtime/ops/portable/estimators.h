@@ -4,11 +4,11 @@
 
 namespace cntk::portable {
 
-/// One row of x [rows, features] through every tree. A branch is four integers: its feature, its flags, and the links
-/// for a test that fails and one that passes. A negative link is the complement of a leaf, whose votes lie between two
-/// `starts`.
+/// One row of x [rows, features] through every tree. A branch is four integers: its feature, the outcomes that
+/// pass, and the links for failing and passing. A negative link is the complement of a leaf, whose votes lie between
+/// two `starts`.
 struct TreeEnsemble {
-  enum Flag { kTestsEquality = 1, kMissingPasses = 2 };
+  enum Outcome { kGreater = 1, kEqual = 2, kLess = 4, kMissing = 8 };
   enum Kind { kSum, kMin, kMax };
   Long features, trees, outputs, kind;
 
@@ -30,9 +30,8 @@ struct TreeEnsemble {
           const auto* branch = branches + Long(4) * link;
           const auto value = widen(x[branch[0]]);
           const auto threshold = widen(thresholds[link]);
-          int passes = (branch[1] & kTestsEquality) != 0 ? value == threshold : value <= threshold;
-          if (value != value) passes = branch[1] / kMissingPasses;
-          link = branch[2 + passes];
+          const int outcome = value != value ? 3 : int(value <= threshold) + int(value < threshold);
+          link = branch[2 + (branch[1] >> outcome & 1)];
           walks = true;
         }
       }

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cntk import _native
+from cntk import _sparse as sparse
 from cntk._types import Array, Shape
 from cntk.variables import Variable
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cntk import _native
+from cntk import _sparse as sparse
 from cntk._batches import sparse_batch, to_batch
 from cntk._types import Array
 from cntk._unused import warn_unused

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cntk import _native
+from cntk import _sparse as sparse
 from cntk._batches import sparse_batch, to_batch
 from cntk._types import Array, Shape, ShapeLike, as_dtype, as_shape
 from cntk.device import DeviceDescriptor, check_home_of_data, cpu

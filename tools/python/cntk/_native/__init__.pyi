@@ -4,6 +4,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from cntk._native import inference as inference
+
 class Error(ValueError, RuntimeError): ...
 
 class DType(enum.Enum):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from cntk import _native
+from cntk._sparse import issparse
 from cntk.core import Value
 from cntk.device import DeviceDescriptor, check_home_of_data
 from cntk.io._streams import FULL_DATA_SWEEP, INFINITELY_REPEAT, MinibatchData, StreamInformation, UserMinibatchSource

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <optional>
+
+#include "api/feed.h"
+
+// NumPy's arrays through the buffer protocol, which takes a fraction of DLPack's time. That counts in a small model.
+namespace cntk::python {
+
+/// Holds an object's elements in place. It must be destroyed with the GIL.
+class HostBuffer {
+ public:
+  HostBuffer() = default;
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  ~HostBuffer() { PyBuffer_Release(&buffer_); }
+
+  /// Nothing, unless they are numbers that lie in row-major order, aligned and in the machine's byte order.
+  std::optional<TensorView> open(nanobind::handle array);
+
+ private:
+  Py_buffer buffer_{};
+};
+
+class ArrayMaker {
+ public:
+  /// A new array with the elements of a dense view in host memory.
+  nanobind::object copy_of(const TensorView& view) const;
+  /// Of one of NumPy's dtypes.
+  DType type_of(nanobind::handle dtype) const;
+  nanobind::object numpy_type(DType dtype) const;
+
+ private:
+  nanobind::object empty_ = nanobind::module_::import_("numpy").attr("empty");
+  mutable std::array<nanobind::object, 16> types_;
+};
+
+}  // namespace cntk::python
