@@ -76,9 +76,9 @@ class Histogram {
 
 }  // namespace
 
-std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<std::string>& values,
-                                   const ModelGraph& source, const DataSet& data) {
-  Session session(load_model(model, open_device("cpu"), {values}), 0, false);
+Calibrations calibrate(const ModelSource& model, const std::vector<std::string>& values, const ModelGraph& source,
+                       const DataSet& data) {
+  Session session(compile_model(model, open_device("cpu"), {values}), 0, false);
   std::vector<Histogram> histograms(values.size());
   data.for_each_batch(source, [&](const Samples& batch) {
     // One at a time, so that no padding is counted.
@@ -93,8 +93,8 @@ std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<st
       }
     }
   });
-  std::vector<Calibration> calibrations(values.size());
-  std::ranges::transform(histograms, calibrations.begin(), &Histogram::best);
+  Calibrations calibrations;
+  for (size_t i = 0; i < values.size(); ++i) calibrations[values[i]] = histograms[i].best();
   return calibrations;
 }
 

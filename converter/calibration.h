@@ -13,9 +13,12 @@ struct Calibration {
   double noise = 0;
 };
 
-/// Runs the model on the data, and fits each of the named float32 values. The data is read as for
-/// `source`, from which the model was made.
-std::vector<Calibration> calibrate(const ModelBytes& model, const std::vector<std::string>& values,
-                                   const ModelGraph& source, const DataSet& data);
+/// By the name of the value.
+using Calibrations = std::map<std::string, Calibration>;
+
+/// Runs the model on the data, and fits each of the named float32 values. The data is read as for `source`, from which
+/// the model was made.
+Calibrations calibrate(const ModelSource& model, const std::vector<std::string>& values, const ModelGraph& source,
+                       const DataSet& data);
 
 }  // namespace cntk::converter

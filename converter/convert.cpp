@@ -13,6 +13,7 @@
 #include "converter/network_edits.h"
 #include "converter/onnx_copy.h"
 #include "converter/plan_writer.h"
+#include "converter/precision.h"
 #include "converter/quantize.h"
 #include "converter/trial.h"
 #include "converter/unwrap_onnx.h"
@@ -63,8 +64,8 @@ onnx::Model to_standard(const ModelSource& source, const Settings& settings, Not
   const Request request{settings.nodes, settings.precision.has_value()};
   ModelGraph model =
       source.onnx ? onnx::lower_for_export(*source.onnx, source.side_files, request) : lower(source, request);
-  const bool half = settings.precision.value_or(model.precision) == DType::f16;
-  if (settings.precision == DType::f32) {
+  const bool half = !settings.precision && model.precision == DType::f16;
+  if (settings.precision.value_or(DType::f16) != DType::f16) {
     for (auto* ports : {&model.inputs, &model.outputs}) {
       for (Port& port : *ports) port.is_half = false;
     }
@@ -85,7 +86,7 @@ onnx::Model from_network(const ModelSource& source, const Network& network, cons
   review_for_export(network, settings, notes);
   const std::vector<int> outputs = outputs_of(network, settings);
   const auto is_onnx_node = [&](int node) { return is_onnx(network.nodes[node].operation); };
-  if (settings.precision || std::ranges::none_of(in_order(network, outputs), is_onnx_node))
+  if (settings.precision == DType::i8 || std::ranges::none_of(in_order(network, outputs), is_onnx_node))
     return to_standard(source, settings, notes);
 
   Notes of_the_rest;
@@ -102,17 +103,21 @@ onnx::Model from_network(const ModelSource& source, const Network& network, cons
                             [&](const Network& all) { return to_standard({.network = all}, settings, notes); });
 }
 
+bool needs_another_opset(const ModelSource& source, const Settings& settings) {
+  const int64_t own = onnx::opset_of(*source.onnx, "");
+  return settings.opset.value_or(own) != own || (settings.precision == DType::i8 && own < kOldestQuantizedOpset);
+}
+
 /// An ONNX source is native and standard as it is. It is written afresh only for what a copy can't give.
 onnx::Model from_onnx(const ModelSource& source, const Settings& settings, Notes& notes) {
-  const bool must_change = settings.precision || settings.opset.value_or(source.version) != source.version;
-  if (must_change || (settings.format == Settings::Format::onnx && is_outdated(*source.onnx))) {
+  if (!keeps_names(source, settings)) {
     try {
       onnx::Model model = to_standard(source, settings, notes);
       notes.push_back(
           format("it was written afresh in opset {}; inner values have new names", model.opsets(0).version()));
       return model;
     } catch (const Error& error) {
-      if (must_change || error.kind() != Error::Kind::unsupported) throw;
+      if (needs_another_opset(source, settings) || error.kind() != Error::Kind::unsupported) throw;
       notes.push_back(format("it stays in opset {}: {}", source.version, error.what()));
     }
   }
@@ -120,23 +125,10 @@ onnx::Model from_onnx(const ModelSource& source, const Settings& settings, Notes
 }
 
 onnx::Model native_of(const Network& source, const Settings& settings, Notes& notes) {
+  if (settings.calibrates) refuse("only standard ONNX can keep the sensitive layers in float32; add --to onnx");
   Network network = settings.nodes.empty() ? source : cut(source, outputs_of(source, settings));
   if (settings.precision) set_precision(network, *settings.precision, notes);
   return to_native(network);
-}
-
-onnx::Model quantized(const ModelSource& source, Settings settings, Notes& notes) {
-  settings.precision = DType::f32;
-  const ModelGraph given = lower(source, {settings.nodes});
-  const auto is_float = [](const Port& port) { return !port.is_half && port.type.dtype != DType::f64; };
-  const bool stays =
-      source.onnx && source.version >= kOldestQuantizedOpset && std::ranges::all_of(given.outputs, is_float);
-  if (source.network && settings.format != Settings::Format::onnx)
-    notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
-  if (source.network) review_for_export(*source.network, settings, notes);
-  onnx::Model model = stays ? copy_of(source, settings.nodes) : to_standard(source, settings, notes);
-  quantize_layers(model, given, settings.calibration, settings.reduces_range, notes);
-  return model;
 }
 
 /// Kernels pack their weights for the sizes that they meet, so the model is run on a few.
@@ -154,15 +146,27 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   return to_plan(native.model, model->compiled(), model->device().name());
 }
 
-onnx::Model converted(const ModelSource& source, const Settings& settings, Notes& notes) {
-  if (settings.precision == DType::i8) return quantized(source, settings, notes);
+onnx::Model standard_of(const ModelSource& source, const Settings& settings, Notes& notes) {
   const Budget budget(Budget::for_loading(stored_size(source)));
-  if (!source.network) return from_onnx(source, settings, notes);
-  if (settings.format == Settings::Format::onnx) return from_network(source, *source.network, settings, notes);
-  return native_of(*source.network, settings, notes);
+  return source.network ? from_network(source, *source.network, settings, notes) : from_onnx(source, settings, notes);
+}
+
+onnx::Model converted(const ModelSource& source, const Settings& settings, Notes& notes) {
+  if (source.network && settings.format != Settings::Format::onnx) {
+    if (settings.precision != DType::i8) return native_of(*source.network, settings, notes);
+    notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
+  }
+  onnx::Model model = standard_of(source, settings, notes);
+  if (settings.precision) change_precision(model, source, settings, notes);
+  return model;
 }
 
 }  // namespace
+
+bool keeps_names(const ModelSource& source, const Settings& settings) {
+  return source.onnx && !needs_another_opset(source, settings) &&
+         !(settings.format == Settings::Format::onnx && is_outdated(*source.onnx));
+}
 
 Artifact convert(const ModelSource& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};

@@ -14,10 +14,14 @@ struct Settings {
   enum class Format : uint8_t { native, onnx, plan } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
-  DataSet calibration;           ///< for int8: typical inputs
-  bool reduces_range = false;    ///< for int8: see quantize_layers()
-  std::optional<int64_t> opset;  ///< without one, an ONNX source keeps its own, and any other gets the oldest
-  std::string device = "cpu";    ///< that a plan is compiled for
+  /// Typical inputs, which show the layers that must keep their precision.
+  std::optional<DataSet> samples;
+  bool calibrates = false;  ///< the samples were given for that; for int8, they also give the ranges of operands
+  /// For int8: see quantized(). By default it is what suits this processor.
+  std::optional<bool> reduces_range;
+  std::optional<double> tolerance;  ///< in place of the precision's own
+  std::optional<int64_t> opset;     ///< without one, an ONNX source keeps its own, and any other gets the oldest
+  std::string device = "cpu";       ///< that a plan is compiled for
   /// A larger ONNX file keeps its weights in a second one.
   size_t size_limit = INT_MAX;
   std::vector<std::string> plugins;  ///< those that the source has been given
@@ -27,6 +31,9 @@ struct Settings {
     return format == Format::onnx || precision == DType::i8 ? std::vector<std::string>{} : nodes;
   }
 };
+
+/// Whether the result is a copy of an ONNX source, perhaps with edits, in which its inner values have their names.
+bool keeps_names(const ModelSource& source, const Settings& settings);
 
 /// `data_name` is what that second file will be called.
 Artifact convert(const ModelSource& source, const Settings& settings, const std::string& data_name);

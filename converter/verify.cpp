@@ -7,90 +7,79 @@
 #include "api/devices.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "converter/layers.h"
 #include "converter/trial.h"
 
 namespace cntk::converter {
 namespace {
 
-/// How far an output of the result is from the source's.
-struct Deviation {
-  /// The rows have `width` numbers, or none if that is not known.
-  void add(const std::vector<double>& found, const std::vector<double>& expected, size_t width) {
-    if (found.size() != expected.size()) {
-      gap = errors = HUGE_VAL;
-      return;
-    }
-    for (size_t i = 0; i < found.size(); ++i) {
-      if (std::isfinite(expected[i])) {
-        scale = std::max(scale, std::abs(expected[i]));
-        squares += expected[i] * expected[i];
-      }
-      if (found[i] == expected[i] || (std::isnan(found[i]) && std::isnan(expected[i]))) continue;
-      const double error = std::isnan(found[i] - expected[i]) ? HUGE_VAL : std::abs(found[i] - expected[i]);
-      gap = std::max(gap, error);
-      errors += error * error;
-    }
-    for (size_t start = 0; width > 1 && start < found.size(); start += width, ++rows) {
-      const auto best = [&](const double* row) { return std::max_element(row, row + width) - row; };
-      changed_rows += best(&found[start]) != best(&expected[start]) ? 1 : 0;
-    }
+Names names_of(const std::vector<Port>& ports) {
+  Names names;
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
+}
+
+/// Empty if they are just the outputs.
+Names stand_ins(const ModelSource& source, const Settings& settings) {
+  if (!settings.precision || settings.precision == DType::f32 || !keeps_names(source, settings)) return {};
+  Names outputs = settings.nodes;
+  if (outputs.empty()) {
+    for (const onnx::Declaration& output : source.onnx->graph().outputs()) outputs.push_back(output.name());
   }
+  const Names compared = values_to_compare(*source.onnx, outputs);
+  return compared == outputs ? Names{} : compared;
+}
 
-  double largest() const { return gap == 0 ? 0 : gap / scale; }
-  double typical() const { return errors == 0 ? 0 : std::sqrt(errors / squares); }
+Names or_else(const Names& names, const Names& otherwise) { return names.empty() ? otherwise : names; }
 
-  double gap = 0, scale = 0, errors = 0, squares = 0;
-  int64_t rows = 0, changed_rows = 0;  ///< in which another number is the largest
-};
+Tolerance tolerance_of(const Settings& settings, const ModelGraph& source) {
+  const DType precision = settings.precision.value_or(source.precision);
+  const double usual = precision == DType::i8 ? 0.25 : precision == DType::f16 ? 2e-2 : 2e-4;
+  return {settings.tolerance.value_or(usual), precision == DType::i8};
+}
+
+/// The sequences make one call, unless the model mixes or pads them.
+std::vector<Samples> calls_for(const ModelGraph& model, const Samples& samples) {
+  const size_t count = sequence_count(samples);
+  if (count == 1 || model.batching == Batching::any) return {samples};
+  std::vector<Samples> calls;
+  for (size_t i = 0; i < count; ++i) calls.push_back(one_sequence(samples, i));
+  return calls;
+}
 
 /// A source and its conversion, side by side on the CPU.
 class Comparison {
  public:
   Comparison(const ModelSource& source, const Artifact& result, const Settings& settings)
-      : before_(compile(source, settings.nodes), 0, false),
+      : stand_ins_(stand_ins(source, settings)),
+        before_(compile_source(source, or_else(stand_ins_, settings.nodes)), 0, false),
         after_(load_model(result.bytes(), open_device("cpu"),
-                          {.outputs = settings.result_outputs(), .plugins = settings.plugins}),
+                          {.outputs = or_else(stand_ins_, settings.result_outputs()), .plugins = settings.plugins}),
                0, false) {
-    for (const Port& port : model().outputs) names.push_back(port.name);
+    names = names_of(model().outputs);
     deviations.resize(names.size());
   }
 
   const ModelGraph& model() const { return before_.model().description(); }
+  bool has_stand_ins() const { return !stand_ins_.empty(); }
 
-  /// The result gets the sequences as one batch, unless the model mixes or pads them.
   void add(const Samples& samples) {
-    const size_t count = sequence_count(samples);
-    if (count == 1 || model().batching == Batching::any) return add_call(samples);
-    for (size_t i = 0; i < count; ++i) add_call(one_sequence(samples, i));
-  }
-
-  bool source_accepts(const Samples& samples) {
-    try {
-      results_of(before_, model().batching == Batching::any ? samples : one_sequence(samples, 0), names);
-      return true;
-    } catch (const Error&) {
-      return false;
+    for (const Samples& call : calls_for(model(), samples)) {
+      const auto expected = results_of(before_, call, names);
+      const auto found = with_context("the result", [&] { return results_of(after_, call, names); });
+      for (size_t output = 0; output < names.size(); ++output) {
+        const Shape& shape = model().outputs[output].type.shape;
+        const bool has_rows = shape.size() > 1 && shape.back().is_constant();
+        deviations[output].add(found[output], expected[output], has_rows ? shape.back().constant() : 0);
+      }
     }
   }
 
-  std::vector<std::string> names;
+  Names names;
   std::vector<Deviation> deviations;
 
  private:
-  static std::shared_ptr<const Model> compile(const ModelSource& source, const std::vector<std::string>& nodes) {
-    return compile_model(source, open_device("cpu"), {.outputs = nodes});
-  }
-
-  void add_call(const Samples& samples) {
-    const auto expected = results_of(before_, samples, names);
-    const auto found = with_context("the result", [&] { return results_of(after_, samples, names); });
-    for (size_t output = 0; output < names.size(); ++output) {
-      const Shape& shape = model().outputs[output].type.shape;
-      const bool has_rows = shape.size() > 1 && shape.back().is_constant();
-      deviations[output].add(found[output], expected[output], has_rows ? shape.back().constant() : 0);
-    }
-  }
-
+  Names stand_ins_;
   Session before_, after_;
 };
 
@@ -116,54 +105,105 @@ std::string first_to_differ(const ModelSource& source, Settings settings, const 
   }
 }
 
-}  // namespace
-
-double verify(const ModelSource& source, const Artifact& result, const Settings& settings,
-              const std::optional<DataSet>& data) {
-  Comparison comparison(source, result, settings);
-  const double tolerance = settings.precision.value_or(comparison.model().precision) == DType::f16 ? 2e-2 : 2e-4;
-  double largest = 0;
-  const auto check = [&](const Samples& samples) {
-    comparison.add(samples);
-    largest = 0;
-    for (size_t output = 0; output < comparison.names.size(); ++output) {
-      largest = std::max(largest, comparison.deviations[output].largest());
-      if (largest <= tolerance) continue;
-      fail(
-          "the result differs from the source: {} is off by {:.2g} of its largest value, and the first node to differ "
-          "is {}",
-          quote(comparison.names[output]), largest,
-          quote(first_to_differ(source, settings, comparison.names[output], samples, tolerance)));
-    }
-  };
-  if (data) {
-    data->for_each_batch(comparison.model(), check);
-    return largest;
-  }
-  for (const Ints& lengths : {Ints{9, 1, 14, 5}, Ints{7}}) {
-    Samples samples = seeded_samples(comparison.model(), lengths, false);
-    if (!comparison.source_accepts(samples)) samples = seeded_samples(comparison.model(), lengths, true);
-    if (!comparison.source_accepts(samples))
-      fail("the model does not accept random inputs; give --verify a file of real ones");
-    check(samples);
-  }
-  return largest;
+std::string loss_of(const std::string& name, const Deviation& deviation, const DataSet& data) {
+  std::string line = format("{} on {}: ", quote(name), data.name);
+  line += std::isfinite(deviation.errors) ? format("the error is {:.2f}% (RMS)", deviation.typical() * 100)
+                                          : "its size, or which numbers are finite, changes";
+  if (deviation.rows > 0)
+    line += format("; the top class changes in {} of {} rows", deviation.changed_rows, deviation.rows);
+  return line;
 }
 
-std::vector<std::string> measure_loss(const ModelSource& source, const Artifact& result, const Settings& settings,
-                                      const DataSet& data) {
+}  // namespace
+
+std::shared_ptr<const Model> compile_source(const ModelSource& source, const Names& nodes) {
+  return compile_model(source, open_device("cpu"), {nodes});
+}
+
+DataSet seeded_data(const ModelSource& source, const Names& nodes) {
+  const auto generate = [&source, nodes](const ModelGraph& model, const std::function<void(const Samples&)>& use) {
+    Session session(compile_source(source, nodes), 0, false);
+    const ModelGraph& whole = session.model().description();
+    const auto is_accepted = [&](const Samples& samples) {
+      try {
+        results_of(session, calls_for(whole, samples)[0], names_of(whole.outputs));
+        return true;
+      } catch (const Error&) {
+        return false;
+      }
+    };
+    for (const Ints& lengths : {Ints{9, 1, 14, 5}, Ints{7}}) {
+      const bool as_counts = !is_accepted(seeded_samples(whole, lengths, false));
+      if (as_counts && !is_accepted(seeded_samples(whole, lengths, true)))
+        fail("the model does not accept random inputs; give --verify a file of real ones");
+      use(seeded_samples(model, lengths, as_counts));
+    }
+  };
+  return {"seeded inputs", generate};
+}
+
+std::string compare(const ModelSource& source, const Artifact& result, const Settings& settings, const DataSet& data,
+                    bool enforces) {
   Comparison comparison(source, result, settings);
-  data.for_each_batch(comparison.model(), [&](const Samples& samples) { comparison.add(samples); });
-  std::vector<std::string> lines;
-  for (size_t output = 0; output < comparison.names.size(); ++output) {
-    const Deviation& deviation = comparison.deviations[output];
-    std::string& line = lines.emplace_back(format("{} on {}: ", quote(comparison.names[output]), data.name));
-    line += std::isfinite(deviation.errors) ? format("the error is {:.2f}% (RMS)", deviation.typical() * 100)
-                                            : "its size, or which numbers are finite, changes";
-    if (deviation.rows > 0)
-      line += format("; the top class changes in {} of {} rows", deviation.changed_rows, deviation.rows);
+  const Tolerance tolerance = tolerance_of(settings, comparison.model());
+  const auto worst = [&] {
+    const auto error_of = [&](const Deviation& deviation) { return tolerance.error_of(deviation); };
+    return std::ranges::max_element(comparison.deviations, {}, error_of) - comparison.deviations.begin();
+  };
+  data.for_each_batch(comparison.model(), [&](const Samples& samples) {
+    comparison.add(samples);
+    const std::string& name = comparison.names[worst()];
+    const double largest = comparison.deviations[worst()].largest();
+    if (!enforces || tolerance.is_typical || largest <= tolerance.limit) return;
+    fail(
+        "the result differs from the source: {} is off by {:.2g} of its largest value, and the first node to differ is "
+        "{}",
+        quote(name), largest, quote(first_to_differ(source, settings, name, samples, tolerance.limit)));
+  });
+
+  const Deviation& deviation = comparison.deviations[worst()];
+  if (enforces && tolerance.error_of(deviation) > tolerance.limit) {
+    fail("{}. The limit is {:.3g}%; --tolerance sets another", loss_of(comparison.names[worst()], deviation, data),
+         tolerance.limit * 100);
   }
-  return lines;
+  std::string report = tolerance.is_typical ? "" : format("; the largest difference is {:.2g}", deviation.largest());
+  if (comparison.has_stand_ins())
+    report += "\n  outputs that follow a choice, such as TopK, were judged by the last layers before it";
+  for (size_t output = 0; tolerance.is_typical && output < comparison.names.size(); ++output)
+    report += "\n  " + loss_of(comparison.names[output], comparison.deviations[output], data);
+  return report;
+}
+
+Reference::Reference(const ModelSource& source, const Settings& settings) : stand_ins_(stand_ins(source, settings)) {
+  constexpr int kMostBatches = 4;
+  Session session(compile_source(source, or_else(stand_ins_, settings.nodes)), 0, false);
+  const ModelGraph& model = session.model().description();
+  names_ = names_of(model.outputs);
+  tolerance_ = tolerance_of(settings, model);
+  int batches = 0;
+  settings.samples->for_each_batch(model, [&](const Samples& samples) {
+    if (batches++ >= kMostBatches) return;
+    for (const Samples& call : calls_for(model, samples)) calls_.emplace_back(call, results_of(session, call, names_));
+  });
+}
+
+double Reference::error_of(const ModelSource& trial) const {
+  std::vector<Deviation> deviations(names_.size());
+  Session session(compile_source(trial, stand_ins_), 0, false);
+  for (const auto& [samples, expected] : calls_) {
+    std::vector<std::vector<double>> found;
+    try {
+      found = results_of(session, samples, names_);
+    } catch (const Error& error) {
+      // An overflow can lead to an index or a size that is out of range.
+      if (error.kind() == Error::Kind::device) throw;
+      return HUGE_VAL;
+    }
+    for (size_t i = 0; i < names_.size(); ++i) deviations[i].add(found[i], expected[i], 0);
+  }
+  double worst = 0;
+  for (const Deviation& deviation : deviations) worst = std::max(worst, tolerance_.error_of(deviation));
+  return worst;
 }
 
 }  // namespace cntk::converter

@@ -136,7 +136,7 @@ void multiply(const ByteTile& tile) {
 }  // namespace
 
 const ByteOps& target_bytes() {
-  static constexpr ByteOps kOps{kLanes, kPanelWidth, widen, quantize, sum, multiply};
+  static constexpr ByteOps kOps{kLanes, kPanelWidth, kHasDotProduct, widen, quantize, sum, multiply};
   return kOps;
 }
 

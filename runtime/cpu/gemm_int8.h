@@ -29,7 +29,8 @@ struct ByteTile {
 /// The vector kernels on 8-bit integers, which are int8 if `is_signed`.
 struct ByteOps {
   int64_t lanes;
-  int64_t panel_width;  ///< the most columns in a tile
+  int64_t panel_width;   ///< the most columns in a tile
+  bool has_dot_product;  ///< an instruction sums products of bytes exactly, as VNNI's does
 
   void (*widen)(const uint8_t* from, bool is_signed, float* to, int64_t count);
   /// round(from / scale) + zero, saturating.

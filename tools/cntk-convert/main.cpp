@@ -117,27 +117,24 @@ class Run {
     return path;
   }
 
-  /// What ends the line about a conversion.
-  std::string verdict_on(const ModelSource& source, const Artifact& result, const Settings& settings) const {
-    std::optional<DataSet> data;
-    if (!options_.verify.value_or("").empty())
-      data = data_set_in(*options_.verify, options_.input, producer_of(source));
-    if (settings.precision != DType::i8)
-      return options_.verify
-                 ? cntk::format("; the largest difference is {:.2g}", verify(source, result, settings, data))
-                 : "";
-    std::string lines;
-    for (const std::string& line : measure_loss(source, result, settings, data.value_or(settings.calibration)))
-      lines += "\n  " + line;
-    return lines;
+  /// Empty without --verify.
+  std::optional<DataSet> data_to_verify_on(const ModelSource& source) const {
+    if (!options_.verify) return std::nullopt;
+    if (options_.verify->empty()) return seeded_data(source, options_.settings.nodes);
+    return data_set_in(*options_.verify, options_.input, producer_of(source));
   }
 
   void convert_one(const Job& job, const ModelSource& source) {
     claim(job.result, job);
     Settings settings = options_.settings;
-    settings.calibration = data_set_in(options_.calibration, options_.input, producer_of(source));
+    const std::optional<DataSet> checks = data_to_verify_on(source);
+    settings.calibrates = !options_.calibration.empty();
+    settings.samples =
+        settings.calibrates ? data_set_in(options_.calibration, options_.input, producer_of(source)) : checks;
     const Artifact result = convert(source, settings, unused_data_name(job.result));
-    const std::string verdict = verdict_on(source, result, settings);
+    const std::string verdict =
+        settings.samples ? compare(source, result, settings, checks.value_or(*settings.samples), checks.has_value())
+                         : "";
 
     result.write(job.result);
     write_standard_output(cntk::format("{} ({}, {} {}) -> {}{}\n", job.source.string(), source.format,

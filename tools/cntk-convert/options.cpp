@@ -35,10 +35,11 @@ void add_conversion_options(CLI::App& app, Options& options) {
                                              "Quantise the layers, halve the weights, or make everything float32")
             ->check(CLI::IsMember({"int8", "fp16", "fp32"}))
             ->type_name(""),
-        app.add_option("--calibrate", options.calibration, "For int8: typical inputs, in any form that cntk-eval reads")
+        app.add_option("--calibrate", options.calibration,
+                       "For int8 or fp16: typical inputs, in any form that cntk-eval reads")
             ->type_name("FILE"),
-        app.add_flag("--reduce-range", settings.reduces_range,
-                     "For int8: coarser weights that suit processors without VNNI"),
+        app.add_flag("--reduce-range,!--full-range", settings.reduces_range,
+                     "For int8: coarser weights for processors without VNNI; default: what suits this one"),
         app.add_option("--opset", settings.opset, "For --to onnx: 17 to 23; default 17, or that of an ONNX source")
             ->check(CLI::Range(kOldestOpset, kNewestOpset))
             ->type_name("N"),
@@ -53,6 +54,10 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->expected(0, 1)
             ->default_str("")
             ->type_name("[FILE]"),
+        app.add_option("--tolerance", settings.tolerance,
+                       "The error that --verify allows, as a share; default 2e-4, 0.02 for fp16, 0.25 for int8")
+            ->check(CLI::PositiveNumber)
+            ->type_name("SHARE"),
         app.add_flag("--overwrite", options.overwrite, "Allow the result to replace its source")}) {
     option->needs(output)->group("Converting");
   }
@@ -91,8 +96,10 @@ void check_combination(const CLI::App& app, Options& options) {
   if (inspects && options.models.size() > 1) throw CLI::ValidationError("--weights and --dot take one model");
   if (app.count("--opset") > 0 && options.settings.format != Settings::Format::onnx)
     throw CLI::ValidationError("--opset needs --to onnx");
-  if ((options.settings.precision == DType::i8) == options.calibration.empty())
-    throw CLI::ValidationError("--precision int8 and --calibrate FILE need each other");
+  if (!options.calibration.empty() && options.settings.precision.value_or(DType::f32) == DType::f32)
+    throw CLI::ValidationError("--calibrate needs --precision int8 or fp16");
+  if (options.settings.tolerance && !options.verify && options.calibration.empty())
+    throw CLI::ValidationError("--tolerance needs --verify or --calibrate");
   if (options.settings.reduces_range && options.settings.precision != DType::i8)
     throw CLI::ValidationError("--reduce-range needs --precision int8");
   if (app.count("--device") > 0 && options.settings.format != Settings::Format::plan)

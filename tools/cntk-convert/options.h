@@ -11,7 +11,7 @@ struct Options {
   Settings settings;
   /// The file to verify on, or empty for seeded inputs.
   std::optional<std::string> verify;
-  std::string calibration;  ///< the file of typical inputs, for int8
+  std::string calibration;  ///< the file of typical inputs
   input::Options input;     ///< how to read either
   bool overwrite = false;
   bool info = false;
