@@ -297,14 +297,18 @@ bool can_quantize(const onnx::NodeData& layer, const Constants& constants, bool 
 Names values_to_calibrate(const onnx::Model& model, const NameSet& layers) {
   const Roundings roundings(model, layers);
   const Constants constants(model.graph());
-  NameSet values;
-  for (const auto* all : {&roundings.ranges, &roundings.ends}) {
-    for (const auto& entry : *all) values.insert(entry.second);
-  }
+  Names values;
+  const auto add = [&](const std::string& name) {
+    if (std::ranges::count(values, name) == 0) values.push_back(name);
+  };
   for (const onnx::NodeData& node : model.graph().nodes()) {
-    if (is_chosen(node, constants, layers) && node.operation() != "Gather") values.insert(node.inputs(0));
+    if (is_chosen(node, constants, layers) && node.operation() != "Gather") add(node.inputs(0));
+    for (const std::string& name : node.outputs()) {
+      if (roundings.ends.contains(name)) add(roundings.ends.at(name));
+      if (roundings.ranges.contains(name)) add(roundings.ranges.at(name));
+    }
   }
-  return {values.begin(), values.end()};
+  return values;
 }
 
 onnx::Model quantized(const onnx::Model& model, const NameSet& layers, const Calibrations& calibrations,

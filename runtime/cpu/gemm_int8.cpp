@@ -44,6 +44,22 @@ void quantize(const float* from, float scale, int32_t zero, bool is_signed, uint
   });
 }
 
+void add(const uint8_t* a, const uint8_t* b, const float* scales, const float* zeros, uint8_t* to, int64_t length) {
+  const auto reader = [&](const uint8_t* from, int operand) {
+    return [from, scale = scales[operand], zero = zeros[operand]](int64_t i, auto count) {
+      return (hn::ConvertTo(kTag, hn::PromoteTo(kInts, hn::LoadN(kNarrow, from + i, lanes_of(count)))) - all(zero)) *
+             all(scale);
+    };
+  };
+  const auto first = reader(a, 0);
+  const auto second = reader(b, 1);
+  const float scale = scales[2];
+  const auto zero = static_cast<int32_t>(zeros[2]);
+  for_vectors(length, [&](int64_t i, auto count) {
+    hn::StoreN(to_bytes((first(i, count) + second(i, count)) / all(scale), zero), kNarrow, to + i, lanes_of(count));
+  });
+}
+
 int32_t sum(const uint8_t* row, int64_t count) {
   constexpr hn::ScalableTag<uint64_t> kSums;
   auto sums = hn::Zero(kSums);
@@ -136,7 +152,7 @@ void multiply(const ByteTile& tile) {
 }  // namespace
 
 const ByteOps& target_bytes() {
-  static constexpr ByteOps kOps{kLanes, kPanelWidth, kHasDotProduct, widen, quantize, sum, multiply};
+  static constexpr ByteOps kOps{kLanes, kPanelWidth, kHasDotProduct, widen, quantize, add, sum, multiply};
   return kOps;
 }
 

@@ -35,6 +35,8 @@ struct ByteOps {
   void (*widen)(const uint8_t* from, bool is_signed, float* to, int64_t count);
   /// round(from / scale) + zero, saturating.
   void (*quantize)(const float* from, float scale, int32_t zero, bool is_signed, uint8_t* to, int64_t count);
+  /// QuantizedAdd, with its three scales and zeros.
+  void (*add)(const uint8_t* a, const uint8_t* b, const float* scales, const float* zeros, uint8_t* to, int64_t count);
   int32_t (*sum)(const uint8_t* row, int64_t count);
   void (*multiply)(const ByteTile& tile);
 };

@@ -1,4 +1,4 @@
-// Linear quantisation to 8 bits.
+// Linear quantisation to 8 bits, and sums that stay there.
 
 #include <algorithm>
 #include <cmath>
@@ -14,8 +14,9 @@
 namespace cntk::cpu {
 namespace {
 
+constexpr int64_t kRun = 1024;
+
 Launch bind_quantize(const Call& call, ThreadPool& pool) {
-  constexpr int64_t kRun = 1024;
   return {
       [&pool, size = element_count(call.in[0]), is_signed = call.output_type() == DType::i8](const Buffers& buffers) {
         const int32_t zero = is_signed ? int32_t{*buffers.in<int8_t>(2)} : int32_t{*buffers.in<uint8_t>(2)};
@@ -24,6 +25,17 @@ Launch bind_quantize(const Call& call, ThreadPool& pool) {
                               buffers.out<uint8_t>() + begin * kRun, std::min(size, end * kRun) - begin * kRun);
         });
       }};
+}
+
+Launch bind_add(const Call& call, ThreadPool& pool) {
+  return {[&pool, size = element_count(call.in[0]), scales = call.attributes().tensor("scales"),
+           zeros = call.attributes().tensor("zeros")](const Buffers& buffers) {
+    pool.for_ranges(ceil_div(size, kRun), kRun / 2, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kRun;
+      byte_ops().add(buffers.in<uint8_t>(0) + first, buffers.in<uint8_t>(1) + first, scales.data<float>(),
+                     zeros.data<float>(), buffers.out<uint8_t>() + first, std::min(size, end * kRun) - first);
+    });
+  }};
 }
 
 Launch bind_range(const Call& call, ThreadPool& pool) {
@@ -49,13 +61,17 @@ Launch bind_range(const Call& call, ThreadPool& pool) {
 class ConversionKernel final : public Kernel {
  public:
   Launch bind(const Call& call, Stream& stream) const override {
-    return (call.node->is(op::quantize) ? bind_quantize : bind_range)(call, CpuStream::pool_of(stream));
+    const auto how = call.node->is(op::quantize)        ? bind_quantize
+                     : call.node->is(op::quantized_add) ? bind_add
+                                                        : bind_range;
+    return how(call, CpuStream::pool_of(stream));
   }
 };
 
 }  // namespace
 
 bool accepts_quantizing(const Node& node) {
+  if (node.is(op::quantized_add)) return true;
   if (node.is(op::quantization_range)) return node.input(0).dtype() == DType::f32;
   if (!node.is(op::quantize) || !is_byte(node.types()[0].dtype) || !is_per_tensor(node)) return false;
   // After arithmetic, it is better decomposed and fused, unless its scale has to wait for the whole result.

@@ -29,7 +29,8 @@ bool keeps_samples_apart(const Program::Step& step) {
   const Node& node = *step.node;
   const auto is_any = [&](const auto&... operations) { return (node.is(operations) || ...); };
   const bool is_layer = is_any(op::conv_nhwc, op::dense, op::quantized_layer);
-  if (!is_layer && !is_any(op::pool_nhwc, op::elementwise, op::quantize, op::transpose, op::concat)) return false;
+  if (!is_layer && !is_any(op::pool_nhwc, op::elementwise, op::quantize, op::quantized_add, op::transpose, op::concat))
+    return false;
   const Shape& result = result_shape(node);
   if (step.kind != Program::Step::Kind::kernel || result.empty() || !result[0].is_symbol()) return false;
   for (size_t i = 0; i < node.inputs().size(); ++i) {

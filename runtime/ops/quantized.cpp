@@ -89,6 +89,19 @@ Values decompose_layer(const Node& node) {
   return attributes.flag("result_real_too") ? Values{bytes, result} : Values{bytes};
 }
 
+Types infer_add(const Attributes& /*attributes*/, const Types& inputs) {
+  expect_inputs(inputs, 2);
+  expect_shape(inputs[1], inputs[0].shape, "the second operand");
+  return {{DType::u8, inputs[0].shape}};
+}
+
+Values decompose_add(const Node& node) {
+  const auto scale = [&](int64_t i) { return scalar(DType::f32, node.attributes().tensor("scales").at(i)); };
+  const auto zero = [&](int64_t i) { return scalar(DType::u8, node.attributes().tensor("zeros").at(i)); };
+  return {quantize(dequantize(node.input(0), scale(0), zero(0)) + dequantize(node.input(1), scale(1), zero(1)),
+                   scale(2), zero(2))};
+}
+
 /// float64 holds any sum of 8-bit products that int32 does.
 Value exactly(const Value& q, const Value& zero) { return dequantize(q, scalar(DType::f64, 1), zero); }
 
@@ -120,6 +133,12 @@ const Operation op::quantized_layer{
         "transposed",
     .infer = infer_layer,
     .decompose = decompose_layer};
+
+const Operation op::quantized_add{.name = "QuantizedAdd",
+                                  .summary = "A sum of 8-bit integers, each with a scale and a zero",
+                                  .attributes = "scales zeros",
+                                  .infer = infer_add,
+                                  .decompose = decompose_add};
 
 bool is_per_tensor(const Node& node) { return product(node.input(1).shape()) * product(node.input(2).shape()) == 1; }
 

@@ -13,6 +13,9 @@ extern const Operation quantize, dequantize, quantization_range;
 /// The result is real, or if there is a "result_zero", is quantised with that and "result_scale". With
 /// "result_real_too", the real one follows it.
 extern const Operation quantized_layer;
+
+/// The sum of two uint8 tensors of one shape, as uint8. "scales" and "zeros" have those of the operands and the result.
+extern const Operation quantized_add;
 }  // namespace op
 
 constexpr size_t kOperandScale = 3;

@@ -74,6 +74,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::propose_regions,
                                    &op::quantization_range,
                                    &op::quantize,
+                                   &op::quantized_add,
                                    &op::quantized_layer,
                                    &op::random_uniform,
                                    &op::range_to,

@@ -45,6 +45,31 @@ Values fuse_activation(const NodePtr& node, const Uses& uses) {
   return fused;
 }
 
+/// The residual sums of a network whose activations are all bytes. Where 0 is the lowest byte, saturating is a ReLU.
+Values fuse_quantized_add(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::quantize) || !uses.read_once(node->input(0))) return {};
+  const bool is_rectified = function_of(*node->input(0).node) == Fn::relu && uniform_number(node->input(2)) == 0;
+  const Value& sum = is_rectified ? node->input(0).operand(0) : node->input(0);
+  if (function_of(*sum.node) != Fn::add || !uses.read_once(sum) || sum.dtype() != DType::f32) return {};
+  const auto is_bytes = [&](const Value& x) {
+    return x.is(op::dequantize) && x.operand(0).type() == Type{DType::u8, sum.shape()};
+  };
+  if (!std::ranges::all_of(sum.node->inputs(), is_bytes) || node->types()[0].dtype != DType::u8) return {};
+  std::vector<double> scales, zeros;
+  for (const NodePtr& conversion : {sum.operand(0).node, sum.operand(1).node, node}) {
+    const std::optional<double> scale = uniform_number(conversion->input(1));
+    const std::optional<double> zero = uniform_number(conversion->input(2));
+    if (!scale || !zero || !(*scale > 0) || conversion->input(2).dtype() != DType::u8) return {};
+    scales.push_back(*scale);
+    zeros.push_back(*zero);
+  }
+  const auto triple = [](const std::vector<double>& numbers) {
+    return Tensor::copy_of(numbers.data(), DType::f64, {3}, DType::f32);
+  };
+  return apply_all(op::quantized_add, {sum.operand(0).operand(0), sum.operand(1).operand(0)},
+                   {{"scales", triple(scales)}, {"zeros", triple(zeros)}});
+}
+
 bool quantizes_a_layer(const Node& node) {
   return node.is(op::quantize) && is_per_tensor(node) && node.types()[0].dtype == DType::u8 &&
          node.input(0).is(op::quantized_layer) && node.input(1).is(op::constant) && node.input(2).is(op::constant);
@@ -150,6 +175,7 @@ void fuse_epilogues(Graph& graph, const Target& target) {
     if (fused.empty()) fused = fuse_activation(node, uses);
     return fused.empty() || !target.fuses_epilogue || target.fuses_epilogue(*fused[0].node) ? fused : Values{};
   });
+  rewrite(graph, fuse_quantized_add);
   quantize_in_layers(graph);
 }
 

@@ -109,10 +109,24 @@ def test_sums_of_the_largest_bytes_are_exact(tmp_path, pair):
     np.testing.assert_array_equal(ours(model, tmp_path / "x.npy"), x @ weights)
 
 
-def test_verify_measures_on_other_data(tmp_path, draw, images):
+def test_verify_measures_on_other_data_and_has_a_limit(tmp_path, draw, images):
     np.save(tmp_path / "bright.npy", draw(7, 3, 6, 6) * 10)
     source = convolutional(tmp_path / "float.onnx", draw)
-    finished = to_int8(source, tmp_path / "int8.onnx", images, "--verify", tmp_path / "bright.npy")
+    finished = run(
+        "cntk-convert",
+        source,
+        "-o",
+        tmp_path / "int8.onnx",
+        "--precision",
+        "int8",
+        "--calibrate",
+        images,
+        "--verify",
+        tmp_path / "bright.npy",
+    )
+    assert (finished.returncode, "The limit is 25%" in finished.stderr) == (1, True), finished.stderr
+    assert not (tmp_path / "int8.onnx").exists()
+    finished = to_int8(source, tmp_path / "int8.onnx", images, "--verify", tmp_path / "bright.npy", "--tolerance", 1)
     assert "of 7 rows" in finished.stdout
     assert reported_error(finished) > 0.3
 
@@ -136,6 +150,64 @@ def test_a_recurrent_model_has_its_other_layers_quantised(tmp_path):
     assert 0 < reported_error(finished) < 3e-2
 
 
+def residual_network(path, draw, opset):
+    nodes = [
+        helper.make_node("Conv", ["x", "first", "bias"], ["a"], pads=[1] * 4),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("MaxPool", ["b"], ["c"], kernel_shape=[2, 2]),
+        helper.make_node("Conv", ["c", "second", "bias"], ["d"]),
+        helper.make_node("Add", ["d", "c"], ["e"]),
+        helper.make_node("Relu", ["e"], ["f"]),
+        helper.make_node("GlobalAveragePool", ["f"], ["y"]),
+    ]
+    weights = {"first": draw(8, 3, 3, 3), "second": draw(8, 8, 1, 1) / 3, "bias": draw(8)}
+    # A dead channel's bias must still fit in int32.
+    weights["second"][2] *= 1e-12
+    return save(path, nodes, {"x": ["batch", 3, 6, 6]}, constants=weights, opset=opset)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_both_runtimes_keep_a_residual_network_in_bytes(opset, tmp_path, draw, images):
+    source, result, x = residual_network(tmp_path / "float.onnx", draw, opset), tmp_path / "int8.onnx", np.load(images)
+    assert "2 of 2 layers" in to_int8(source, result, images, "--reduce-range").stderr
+    assert onnx.load(result).opset_import[0].version == opset
+    assert {"QuantizedLayer", "QuantizedAdd"} <= set(operations_run(result, images))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 3
+    optimised = onnxruntime.InferenceSession(result, options).run(None, {"x": x})[0]
+    operations = {node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node}
+    assert {"QLinearConv", "QLinearAdd"} <= operations and not {"Conv", "Add", "Relu"} & operations
+    assert rms_error(ours(result, images), optimised) < 2e-3
+    assert rms_error(optimised, theirs(source, x)) < 2e-2
+
+
+def test_without_calibration_products_and_tables_become_int8(tmp_path, draw):
+    nodes = [
+        helper.make_node("Gather", ["table", "x"], ["rows"]),
+        helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(draw(64, 64))),
+        helper.make_node("MatMul", ["rows", "w"], ["hidden"]),
+        helper.make_node("Gemm", ["hidden", "out", "bias"], ["y"], transB=1),
+    ]
+    # The rows differ in size, so one scale would not do.
+    weights = {"table": draw(500, 64) * np.exp(draw(500, 1) / 2), "out": draw(50, 64), "bias": draw(50)}
+    source = save(tmp_path / "float.onnx", nodes, {"x": (np.int64, ["batch"])}, constants=weights, opset=11)
+    result, x = tmp_path / "int8.onnx", np.arange(0, 500, 7)
+    np.save(tmp_path / "x.npy", x)
+    assert "2 of 2 layers became int8, and 1 of 1 tables" in convert(source, "-o", result, "--precision", "int8").stderr
+    assert result.stat().st_size < 0.3 * source.stat().st_size
+    assert {"rows", "hidden", "y"} <= {name for node in onnx.load(result).graph.node for name in node.output}
+    assert operations_run(result, tmp_path / "x.npy").count("QuantizedLayer") == 2
+    assert rms_error(ours(result, tmp_path / "x.npy"), theirs(source, x)) < 5e-2
+    assert rms_error(ours(result, tmp_path / "x.npy"), theirs(result, x)) < 2e-3
+
+
+def test_convolutions_ask_for_calibration(tmp_path, draw):
+    finished = run(
+        "cntk-convert", residual_network(tmp_path / "a.onnx", draw, 17), "-o", tmp_path / "b", "--precision", "int8"
+    )
+    assert (finished.returncode, "need --calibrate FILE" in finished.stderr) == (1, True)
+
+
 def test_a_layer_whose_operand_has_outliers_is_spared(tmp_path, draw):
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"], name="lopsided")]
     source = save(tmp_path / "float.onnx", nodes, {"x": ["batch", 2000]}, constants={"w": draw(2000, 4)})
@@ -154,8 +226,8 @@ def test_what_cannot_be_calibrated_is_refused_and_nothing_is_written(tmp_path, d
     np.save(tmp_path / "empty.npy", draw(0, 3, 6, 6))
     (tmp_path / "empty.ctf").write_text("")
     for flags, status, message in [
-        (["--precision", "int8"], 2, "need each other"),
-        (["--calibrate", images], 2, "need each other"),
+        (["--calibrate", images], 2, "needs --precision int8 or fp16"),
+        (["--tolerance", 0.5], 2, "needs --verify or --calibrate"),
         (["--reduce-range"], 2, "needs --precision int8"),
         (["--precision", "int8", "--calibrate", tmp_path / "missing.npy"], 1, "missing.npy"),
         (["--precision", "int8", "--calibrate", tmp_path / "nan.npy"], 1, "'x': it is nan"),
@@ -184,8 +256,7 @@ def test_files_from_onnx_runtimes_quantiser_run_on_bytes(tmp_path, draw, images,
     if form == "dynamic":
         quantization.quantize_dynamic(source, result, **settings)
     else:
-        kinds = ["Conv"] if form == "QOperator" else None
         layout = quantization.QuantFormat[form]
-        quantization.quantize_static(source, result, Batches(x), layout, kinds, activation_type=bytes_as, **settings)
-    assert operations_run(result, images).count("QuantizedLayer") == (2 if form == "QOperator" else 3)
+        quantization.quantize_static(source, result, Batches(x), layout, activation_type=bytes_as, **settings)
+    assert operations_run(result, images).count("QuantizedLayer") == 3
     assert rms_error(ours(result, images), theirs(result, x)) < 2e-3

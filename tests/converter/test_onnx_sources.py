@@ -69,13 +69,12 @@ def source(tmp_path):
     return tmp_path / "source.onnx"
 
 
-@pytest.mark.parametrize(("flags", "tolerance"), [(("--opset", 17), 1e-5), (("--precision", "fp16"), 5e-3)])
-def test_a_model_is_written_afresh_when_asked(flags, tolerance, source, tmp_path):
-    assert "written afresh in opset 17" in convert(source, "-o", tmp_path / "new", "--to", "onnx", *flags).stderr
+def test_a_model_is_written_afresh_when_asked(source, tmp_path):
+    assert "written afresh in opset 17" in convert(source, "-o", tmp_path / "new", "--to", "onnx", "--opset", 17).stderr
     onnx.checker.check_model(tmp_path / "new", full_check=True)
     found, expected = (onnxruntime.InferenceSession(path).run(None, FEEDS) for path in (tmp_path / "new", source))
     for got, wanted in zip(found, expected, strict=True):
-        np.testing.assert_allclose(got, wanted, atol=tolerance, strict=True)
+        np.testing.assert_allclose(got, wanted, atol=1e-5, strict=True)
 
 
 def test_cutting_keeps_the_rest_as_it_is(source, tmp_path):
@@ -88,7 +87,14 @@ def test_cutting_keeps_the_rest_as_it_is(source, tmp_path):
 
 def test_what_cannot_be_written_afresh_is_named(tmp_path):
     finished = run(
-        "cntk-convert", onnx_suite.DATA / "node/test_if/model.onnx", "-o", tmp_path / "new", "--precision", "fp16"
+        "cntk-convert",
+        onnx_suite.DATA / "node/test_if/model.onnx",
+        "-o",
+        tmp_path / "new",
+        "--to",
+        "onnx",
+        "--opset",
+        18,
     )
     assert "can't express these nodes: 'res' (If)" in finished.stderr
     assert not any(tmp_path.iterdir())
