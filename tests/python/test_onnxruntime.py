@@ -13,6 +13,7 @@ import onnx
 import onnx.parser
 import onnxruntime as theirs
 import pytest
+from cntk import onnx_backend
 from cntk.onnxruntime import errors
 from conftest import BUILD, FIXTURES, convert
 
@@ -102,6 +103,23 @@ def test_a_bad_call_is_told_why_and_harms_nothing(names, feed, message, session,
     with pytest.raises(errors.InvalidArgument, match=message):
         session.run(names, feed)
     assert_same(session.run(None, FEED), expected)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8e4m3fn", "int4", "double"])
+def test_inputs_and_outputs_have_their_declared_types(name):
+    prepared = onnx_backend.prepare(
+        onnx.load_from_string(model(f"g ({name}[n] x) => ({name}[n] y) {{ y = Identity (x) }}"))
+    )
+    x = np.array([1, -2, 6]).astype(onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name.upper())))
+    np.testing.assert_array_equal(prepared.run(x).y, x, strict=True)
+
+
+def test_an_input_with_a_default_may_be_fed_in_any_call():
+    text = "g (float[n] x, float[1] shift) => (float[n] y) <float[1] shift = {10}> { y = Add (x, shift) }"
+    session = ours.InferenceSession(model(text))
+    assert [port.name for port in session.get_inputs() + session.get_overridable_initializers()] == ["x", "shift"]
+    found = [session.run(None, {"x": [1]} | more)[0] for more in ({}, {"shift": [2]}, {}, {"shift": [3]})]
+    assert np.ravel(found).tolist() == [11, 3, 11, 4]
 
 
 def test_reals_are_not_cut_down_to_integers():

@@ -19,7 +19,7 @@ from typing import Any
 import chart
 import numpy as np
 from counting import multiply_adds
-from cpu_peer import LOADERS
+from cpu_peer import LOADERS, quantize_for_onnxruntime
 from onnx_model import write_model
 from workloads import WORKLOADS
 
@@ -58,9 +58,8 @@ class Trial:
         np.savez(self.inputs, x=self.x)
         if options.int8:
             self.model = folder / "int8.onnx"
-            settings = ["--precision", "int8", "--calibrate", self.inputs]
-            # Without VNNI, the peers' sums would saturate.
-            settings += [] if "vnni" in Path("/proc/cpuinfo").read_text() else ["--reduce-range"]
+            # Every layer is quantised, whatever that costs with these random weights.
+            settings = ["--precision", "int8", "--calibrate", self.inputs, "--tolerance", 100]
             self.convert(folder / "model.onnx", "-o", self.model, *settings)
 
     def convert(self, *arguments: object) -> None:
@@ -87,6 +86,15 @@ class Trial:
             source.write_text("".join(f"{i} |x {word}:1\n" for i, sentence in enumerate(self.x) for word in sentence))
         return self.ours(self.folder / "model.cntk", source, self.options.seconds)
 
+    def model_for(self, peer: str) -> Path:
+        """In int8, ONNX Runtime runs what its own quantiser makes."""
+        if not self.options.int8 or peer != "onnxruntime":
+            return self.model
+        path = self.folder / f"their_int8_{self.batch}.onnx"
+        if not path.exists():
+            quantize_for_onnxruntime(self.folder / "model.onnx", path, self.x)
+        return path
+
     def peer(self, peer: str) -> Report:
         options = self.options
         limits = [options.threads, options.seconds]
@@ -98,7 +106,7 @@ class Trial:
             sys.executable,
             HERE / "cpu_peer.py",
             peer,
-            self.model,
+            self.model_for(peer),
             self.inputs,
             self.outputs,
             *limits,
@@ -120,8 +128,8 @@ class Trial:
         row.update({"of peak": f"{rate / options.peak:.0%}"} if options.peak else {"GFLOP/s": f"{rate:.0f}"})
         for peer in peers:
             difference = np.abs(ours["result"] - peer["result"]).max() / np.abs(peer["result"]).max()
-            # In a quantised model, a last bit can move a value by a whole step.
-            if not difference < (1e-1 if options.int8 or options.bf16 else 2e-2 if options.gpu else 2e-4):
+            # Two quantisers round differently.
+            if not difference < (2e-1 if options.int8 else 1e-1 if options.bf16 else 2e-2 if options.gpu else 2e-4):
                 sys.exit(f"{self.name}: {peer['device']} gives other results, off by {difference:.2g}")
             row[peer["device"]] = f"{peer['median_ms'] / ours['median_ms']:.2f}"
         if not (options.gpu or options.cntk or options.bf16):

@@ -12,15 +12,16 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from cntk import _native
 from cntk._unused import warn_unused
+from cntk.onnxruntime import InferenceSession, SessionOptions
 
 __all__ = ["CntkBackend", "prepare", "run_model", "run_node", "supports_device"]
 
 
-def _device_name(device: str) -> str:
+def _provider(device: str) -> tuple[str, dict[str, str]]:
     kind, _, index = device.partition(":")
     if kind not in ("CPU", "CUDA"):
         raise ValueError(f"the device must be CPU, CUDA or CUDA:N, not {device!r}")
-    return "cpu" if kind == "CPU" else f"gpu:{index or 0}"
+    return f"{kind}ExecutionProvider", {"device_id": index or "0"}
 
 
 def _refuse(options: Mapping[str, Any]) -> None:
@@ -30,21 +31,20 @@ def _refuse(options: Mapping[str, Any]) -> None:
 
 class PreparedModel(BackendRep):
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
-        self._session = _native.OnnxSession(model.SerializeToString(), _device_name(device))
-        self._inputs = self._session.inputs
-        self._outputs = namedtupledict("Outputs", self._session.outputs)
+        options = SessionOptions(intra_op_num_threads=_native.thread_count())
+        self._session = InferenceSession(model.SerializeToString(), options, [_provider(device)])
+        self._inputs = [port.name for port in self._session.get_inputs()]
+        self._outputs = namedtupledict("Outputs", [port.name for port in self._session.get_outputs()])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes an array, a list of them or a dictionary. The results can be indexed by position or by name."""
         _refuse(kwargs)
-        if isinstance(inputs, Mapping):
-            if set(inputs) != set(self._inputs):
-                raise ValueError(f"the model has the inputs {self._inputs}, but is given {list(inputs)}")
-            inputs = [inputs[name] for name in self._inputs]
-        arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
-        return self._outputs(
-            *self._session.run([each if hasattr(each, "__dlpack__") else np.asarray(each) for each in arrays])
-        )
+        if not isinstance(inputs, Mapping):
+            arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(arrays) != len(self._inputs):
+                raise ValueError(f"the model has {len(self._inputs)} inputs, but {len(arrays)} are given")
+            inputs = dict(zip(self._inputs, arrays, strict=True))
+        return self._outputs(*self._session.run(None, inputs))
 
 
 class CntkBackend(Backend):

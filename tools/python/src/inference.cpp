@@ -1,6 +1,4 @@
 // A model as it stands, without CNTK's axes or its few element types.
-#include "inference.h"
-
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
@@ -13,6 +11,7 @@
 #include "base/text.h"
 #include "bindings.h"
 #include "formats/onnx/signature.h"
+#include "gil.h"
 #include "interrupts.h"
 #include "numpy_buffers.h"
 #include "ops/leaves.h"
@@ -62,7 +61,7 @@ struct Source {
 
   static FileBytes shared(const nb::bytes& bytes) {
     return {{bytes.c_str(), bytes.size()}, std::shared_ptr<void>(nb::object(bytes).release().ptr(), [](void* held) {
-              const nb::gil_scoped_acquire locked;
+              const WithGil locked;
               Py_DECREF(static_cast<PyObject*>(held));
             })};
   }
@@ -74,6 +73,8 @@ struct Source {
 };
 
 nb::bytes bytes_of(const FileBytes& file) { return nb::bytes(file.bytes.data(), file.bytes.size()); }
+
+DType type_for_callers(const Port& port, DType computed) { return port.is_half ? DType::f16 : computed; }
 
 /// An output's position, and the address, size and kind of the memory that takes it.
 using Destination = std::tuple<size_t, uintptr_t, size_t, bool>;
@@ -99,6 +100,7 @@ class Engine {
 
   /// An output that has a destination is given as its shape, and one that has sequences as a Batch.
   nb::list run(nb::handle names, const nb::dict& feed, StopSwitch* stop, const std::vector<Destination>& destinations) {
+    const InCall call;
     return with_their_exceptions("InvalidArgument", [&] {
       std::vector<Input> inputs(ports().inputs.size());
       take_inputs(feed, inputs);
@@ -110,7 +112,7 @@ class Engine {
           stop->watch(*session, compute);
         } catch (const Cancelled&) {
           if (!stop->is_set()) throw;
-          const nb::gil_scoped_acquire locked;
+          const WithGil locked;
           with_their_exceptions("Fail", [] { fail("the run was stopped, because its terminate flag is set"); });
         }
       };
@@ -119,9 +121,10 @@ class Engine {
       nb::list results;
       for (const auto& [index, view] : outputs) {
         const bool is_placed = std::ranges::count(destinations, index, [](auto& each) { return get<0>(each); }) != 0;
-        results.append(is_placed                      ? nb::cast(Extents(view.shape.begin(), view.shape.end()))
-                       : view.sequence_starts.empty() ? arrays.copy_of(view)
-                                                      : nb::cast(Batch::copy_of(view)));
+        results.append(is_placed ? nb::cast(Extents(view.shape.begin(), view.shape.end()))
+                       : view.sequence_starts.empty()
+                           ? arrays.copy_of(view, type_for_callers(ports().outputs[index], view.dtype))
+                           : nb::cast(Batch::copy_of(view)));
       }
       return results;
     });
@@ -146,7 +149,7 @@ class Engine {
     if (!precision.empty())
       options.precision = precision == "fp16" ? DType::f16 : precision == "bf16" ? DType::bf16 : DType::f32;
     return with_their_exceptions("InvalidProtobuf", [&] {
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       std::unique_ptr<Device> opened = open_device(device);
       return with_context(source.name, [&] {
         signature = onnx::signature_of(source.file);
@@ -236,8 +239,8 @@ nb::list described(const Engine& engine, const std::vector<Port>& ports) {
       shape.append(dim.is_constant() ? nb::cast(dim.constant())
                    : dim.is_symbol() ? nb::cast(dim.to_string())
                                      : nb::none());
-    all.append(
-        nb::make_tuple(port.name, engine.arrays.numpy_type(port.type.dtype), shape, port.layout == Layout::sequence));
+    all.append(nb::make_tuple(port.name, engine.arrays.numpy_type(type_for_callers(port, port.type.dtype)), shape,
+                              port.layout == Layout::sequence));
   }
   return all;
 }

@@ -2,7 +2,6 @@
 #include "base/output.h"
 #include "base/version.h"
 #include "bindings.h"
-#include "inference.h"
 #include "interrupts.h"
 
 namespace {
@@ -37,7 +36,6 @@ NB_MODULE(_native, module) {
   cntk::python::bind_graphs(module);
   cntk::python::bind_computing(module);
   cntk::python::bind_user_functions(module);
-  cntk::python::bind_onnx(module);
   cntk::python::bind_inference(module);
   cntk::python::bind_training(module);
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "gil.h"
 
 namespace cntk::python {
 namespace {
@@ -59,19 +60,20 @@ nb::object ArrayMaker::numpy_type(DType dtype) const {
   return type = nb::module_::import_("numpy").attr("dtype")(nb::str(&found->first, 1));
 }
 
-nb::object ArrayMaker::copy_of(const TensorView& view) const {
+nb::object ArrayMaker::copy_of(const TensorView& view, DType dtype) const {
   const auto shape = nb::steal(PyTuple_New(std::ssize(view.shape)));
   for (size_t axis = 0; axis < view.shape.size(); ++axis)
     PyTuple_SET_ITEM(shape.ptr(), axis, nb::int_(view.shape[axis]).release().ptr());
-  nb::object array = empty_(shape, numpy_type(view.dtype));
+  nb::object array = empty_(shape, numpy_type(dtype));
 
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
   {
     constexpr Py_ssize_t kWorthUnlocking = 1 << 20;
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<WithoutGil> unlocked;
     if (buffer.len >= kWorthUnlocking) unlocked.emplace();
-    if (buffer.len > 0) std::memcpy(buffer.buf, view.values, buffer.len);
+    if (dtype != view.dtype) convert(view.values, view.dtype, 1, buffer.buf, dtype, 1, element_count(view.shape));
+    if (dtype == view.dtype && buffer.len > 0) std::memcpy(buffer.buf, view.values, buffer.len);
   }
   PyBuffer_Release(&buffer);
   return array;

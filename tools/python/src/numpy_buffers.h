@@ -28,7 +28,7 @@ class HostBuffer {
 class ArrayMaker {
  public:
   /// A new array with the elements of a dense view in host memory.
-  nanobind::object copy_of(const TensorView& view) const;
+  nanobind::object copy_of(const TensorView& view, DType dtype) const;
   /// Of one of NumPy's dtypes.
   DType type_of(nanobind::handle dtype) const;
   nanobind::object numpy_type(DType dtype) const;

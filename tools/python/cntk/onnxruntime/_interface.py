@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cntk import _native
 from cntk.onnxruntime import errors
 from cntk.onnxruntime._options import RunOptions
-from cntk.onnxruntime._values import TYPE_NAMES, OrtValue, as_input, onnx_type
+from cntk.onnxruntime._values import TYPE_NAMES, OrtValue, as_input, numpy_type, onnx_type
 
 Shape = list[int | str | None]
 
@@ -25,6 +25,14 @@ class NodeArg:
 
 def _tensor(name: str, element_type: int, shape: Shape) -> NodeArg:
     return NodeArg(name, f"tensor({TYPE_NAMES[element_type]})", shape)
+
+
+def _type_to_give(output: "_native.inference.Declared", computed: np.dtype[Any]) -> np.dtype[Any]:
+    """The declared one, unless that is a narrow type and ml_dtypes is not there to supply it."""
+    try:
+        return numpy_type(output.element_type) if output.element_type != 0 else computed
+    except ImportError:
+        return computed
 
 
 class Interface:
@@ -44,7 +52,8 @@ class Interface:
         return len(self._plain) == len(self.outputs)
 
     def can_place(self, name: str, dtype: np.dtype[Any]) -> bool:
-        return name in self._plain and self._plain[name][1] == dtype
+        """Kernels write float32 where a file has float16."""
+        return name in self._plain and self._plain[name][1] == dtype != np.float16
 
     def run(
         self, names: Sequence[str], feed: dict[str, Any], options: RunOptions | None, places: Mapping[str, OrtValue]
@@ -69,7 +78,14 @@ class OnnxInterface(Interface):
         self._keys = {each.name: keys for each in outputs if (keys := each.keys)}
         declared = {each.name: each for each in outputs}
         self.outputs = [self._as_declared(found, declared.get(found.name)) for found in self.outputs]
-        for name in [*self._labels, *self._keys]:
+        self._types = {
+            name: wanted
+            for name, (_, dtype) in self._plain.items()
+            if name in declared
+            and name not in self._labels
+            and (wanted := _type_to_give(declared[name], dtype)) != dtype
+        }
+        for name in [*self._labels, *self._keys, *self._types]:
             self._plain.pop(name, None)
 
     def _as_declared(self, found: NodeArg, declared: "_native.inference.Declared | None") -> NodeArg:
@@ -91,6 +107,8 @@ class OnnxInterface(Interface):
         for i, name in enumerate(names):
             if name in self._labels:
                 results[i] = self._labels[name][results[i]]
+            elif name in self._types:
+                results[i] = results[i].astype(self._types[name])
             elif name in self._keys:
                 results[i] = [dict(zip(self._keys[name], row, strict=True)) for row in results[i].tolist()]
         return results

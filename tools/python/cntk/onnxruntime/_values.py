@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,13 +24,20 @@ NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 def numpy_type(element_type: DTypeLike | int) -> np.dtype[Any]:
     """From ONNX's number for it, or whatever NumPy takes."""
-    if isinstance(element_type, int):
-        return np.dtype(NUMPY_NAMES.get(TYPE_NAMES[element_type], TYPE_NAMES[element_type]))
-    return np.dtype(element_type)
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    name = TYPE_NAMES[element_type]
+    if element_type < TYPE_NAMES.index("bfloat16"):
+        return np.dtype(NUMPY_NAMES.get(name, name))
+    narrow = vars(importlib.import_module("ml_dtypes"))
+    return np.dtype(
+        next(kind for own, kind in narrow.items() if own.replace("_", "") in (name, f"{name}fn", f"{name}fnu"))
+    )
 
 
 def onnx_type(dtype: np.dtype[Any]) -> int:
-    return TYPE_NAMES.index({ours: theirs for theirs, ours in NUMPY_NAMES.items()}.get(dtype.name, dtype.name))
+    name = {ours: theirs for theirs, ours in NUMPY_NAMES.items()}.get(dtype.name, dtype.name)
+    return TYPE_NAMES.index(name.replace("_", ""))
 
 
 def device_name(device_type: str, device_id: int) -> str:
@@ -140,7 +148,9 @@ class OrtValue:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def _as_input(self) -> Any:
-        if self._device == "cpu" or self.tensor_size_in_bytes() == 0:
+        # The host widens halves.
+        is_half = self._dtype.name.endswith("float16")
+        if self._device == "cpu" or self.tensor_size_in_bytes() == 0 or is_half:
             return as_input(self.numpy())
         return _native.inference.on_gpu(self._address, self._dtype, self._shape)
 
