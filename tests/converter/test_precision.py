@@ -1,5 +1,7 @@
 """Changing the precision of an ONNX model, whatever else it holds."""
 
+import json
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -109,6 +111,8 @@ def test_samples_show_the_layers_that_overflow_or_cancel(flag, tmp_path, draw):
     report, found, expected = lowered(source, {"x": draw(60, 4)}, "--precision", "fp16", flag)
     assert "data.npz: 'overflows', 'cancels'\n" in report and "3 of 5 layers" in report
     np.testing.assert_allclose(found[0], expected[0], atol=1e-2)
+    # Or else a GPU would compute those two in half precision after all.
+    assert json.loads(convert(tmp_path / "result.onnx", "--info", "--json").stdout)["precision"] == "float32"
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("float16", np.float16), ("double", np.float64)])

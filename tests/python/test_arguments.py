@@ -34,8 +34,9 @@ def unread_parameters(function, module):
 
 
 def is_told_more_than_it_needs(function):
-    """A callback for users to override, or a function that only refuses."""
-    return re.fullmatch(r"on_\w+|write", function.name) or isinstance(function.body[-1], ast.Raise)
+    """A callback for users to override, or a function that only refuses or says why it has nothing to do."""
+    has_no_work = len(function.body) == 1 and ast.get_docstring(function)
+    return has_no_work or re.fullmatch(r"on_\w+|write", function.name) or isinstance(function.body[-1], ast.Raise)
 
 
 def test_every_parameter_is_read():

@@ -178,7 +178,7 @@ def test_a_cntk_model_and_its_plan_have_the_interface_of_its_export(case, tmp_pa
         for port in export.get_inputs()
     }
     for path in (source, tmp_path / "plan"):
-        session = ours.InferenceSession(path)
+        session = pickle.loads(pickle.dumps(ours.InferenceSession(path)))
         assert ports(session.get_inputs()) == ports(export.get_inputs())
         assert [port.name for port in session.get_outputs()] == [port.name for port in export.get_outputs()]
         found, wanted = session.run(None, feed), export.run(None, feed)

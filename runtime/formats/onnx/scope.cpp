@@ -63,6 +63,13 @@ DType Reading::working_type(int32_t element_type) {
   return stored == DType::f64 && narrows_doubles ? DType::f32 : computed_as(stored);
 }
 
+void Reading::note_product(const ImportContext& context) {
+  const int32_t type = context.element_type(0);
+  has_single_layer |= type == element_type_of(DType::f32) && context.given(1) && context[1].is(op::constant);
+  if (is_half_type(type)) precision = dtype_of(type);
+  if (has_single_layer) precision = computed_as(precision);
+}
+
 Scope::Scope(Reading& reading) : reading_(reading), opset_(std::max<int64_t>(opset_of(reading.file, ""), 1)) {}
 
 Scope::Scope(Scope& parent, Captures* captures)
@@ -277,8 +284,7 @@ std::vector<Operand> Scope::import(const NodeData& node, const std::vector<Opera
   if (node.operation() != "Constant" && node.operation() != "Slice")
     expect_modest_integers(context.attributes, {"cats_int64s", "classlabels_int64s", "classlabels_ints",
                                                 "default_int64", "keys_int64s", "values_int64s"});
-  if (is_product(node.operation()) && is_half_type(context.element_type(0)))
-    reading_.precision = dtype_of(context.element_type(0));
+  if (is_product(node.operation())) reading_.note_product(context);
 
   const Values intercepted = reading_.intercept && is_inlined_ ? reading_.intercept(context) : Values{};
   std::vector<Operand> results;

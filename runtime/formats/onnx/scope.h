@@ -18,6 +18,8 @@ class GraphData;
 struct Reading {
   /// The type in which we compute on one of ONNX's.
   DType working_type(int32_t element_type);
+  /// A model's precision is that of its products, unless its maker has kept some layers in float32.
+  void note_product(const ImportContext& context);
 
   const Model& file;
   const SideFiles& side_files;
@@ -27,6 +29,7 @@ struct Reading {
   KnownValues known;
   Assumptions assumptions{trial, known};
   Refusals refusals;
+  bool has_single_layer = false;
   bool lacks_an_operator = false;  ///< or an attribute, so no other sizes would help
   Value call_counter;
   int64_t symbols = 0;

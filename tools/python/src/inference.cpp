@@ -11,7 +11,9 @@
 #include "base/text.h"
 #include "bindings.h"
 #include "formats/onnx/signature.h"
+#include "formats/plan/reader.h"
 #include "gil.h"
+#include "graph/open_size.h"
 #include "interrupts.h"
 #include "numpy_buffers.h"
 #include "ops/leaves.h"
@@ -60,6 +62,11 @@ struct Source {
   }
 
   static FileBytes shared(const nb::bytes& bytes) {
+    // A plan's weights are used where they lie, and Python's memory is not aligned for that.
+    if (plan::recognises({bytes.c_str(), bytes.size()})) {
+      const Tensor copy = Tensor::copy_of(bytes.c_str(), DType::u8, {static_cast<int64_t>(bytes.size())}, DType::u8);
+      return {{copy.data<char>(), copy.bytes()}, copy.storage()};
+    }
     return {{bytes.c_str(), bytes.size()}, std::shared_ptr<void>(nb::object(bytes).release().ptr(), [](void* held) {
               const WithGil locked;
               Py_DECREF(static_cast<PyObject*>(held));
@@ -85,7 +92,10 @@ class Engine {
       : pool_(load(source, device, precision), threads) {
     for (size_t i = 0; i < ports().outputs.size(); ++i) outputs_[nb::cast(ports().outputs[i].name)] = i;
     for (const onnx::Declared& input : signature.inputs) inputs_[nb::cast(input.name)] = nb::none();
-    for (size_t i = 0; i < ports().inputs.size(); ++i) inputs_[nb::cast(ports().inputs[i].name)] = i;
+    // Listing those that have a default reads the file again.
+    const bool has_defaults = std::ranges::any_of(signature.inputs, &onnx::Declared::has_default);
+    input_count_ = ports().inputs.size() + (has_defaults ? model().optional_inputs().size() : 0);
+    for (size_t i = 0; i < input_count_; ++i) inputs_[nb::cast(model().input(i).name)] = i;
   }
 
   const Model& model() const { return pool_.model(); }
@@ -94,7 +104,7 @@ class Engine {
   /// Whether anything depends on where sequences begin.
   bool looks_along_sequences() const {
     const auto is_offsets = [](const Value& value) { return value.is(op::input) && value.attributes().flag("host"); };
-    return std::ranges::any_of(sorted_nodes(ports().graph.outputs),
+    return std::ranges::any_of(sorted_nodes(model().compiled().variants[0].model.graph.outputs),
                                [&](const NodePtr& node) { return std::ranges::any_of(node->inputs(), is_offsets); });
   }
 
@@ -102,7 +112,7 @@ class Engine {
   nb::list run(nb::handle names, const nb::dict& feed, StopSwitch* stop, const std::vector<Destination>& destinations) {
     const InCall call;
     return with_their_exceptions("InvalidArgument", [&] {
-      std::vector<Input> inputs(ports().inputs.size());
+      std::vector<Input> inputs(input_count_);
       take_inputs(feed, inputs);
       std::vector<Output> outputs = outputs_named(names);
       const SessionPool::Lease session(pool_);
@@ -179,10 +189,11 @@ class Engine {
         take(given, inputs[nb::cast<size_t>(position)]);
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Port& port = ports().inputs[i];
+      const Port& port = model().input(i);
       const std::optional<TensorView>& view = inputs[i].view;
-      if (!view) fail("the input {} is required, but is missing from the feed", quote(port.name));
-      if (is_real(view->dtype) && !is_real(port.type.dtype) && element_count(view->shape) > 0)
+      if (!view && i < ports().inputs.size())
+        fail("the input {} is required, but is missing from the feed", quote(port.name));
+      if (view && is_real(view->dtype) && !is_real(port.type.dtype) && element_count(view->shape) > 0)
         fail("the input {} takes {}, but is given {}", quote(port.name), name_of(port.type.dtype),
              name_of(view->dtype));
     }
@@ -207,6 +218,8 @@ class Engine {
       if (const std::optional<TensorView>& view = inputs[i].view) {
         session.set_input(i, *view);
         shares_gpu |= view->on_gpu;
+      } else {
+        session.unset_input(i);
       }
     }
     // The session may have had destinations in its last call.
@@ -226,6 +239,7 @@ class Engine {
   }
 
   SessionPool pool_;
+  size_t input_count_;
   /// Positions by name. That of an input which nothing reads is None.
   nb::dict inputs_, outputs_;
 };
@@ -235,7 +249,7 @@ nb::list described(const Engine& engine, const std::vector<Port>& ports) {
   nb::list all;
   for (const Port& port : ports) {
     nb::list shape;
-    for (const Dim& dim : port.type.shape)
+    for (const Dim& dim : is_any_shape(port.type.shape) ? Shape{} : port.type.shape)
       shape.append(dim.is_constant() ? nb::cast(dim.constant())
                    : dim.is_symbol() ? nb::cast(dim.to_string())
                                      : nb::none());

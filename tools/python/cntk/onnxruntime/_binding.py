@@ -13,6 +13,7 @@ from cntk.onnxruntime._values import OrtValue, device_name, numpy_type
 
 class IOBinding:
     def __init__(self, session: object) -> None:
+        self._session = session
         self._inputs: dict[str, OrtValue] = {}
         #: The caller's memory, or the device on which each run allocates some.
         self._outputs: dict[str, OrtValue | tuple[str, int]] = {}

@@ -40,7 +40,7 @@ def _add_distribution() -> None:
             return path
 
     class Finder(metadata.DistributionFinder):
-        def find_spec(self, *arguments: Any, **named: Any) -> None:
+        def find_spec(self, *_: Any) -> None:
             return None
 
         def find_distributions(self, context: Any = None) -> Iterator[Distribution]:

@@ -63,7 +63,7 @@ class Interface:
             (self._plain[name][0], place.data_ptr(), place.tensor_size_in_bytes(), place.device_name() != "cpu")
             for name, place in places.items()
         ]
-        return self.engine.run(names, feed, options and options._stop, destinations)
+        return self.engine.run(names, feed, options._stop if options else None, destinations)
 
 
 class OnnxInterface(Interface):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NoReturn
+from typing import Any
 
 from cntk import _native
 from cntk.onnxruntime import errors
@@ -46,13 +46,13 @@ TUNING_ENTRIES = (
 )
 
 
-def refuse(option: str, advice: str = "") -> NoReturn:
-    raise errors.NotImplemented(f"the option {option} is not supported" + (f"; {advice}" if advice else ""))
+def refusal(option: str, advice: str = "") -> Exception:
+    return errors.NotImplemented(f"the option {option} is not supported" + (f"; {advice}" if advice else ""))
 
 
 def _tuning_entry(key: str, value: str) -> dict[str, str]:
     if not key.startswith(TUNING_ENTRIES):
-        refuse(repr(key))
+        raise refusal(repr(key))
     return {key: value}
 
 
@@ -103,19 +103,19 @@ class SessionOptions:
             self._side_files[name] = bytes(buffer)[:length]
 
     def add_initializer(self, name: str, value: object) -> None:
-        refuse("add_initializer")
+        raise refusal("add_initializer")
 
     def add_external_initializers(self, names: list[str], values: list[object]) -> None:
-        refuse("add_external_initializers")
+        raise refusal("add_external_initializers")
 
     def register_custom_ops_library(self, path: str) -> None:
-        refuse("register_custom_ops_library")
+        raise refusal("register_custom_ops_library")
 
     def _check(self) -> None:
         if self.enable_profiling:
-            refuse("enable_profiling", "cntk-eval --profile times each node")
+            raise refusal("enable_profiling", "cntk-eval --profile times each node")
         if self.optimized_model_filepath:
-            refuse("optimized_model_filepath", "cntk-convert --to plan saves a compiled model")
+            raise refusal("optimized_model_filepath", "cntk-convert --to plan saves a compiled model")
 
 
 @dataclass(slots=True)
@@ -144,4 +144,4 @@ class RunOptions:
         return self._entries[key]
 
     def add_active_adapter(self, adapter: object) -> None:
-        refuse("add_active_adapter")
+        raise refusal("add_active_adapter")

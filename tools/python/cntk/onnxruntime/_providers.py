@@ -7,7 +7,7 @@ from typing import Any
 
 from cntk import _native
 from cntk.onnxruntime import errors
-from cntk.onnxruntime._options import refuse
+from cntk.onnxruntime._options import refusal
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -43,7 +43,7 @@ class Provider:
     def __post_init__(self) -> None:
         for option in self.options:
             if option not in ("device_id", "precision", "trt_fp16_enable") and not option.startswith(TUNING_OPTIONS):
-                refuse(f"{option!r} of {self.name}")
+                raise refusal(f"{option!r} of {self.name}")
         if self.precision and self.precision not in PRECISIONS:
             raise errors.InvalidArgument(f"the precision must be fp32, fp16 or bf16, not {self.precision!r}")
 
@@ -62,7 +62,7 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
     listed = [providers] if isinstance(providers, str) else list(providers or [CPU])
     if options and len(options) != len(listed):
         raise errors.InvalidArgument(f"there are {len(listed)} providers, but options for {len(options)}")
-    missing = []
+    missing: list[str] = []
     for entry, more in zip(listed, options or [{}] * len(listed), strict=True):
         name, own = (entry, {}) if isinstance(entry, str) else entry
         if name == CPU or (name in (CUDA, TENSORRT) and _native.gpu_count() > 0):

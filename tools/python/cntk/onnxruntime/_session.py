@@ -10,7 +10,7 @@ from cntk import _native
 from cntk.onnxruntime import errors
 from cntk.onnxruntime._binding import IOBinding
 from cntk.onnxruntime._interface import NodeArg, interface_of
-from cntk.onnxruntime._options import RunOptions, SessionOptions, refuse
+from cntk.onnxruntime._options import RunOptions, SessionOptions, refusal
 from cntk.onnxruntime._providers import CPU, PRECISIONS, Provider, Providers, choose
 from cntk.onnxruntime._values import OrtValue
 
@@ -38,7 +38,7 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         for name in kwargs.keys() - {"disabled_optimizers", "enable_fallback"}:
-            refuse(name)
+            raise refusal(name)
         self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
         self._sess_options._check()
         self._model_path: str | None = None
@@ -46,7 +46,7 @@ class InferenceSession:
         if isinstance(path_or_bytes, str | os.PathLike):
             self._model_path = os.fspath(path_or_bytes)
             if self._sess_options._side_files:
-                refuse("add_external_initializers_from_files_in_memory", "give the model as bytes too")
+                raise refusal("add_external_initializers_from_files_in_memory", "give the model as bytes too")
             self._source = _native.inference.Source(self._model_path)
             self._opened = os.path.abspath(self._model_path), os.stat(self._model_path)
         elif isinstance(path_or_bytes, bytes | bytearray | memoryview):
@@ -85,7 +85,7 @@ class InferenceSession:
         """The outputs that are named, or with None all, as new arrays."""
         feed = input_feed if isinstance(input_feed, dict) else dict(input_feed)
         if self._run_plainly:
-            return self._run_plainly(output_names, feed, run_options and run_options._stop, ())
+            return self._run_plainly(output_names, feed, run_options._stop if run_options else None, ())
         return self._interface.run(output_names or [port.name for port in self.get_outputs()], feed, run_options, {})
 
     def run_with_ort_values(
@@ -121,6 +121,8 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise errors.InvalidArgument("the binding belongs to another session")
         iobinding._run(self._interface, run_options)
 
     def _with_sizes(self, ports: list[NodeArg]) -> list[NodeArg]:

@@ -29,7 +29,7 @@ def numpy_type(element_type: DTypeLike | int) -> np.dtype[Any]:
     name = TYPE_NAMES[element_type]
     if element_type < TYPE_NAMES.index("bfloat16"):
         return np.dtype(NUMPY_NAMES.get(name, name))
-    narrow = vars(importlib.import_module("ml_dtypes"))
+    narrow: dict[str, type[np.generic]] = vars(importlib.import_module("ml_dtypes"))
     return np.dtype(
         next(kind for own, kind in narrow.items() if own.replace("_", "") in (name, f"{name}fn", f"{name}fnu"))
     )
@@ -65,7 +65,7 @@ def as_input(given: Any) -> Any:
     dtype = (
         array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.int8 if "int" in array.dtype.name else "f"
     )
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])
 
 
 class OrtValue:
@@ -79,7 +79,7 @@ class OrtValue:
 
     @staticmethod
     def ortvalue_from_numpy(numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        array = np.require(numpy_obj, numpy_obj.dtype.newbyteorder("="), "CA")
+        array = np.require(numpy_obj, numpy_obj.dtype.newbyteorder("="), ["C", "A"])
         if device_type == "cpu":
             return OrtValue(array.ctypes.data, array.dtype, array.shape, "cpu", array)
         value = OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype, device_type, device_id)
@@ -102,7 +102,7 @@ class OrtValue:
             return self._keeper
         if self._device == "cpu" and self.tensor_size_in_bytes() > 0:
             memory = (ctypes.c_char * self.tensor_size_in_bytes()).from_address(self._address)
-            return np.frombuffer(memory, self._dtype).reshape(self._shape)
+            return np.frombuffer(memoryview(memory), self._dtype).reshape(self._shape)
         array = np.empty(self._shape, self._dtype)
         _memory(self._device).copy(array.ctypes.data, self._address, array.nbytes)
         return array
@@ -111,7 +111,7 @@ class OrtValue:
         if np_arr.shape != self._shape or np_arr.dtype != self._dtype:
             found = f"{np_arr.dtype} {list(np_arr.shape)}"
             raise errors.InvalidArgument(f"the value holds {self._dtype} {self.shape()}, not {found}")
-        array = np.require(np_arr, requirements="CA")
+        array = np.require(np_arr, requirements=["C", "A"])
         _memory(self._device).copy(self._address, array.ctypes.data, array.nbytes)
 
     def data_ptr(self) -> int:
