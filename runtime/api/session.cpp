@@ -190,7 +190,7 @@ bool Session::is_on_gpu(int position) const {
 
 void Session::offer_destinations() {
   for (size_t i = 0; i < destinations_.size(); ++i) {
-    const auto& [values, bytes, on_gpu] = destinations_[i];
+    const auto& [values, bytes, on_gpu, is_offer] = destinations_[i];
     const int position = runner_->variant->description.outputs[i].position;
     const bool suits =
         on_gpu ? is_on_gpu(position) && is_aligned_for_gpu(values) : model_->device().shares_host_memory();
@@ -205,6 +205,10 @@ void Session::fill_destinations() {
     const Port& port = runner_->variant->description.outputs[i];
     const void* result = runner_->executor->output(port.position);
     if (destination.values == nullptr || destination.values == result) continue;
+    if (destination.is_offer) {
+      destinations_[i] = {};
+      continue;
+    }
     const size_t bytes = bytes_of(port.position);
     if (bytes > destination.bytes)
       fail("the output {} needs {} bytes, but its buffer has {}", quote(port.name), bytes, destination.bytes);

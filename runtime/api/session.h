@@ -14,6 +14,8 @@ struct OutputBuffer {
   void* values = nullptr;
   size_t bytes = 0;
   bool on_gpu = false;
+  /// It is only for kernels to write into. A run that can't do that, as when it is too small, takes it back.
+  bool is_offer = false;
 };
 
 /// The memory, threads and stream with which one caller at a time runs a model.

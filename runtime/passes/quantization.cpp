@@ -127,8 +127,12 @@ Values recognize_quantized_layer(const NodePtr& node, const Uses& /*uses*/) {
   if (node->types()[0].dtype != DType::f32) return {};
   if (const Value layer = as_quantized_layer({node, 0})) return {layer};
   // An integer product whose only use is to become real need not be an integer first.
-  if (!is_copy(*node) || node->input(0).dtype() != DType::i32 || !is_copy(*node->input(0).node)) return {};
-  const Value& product = node->input(0).operand(0);
+  if (!is_copy(*node) || node->input(0).dtype() != DType::i32) return {};
+  // Some quantisers add an integer bias to it.
+  const bool has_bias = is_call(node->input(0), Fn::add);
+  const Value& sums = has_bias ? node->input(0).operand(0) : node->input(0);
+  if (!is_copy(*sums.node)) return {};
+  const Value& product = sums.operand(0);
   const auto is_exact = [](const Value& x) { return x.is(op::dequantize) && uniform_number(x.operand(1)) == 1; };
   Values inputs = product.node->inputs();
   if ((!product.is(op::matmul) && !product.is(op::conv)) || product.shape() != node->types()[0].shape ||
@@ -136,7 +140,8 @@ Values recognize_quantized_layer(const NodePtr& node, const Uses& /*uses*/) {
     return {};
   }
   for (Value& x : inputs) x = dequantize(x.operand(0), scalar(DType::f32, 1), x.operand(2));
-  return with_inputs(product.node, inputs);
+  const Value real = with_inputs(product.node, inputs)[0];
+  return {has_bias ? real + cast(node->input(0).operand(1), DType::f32) : real};
 }
 
 Values sink_transposes_through_quantization(const NodePtr& node, const Uses& /*uses*/) {

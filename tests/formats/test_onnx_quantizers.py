@@ -6,6 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from conftest import run
+from onnx import helper
+from onnx_models import save
+from onnx_suite import scored
 from other_domains import Case, Fed, integers, normal
 
 
@@ -143,3 +146,15 @@ def test_a_layer_multiplies_integers(name, tmp_path):
     arguments = CASES[name].save(tmp_path / "model.onnx"), "--input", tmp_path / "in.npz"
     graph = run("cntk-eval", *arguments, env=os.environ | {"CNTK_PRINT_PASSES": "1"}).stderr.split("== ")[-1]
     assert "QuantizedLayer" in graph
+
+
+def test_an_integer_bias_does_not_keep_a_product_from_running_on_bytes(tmp_path):
+    nodes = [
+        helper.make_node("MatMulInteger", ["x", "w"], ["sums"]),
+        helper.make_node("Add", ["sums", "bias"], ["biased"]),
+        helper.make_node("Cast", ["biased"], ["y"], to=1),
+    ]
+    x, w, bias = octets(5, 16), weights(16, 8), integers(-999, 999, 8)
+    model = save(tmp_path / "model.onnx", nodes, {"x": (np.uint8, ["n", 16])}, constants={"w": w, "bias": bias})
+    np.testing.assert_array_equal(scored(model, {"x": x}, tmp_path)["y"], x.astype(int) @ w + bias)
+    assert "QuantizedLayer" in run("cntk-eval", model, "--input", tmp_path / "in.npz", "--profile").stderr

@@ -79,6 +79,21 @@ def test_results_belong_to_the_caller(session, expected):
     assert_same(first, expected)
 
 
+def test_large_results_that_are_kept_stay_as_they_were():
+    session = ours.InferenceSession(
+        model("g (float[n] x) => (float[n] y, float[n] z) { y = Neg (x)  z = Identity (x) }")
+    )
+    kept = []
+    for i, size in enumerate([50_000, 50_000, 50_100, 400_000, 400_000, 20_000, 3, 50_000, 50_000, 50_000]):
+        x = np.full(size, i, np.float32)
+        results = session.run(["y", "z", "y"], {"x": x})
+        results[0] += 0.5
+        kept += [(results, [0.5 - x, x.copy(), -x])] * (i % 3 > 0)
+        x[:] = -1
+    for results, wanted in kept:
+        assert_same(results, wanted)
+
+
 def test_an_array_may_lie_in_any_way(session, expected):
     unaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     strided = np.repeat(X, 2, 1)[:, ::2]

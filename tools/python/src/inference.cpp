@@ -115,6 +115,7 @@ class Engine {
       std::vector<Input> inputs(input_count_);
       take_inputs(feed, inputs);
       std::vector<Output> outputs = outputs_named(names);
+      find_room(outputs, destinations);
       const SessionPool::Lease session(pool_);
       const auto compute = [&] { compute_in(*session, inputs, destinations, outputs); };
       const auto watch = [&] {
@@ -129,12 +130,13 @@ class Engine {
       run_interruptibly([&] { stop == nullptr ? compute() : watch(); },
                         [&](bool cancelled) { session->set_cancelled(cancelled); });
       nb::list results;
-      for (const auto& [index, view] : outputs) {
-        const bool is_placed = std::ranges::count(destinations, index, [](auto& each) { return get<0>(each); }) != 0;
-        results.append(is_placed ? nb::cast(Extents(view.shape.begin(), view.shape.end()))
-                       : view.sequence_starts.empty()
-                           ? arrays.copy_of(view, type_for_callers(ports().outputs[index], view.dtype))
-                           : nb::cast(Batch::copy_of(view)));
+      for (const Output& output : outputs) {
+        const TensorView& view = output.view;
+        const DType type = type_for_callers(ports().outputs[output.index], view.dtype);
+        last_bytes_[output.index] = type == view.dtype ? element_count(view.shape) * size_of(type) : 0;
+        results.append(output.is_placed               ? nb::cast(Extents(view.shape.begin(), view.shape.end()))
+                       : view.sequence_starts.empty() ? arrays.array_of(view, type, output.offer)
+                                                      : nb::cast(Batch::copy_of(view)));
       }
       return results;
     });
@@ -152,6 +154,8 @@ class Engine {
   struct Output {
     size_t index;
     TensorView view;
+    bool is_placed = false;
+    ResultBlock offer;
   };
 
   std::shared_ptr<const Model> load(const Source& source, const std::string& device, const std::string& precision) {
@@ -211,6 +215,15 @@ class Engine {
     return outputs;
   }
 
+  /// Kernels can write a large result straight into its array, if it is about as large as the last.
+  void find_room(std::vector<Output>& outputs, const std::vector<Destination>& destinations) const {
+    for (Output& output : outputs) {
+      output.is_placed = std::ranges::count(destinations, output.index, [](auto& each) { return get<0>(each); }) != 0;
+      if (!output.is_placed && last_bytes_[output.index] >= kSmallestBlock && model().device().shares_host_memory())
+        output.offer = ResultBlock::of_at_least(last_bytes_[output.index]);
+    }
+  }
+
   void compute_in(Session& session, const std::vector<Input>& inputs, const std::vector<Destination>& destinations,
                   std::vector<Output>& outputs) const {
     bool shares_gpu = false;
@@ -224,6 +237,8 @@ class Engine {
     }
     // The session may have had destinations in its last call.
     for (size_t i = 0; i < ports().outputs.size(); ++i) session.set_output(i, {});
+    for (const Output& output : outputs)
+      session.set_output(output.index, {output.offer.memory.get(), output.offer.capacity, false, true});
     for (const auto& [index, address, bytes, on_gpu] : destinations) {
       session.set_output(index,
                          {reinterpret_cast<void*>(address), bytes, on_gpu});  // NOLINT(performance-no-int-to-ptr)
@@ -240,6 +255,7 @@ class Engine {
 
   SessionPool pool_;
   size_t input_count_;
+  std::vector<size_t> last_bytes_ = std::vector<size_t>(ports().outputs.size());
   /// Positions by name. That of an input which nothing reads is None.
   nb::dict inputs_, outputs_;
 };

@@ -4,12 +4,11 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "bindings.h"
 #include "gil.h"
 
 namespace cntk::python {
 namespace {
-
-namespace nb = nanobind;
 
 /// The letters of Python's struct module.
 constexpr auto kLetters = std::to_array<std::pair<char, DType>>({{'f', DType::f32},
@@ -60,21 +59,33 @@ nb::object ArrayMaker::numpy_type(DType dtype) const {
   return type = nb::module_::import_("numpy").attr("dtype")(nb::str(&found->first, 1));
 }
 
-nb::object ArrayMaker::copy_of(const TensorView& view, DType dtype) const {
+nb::object ArrayMaker::array_of(const TensorView& view, DType dtype, ResultBlock offered) const {
+  const int64_t count = element_count(view.shape);
+  const size_t bytes = count * size_of(dtype);
+  const auto fill = [&](void* to) {
+    if (dtype != view.dtype) return convert(view.values, view.dtype, 1, to, dtype, 1, count);
+    if (bytes > 0) std::memcpy(to, view.values, bytes);
+  };
+  if (bytes >= kSmallestBlock) {
+    // A result must not keep a block alive that is much larger than itself.
+    if (offered.memory.get() != view.values || offered.capacity > 2 * bytes) {
+      const ResultBlock block = ResultBlock::of_at_least(bytes);
+      {
+        const WithoutGil unlocked;
+        fill(block.memory.get());
+      }
+      offered = block;
+    }
+    return to_array(Tensor::over(offered.memory, dtype, {view.shape.begin(), view.shape.end()}));
+  }
+
   const auto shape = nb::steal(PyTuple_New(std::ssize(view.shape)));
   for (size_t axis = 0; axis < view.shape.size(); ++axis)
     PyTuple_SET_ITEM(shape.ptr(), axis, nb::int_(view.shape[axis]).release().ptr());
   nb::object array = empty_(shape, numpy_type(dtype));
-
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
-  {
-    constexpr Py_ssize_t kWorthUnlocking = 1 << 20;
-    std::optional<WithoutGil> unlocked;
-    if (buffer.len >= kWorthUnlocking) unlocked.emplace();
-    if (dtype != view.dtype) convert(view.values, view.dtype, 1, buffer.buf, dtype, 1, element_count(view.shape));
-    if (dtype == view.dtype && buffer.len > 0) std::memcpy(buffer.buf, view.values, buffer.len);
-  }
+  fill(buffer.buf);
   PyBuffer_Release(&buffer);
   return array;
 }

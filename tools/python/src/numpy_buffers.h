@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "api/feed.h"
+#include "result_blocks.h"
 
 // NumPy's arrays through the buffer protocol, which takes a fraction of DLPack's time. That counts in a small model.
 namespace cntk::python {
@@ -27,8 +28,8 @@ class HostBuffer {
 
 class ArrayMaker {
  public:
-  /// A new array with the elements of a dense view in host memory.
-  nanobind::object copy_of(const TensorView& view, DType dtype) const;
+  /// A new array with the elements of a dense view in host memory. If they lie in the block, it may keep that.
+  nanobind::object array_of(const TensorView& view, DType dtype, ResultBlock offered) const;
   /// Of one of NumPy's dtypes.
   DType type_of(nanobind::handle dtype) const;
   nanobind::object numpy_type(DType dtype) const;
