@@ -168,6 +168,19 @@ def test_size_serves_open_and_flat_inputs(seen, tmp_path):
     assert "WIDTHxHEIGHT" in refusal(fixed, tmp_path / "image.png", "--size", "5x", status=2)
 
 
+def test_an_input_of_bytes_takes_no_normalised_pixels(tmp_path):
+    Image.new("RGB", (1, 1), (10, 20, 30)).save(tmp_path / "a.png")
+    nodes = [onnx_models.helper.make_node("Identity", ["x"], ["y"])]
+    flags = (
+        onnx_models.save(tmp_path / "model", nodes, {"x": (np.uint8, ["n", 2, 2, 3])}),
+        tmp_path / "a.png",
+        "--channel-order",
+        "rgb",
+    )
+    assert results(*flags)[0][0, 0].tolist() == [10, 20, 30]
+    assert "can't hold -5" in refusal(*flags, "--mean", 15)
+
+
 def test_only_cntks_colour_models_take_bgr_unasked(tmp_path):
     Image.fromarray(pixels(2, 2)).save(tmp_path / "a.png")
     foreign = onnx_models.identity(tmp_path / "foreign", 3, 2, 2)

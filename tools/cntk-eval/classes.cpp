@@ -71,7 +71,9 @@ void Classes::check_fit(const data::ClassNames& names) const {
   if (count_ >= 0) names.check_count(count_);
 }
 
-std::vector<std::string> Classes::names() const { return names_ ? names_->all() : std::vector<std::string>{}; }
+std::vector<std::string> Classes::names() const {
+  return names_ && count_ != 1 ? names_->all() : std::vector<std::string>{};
+}
 
 data::StreamRequest Classes::labels_called(const std::string& name) const {
   data::StreamRequest request{.names = {name}, .sample = sample_, .is_label = true, .class_names = names_};

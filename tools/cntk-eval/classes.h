@@ -13,7 +13,7 @@ class Classes {
   Classes(const input::Port& output, const Options& options, const std::shared_ptr<const data::ClassNames>& names);
 
   void check_fit(const data::ClassNames& names) const;
-  /// One for each class, or none.
+  /// One for each score, or none.
   std::vector<std::string> names() const;
   /// The stream that holds the right class for each sample.
   data::StreamRequest labels_called(const std::string& name) const;

@@ -82,24 +82,25 @@ class MatrixWriter : public NodeWriter {
 /// An archive, which Kaldicmd names as `ark:path`, or for text `ark,t:path`.
 class KaldiWriter final : public MatrixWriter {
  public:
-  explicit KaldiWriter(const Config& output) : MatrixWriter(output) {
-    const Setting target = output.at("Kaldicmd");
-    const std::string& text = target.text();
-    is_text_ = text.starts_with("ark,t:");
-    if ((!is_text_ && !text.starts_with("ark:")) || text.find('|') != std::string::npos)
-      target.reject("expected ark:PATH or ark,t:PATH, where the path - can be piped to a command");
-    sink_.emplace(portable_path(text.substr(text.find(':') + 1)));
-  }
+  KaldiWriter(const Config& output, const Setting& target)
+      : MatrixWriter(output), is_text_(target.text().starts_with("ark,t:")), sink_(path_in(target)) {}
 
-  void finish() override { sink_->finish(); }
+  void finish() override { sink_.finish(); }
 
  private:
+  static std::string path_in(const Setting& target) {
+    const std::string& text = target.text();
+    if ((!text.starts_with("ark,t:") && !text.starts_with("ark:")) || text.find('|') != std::string::npos)
+      target.reject("expected ark:PATH or ark,t:PATH, where the path - can be piped to a command");
+    return portable_path(text.substr(text.find(':') + 1));
+  }
+
   void write_matrix(const std::string& key, std::span<const float> values, int64_t width) override {
-    sink_->put(loader::kaldi::matrix_entry(key, values, width, is_text_));
+    sink_.put(loader::kaldi::matrix_entry(key, values, width, is_text_));
   }
 
   bool is_text_;
-  std::optional<Sink> sink_;
+  Sink sink_;
 };
 
 /// A file for each sequence, at the paths that a script lists.
@@ -153,7 +154,7 @@ Destination::Destination(const Config& command, Log& log) {
     open = [writer, type, &log](const std::string& node) -> std::unique_ptr<NodeWriter> {
       const Config output = writer.at(node).section();
       if (type == kHtk) return std::make_unique<HtkWriter>(output, log);
-      return type == kLabels ? open_labels(output, node) : std::make_unique<KaldiWriter>(output);
+      return type == kLabels ? open_labels(output, node) : std::make_unique<KaldiWriter>(output, output.at("Kaldicmd"));
     };
     return;
   }

@@ -26,8 +26,8 @@ MappedFile output_of(const std::string& command) {
     if (!has_worked) fail("the output of {} can't be kept in {}: {}", quote(command), folder, last_system_error());
   };
   check(kept != nullptr);
-  std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "re"),
-                                             pclose);  // NOLINT(cert-env33-c): the user asks for a shell
+  // NOLINTNEXTLINE(bugprone-command-processor): the user has asked for a shell
+  std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "re"), pclose);
   if (!pipe) fail("{} can't be run: {}", quote(command), last_system_error());
   std::array<char, BUFSIZ> block;
   while (const size_t count = std::fread(block.data(), 1, block.size(), pipe.get()))

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
 #include "base/text.h"
@@ -82,10 +83,11 @@ class Assignment {
   std::string_view columns_option() const { return options_.spelled("--columns", "the key columns"); }
 
   std::optional<size_t> column_headed(const std::string& name) const {
-    auto found = by_heading_.find(name);
-    if (found == by_heading_.end() && (found = by_folded_.find(folded(name))) == by_folded_.end()) return std::nullopt;
-    if (found->second == kMany) fail("several columns are headed {}; give the number of one", quote(name));
-    return found->second;
+    const bool is_exact = by_heading_.contains(name);
+    if (!is_exact && !by_folded_.contains(folded(name))) return std::nullopt;
+    const size_t column = is_exact ? by_heading_.at(name) : by_folded_.at(folded(name));
+    if (column == kMany) fail("several columns are headed {}; give the number of one", quote(name));
+    return column;
   }
 
   size_t column_called(const std::string& name) const {
@@ -112,30 +114,32 @@ class Assignment {
     return range;
   }
 
-  /// A heading goes to the stream with the longest name that it extends, and then to the one in its own letter case.
+  /// A heading goes to the streams with the longest name that it extends, and then to those in its own letter case.
   std::vector<Columns> named_after_streams() const {
-    std::unordered_multimap<std::string, std::pair<size_t, std::string>> by_stem;
+    std::unordered_map<std::string, std::set<size_t>> by_name;
+    std::unordered_map<std::string, std::set<size_t>> by_folded_name;
+    size_t longest = 0;
     for (size_t i = 0; i < requests_.size(); ++i) {
       if (!options_.columns.empty() && !requests_[i].is_label) continue;
-      for (const std::string& name : requests_[i].names)
-        by_stem.emplace(folded(name.substr(0, stem_size(name))), std::pair(i, name));
+      for (const std::string& name : requests_[i].names) {
+        by_name[name].insert(i);
+        by_folded_name[folded(name)].insert(i);
+        longest = std::max(longest, name.size());
+      }
     }
     std::vector<Columns> all(requests_.size());
     std::vector<Columns> exact(requests_.size());
     for (size_t column = 0; column < headings_.size(); ++column) {
-      const std::string& heading = headings_[column];
-      std::pair<size_t, bool> best;
-      std::vector<size_t> streams;
-      const auto [begin, end] = by_stem.equal_range(folded(heading.substr(0, stem_size(heading))));
-      for (const auto& [stem, stream] : std::ranges::subrange(begin, end)) {
-        const std::pair merit(stream.second.size(), heading.starts_with(stream.second));
-        if (is_taken_[column] || merit < best || !extends(folded_[column], folded(stream.second))) continue;
-        if (std::exchange(best, merit) < merit) streams.clear();
-        if (std::ranges::count(streams, stream.first) == 0) streams.push_back(stream.first);
-      }
-      for (const size_t stream : streams) {
-        all[stream].push_back(column);
-        if (best.second) exact[stream].push_back(column);
+      const std::string& heading = folded_[column];
+      for (size_t size = std::min(heading.size(), longest); size > 0 && !is_taken_[column]; --size) {
+        const auto alike = by_folded_name.find(heading.substr(0, size));
+        if (alike == by_folded_name.end() || !extends(heading, alike->first)) continue;
+        const auto same = by_name.find(headings_[column].substr(0, size));
+        for (const size_t stream : (same != by_name.end() ? same : alike)->second) {
+          all[stream].push_back(column);
+          if (same != by_name.end()) exact[stream].push_back(column);
+        }
+        break;
       }
     }
     for (size_t i = 0; i < all.size(); ++i) {

@@ -38,12 +38,18 @@ size_t CsvRecord::filled_width() const {
 }
 
 CsvRecords::CsvRecords(Lines lines, bool has_decimal_commas) : lines_(std::move(lines)) {
-  while (first_lines_.size() < (lines_.offset() < kFirstBytes ? kFirstLines : kFewestFirstLines)) {
+  // Whoever writes to a pipe may wait for results before sending more rows.
+  const bool is_pipe = lines_.progress() < 0;
+  for (int rows = 0;
+       rows < 2 && first_lines_.size() < (lines_.offset() < kFirstBytes ? kFirstLines : kFewestFirstLines);) {
     const std::optional<std::string_view> line = lines_.next();
     if (!line) break;
     const bool names_separator = separator_ == 0 && line->size() == 5 && line->starts_with("sep=");
     if (names_separator) separator_ = line->back();
     first_lines_.emplace_back(names_separator ? "" : *line);
+    if (is_pipe && std::ranges::any_of(words_of(*line, "\t;,"),
+                                       [](std::string_view word) { return parse_number(word).has_value(); }))
+      ++rows;
   }
   if (separator_ == 0) separator_ = separator_of(first_lines_, has_decimal_commas);
   for (CsvRecord record; (line_ < std::ssize(first_lines_) || first.size() < 2) && read(record);)

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/thread_pool.h"
 #include "data/formats/image_files.h"
+#include "data/formats/integers.h"
 
 namespace cntk::data {
 namespace {
@@ -99,6 +100,11 @@ class ImageReader final : public Reader {
 
   void add(Batch& batch, const Entry& entry, const Tensor& sample) {
     has_decoded_ = true;
+    if (const DType dtype = reading_.requests[0].dtype; !is_real(dtype)) {
+      with_context(place_of(entry), [&] {
+        for (const float value : std::span(sample.data<float>(), sample.size())) check_integer(value, dtype);
+      });
+    }
     batch.ids.push_back(entry.id);
     batch.lines.push_back(entry.line);
     batch.streams[0].sample = sample.extents();

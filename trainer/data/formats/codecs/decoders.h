@@ -28,7 +28,7 @@ int exif_orientation(std::string_view exif);
 
 /// No format packs pixels this tightly, so a header that claims more is damaged.
 inline void check_claimed_size(int64_t width, int64_t height, std::string_view bytes) {
-  constexpr int64_t kMostPixelsPerByte = 1 << 18;
+  constexpr int64_t kMostPixelsPerByte = 1 << 14;
   if (height > 0 && width > kMostPixelsPerByte * std::ssize(bytes) / height)
     fail("the image is cut short: {} bytes can't hold {} by {} pixels", bytes.size(), width, height);
 }
@@ -36,8 +36,8 @@ inline void check_claimed_size(int64_t width, int64_t height, std::string_view b
 /// Runs calls of a C library that leaves by longjmp on an error. `work` must own nothing.
 template <class Work>
 bool returns(std::jmp_buf& jump, const Work& work) {
-  if (setjmp(jump) != 0)
-    return false;  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp): the libraries' only way
+  // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): the libraries have no other way
+  if (setjmp(jump) != 0) return false;
   work();
   return true;
 }

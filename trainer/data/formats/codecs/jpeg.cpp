@@ -56,8 +56,8 @@ class Decoder {
 
  private:
   [[noreturn]] static void leave(j_common_ptr common) {
-    std::longjmp(static_cast<Decoder*>(common->client_data)->jump_,
-                 1);  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
+    std::longjmp(static_cast<Decoder*>(common->client_data)->jump_, 1);
   }
 
   jpeg_error_mgr errors_{};

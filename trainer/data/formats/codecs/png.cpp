@@ -25,7 +25,7 @@ struct Decoder {
   [[noreturn]] static void leave(png_structp png, png_const_charp message) {
     auto& self = *static_cast<Decoder*>(png_get_error_ptr(png));
     self.error = message;
-    std::longjmp(self.jump, 1);  // NOLINT(cert-err52-cpp,modernize-avoid-setjmp-longjmp)
+    std::longjmp(self.jump, 1);  // NOLINT(modernize-avoid-setjmp-longjmp)
   }
 
   template <class Work>
