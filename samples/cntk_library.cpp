@@ -3,7 +3,7 @@
 
 #include "CNTKLibrary.h"
 
-using namespace CNTK;
+using namespace CNTK;  // NOLINT(google-build-using-namespace): as CNTK's programs do
 
 namespace {
 

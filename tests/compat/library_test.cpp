@@ -40,7 +40,7 @@ class Scale final : public Function {
  public:
   Scale(const Variable& x, const Dictionary& settings, const std::wstring& name) : Function({x}, settings, name) {}
 
-  static FunctionPtr Create(const std::vector<Variable>& inputs, const std::wstring& name, const Dictionary& settings) {
+  static FunctionPtr make(const std::vector<Variable>& inputs, const std::wstring& name, const Dictionary& settings) {
     return AsComposite(MakeSharedObject<Scale>(inputs[0], settings, name));
   }
   const std::wstring& OpName() const override {
@@ -53,7 +53,7 @@ class Scale final : public Function {
     const float factor = Attributes()[L"factor"].Value<float>();
     if (factor == 0) RuntimeError("the factor is %d", 0);
     ValuePtr result = x->DeepClone();
-    float* elements = result->Data()->WritableDataBuffer<float>();
+    auto* elements = result->Data()->WritableDataBuffer<float>();
     for (size_t i = 0; i < x->Shape().TotalSize(); ++i) elements[i] *= factor;
     return result;
   }
@@ -73,7 +73,7 @@ class Scale final : public Function {
 FunctionPtr scale(const Variable& x, float factor) {
   Dictionary settings;
   settings[L"factor"] = factor;
-  return Scale::Create({x}, L"scale", settings);
+  return Scale::make({x}, L"scale", settings);
 }
 
 class HalvingLearner final : public Learner {
@@ -156,7 +156,7 @@ TEST(CntkLibrary, BackwardAndGradientsAgree) {
 TEST(CntkLibrary, AParametersBufferLastsAndWritesThrough) {
   const Parameter weights({2}, 1.0F);
   const FunctionPtr y = ElementTimes(batch_input({2}), weights);
-  float* buffer = y->Parameters()[0].Value()->WritableDataBuffer<float>();
+  auto* buffer = y->Parameters()[0].Value()->WritableDataBuffer<float>();
   EXPECT_EQ(evaluate(y, {1, 2}), (Floats{1, 2}));
   buffer[1] = 5;
   EXPECT_EQ(evaluate(y, {1, 2}), (Floats{1, 10}));
@@ -176,7 +176,7 @@ TEST(CntkLibrary, AUserFunctionComputesIsClonedSavedAndFreed) {
   std::vector<unsigned char> bytes;
   y->Save(bytes);
   const auto load = [&] { return Function::Load(reinterpret_cast<const char*>(bytes.data()), bytes.size()); };
-  Function::RegisterUDFDeserializeCallback(L"Scale", Scale::Create);
+  Function::RegisterUDFDeserializeCallback(L"Scale", Scale::make);
   EXPECT_EQ(evaluate(load(), {1, 2}), (Floats{9, 36}));
   EXPECT_EQ(evaluate(y->Clone(), {1, 2}), (Floats{9, 36}));
 

@@ -68,7 +68,7 @@ def test_the_known_options_are_those_that_something_takes():
         for _, function in inspect.getmembers(module, inspect.isfunction):
             parameters = inspect.signature(function).parameters.values()
             taken |= {each.name for each in parameters if C.is_default_override(each.default)}
-    assert taken == _OPTIONS
+    assert taken | {"axis_offset"} == _OPTIONS  # indexing takes that one
 
 
 def image():

@@ -180,8 +180,8 @@ def test_mistakes_are_named():
         C.sgd(task.z.parameters, "0.1")
     with pytest.warns(RuntimeWarning, match="epoch_size has no effect"):
         C.sgd(task.z.parameters, 0.1, epoch_size=100)
-    with pytest.raises(NotImplementedError, match="debug_model"):
-        C.debugging.debug_model(task.z)
+    with pytest.raises(NotImplementedError, match="save_as_legacy_model"):
+        C.debugging.save_as_legacy_model(task.z, "legacy")
 
 
 def test_a_session_goes_on_after_ctrl_c(tmp_path):

@@ -1,13 +1,20 @@
 """The few names that scripts took from CNTK's generated binding."""
 
+import dataclasses
+import math
 import warnings
+from collections.abc import Iterable
+from typing import Any
 
 from cntk import _missing, _native
 from cntk._types import AUTO_SEED, FREE, INFERRED, TYPE_CODES, UNKNOWN_TYPE
+from cntk._unused import warn_unused
 from cntk.axis import Axis
 from cntk.core import NDArrayView, Value
 from cntk.device import DeviceDescriptor, cpu, use_default_device
-from cntk.learners import Learner
+from cntk.learners import Learner, adam
+from cntk.learners._learner import universal_learner
+from cntk.learners._schedules import ScheduleLike
 from cntk.logging import ProgressWriter
 from cntk.ops.functions import Function
 from cntk.variables import Constant, Parameter, Variable
@@ -23,6 +30,7 @@ __all__ = [
     "ProgressWriter",
     "Value",
     "Variable",
+    "universal_learner",
 ]
 
 InferredDimension = INFERRED
@@ -32,6 +40,8 @@ DataType_Unknown = UNKNOWN_TYPE
 DataType_Float, DataType_Double, DataType_Float16 = TYPE_CODES.values()
 DeviceKind_CPU, DeviceKind_GPU = 0, 1
 PoolingType_Max, PoolingType_Average = 0, 1
+SizeTWrapper = int
+constant_initializer = float
 
 
 def set_fixed_random_seed(seed: int) -> None:
@@ -76,6 +86,47 @@ def allow_renaming_functions() -> None:
 
 def always_allow_setting_default_device() -> None:
     """The default device can always be set."""
+
+
+def set_computation_network_trace_level(level: int) -> None:
+    if level:
+        warn_unused("the trace level", "dump_function() lists the nodes and their shapes")
+
+
+def set_gpumemory_allocation_trace_level(level: int) -> None:
+    if level:
+        warn_unused("the trace level", "a GPU's memory is planned when a graph is compiled")
+
+
+def set_checked_mode(enable: bool) -> None:
+    """It is always on: a trainer names the first node whose value is not finite."""
+
+
+@dataclasses.dataclass
+class AdditionalLearningOptions:
+    """The arguments that all learners share."""
+
+    l1_regularization_weight: float = 0.0
+    l2_regularization_weight: float = 0.0
+    gaussian_noise_injection_std_dev: ScheduleLike = 0.0
+    gradient_clipping_threshold_per_sample: float = math.inf
+    gradient_clipping_with_truncation: bool = True
+    dict_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def adam_learner(
+    parameters: Iterable[Parameter],
+    lr: ScheduleLike,
+    momentum: ScheduleLike,
+    unit_gain: bool,
+    variance_momentum: ScheduleLike,
+    epsilon: float,
+    adamax: bool,
+    options: AdditionalLearningOptions,
+) -> Learner:
+    shared = dict(vars(options), epsilon=epsilon, adamax=adamax)
+    shared["minibatch_size"] = shared.pop("dict_options").get(Learner._MINIBATCH_SIZE)
+    return adam(parameters, lr, momentum, unit_gain, variance_momentum, **shared)
 
 
 __getattr__ = _missing.reporter(

@@ -55,6 +55,16 @@ class _HostData:
     def is_read_only(self) -> bool:
         return self._read_only
 
+    def deep_clone(self, device: DeviceDescriptor | None = None, read_only: bool | None = None) -> Any:
+        """A copy that shares no memory."""
+        check_home_of_data(device)
+        own, copy = self._batch, object.__new__(type(self))
+        copy._batch = _native.Batch(
+            own.values.copy(), own.shape, own.sequence_starts, own.row_starts, own.columns, own.begins
+        )
+        copy._read_only = self._read_only if read_only is None else read_only
+        return copy
+
     def _dense(self) -> Array:
         return dense_values(self._batch)
 

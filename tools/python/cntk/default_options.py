@@ -21,6 +21,7 @@ __all__ = [
 #: Those of our own layers. A block may set one although it makes no layer that has it.
 _OPTIONS = {
     "activation",
+    "axis_offset",
     "bias",
     "disable_regularization",
     "dtype",
@@ -118,7 +119,8 @@ def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
 
 
 def set_global_option(key: str, value: Any) -> None:
-    if key in ("align_axis", "python_operand_order"):
+    """With "align_axis" at 1, as Keras sets it, the indices of `x[...]` begin at the dynamic axes."""
+    if key == "python_operand_order":
         raise NotImplementedError(f"the option {key!r} is not supported")
     _global_options[key] = value
 

@@ -121,7 +121,7 @@ Attribute attribute_of(const Datum& datum) {
   if (datum.kind == CNTK_DATUM_TEXT) return datum.string;
   if (datum.kind != CNTK_DATUM_SHAPE && datum.kind != CNTK_DATUM_VECTOR) return datum.whole();
   if (std::ranges::none_of(datum.items, is_real)) return datum.wholes();
-  const Tensor numbers(DType::f64, {std::ssize(datum.items)});
+  Tensor numbers(DType::f64, {std::ssize(datum.items)});
   std::ranges::transform(datum.items, numbers.data<double>(), &Datum::number);
   return numbers;
 }

@@ -12,7 +12,7 @@ using functions::Trainer;
 constexpr std::string_view kDictionaryNote = "dictionary\n";
 
 struct EvaluatorView {
-  explicit EvaluatorView(const VariablePtr& its_metric) : metric(its_metric), evaluator(metric) {}
+  explicit EvaluatorView(VariablePtr its_metric) : metric(std::move(its_metric)), evaluator(metric) {}
 
   VariablePtr metric;
   functions::Evaluator evaluator;

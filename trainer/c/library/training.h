@@ -12,9 +12,8 @@ struct LearnerView {
 };
 
 struct TrainerView {
-  TrainerView(const VariableList& model, const VariableList& its_criteria,
-              const std::vector<functions::LearnerPtr>& learners)
-      : criteria(its_criteria), trainer(model, criteria, learners), tester(criteria, {}) {}
+  TrainerView(const VariableList& model, VariableList its_criteria, const std::vector<functions::LearnerPtr>& learners)
+      : criteria(std::move(its_criteria)), trainer(model, criteria, learners), tester(criteria, {}) {}
 
   VariableList criteria;
   functions::Trainer trainer;

@@ -1,32 +1,29 @@
 """Looking into a graph, and into where its time goes."""
 
 from cntk import _missing, cntk_py
+from cntk.cntk_py import set_checked_mode, set_computation_network_trace_level
 from cntk.debugging._timing import state
+from cntk.debugging.debug import debug_model
 from cntk.debugging.profiler import disable_profiler, enable_profiler, start_profiler, stop_profiler
 from cntk.logging.graph import depth_first_search
 from cntk.ops.functions import Function
 from cntk.variables import Variable
 
 __all__ = [
+    "debug_model",
     "disable_profiler",
     "dump_function",
     "dump_signature",
     "enable_profiler",
     "force_deterministic",
+    "set_checked_mode",
+    "set_computation_network_trace_level",
     "set_node_timing",
     "start_profiler",
     "stop_profiler",
 ]
 
-__getattr__ = _missing.reporter(
-    __name__,
-    {
-        "debug_model": "pass the nodes that you want to see as the outputs of train_minibatch() or forward()",
-        "save_as_legacy_model": "cntk-train and cntk-eval read what save() writes",
-        "set_checked_mode": "a trainer always names the first node whose value is not finite",
-        "set_computation_network_trace_level": "dump_function() lists the nodes and their shapes",
-    },
-)
+__getattr__ = _missing.reporter(__name__, {"save_as_legacy_model": "cntk-train and cntk-eval read what save() writes"})
 
 
 def set_node_timing(enable: bool) -> None:

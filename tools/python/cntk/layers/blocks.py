@@ -5,17 +5,41 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cntk import ops
 from cntk._types import INFERRED, Operand, ShapeLike, as_shape
 from cntk.default_options import default_override_or, resolve, resolve_all
-from cntk.initializer import glorot_uniform
+from cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
+from cntk.ops._building import named
 from cntk.ops.functions import BlockFunction, Function
-from cntk.variables import Parameter, Variable, as_variable
+from cntk.variables import Constant, Parameter, Variable, as_variable
 
 __all__ = ["GRU", "LSTM", "ForwardDeclaration", "RNNStep", "RNNUnit", "Stabilizer", "identity"]
 
 #: The function that gives its argument.
 identity = Function(lambda keep: keep)
+
+# People's own layers import the next four names.
+_INFERRED = (INFERRED,)
+
+
+def _initializer_for(init: Any, rank_params: dict[str, int] | None = None) -> Any:
+    if init is None:
+        raise ValueError("expected an initializer, a number or an array, found None")
+    return initializer_with_rank(init, **rank_params or {}) if isinstance(init, Initializer) else init
+
+
+def _get_initial_state_or_default(initial: Any) -> Any:
+    if isinstance(initial, tuple):
+        return tuple(map(_get_initial_state_or_default, initial))
+    if initial is None or np.isscalar(initial):
+        return Constant(initial or 0)
+    return Constant(initial) if isinstance(initial, np.ndarray) else initial
+
+
+def _inject_name(f: Any, name: str) -> Any:
+    return named(f if isinstance(f, Function) else Function(f), name) if name else f
 
 
 class ForwardDeclaration(Variable):

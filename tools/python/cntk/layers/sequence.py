@@ -4,17 +4,15 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from cntk import ops
 from cntk._types import Operand
 from cntk.axis import Axis
 from cntk.default_options import default_override_or, resolve, resolve_all
-from cntk.layers.blocks import ForwardDeclaration
+from cntk.layers.blocks import ForwardDeclaration, _get_initial_state_or_default
 from cntk.ops import sequence
 from cntk.ops._building import named
 from cntk.ops.functions import BlockFunction, Function
-from cntk.variables import Constant, Variable
+from cntk.variables import Variable
 
 __all__ = ["Delay", "Fold", "PastValueWindow", "Recurrence", "RecurrenceFrom", "UnfoldFrom"]
 
@@ -23,15 +21,12 @@ def _as_function(step: Any) -> Function:
     return step if isinstance(step, Function) else Function(step)
 
 
-def _as_state(initial: Any) -> Operand:
-    if initial is None or np.isscalar(initial):
-        return Constant(initial or 0)
-    return Constant(initial) if isinstance(initial, np.ndarray) else initial
+_santize_step_function = _as_function  # as people's own layers spell it
 
 
 def Delay(T: int = 1, initial_state: Any = default_override_or(0), name: str = "") -> Function:
     """The value T frames earlier or, if T is negative, later."""
-    initial = _as_state(resolve(Delay, "initial_state", initial_state))
+    initial = _get_initial_state_or_default(resolve(Delay, "initial_state", initial_state))
     return BlockFunction("Delay", name)(lambda x: sequence.delay(x, initial, T))
 
 
@@ -104,7 +99,10 @@ def Recurrence(
     go_backwards, initial_state = resolve_all(Recurrence, go_backwards=go_backwards, initial_state=initial_state)
     step = _as_function(step_function)
     count = len(_states_of(step))
-    initial = [_as_state(each) for each in (initial_state if isinstance(initial_state, tuple) else [initial_state])]
+    initial = [
+        _get_initial_state_or_default(each)
+        for each in (initial_state if isinstance(initial_state, tuple) else [initial_state])
+    ]
     if len(initial) not in (1, count):
         raise TypeError(f"the step has {count} states, but there are {len(initial)} initial ones")
     return named(

@@ -1,5 +1,6 @@
 """The rules that change parameters, and the schedules of their rates and momenta."""
 
+from cntk.learners._borrowed import *
 from cntk.learners._learner import Learner, UserLearner, universal
 from cntk.learners._rules import (
     adadelta,

@@ -27,6 +27,7 @@ class Learner:
     """Changes some parameters, given their gradients. The functions of this module make one."""
 
     ignored_minibatch_size = IGNORE
+    _MINIBATCH_SIZE = "MinibatchSize"
 
     def __init__(self, parameters: list[Parameter], handle: native.Learner, minibatch_size: int | None = None) -> None:
         self._parameters = parameters
@@ -137,5 +138,11 @@ def universal(update_func: Callable[[Any, Any], Function], parameters: Iterable[
         if min(parameter.shape, default=0) < 0:
             raise ValueError(f"the shape of {parameter} is not known yet: apply the model to its inputs first")
     gradients = [constant(0, shape=each.shape, dtype=each.dtype, name="grad") for each in own]
-    updates = update_func(own, gradients).outputs
-    return Learner(own, native.Learner(*([each._handle for each in part] for part in (own, gradients, updates))))
+    return universal_learner(own, gradients, update_func(own, gradients))
+
+
+def universal_learner(parameters: Iterable[Parameter], gradients: Iterable[Variable], update: Function) -> Learner:
+    """As `universal`, from a graph that is made already. `gradients` are the constants that stand for them in it."""
+    own = listed(parameters)
+    parts = (own, gradients, update.outputs)
+    return Learner(own, native.Learner(*([each._handle for each in part] for part in parts)))

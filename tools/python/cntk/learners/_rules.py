@@ -17,6 +17,7 @@ from typing import Any
 
 from cntk._native import training as native
 from cntk._unused import warn_unused
+from cntk.learners._borrowed import _infer_learning_rate_schedule_and_ref_minibatch_size
 from cntk.learners._learner import Learner, listed
 from cntk.learners._schedules import (
     IGNORE,
@@ -45,18 +46,14 @@ def set_default_unit_gain_value(value: bool) -> None:
 
 def _learner(kind: native.RuleKind, given: dict[str, Any]) -> Learner:
     """`given` has the arguments of one of the functions below, by name."""
-    size, epoch_size = given["minibatch_size"], given["epoch_size"]
-    if given["use_mean_gradient"] and size:
+    uses_mean, size, epoch_size = given["use_mean_gradient"], given["minibatch_size"], given["epoch_size"]
+    if uses_mean and size:
         warn_unused("use_mean_gradient", "a minibatch_size is given too")
-    elif given["use_mean_gradient"]:
-        size = IGNORE
     schedules = [given.get(name, 0) for name in ("lr", "momentum", "variance_momentum")]
     if epoch_size is not None and not any(isinstance(each, list) for each in schedules):
         warn_unused("epoch_size", "no schedule is given as a list")
-    rate, momentum, variance_momentum = (for_learner(each, size, epoch_size) for each in schedules)
-    # Older scripts paired the mean with a rate "per sample", which then held for the minibatch.
-    if given["use_mean_gradient"] and rate.minibatch_size == 1:
-        rate.minibatch_size = IGNORE
+    lr, size = _infer_learning_rate_schedule_and_ref_minibatch_size(uses_mean, size, schedules[0], epoch_size)
+    rate, momentum, variance_momentum = (for_learner(each, size, epoch_size) for each in (lr, *schedules[1:]))
 
     rule = native.Rule(kind)
     rule.mean_gradient = size == IGNORE

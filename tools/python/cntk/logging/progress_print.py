@@ -153,6 +153,18 @@ class ProgressPrinter(ProgressWriter):
         self.on_write_training_summary(samples, updates, number, loss, metric if with_metric else None, milliseconds)
         return mean(loss, samples), mean(metric, samples), samples
 
+    def reset_start(self) -> tuple[float, float, int]:
+        """Returns the mean loss and metric and the samples since the last summary, and forgets them."""
+        result = self.avg_loss_since_start(), self.avg_metric_since_start(), self._by_hand.samples
+        self._by_hand.restart()
+        self.loss_since_start = self.metric_since_start = 0.0
+        return result
+
+    def reset_last(self) -> tuple[float, float, int]:
+        """As reset_start(), since the last report."""
+        samples, _, loss, metric = self._by_hand.spans(self.loss_since_start, self.metric_since_start)
+        return mean(loss, samples), mean(metric, samples), samples[1] - samples[0]
+
     def avg_loss_since_start(self) -> float:
         return mean(self.loss_since_start, self._by_hand.samples)
 

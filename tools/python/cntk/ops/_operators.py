@@ -6,6 +6,7 @@ from typing import Any
 
 from cntk._methods import method_of
 from cntk._types import Operand
+from cntk.default_options import default_override_or, get_global_option, resolve
 from cntk.ops import _elementwise, _networks, _shapes
 from cntk.ops.functions import Function
 from cntk.tensor import TensorOpsMixin
@@ -29,13 +30,22 @@ method_of(TensorOpsMixin, "__abs__")(_elementwise.abs)
 @method_of(TensorOpsMixin)
 def _sliced(x: Operand, indices: Any) -> Any:
     listed = indices if isinstance(indices, tuple) else (indices,)
-    shift = 0
+    shift = -_leading_axes(x)
     for position, index in enumerate(listed):
         if index is Ellipsis:
             shift = -len(listed)
-        else:
+        elif position + shift >= 0 or Ellipsis in listed[:position]:
             x = _select(x, position + shift, index)
+        elif index != slice(None):
+            raise IndexError(f"a dynamic axis can only be given ':', not {index!r}")
     return x
+
+
+def _leading_axes(x: Operand) -> int:
+    """How many indices belong to dynamic axes."""
+    if get_global_option("align_axis", 0) != 1 or not x.dynamic_axes:
+        return 0
+    return int(resolve(None, "axis_offset", default_override_or(len(x.dynamic_axes))))
 
 
 def _select(x: Operand, axis: int, index: Any) -> Any:

@@ -54,10 +54,11 @@ class Feed:
         """From a source, or from an array or list for each of the criterion's arguments."""
         if isinstance(data, Source):
             return Feed(data, streams)
-        parts = data if isinstance(data, tuple) else (data,)
         if criterion is None or streams is not None:
             raise ValueError("data in place of a minibatch source needs a criterion, and no mapping of streams")
         inputs = {f"stream_{index}": each for index, each in enumerate(criterion.arguments)}
+        has_parts = isinstance(data, tuple) or (isinstance(data, list) and len(inputs) > 1)
+        parts = data if has_parts else (data,)
         if len(parts) != len(inputs):
             raise ValueError(f"the criterion has {len(inputs)} arguments, but there is data for {len(parts)}")
         source = MinibatchSourceFromData(

@@ -42,6 +42,8 @@ class Trainer(Evaluator):
     checkpoints, and may be None. A parameter that no learner has stays as it is.
     """
 
+    _get_loss_metric = staticmethod(_loss_and_metric)
+
     def __init__(
         self,
         model: Operand | None,

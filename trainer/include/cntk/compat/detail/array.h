@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: dense arrays.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <cmath>
 
 #include "device.h"
@@ -232,4 +232,4 @@ inline bool AreEqual(const NDArrayView& first, const NDArrayView& second, double
 }  // namespace Internal
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: its calls of libcntktrain.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <functional>
 #include <map>
 #include <mutex>
@@ -66,7 +66,7 @@ class Datum {
     Datum made = *this;
     const auto plains = std::make_shared<std::vector<cntk_datum>>();
     for (const typename Items::value_type& item : items) {
-      const Datum part = item;
+      const Datum& part = item;
       plains->push_back(part.plain);
       made.kept_.insert(made.kept_.end(), part.kept_.begin(), part.kept_.end());
     }
@@ -274,4 +274,4 @@ std::shared_ptr<T> MakeSharedObject(Arguments&&... arguments) {
 }
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

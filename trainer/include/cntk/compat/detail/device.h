@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: devices.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <atomic>
 
 #include "call.h"
@@ -72,4 +72,4 @@ class DeviceDescriptor final {
 };
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: dictionaries.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <typeinfo>
 
 #include "array.h"
@@ -103,7 +103,7 @@ class Dictionary final {
     return entries_.at(key);
   }
   template <typename T>
-  const T& GetOrElse(const std::wstring& key, const T& absent) const {
+  T GetOrElse(const std::wstring& key, const T& absent) const {
     return Contains(key) ? entries_.at(key).Value<T>() : absent;
   }
   bool Contains(const std::wstring& key) const { return entries_.count(key) != 0; }
@@ -179,4 +179,4 @@ inline DictionaryValue DictionaryValue::Unpack(const cntk_datum& datum) {
 }
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

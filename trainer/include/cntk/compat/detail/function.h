@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: functions, those of the library and those that users define.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <istream>
 #include <iterator>
 
@@ -386,4 +386,4 @@ inline Variable::operator FunctionPtr() const { return Get<FunctionPtr>("Variabl
 inline FunctionPtr Variable::Owner() const { return Get<FunctionPtr>("Variable.Owner"); }
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

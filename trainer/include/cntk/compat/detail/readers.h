@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: minibatch sources.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include "value.h"
 
 namespace CNTK {
@@ -243,4 +243,4 @@ inline void ComputeInputPerDimMeansAndInvStdDevs(
 }
 
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: element types, shapes and axes.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <atomic>
 #include <climits>
 
@@ -164,4 +164,4 @@ struct hash<::CNTK::Axis> {
   size_t operator()(const ::CNTK::Axis& axis) const { return hash<wstring>()(axis.Name()); }
 };
 }  // namespace std
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

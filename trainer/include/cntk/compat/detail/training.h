@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: schedules, learners, trainers and evaluators.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include <limits>
 
 #include "function.h"
@@ -364,4 +364,4 @@ class TensorBoardFileWriter final {
 
 }  // namespace Internal
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: batches of sequences.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include "variable.h"
 
 namespace CNTK {
@@ -397,4 +397,4 @@ inline void store(const cntk_datum& results, Values& values, size_t first = 0) {
 
 }  // namespace detail
 }  // namespace CNTK
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)

@@ -1,7 +1,7 @@
 // Part of CNTKLibrary.h: variables, parameters and constants.
 #pragma once
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTBEGIN(modernize-*,readability-*,google-explicit-constructor)
 #include "dictionary.h"
 
 namespace CNTK {
@@ -177,4 +177,4 @@ struct hash<::CNTK::Parameter> : hash<::CNTK::Variable> {};
 template <>
 struct hash<::CNTK::Constant> : hash<::CNTK::Variable> {};
 }  // namespace std
-// NOLINTEND(modernize-*,readability-identifier-naming,readability-container-contains,google-explicit-constructor)
+// NOLINTEND(modernize-*,readability-*,google-explicit-constructor)
