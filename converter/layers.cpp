@@ -57,8 +57,10 @@ void add_layers(const onnx::GraphData& graph, const Constants* outer, const Laye
                 std::vector<Layer>& found) {
   const Constants constants(graph, outer);
   for (const onnx::NodeData& node : graph.nodes()) {
-    if (weights_of(node, constants) != nullptr && test(node, constants))
-      found.push_back({key_of(node), node.name().empty() ? key_of(node) : node.name(), node.operation() == "Gather"});
+    if (const onnx::TensorData* weights = weights_of(node, constants); weights != nullptr && test(node, constants)) {
+      found.push_back({key_of(node), node.name().empty() ? key_of(node) : node.name(), node.operation() == "Gather",
+                       element_count(Extents(weights->extents().begin(), weights->extents().end()))});
+    }
     for (const onnx::AttributeData& attribute : node.attributes()) {
       if (attribute.has_graph()) add_layers(attribute.graph(), &constants, test, found);
     }

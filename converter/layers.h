@@ -16,6 +16,7 @@ struct Layer {
   std::string key;
   std::string label;  ///< for messages
   bool is_table;
+  int64_t weights;
 };
 
 using LayerTest = std::function<bool(const onnx::NodeData& layer, const Constants& constants)>;

@@ -46,12 +46,7 @@ class Lowering {
       spare(keys_of(large), "a constant is out of range for fp16");
     }
     spare(values_that_decide_sizes(model_.graph()), "they decide the size of a tensor");
-    if (is_int8() && settings_.calibrates) {
-      if (const Names values = values_to_calibrate(model_, keys_of(layers_)); !values.empty())
-        calibrations_ = calibrate(source_of(model_), values, compile_source(source_, settings_.nodes)->description(),
-                                  *settings_.samples);
-    }
-    if (settings_.samples) spare_sensitive_layers();
+    if (const std::optional<DataSet>& samples = settings_.samples) learn_from(*samples);
     report(all);
     return lowered(keys_of(layers_), false);
   }
@@ -91,11 +86,41 @@ class Lowering {
     if (count > 0) notes_.push_back(format("these stay in fp32, because {}: {}", reason, join(labels)));
   }
 
-  void spare_sensitive_layers() {
+  void learn_from(const DataSet& samples) {
+    if (is_int8() && settings_.calibrates) {
+      if (const Names values = values_to_calibrate(model_, keys_of(layers_)); !values.empty())
+        calibrations_ =
+            calibrate(source_of(model_), values, compile_source(source_, settings_.nodes)->description(), samples);
+    }
+    const Reference reference(source_, settings_, samples);
+    spare_sensitive_layers(reference, samples.name);
+    // Whoever chooses the range has another processor in mind.
+    if (is_int8() && !settings_.reduces_range) spare_slow_layers(reference);
+  }
+
+  /// Turning its operands into bytes and back costs a small layer more than it gains.
+  void spare_slow_layers(const Reference& reference) {
+    constexpr double kShortestToTell = 1e-3;
+    constexpr double kWithinNoise = 1.05;
+    const double before = reference.seconds_of(source_of(model_));
+    if (before < kShortestToTell) return;
+    Layers kept = layers_;
+    std::ranges::stable_sort(kept, std::greater{},
+                             [](const Layer& layer) { return std::pair(layer.is_table, layer.weights); });
+    const auto tables = static_cast<size_t>(std::ranges::count(kept, true, &Layer::is_table));
+    NameSet slow = keys_of(kept);
+    for (; kept.size() > tables; kept.resize((kept.size() + tables) / 2)) {
+      const onnx::Model trial = lowered(keys_of(kept), true);
+      if (reference.seconds_of(source_of(trial)) <= before * kWithinNoise) break;
+    }
+    for (const Layer& layer : kept) slow.erase(layer.key);
+    spare(slow, "the model would be slower than in fp32 on this processor");
+  }
+
+  void spare_sensitive_layers(const Reference& reference, const std::string& data_name) {
     // As shares of what verifying allows. The first leaves room for other data.
     constexpr double kAim = 0.8;
     constexpr double kAimForOne = 0.2;
-    const Reference reference(source_, settings_);
     const auto keys_at = [&](const std::vector<size_t>& positions) {
       NameSet keys;
       for (const size_t position : positions) keys.insert(layers_[position].key);
@@ -107,7 +132,7 @@ class Lowering {
     };
     const double limit = reference.tolerance().limit;
     spare(keys_at(sensitive_layers(layers_.size(), limit * kAim, limit * kAimForOne, error_of)),
-          format("they cost the most accuracy on {}", settings_.samples->name));
+          format("they cost the most accuracy on {}", data_name));
   }
 
   void report(const Layers& all) const {

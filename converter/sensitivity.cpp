@@ -39,10 +39,12 @@ std::vector<size_t> sensitive_layers(size_t count, double aim, double aim_for_on
   const auto measure = [&] { return lowered.empty() ? 0 : groups.size() == 1 ? groups[0].error : error_of(lowered); };
 
   while (!groups.empty() && worst()->error > aim_for_one) narrow_down();
-  for (double error = measure(); error > aim; error = measure()) {
+  double error = measure();
+  while (error > aim) {
     // The estimate has been too low by this much.
     const double goal = aim * std::min(std::isfinite(error) ? estimate() / error : 1, 1.0);
     for (const size_t before = spared.size(); spared.size() == before || estimate() > goal;) narrow_down();
+    error = measure();
   }
   return spared;
 }

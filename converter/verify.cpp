@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "api/devices.h"
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
 #include "converter/layers.h"
 #include "converter/trial.h"
@@ -174,17 +176,36 @@ std::string compare(const ModelSource& source, const Artifact& result, const Set
   return report;
 }
 
-Reference::Reference(const ModelSource& source, const Settings& settings) : stand_ins_(stand_ins(source, settings)) {
+Reference::Reference(const ModelSource& source, const Settings& settings, const DataSet& data)
+    : stand_ins_(stand_ins(source, settings)) {
   constexpr int kMostBatches = 4;
   Session session(compile_source(source, or_else(stand_ins_, settings.nodes)), 0, false);
   const ModelGraph& model = session.model().description();
   names_ = names_of(model.outputs);
   tolerance_ = tolerance_of(settings, model);
   int batches = 0;
-  settings.samples->for_each_batch(model, [&](const Samples& samples) {
+  data.for_each_batch(model, [&](const Samples& samples) {
     if (batches++ >= kMostBatches) return;
     for (const Samples& call : calls_for(model, samples)) calls_.emplace_back(call, results_of(session, call, names_));
   });
+}
+
+double Reference::seconds_of(const ModelSource& trial) const {
+  constexpr int kFewestRuns = 3;
+  constexpr int kMostRuns = 30;
+  constexpr double kEnoughSeconds = 0.5;
+  Session session(compile_source(trial, stand_ins_), 1, false);
+  std::vector<double> best(calls_.size(), HUGE_VAL);
+  const Stopwatch all;
+  for (int run = 0; run < kFewestRuns || (run < kMostRuns && all.seconds() < kEnoughSeconds); ++run) {
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      const std::vector<Tensor> fed = feed(session, calls_[i].first);
+      const Stopwatch one;
+      session.run();
+      best[i] = std::min(best[i], one.seconds());
+    }
+  }
+  return std::reduce(best.begin(), best.end());
 }
 
 double Reference::error_of(const ModelSource& trial) const {

@@ -16,13 +16,15 @@ DataSet seeded_data(const ModelSource& source, const std::vector<std::string>& n
 std::string compare(const ModelSource& source, const Artifact& result, const Settings& settings, const DataSet& data,
                     bool enforces);
 
-/// The source's results on the first few of the settings' samples, for judging many trials.
+/// The source's results on the first few batches of the data, for judging many trials.
 class Reference {
  public:
-  Reference(const ModelSource& source, const Settings& settings);
+  Reference(const ModelSource& source, const Settings& settings, const DataSet& data);
   const Tolerance& tolerance() const { return tolerance_; }
   /// Of a standard ONNX model that was made from the source, as the tolerance measures it.
   double error_of(const ModelSource& trial) const;
+  /// Of the fastest run of each call, together, with one thread.
+  double seconds_of(const ModelSource& trial) const;
 
  private:
   std::vector<std::string> stand_ins_, names_;

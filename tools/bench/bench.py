@@ -19,7 +19,7 @@ from typing import Any
 import chart
 import numpy as np
 from counting import multiply_adds
-from cpu_peer import LOADERS, quantize_for_onnxruntime
+from cpu_peer import LOADERS, has_vnni, quantize_for_onnxruntime
 from onnx_model import write_model
 from workloads import WORKLOADS
 
@@ -60,6 +60,7 @@ class Trial:
             self.model = folder / "int8.onnx"
             # Every layer is quantised, whatever that costs with these random weights.
             settings = ["--precision", "int8", "--calibrate", self.inputs, "--tolerance", 100]
+            settings += ["--full-range" if has_vnni() else "--reduce-range"]
             self.convert(folder / "model.onnx", "-o", self.model, *settings)
 
     def convert(self, *arguments: object) -> None:

@@ -32,12 +32,16 @@ def onnxruntime_loader() -> tuple[str, Loader]:
     return f"ONNX Runtime {onnxruntime.__version__}", load
 
 
+def has_vnni() -> bool:
+    """Without it, the peers' sums of bytes would saturate."""
+    return "vnni" in Path("/proc/cpuinfo").read_text()
+
+
 def quantize_for_onnxruntime(source: Path, target: Path, x: Any) -> None:
     """As its manual advises: dynamically for a transformer, which reads words, and otherwise statically."""
     from onnxruntime import quantization
 
-    # Without VNNI, its sums would saturate.
-    settings = {"per_channel": True, "reduce_range": "vnni" not in Path("/proc/cpuinfo").read_text()}
+    settings = {"per_channel": True, "reduce_range": not has_vnni()}
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
     if x.dtype == np.int64:
         quantization.quantize_dynamic(target, target, **settings)

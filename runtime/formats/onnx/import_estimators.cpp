@@ -53,7 +53,7 @@ Value kernels(const ImportContext& context, const Dim& count) {
   settings.resize(3);
   const std::string kind = context.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
   if (kind == "RBF") return call(Fn::exp, {context.apply("com.microsoft.CDist", {x, vectors})[0] * -settings[0]});
-  const Value products = times_rows(x, vectors);
+  Value products = times_rows(x, vectors);
   if (kind == "LINEAR") return products;
   const Value shifted = products * settings[0] + settings[1];
   return kind == "POLY" ? call(Fn::pow, {shifted, number(x, settings[2])}) : call(Fn::tanh, {shifted});

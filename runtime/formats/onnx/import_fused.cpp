@@ -15,11 +15,11 @@ Value plus_operand(const Value& x, const ImportContext& context, size_t position
 }
 
 /// `settings` are those of the activation, as ONNX names them.
-Value activated(const ImportContext& context, const Value& x, Attributes settings) {
+Value activated(const ImportContext& context, const Value& x, const Attributes& settings) {
   const std::string name =
       context.choice("activation", {"", "Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "ScaledTanh",
                                     "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
-  return name.empty() ? x : context.apply(name, {x}, std::move(settings))[0];
+  return name.empty() ? x : context.apply(name, {x}, settings)[0];
 }
 
 Values fused_convolution(const ImportContext& context) {

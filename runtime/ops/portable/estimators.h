@@ -12,6 +12,13 @@ struct TreeEnsemble {
   enum Kind { kSum, kMin, kMax };
   Long features, trees, outputs, kind;
 
+  CNTK_FN static int next(const auto* branch, const auto* x, auto threshold) {
+    const auto value = widen(x[branch[0]]);
+    const bool is_missing = value != value;  // NOLINT(misc-redundant-expression): a device has no std::isnan
+    const int outcome = is_missing ? 3 : int(value <= threshold) + int(value < threshold);
+    return branch[2 + (branch[1] >> outcome & 1)];
+  }
+
   CNTK_FN void operator()(Index i, const auto* x, const auto* roots, const auto* branches, const auto* thresholds,
                           const auto* starts, const auto* columns, const auto* weights, auto* out) const {
     // Several trees are walked at once, so that their loads overlap.
@@ -27,11 +34,7 @@ struct TreeEnsemble {
         walks = false;
         for (int& link : links) {
           if (link < 0) continue;
-          const auto* branch = branches + Long(4) * link;
-          const auto value = widen(x[branch[0]]);
-          const auto threshold = widen(thresholds[link]);
-          const int outcome = value != value ? 3 : int(value <= threshold) + int(value < threshold);
-          link = branch[2 + (branch[1] >> outcome & 1)];
+          link = next(branches + Long(4) * link, x, widen(thresholds[link]));
           walks = true;
         }
       }

@@ -79,6 +79,10 @@ struct Source {
   SideFiles side_files;
 };
 
+std::byte* pointer_to(uintptr_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): callers give addresses
+}
+
 nb::bytes bytes_of(const FileBytes& file) { return nb::bytes(file.bytes.data(), file.bytes.size()); }
 
 DType type_for_callers(const Port& port, DType computed) { return port.is_half ? DType::f16 : computed; }
@@ -180,9 +184,11 @@ class Engine {
   }
 
   static void take(nb::handle given, Input& input) {
-    if ((input.view = input.buffer.open(given))) return;
+    input.view = input.buffer.open(given);
+    if (input.view) return;
     const nb::object converted = from_package("_values", "as_input")(given);
-    if ((input.view = input.buffer.open(converted))) return;
+    input.view = input.buffer.open(converted);
+    if (input.view) return;
     input.batch = std::make_unique<Batch>(to_session_input(converted));
     input.view = input.batch->view();
   }
@@ -240,8 +246,7 @@ class Engine {
     for (const Output& output : outputs)
       session.set_output(output.index, {output.offer.memory.get(), output.offer.capacity, false, true});
     for (const auto& [index, address, bytes, on_gpu] : destinations) {
-      session.set_output(index,
-                         {reinterpret_cast<void*>(address), bytes, on_gpu});  // NOLINT(performance-no-int-to-ptr)
+      session.set_output(index, {pointer_to(address), bytes, on_gpu});
       shares_gpu |= on_gpu;
     }
     if (shares_gpu) {
@@ -293,8 +298,7 @@ class Memory {
   void copy(uintptr_t to, uintptr_t from, size_t bytes) {
     stream_->activate();
     stream_->follow(nullptr);
-    stream_->copy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from),
-                  bytes);  // NOLINT(performance-no-int-to-ptr)
+    stream_->copy(pointer_to(to), pointer_to(from), bytes);
     stream_->synchronize();
   }
 
@@ -304,7 +308,7 @@ class Memory {
 };
 
 Batch on_gpu(uintptr_t address, nb::handle dtype, const Extents& shape) {
-  auto* elements = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  auto* elements = pointer_to(address);
   Batch batch = Batch::dense(Tensor::over({std::shared_ptr<void>(), elements}, ArrayMaker().type_of(dtype), shape));
   batch.on_gpu = true;
   return batch;

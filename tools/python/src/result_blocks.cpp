@@ -20,7 +20,7 @@ struct IdleBlocks {
   ResultBlock take(size_t capacity) {
     const auto found = std::ranges::find(blocks, capacity, &ResultBlock::capacity);
     if (found == blocks.end()) return {allocate_aligned(capacity), capacity};
-    const ResultBlock block = *found;
+    ResultBlock block = std::move(*found);
     blocks.erase(found);
     bytes -= capacity;
     return block;
