@@ -19,11 +19,13 @@ from typing import Any
 import chart
 import numpy as np
 from counting import multiply_adds
-from cpu_peer import LOADERS, has_vnni, quantize_for_onnxruntime
+from cpu_peer import LOADERS
 from onnx_model import write_model
 from workloads import WORKLOADS
 
 HERE = Path(__file__).resolve().parent
+# Without VNNI, the peers' sums would saturate.
+WEIGHT_RANGE = "--full-range" if "vnni" in Path("/proc/cpuinfo").read_text() else "--reduce-range"
 # What `cntk-eval --bench` prints, and "result".
 Report = dict[str, Any]
 
@@ -59,8 +61,7 @@ class Trial:
         if options.int8:
             self.model = folder / "int8.onnx"
             # Every layer is quantised, whatever that costs with these random weights.
-            settings = ["--precision", "int8", "--calibrate", self.inputs, "--tolerance", 100]
-            settings += ["--full-range" if has_vnni() else "--reduce-range"]
+            settings = ["--precision", "int8", "--calibrate", self.inputs, "--tolerance", 100, WEIGHT_RANGE]
             self.convert(folder / "model.onnx", "-o", self.model, *settings)
 
     def convert(self, *arguments: object) -> None:
@@ -93,7 +94,15 @@ class Trial:
             return self.model
         path = self.folder / f"their_int8_{self.batch}.onnx"
         if not path.exists():
-            quantize_for_onnxruntime(self.folder / "model.onnx", path, self.x)
+            output_of(
+                sys.executable,
+                "-P",
+                HERE / "peer_quantizer.py",
+                self.folder / "model.onnx",
+                path,
+                self.inputs,
+                WEIGHT_RANGE,
+            )
         return path
 
     def peer(self, peer: str) -> Report:

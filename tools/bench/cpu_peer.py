@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,25 +29,6 @@ def onnxruntime_loader() -> tuple[str, Loader]:
         return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
     return f"ONNX Runtime {onnxruntime.__version__}", load
-
-
-def has_vnni() -> bool:
-    """Without it, the peers' sums of bytes would saturate."""
-    return "vnni" in Path("/proc/cpuinfo").read_text()
-
-
-def quantize_for_onnxruntime(source: Path, target: Path, x: Any) -> None:
-    """As its manual advises: dynamically for a transformer, which reads words, and otherwise statically."""
-    from onnxruntime import quantization
-
-    settings = {"per_channel": True, "reduce_range": not has_vnni()}
-    quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
-    if x.dtype == np.int64:
-        quantization.quantize_dynamic(target, target, **settings)
-    else:
-        feeds = iter([{"x": x}])
-        reader = SimpleNamespace(get_next=lambda: next(feeds, None))
-        quantization.quantize_static(target, target, reader, activation_type=quantization.QuantType.QUInt8, **settings)
 
 
 def openvino_loader() -> tuple[str, Loader]:
