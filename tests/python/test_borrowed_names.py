@@ -19,6 +19,7 @@ ROWS = np.arange(6, dtype=np.float32).reshape(2, 3)
         "C.cntk_py.set_gpumemory_allocation_trace_level(0)",
         "from cntk.layers import *; np.zeros(1), Axis, InferredDimension, SentinelValueForAutoSelectRandomSeed",
         "from cntk import *; np.zeros(1), os.sep, sys.argv, MinibatchData, INFINITELY_REPEAT, typemap",
+        "from cntk.logging import *; os.sep, sys.argv, time.time",
         "assert float(C.__version__) == 2.7",
     ],
 )
@@ -53,7 +54,7 @@ def test_a_deep_clone_shares_no_memory():
     rows[:] = 0
     np.testing.assert_array_equal(copy.asarray(), ROWS)
     sequences = C.Value.one_hot([[0, 1], [1]], 2)
-    assert sequences.deep_clone().is_sparse
+    assert sequences.deep_clone().is_sparse and sequences.deep_clone().device() == C.cpu()
     np.testing.assert_array_equal(sequences.deep_clone().mask, sequences.mask)
 
 

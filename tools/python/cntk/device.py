@@ -44,6 +44,10 @@ class DeviceDescriptor:
     def is_locked(self) -> bool:
         return False
 
+    def __call__(self) -> DeviceDescriptor:
+        """Scripts write `value.device()` too, as it was a method of what CNTK's deep_clone() returned."""
+        return self
+
     def __repr__(self) -> str:
         return "CPU" if self.type() == DeviceKind.CPU else f"GPU[{self.id()}] {get_gpu_properties(self).name}"
 
