@@ -18,6 +18,9 @@ cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
 # AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
 target_compile_definitions(cntk_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+# These leave their vectors to the compiler.
+set_source_files_properties(cpu/typed_loops.cpp cpu/map_kernel.cpp cpu/gather_kernels.cpp PROPERTIES
+                            COMPILE_OPTIONS "-fwrapv;-fno-math-errno;-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
 cntk_layer(plugins plugins USES formats LIBRARIES cntk_headers)
 cntk_layer(api api USES formats passes cpu)
 target_link_libraries(cntk_api PRIVATE cntk_plugins)

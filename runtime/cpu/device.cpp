@@ -15,21 +15,22 @@ namespace {
 struct Tuned {
   bool (*accepts)(const Node&);
   std::unique_ptr<Kernel> (*compile)(const Node&);
-  bool may_give_bytes = false;
+  bool takes_any_type = false;
 };
 
 constexpr std::array kTuned{
     Tuned{accepts_winograd, compile_winograd},   Tuned{accepts_layer, compile_layer},
     Tuned{accepts_depthwise, compile_depthwise}, Tuned{accepts_quantizing, compile_quantizing, true},
     Tuned{accepts_attention, compile_attention}, Tuned{accepts_maps, compile_maps, true},
-    Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows, true},
+    Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows},
     Tuned{accepts_gemm, compile_gemm},           Tuned{accepts_columns, compile_columns},
-    Tuned{accepts_onednn, compile_onednn},
+    Tuned{accepts_onednn, compile_onednn},       Tuned{accepts_gathers, compile_gathers, true},
+    Tuned{accepts_top_k, compile_top_k},
 };
 
 const Tuned* find_tuned(const Node& node) {
   const auto* found = std::ranges::find_if(kTuned, [&](const Tuned& tuned) {
-    return (tuned.may_give_bytes || computed_as(node.types()[0].dtype) == DType::f32) && tuned.accepts(node);
+    return (tuned.takes_any_type || computed_as(node.types()[0].dtype) == DType::f32) && tuned.accepts(node);
   });
   return found == kTuned.end() ? nullptr : found;
 }
@@ -63,7 +64,7 @@ class CpuDevice final : public Device {
   std::unique_ptr<Stream> open_stream(int threads) const override { return std::make_unique<CpuStream>(threads); }
 
  private:
-  /// Null for other types than float32 and bytes, and for operations that are rarely hot.
+  /// Null for types and operations that are rarely hot.
   std::unique_ptr<Kernel> compile_tuned(const Node& node) const {
     if (tiles_ != nullptr && accepts_half_layer(node)) return compile_half_layer(node, *tiles_);
     if (tiles_ != nullptr && accepts_half_attention(node)) return compile_half_attention(*tiles_);

@@ -28,14 +28,6 @@ using Integers = hn::Vec<decltype(kInts)>;
 /// Flipping the top bit of an int8 adds 128 to it.
 constexpr uint8_t shift_of(bool is_signed) { return is_signed ? 128 : 0; }
 
-void widen(const uint8_t* from, bool is_signed, float* to, int64_t length) {
-  const uint8_t shift = shift_of(is_signed);
-  for_vectors(length, [&](int64_t i, auto count) {
-    const auto bytes = hn::Xor(hn::LoadN(kNarrow, from + i, lanes_of(count)), hn::Set(kNarrow, shift));
-    store(hn::ConvertTo(kTag, hn::PromoteTo(kInts, bytes)) - all(shift), to + i, count);
-  });
-}
-
 void quantize(const float* from, float scale, int32_t zero, bool is_signed, uint8_t* to, int64_t length) {
   const uint8_t shift = shift_of(is_signed);
   for_vectors(length, [&](int64_t i, auto count) {
@@ -152,7 +144,7 @@ void multiply(const ByteTile& tile) {
 }  // namespace
 
 const ByteOps& target_bytes() {
-  static constexpr ByteOps kOps{kLanes, kPanelWidth, kHasDotProduct, widen, quantize, add, sum, multiply};
+  static constexpr ByteOps kOps{kLanes, kPanelWidth, kHasDotProduct, quantize, add, sum, multiply};
   return kOps;
 }
 

@@ -32,7 +32,6 @@ struct ByteOps {
   int64_t panel_width;   ///< the most columns in a tile
   bool has_dot_product;  ///< an instruction sums products of bytes exactly, as VNNI's does
 
-  void (*widen)(const uint8_t* from, bool is_signed, float* to, int64_t count);
   /// round(from / scale) + zero, saturating.
   void (*quantize)(const float* from, float scale, int32_t zero, bool is_signed, uint8_t* to, int64_t count);
   /// QuantizedAdd, with its three scales and zeros.

@@ -43,7 +43,14 @@ std::unique_ptr<Kernel> compile_maps(const Node& node);
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Node& node);
 
-/// Gather, Lookup, Densify, Reduce, Softmax and Normalize, a row at a time.
+/// Gather and its fused forms, Scatter, and RoiAlign.
+bool accepts_gathers(const Node& node);
+std::unique_ptr<Kernel> compile_gathers(const Node& node);
+
+bool accepts_top_k(const Node& node);
+std::unique_ptr<Kernel> compile_top_k(const Node& node);
+
+/// Lookup, Densify, Reduce, Softmax and Normalize, a row at a time.
 bool accepts_rows(const Node& node);
 std::unique_ptr<Kernel> compile_rows(const Node& node);
 

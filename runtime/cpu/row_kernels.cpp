@@ -5,6 +5,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
+#include "cpu/vector_indexing.h"
 #include "cpu/vector_ops.h"
 #include "ops/checks.h"
 #include "ops/matmul.h"
@@ -21,30 +22,6 @@ Launch for_each_row(ThreadPool& pool, int64_t rows, int64_t work_per_row, const 
   return {[=, &pool](const Buffers& buffers) {
     pool.for_ranges(rows, work_per_row, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) work(buffers, row);
-    });
-  }};
-}
-
-template <class T>
-Launch bind_gather(const Call& call, ThreadPool& pool) {
-  const AxisSplit data(call.in[0], call.attributes().integer("axis"));
-  const int64_t count = element_count(call.in[1]);
-  const T fill = *Tensor::filled(call.output_type(), {}, call.attributes().real("fill")).data<T>();
-  return {[=, &pool](const Buffers& buffers) {
-    pool.for_ranges(data.outer * count, data.inner / 2 + 8, [&](int64_t begin, int64_t end) {
-      const T* source = buffers.in<T>(0) + begin / count * data.extent * data.inner;
-      for (int64_t row = begin, i = begin % count; row < end; ++row) {
-        const int64_t index = buffers.in<int64_t>(1)[i];
-        T* result = buffers.out<T>() + row * data.inner;
-        if (index < 0 || index >= data.extent) {
-          std::fill_n(result, data.inner, fill);
-        } else {
-          std::copy_n(source + index * data.inner, data.inner, result);
-        }
-        if (++i < count) continue;
-        i = 0;
-        source += data.extent * data.inner;
-      }
     });
   }};
 }
@@ -123,11 +100,18 @@ void reduce_columns(const float* matrix, int64_t stride, int64_t rows, int64_t c
 Launch bind_reduce(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
   const bool takes_maximum = call.attributes().text("kind") == "max";
+  const bool takes_minimum = call.attributes().text("kind") == "min";
+  if (x.extent > 0 && x.inner == 1 && (takes_maximum || takes_minimum)) {
+    return for_each_row(
+        pool, x.outer, x.extent / 4 + 16, [=, extreme = indexing_ops().extreme](const Buffers& buffers, int64_t row) {
+          buffers.out<float>()[row] = extreme(buffers.in<float>(0) + row * x.extent, x.extent, takes_maximum ? 1 : -1);
+        });
+  }
   const double divisor = call.attributes().text("kind") == "mean" ? static_cast<double>(x.extent) : 1;
   // Too few numbers to fill a vector.
   constexpr int64_t kShortestMaximum = 32;
-  if (x.extent == 0 || (takes_maximum && x.extent * x.inner < kShortestMaximum)) return {};
-  if (x.inner == 1 && !takes_maximum) {
+  if (x.extent == 0 || takes_minimum || (takes_maximum && x.extent * x.inner < kShortestMaximum)) return {};
+  if (x.inner == 1) {
     return for_each_row(pool, x.outer, x.extent / 4 + 16,
                         [=, sum = vector_ops().sum](const Buffers& buffers, int64_t row) {
                           buffers.out<float>()[row] =
@@ -149,8 +133,6 @@ class RowKernel final : public Kernel {
  public:
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
-    if (call.node->is(op::gather))
-      return (call.output_type() == DType::f32 ? bind_gather<float> : bind_gather<uint8_t>)(call, pool);
     if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
     if (call.node->is(op::normalize)) return bind_normalize(call, pool);
@@ -161,12 +143,11 @@ class RowKernel final : public Kernel {
 }  // namespace
 
 bool accepts_rows(const Node& node) {
-  if (const DType type = node.types()[0].dtype; type != DType::f32) return node.is(op::gather) && size_of(type) == 1;
+  if (node.types()[0].dtype != DType::f32) return false;
   if (!node.is(op::reduce))
-    return node.is(op::gather) || node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
-           node.is(op::normalize);
+    return node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) || node.is(op::normalize);
   const std::string& kind = node.attributes().text("kind");
-  return kind == "sum" || kind == "mean" || kind == "max";
+  return kind == "sum" || kind == "mean" || kind == "max" || kind == "min";
 }
 
 std::unique_ptr<Kernel> compile_rows(const Node& /*node*/) { return std::make_unique<RowKernel>(); }

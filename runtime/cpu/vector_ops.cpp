@@ -19,7 +19,14 @@ namespace {
 HWY_INLINE Vec truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
 
 HWY_INLINE Vec exponential(Vec x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kTag, clip(x, all(-105), all(100))));
+  const Vec held = clamped(x, all(-105), all(100));
+  const Vec power = hn::Round(held * all(kLog2E));
+  // The first part of ln 2 is so short that its multiples are exact.
+  constexpr float kHead = 0x1.63p-1F;
+  constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
+  const Vec rest = hn::NegMulAdd(power, all(kTail), hn::NegMulAdd(power, all(kHead), held));
+  return hn::MulByFloorPow2(
+      polynomial(rest, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F), power);
 }
 
 HWY_INLINE Vec logarithm(Vec x) {
@@ -71,6 +78,7 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::abs) return hn::Abs(a);
   if constexpr (fn == Fn::relu) return relu(a);
   if constexpr (fn == Fn::floor) return hn::Floor(a);
+  if constexpr (fn == Fn::ceil) return hn::Ceil(a);
   if constexpr (fn == Fn::round) return hn::Round(a);
   if constexpr (fn == Fn::sign) return hn::IfThenElse(hn::Abs(a) > all(0), hn::CopySign(all(1), a), a);
   if constexpr (fn == Fn::erf) return error_function(a);
@@ -111,6 +119,64 @@ void apply_vectorized(const float* a, const float* b, const float* c, float* res
   });
 }
 
+/// a^b for a positive a. In float32, the error of the logarithm would be multiplied by b.
+HWY_INLINE Vec positive_power(Vec a, Vec b) {
+  const hn::Repartition<double, Tag> wide;
+  const hn::Half<Tag> half;
+  const auto power = [&](auto x, auto y) { return hn::DemoteTo(half, hn::Exp(wide, y * hn::Log(wide, x))); };
+  return hn::Combine(kTag, power(hn::PromoteUpperTo(wide, a), hn::PromoteUpperTo(wide, b)),
+                     power(hn::PromoteLowerTo(wide, a), hn::PromoteLowerTo(wide, b)));
+}
+
+/// Whether the vector form holds for these operands, and its result.
+template <Fn fn>
+HWY_INLINE bool apply_in_domain(Vec a, [[maybe_unused]] Vec b, Vec& result) {
+  const auto within = [](Vec x, float low, float high) {
+    return hn::AllTrue(kTag, hn::And(x > all(low), x < all(high)));
+  };
+  // Further out, their reduction of the angle loses digits.
+  constexpr float kWidestAngle = 4096;
+  if constexpr (fn == Fn::sin) return result = hn::Sin(kTag, a), within(a, -kWidestAngle, kWidestAngle);
+  if constexpr (fn == Fn::cos) return result = hn::Cos(kTag, a), within(a, -kWidestAngle, kWidestAngle);
+  if constexpr (fn == Fn::asin) return result = hn::Asin(kTag, a), within(a, -1, 1);
+  if constexpr (fn == Fn::acos) return result = hn::Acos(kTag, a), within(a, -1, 1);
+  if constexpr (fn == Fn::atan) return result = hn::Atan(kTag, a), within(a, -kInfinity, kInfinity);
+  if constexpr (fn == Fn::sinh) return result = hn::Sinh(kTag, a), within(a, -80, 80);
+  if constexpr (fn == Fn::cosh)
+    return result = (hn::Exp(kTag, a) + hn::Exp(kTag, hn::Neg(a))) * all(0.5F), within(a, -80, 80);
+  if constexpr (fn == Fn::asinh) return result = hn::Asinh(kTag, a), within(a, -1e18F, 1e18F);
+  if constexpr (fn == Fn::acosh) return result = hn::Acosh(kTag, a), within(a, 1, 1e18F);
+  if constexpr (fn == Fn::atanh) return result = hn::Atanh(kTag, a), within(a, -1, 1);
+  if constexpr (fn == Fn::pow) {
+    if (!within(a, 1e-18F, 1e18F) || !within(b, -16, 16)) return false;
+    return result = positive_power(a, b), true;
+  }
+  if constexpr (fn == Fn::log_add_exp) {
+    const Vec gap = hn::Abs(a - b);
+    return result = hn::Max(a, b) + hn::Log1p(kTag, exponential(hn::Neg(gap))), within(gap, -1, kInfinity);
+  }
+}
+
+/// A vector with any operand outside the domain of its vector form goes through the scalar formula.
+template <Fn fn>
+void apply_guarded(const float* a, const float* b, const float* c, float* result, int64_t length) {
+  for_vectors(length, [&](int64_t i, auto count) {
+    Vec found;
+    if (apply_in_domain<fn>(padded(load(a + i, count), count, a[i]), padded(load(b + i, count), count, b[i]), found)) {
+      store(found, result + i, count);
+    } else {
+      scalar_loop(fn)(a + i, b + i, c + i, result + i, lanes_of(count));
+    }
+  });
+}
+
+template <Fn... fns>
+VectorOps::Function find_guarded(Fn fn) {
+  VectorOps::Function found = scalar_loop(fn);
+  ((found = fn == fns ? apply_guarded<fns> : found), ...);
+  return found;
+}
+
 template <Fn... fns>
 VectorOps::Function find_vectorized(Fn fn) {
   VectorOps::Function found = nullptr;
@@ -121,24 +187,12 @@ VectorOps::Function find_vectorized(Fn fn) {
 VectorOps::Function function(Fn fn) {
   using enum Fn;
   const VectorOps::Function vectorized =
-      find_vectorized<neg, abs, relu, floor, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt,
+      find_vectorized<neg, abs, relu, floor, ceil, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt,
                       guarded_reciprocal, add, sub, mul, div, min, max, equal, less, less_equal, greater, greater_equal,
                       select, clip, round, sign, not_equal, erf, gelu, gelu_tanh, silu, relu6, hard_swish>(fn);
-  return vectorized != nullptr ? vectorized : scalar_loop(fn);
-}
-
-template <class T>
-void cast_run(const float* from, const float* /*unused*/, const float* /*unused*/, float* result, int64_t length) {
-  for_vectors(length, [&](int64_t i, auto count) {
-    const Vec x = load(from + i, count);
-    const Vec lowest = all(std::numeric_limits<T>::min());
-    const Vec inside = hn::IfThenElse(x > lowest, hn::Min(hn::Trunc(x), all(std::numeric_limits<T>::max())), lowest);
-    store(std::is_same_v<T, bool> ? truth(hn::Not(x == all(0))) : inside, result + i, count);
-  });
-}
-
-VectorOps::Function cast(DType dtype) {
-  return dtype == DType::i8 ? cast_run<int8_t> : dtype == DType::u8 ? cast_run<uint8_t> : cast_run<bool>;
+  return vectorized != nullptr
+             ? vectorized
+             : find_guarded<sin, cos, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, pow, log_add_exp>(fn);
 }
 
 void add_scaled(const float* start, float factor, const float* row, float* result, int64_t length) {
@@ -290,7 +344,6 @@ const VectorOps& target_ops() {
   static const VectorOps kOps{hwy::TargetName(HWY_TARGET),
                               kLanes,
                               function,
-                              cast,
                               add_scaled,
                               scale_row,
                               sum,

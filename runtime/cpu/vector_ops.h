@@ -16,8 +16,6 @@ struct VectorOps {
   int64_t lanes;
 
   Function (*function)(Fn fn);
-  /// What a cast to bool, int8 or uint8 gives, still as float32.
-  Function (*cast)(DType dtype);
   /// result = start + factor * row
   void (*add_scaled)(const float* start, float factor, const float* row, float* result, int64_t count);
   void (*scale)(float* row, float factor, int64_t count);

@@ -1,26 +1,31 @@
 #pragma once
 
+#include <span>
+
 #include "cpu/vector_ops.h"
 
 namespace cntk::cpu {
 
-/// A float32 expression as a list of vector kernels, which pass short runs to each other through the first-level cache.
+/// An expression as a list of vector kernels, which pass short runs to each other through the first-level cache.
+/// Each run is in its instruction's own type, whatever the type of the pointer; halves are held as float32.
 class VectorProgram {
  public:
   /// The longest run.
   static constexpr int64_t kRun = 512;
   static constexpr size_t kMaxPlaces = 512;
 
-  /// Bytes are held as floats too. Their operands must already have the type that reads them.
-  static bool holds(DType type) { return type == DType::f32 || size_of(type) == 1; }
   static bool can_run(const Expression& code);
-  VectorProgram(const Expression& code, size_t operands);
+  VectorProgram(const Expression& code, std::span<const DType> operands);
+  /// For operands in float32.
+  VectorProgram(const Expression& code, size_t operands) : VectorProgram(code, std::vector(operands, DType::f32)) {}
 
   /// Where a run finds its operands, and then its results, and then its own registers.
   using Places = std::array<float*, kMaxPlaces>;
 
+  /// The room of a run of the widest type that it has.
+  int64_t run_floats() const { return run_floats_; }
   /// The floats that start() needs.
-  int64_t register_floats() const { return registers_ * kRun; }
+  int64_t register_floats() const { return registers_ * run_floats_; }
   /// Points `places` at the registers, and fills in the constants for runs of up to `longest`.
   void start(Places& places, float* registers, int64_t longest) const;
   void run(const Places& places, int64_t count) const;
@@ -31,11 +36,17 @@ class VectorProgram {
     std::array<int, 3> operands;
     int result;
   };
+  struct Constant {
+    int place;
+    DType type;
+    double number;
+  };
 
   std::vector<VectorCall> calls_;
-  std::vector<std::pair<int, float>> constants_;
+  std::vector<Constant> constants_;
   int first_register_;
   int registers_ = 0;
+  int64_t run_floats_ = kRun;
 };
 
 }  // namespace cntk::cpu

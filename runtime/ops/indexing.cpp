@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -41,9 +42,13 @@ int64_t count_non_zero(const Node& node, const Sizes& sizes, const Buffers& buff
 }
 
 void run_non_zero(const Call& call, const Buffers& buffers) {
+  // Without a branch: each position is written, and kept only if its flag is set.
+  const auto* flags = buffers.in<uint8_t>(0);
   auto* next = buffers.out<int64_t>();
-  for (int64_t i = 0; i < call.in[0][0]; ++i) {
-    if (buffers.in<uint8_t>(0)[i] != 0) *next++ = i;
+  const int64_t* end = next + call.out[0][0];
+  for (int64_t i = 0, count = call.in[0][0]; next != end && i < count; ++i) {
+    *next = i;
+    next += flags[i] != 0 ? 1 : 0;
   }
 }
 
@@ -53,39 +58,77 @@ Types infer_sort_order(const Attributes& attributes, const Types& inputs) {
   return {{DType::i64, {inputs[0].shape[0], attributes.shape("count").at(0)}}};
 }
 
-/// Unsigned numbers that are in the same order as the elements.
-std::vector<uint64_t> sort_keys(const void* elements, DType dtype, int64_t count) {
+/// Unsigned numbers that rise as the elements do, or fall.
+void sort_keys(const void* elements, DType dtype, bool descending, std::span<uint64_t> keys) {
   constexpr uint64_t kSign = 1ULL << 63U;
-  std::vector<uint64_t> keys(count);
-  convert(elements, dtype, 1, keys.data(), is_real(dtype) ? DType::f64 : DType::u64, 1, count);
-  if (dtype == DType::u64) return keys;
+  convert(elements, dtype, 1, keys.data(), is_real(dtype) ? DType::f64 : DType::u64, 1, std::ssize(keys));
   for (uint64_t& key : keys) {
     const auto real = std::bit_cast<double>(key);
-    if (is_real(dtype) && std::isnan(real)) {
-      key = UINT64_MAX;
-    } else {
-      key = !is_real(dtype) ? key ^ kSign : real < 0 ? ~key : key | kSign;
-    }
+    if (is_real(dtype)) key = std::isnan(real) ? UINT64_MAX : real < 0 ? ~key : key | kSign;
+    if (!is_real(dtype) && dtype != DType::u64) key ^= kSign;
+    if (descending) key = ~key;
   }
-  return keys;
+}
+
+using Ranked = std::vector<std::pair<uint64_t, int64_t>>;
+
+/// Selection needs no sort: once there are enough candidates, the worst of the best is a limit that few blocks pass.
+void select_first(const std::byte* line, DType dtype, int64_t length, int64_t count, bool descending, Ranked& best) {
+  constexpr int64_t kBlock = 32;
+  const auto* floats = reinterpret_cast<const float*>(line);
+  std::optional<Ranked::value_type> limit;
+  const auto trim = [&] {
+    std::nth_element(best.begin(), best.begin() + count - 1, best.end());
+    best.resize(count);
+    limit = best.back();
+  };
+  best.clear();
+  for (int64_t begin = 0; begin < length; begin += kBlock) {
+    const int64_t size = std::min(kBlock, length - begin);
+    if (limit && dtype == DType::f32 && size == kBlock) {
+      const float sign = descending ? 1 : -1;
+      const float worst = floats[limit->second] * sign;
+      int beaten = 0;
+      for (int64_t i = 0; i < kBlock; ++i) beaten += floats[begin + i] * sign <= worst ? 1 : 0;
+      if (beaten == kBlock) continue;
+    }
+    std::array<uint64_t, kBlock> keys{};
+    sort_keys(line + begin * size_of(dtype), dtype, descending, std::span(keys).first(size));
+    for (int64_t i = 0; i < size; ++i) {
+      if (!limit || keys[i] < limit->first) best.emplace_back(keys[i], begin + i);
+    }
+    if (std::ssize(best) >= 2 * count) trim();
+  }
+  if (std::ssize(best) > count) trim();
+  std::ranges::sort(best);
 }
 
 void run_sort_order(const Call& call, const Buffers& buffers) {
   const AxisSplit x(call.in[0], 1);
   const int64_t count = call.out[0][1];
   if (count > x.extent) fail("can't take the best {} of {}", count, x.extent);
-  std::vector<uint64_t> keys = sort_keys(buffers.in(0), call.input_type(0), element_count(call.in[0]));
-  if (call.attributes().flag("descending")) std::ranges::transform(keys, keys.begin(), std::bit_not{});
-  Ints order(x.extent);
-  for (int64_t line = 0; line < x.outer; ++line) {
-    const uint64_t* items = keys.data() + line * x.extent * x.inner;
+  const DType dtype = call.input_type(0);
+  const bool descending = call.attributes().flag("descending");
+  Ranked best;
+  std::vector<uint64_t> keys(x.inner == 1 ? 0 : x.extent * x.inner);
+  Ints order(x.inner == 1 ? 0 : x.extent);
+  for (int64_t line = 0; line < x.outer && count > 0; ++line) {
+    const std::byte* elements = buffers.in<std::byte>(0) + line * x.extent * x.inner * size_of(dtype);
+    int64_t* result = buffers.out<int64_t>() + line * count;
+    if (x.inner == 1) {
+      select_first(elements, dtype, x.extent, count, descending, best);
+      std::ranges::transform(best, result, &Ranked::value_type::second);
+      continue;
+    }
+    sort_keys(elements, dtype, descending, keys);
+    const uint64_t* items = keys.data();
     const auto precedes = [&](int64_t a, int64_t b) {
       const auto [first, second] = std::mismatch(items + a * x.inner, items + (a + 1) * x.inner, items + b * x.inner);
       return first == items + (a + 1) * x.inner ? a < b : *first < *second;
     };
     std::iota(order.begin(), order.end(), 0);
     std::partial_sort(order.begin(), order.begin() + count, order.end(), precedes);
-    std::copy_n(order.begin(), count, buffers.out<int64_t>() + line * count);
+    std::copy_n(order.begin(), count, result);
   }
 }
 

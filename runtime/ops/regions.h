@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/operation.h"
 
 namespace cntk {
 
@@ -10,9 +10,10 @@ extern const Operation suppress_overlaps, roi_align;
 
 /// Non-maximum suppression of boxes [batch, boxes, 4], as two opposite corners, by scores [batch, classes, boxes].
 /// Each class of each sample keeps at most `most` boxes, whose scores are over `lowest_score`; a box is dropped if it
-/// shares more than `overlap` with a better one. Gives rows of sample, class and box, whose number `symbol` names.
-Value suppress_overlaps(const Value& boxes, const Value& scores, const Value& most, const Value& overlap,
-                        const Value& lowest_score, const std::string& symbol);
+/// shares more than `overlap` with a better one. Gives the boxes' numbers [batch, classes, most], best first, and then
+/// -1.
+Value suppress_overlaps(const Value& boxes, const Value& scores, const Dim& most, const Value& overlap,
+                        const Value& lowest_score);
 
 struct RoiSampling {
   int64_t height, width;
@@ -23,5 +24,10 @@ struct RoiSampling {
 /// Pools bilinear samples of x [N, H, W, C] into [regions, height, width, C]. A region is the left, top, width and
 /// height of a part of the image that `images` names.
 Value roi_align(const Value& x, const Value& regions, const Value& images, const RoiSampling& sampling);
+
+namespace portable {
+struct RoiAlign;
+}  // namespace portable
+portable::RoiAlign roi_align_of(const Call& call);
 
 }  // namespace cntk

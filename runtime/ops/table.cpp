@@ -10,6 +10,7 @@
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
 #include "ops/estimators.h"
+#include "ops/gathers.h"
 #include "ops/indexing.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
@@ -51,6 +52,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::elementwise,
                                    &op::frame_index,
                                    &op::gather,
+                                   &op::gather_2d,
                                    &op::gemm,
                                    &op::input,
                                    &op::length_offsets,
@@ -103,6 +105,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::uniform_offsets,
                                    &op::unpack_index,
                                    &op::unpool_nhwc,
+                                   &op::weighted_gather,
                                    &op::where_index,
                                    &op::window_index};
   return kAll;

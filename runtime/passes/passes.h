@@ -33,6 +33,8 @@ void prune_scans(Graph& graph);
 void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vector<Rule>& body_rules);
 /// Keeps only some rows of an attention mask that is computed from smaller operands, and none that only repeat.
 void bound_attention_masks(Graph& graph);
+/// Joins the gathers of padding and interpolation, where the device has a kernel for the result.
+void fuse_gathers(Graph& graph, const Target& target);
 /// A Concat that adds one operand to those of another, as in a DenseNet, copies that one's result instead of its parts.
 void extend_earlier_joins(Graph& graph);
 /// Moves a residual sum, an activation and quantisation into the layer that feeds them.

@@ -109,6 +109,7 @@ void optimize(Graph& graph, const Target& target) {
   run("recognize", recognize);
   run("simplify", simplify);
   run("bound_attention_masks", bound_attention_masks);
+  run("fuse_gathers", [&](Graph& g) { fuse_gathers(g, target); });
   run("extend_earlier_joins", extend_earlier_joins);
   run("fuse_epilogues", [&](Graph& g) { fuse_epilogues(g, target); });
   run("merge_sibling_layers", merge_sibling_layers);

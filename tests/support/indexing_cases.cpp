@@ -27,6 +27,8 @@ Values integer_functions(Builder& b, DType type) {
   Values results{x};
   for (const Fn fn : {Fn::bit_and, Fn::bit_or, Fn::bit_xor, Fn::shift_left, Fn::shift_right, Fn::div, Fn::max})
     results.push_back(call(fn, {a, shifts}));
+  results.push_back(cast(cast(a, DType::f32) * 0.75, type));
+  results.push_back(cast(cast(a, DType::boolean), DType::i32) * cast(shifts, DType::i32));
   results.push_back(reduce(a, "min", {1}));
   results.push_back(accumulate(shifts, "sum", 0, false, false));
   return results;
@@ -64,6 +66,24 @@ Values regions(Builder& b) {
   return {roi_align(x, boxes, images, {2, 3, 2, false}), roi_align(x, boxes, images, {3, 2, 0, true})};
 }
 
+/// Along the last axis and an inner one, tap by tap and as a sum over many. Some taps are out of range.
+Values interpolation(Builder& b) {
+  const Value x = b.batch({11, 19});
+  Values results;
+  for (const int axis : {1, 2}) {
+    const Shape spread(2 - axis, 1);
+    Value sum;
+    for (int tap = 0; tap < 3; ++tap) {
+      const Value term = gather(x, positions(23, 13 + 5 * tap), axis) * reshape(b.weights({23}), Shape{23} + spread);
+      sum = sum ? sum + term : term;
+    }
+    const Value many = gather(x, reshape(positions(5 * 40, 12), {5, 40}), axis);
+    results.insert(results.end(),
+                   {sum, reduce(many * reshape(b.weights({5, 40}, 40), Shape{5, 40} + spread), "sum", {axis + 1})});
+  }
+  return results;
+}
+
 /// Eleven trees of two branches, which share their leaves.
 Values trees(Builder& b) {
   Forest forest{.outputs = 2, .leaves = 3, .votes = {{0, 0, 0.5}, {1, 0, -2}, {1, 1, 1}, {2, 1, 0.25}}};
@@ -98,6 +118,23 @@ void add_indexing_cases(std::vector<Case>& cases) {
                      const Value x = b.batch({30, 2});
                      return Values{sort_order(x, 30, false), sort_order(x, 7, true)};
                    }});
+  cases.push_back({"selection", [](Builder& b) {
+                     const Value x = b.batch({700, 1});
+                     const Value ties = call(Fn::floor, {flatten_from(x, 1) * 4});
+                     const Value planes = reshape(ties, {x.dim(0), 20, 35});
+                     return Values{sort_order(x, 40, true),    sort_order(unsqueeze(ties, 2), 90, false),
+                                   top_k(ties, 1, 5)[1],       top_k(ties, 1, 9, false)[1],
+                                   arg_best(ties, 1),          arg_best(planes, 1),
+                                   arg_best(planes, 1, false), reduce(planes, "min", {2})};
+                   }});
+  cases.push_back({"padding_of_two_axes", [](Builder& b) {
+                     const Value x = b.batch({3, 9, 21});
+                     const auto both = [](const Value& y, int axis, const char* mode) {
+                       return pad(pad(y, axis, 2, 1, mode, 7), axis + 1, 1, 3, mode, 7);
+                     };
+                     return Values{both(x, 2, "constant"), both(x, 2, "edge"), both(x, 1, "reflect")};
+                   }});
+  cases.push_back({"interpolation", interpolation});
   cases.push_back({"determinant", [](Builder& b) { return apply_all(op::determinant, {b.batch({2, 4, 4})}); }});
   cases.push_back({"trees", trees});
   cases.push_back({"coupled_pairs", [](Builder& b) {

@@ -66,10 +66,38 @@ Value scattered(const ImportContext& context, const Value& data, const Value& ro
                  context[0].shape());
 }
 
-Values scatter_elements(const ImportContext& context) {
+/// PyTorch's gather and scatter want indices as wide as the data, so programs expand a column of them. This gives that
+/// column, for moving whole rows; or null.
+Value repeated_index(const ImportContext& context, int axis) {
+  const Value& indices = context[1];
+  if (!is_copy(*indices.node) || indices.rank() != context[0].rank() || indices.operand(0).dtype() != indices.dtype())
+    return {};
+  const Shape lead = axes_of(indices.shape(), 0, axis + 1);
+  const Value& column = indices.operand(0);
+  if (column.shape() != lead + Shape(indices.rank() - axis - 1, 1) ||
+      axes_of(indices.shape(), axis + 1) != axes_of(context[0].shape(), axis + 1))
+    return {};
+  return checked_index(reshape(column, lead), context[0].dim(axis), true);
+}
+
+/// The data as rows, and the row that each index names.
+std::pair<Value, Value> elements_as_rows(const ImportContext& context) {
+  const Value& data = context[0];
   const int axis = context.axis(0);
-  return {scattered(context, flatten_from(context[0], 0),
-                    flat_places(context[0].shape(), indices_for(context, axis), axis))};
+  const Value column = repeated_index(context, axis);
+  if (!column) return {flatten_from(data, 0), flat_places(data.shape(), indices_for(context, axis), axis)};
+  const Shape lead = axes_of(data.shape(), 0, axis + 1);
+  return {reshape(data, Shape{product(lead)} + axes_of(data.shape(), axis + 1)), flat_places(lead, column, axis)};
+}
+
+Values gather_elements(const ImportContext& context) {
+  const auto [data, rows] = elements_as_rows(context);
+  return {gather(data, rows)};
+}
+
+Values scatter_elements(const ImportContext& context) {
+  const auto [data, rows] = elements_as_rows(context);
+  return {scattered(context, data, rows)};
 }
 
 Values scatter_tuples(const ImportContext& context) {
@@ -185,9 +213,15 @@ Values non_max_suppression(const ImportContext& context) {
     const Value reach = slice(boxes, -1, 2, 2) * 0.5;
     boxes = concat({centers - reach, centers + reach}, -1);
   }
-  return {context.keep(suppress_overlaps(boxes, context[1], context.operand_or(2, DType::i64, 0),
-                                         context.operand_or(3, DType::f32, 0),
-                                         context.operand_or(4, DType::f32, -HUGE_VAL), context.new_symbol()))};
+  const Dim most =
+      context.size(clamp(as_index(context.operand_or(2, DType::i64, 0)), size_value(0), size_value(boxes.dim(1))));
+  const Value kept = flatten_from(suppress_overlaps(boxes, context[1], most, context.operand_or(3, DType::f32, 0),
+                                                    context.operand_or(4, DType::f32, -HUGE_VAL)),
+                                  0);
+  const Value places = true_positions(context, kept + 1);
+  const Value lines = places / size_value(most);
+  const Value samples = lines / size_value(context[1].dim(1));
+  return {stack({samples, lines - samples * size_value(context[1].dim(1)), gather(kept, places)}, 1)};
 }
 
 /// How often each of `grams` [count, n] occurs in each row, with `skip` words between its own.
@@ -236,8 +270,7 @@ Values count_grams(const ImportContext& context) {
 constexpr auto kImports = std::to_array<Import>({
     {"Compress", compress, "axis"},
     {"Gather", gather_axis, "axis"},
-    {"GatherElements",
-     [](const ImportContext& s) { return Values{take_along(s[0], indices_for(s, s.axis(0)), s.axis(0))}; }, "axis"},
+    {"GatherElements", gather_elements, "axis"},
     {"GatherND", gather_tuples, "batch_dims"},
     {"NonMaxSuppression", non_max_suppression, "center_point_box"},
     {"NonZero", non_zero_places},

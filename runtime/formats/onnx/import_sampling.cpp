@@ -56,7 +56,7 @@ Value source_positions(const std::string& transformation, const ResizedAxis& res
 }
 
 Value nearest_pixels(const ImportContext& context, const Value& x, const ResizedAxis& resized, const Value& positions,
-                     const std::string& transformation) {
+                     const std::string& transformation, bool has_runs) {
   const std::string rounding =
       context.opset < 11 ? "floor"
                          : context.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
@@ -65,7 +65,7 @@ Value nearest_pixels(const ImportContext& context, const Value& x, const Resized
                            : transformation.ends_with("half_pixel") && rounding.starts_with("round");
   const Dim& extent = x.dim(resized.axis);
   if (const std::optional<Dim> times = context.known().integer(resized.scale);
-      repeats && times && *times * extent == resized.size)
+      repeats && times && *times * extent == resized.size && has_runs)
     return repeat_each(x, resized.axis, *times);
   // Rounding errors must not break a tie. A ratio of sizes is taken exactly, and a scale with ONNX Runtime's margin.
   // Without ties, float32 decides, as it did when the model was trained.
@@ -166,18 +166,24 @@ Values resize(const ImportContext& context) {
                             "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   const bool crops = transformation == "tf_crop_and_resize";
   std::vector<ResizedAxis> resized_axes = resized_axes_of(context, crops);
-  // Convolutions keep channels last, and there each pixel is a run of numbers.
-  const bool is_image =
-      context[0].rank() > 2 && std::ranges::all_of(resized_axes, [](const ResizedAxis& s) { return s.axis >= 2; });
+  // Convolutions keep channels last, and there each pixel of many channels is a run of numbers.
+  constexpr int64_t kManyChannels = 16;
+  const bool is_image = context[0].rank() > 2 && context.known().is_natural(context[0].dim(1) - kManyChannels) &&
+                        std::ranges::all_of(resized_axes, [](const ResizedAxis& s) { return s.axis >= 2; });
   Value x = is_image ? move_axis(context[0], 1, -1) : context[0];
   if (mode != "nearest") x = as_real(x);
+  // Inner axes are the slowest to resize, so they are done while the image is small.
+  const auto shrinks = [&](const ResizedAxis& resized) {
+    return context.flag("antialias") || context.known().is_natural(context[0].dim(resized.axis) - resized.size);
+  };
+  if (std::ranges::none_of(resized_axes, shrinks)) std::ranges::reverse(resized_axes);
   Value is_outside = scalar(DType::f32, 0);
   for (ResizedAxis& resized : resized_axes) {
     resized.axis -= is_image ? 1 : 0;
     const Value last = size_like(resized.scale, x.dim(resized.axis) - 1);
     const Value positions = source_positions(transformation, resized, x.dim(resized.axis));
     is_outside = maximum(is_outside, along(less(positions, 0) + less(last, positions), resized.axis, x.rank()));
-    x = mode == "nearest" ? nearest_pixels(context, x, resized, positions, transformation)
+    x = mode == "nearest" ? nearest_pixels(context, x, resized, positions, transformation, is_image)
                           : filtered_pixels(context, x, resized, positions,
                                             {mode == "cubic" ? 2 : 1, context.real("cubic_coeff_a", -0.75)});
   }
