@@ -46,6 +46,7 @@ def compare(model, inputs, arguments, scratch):
         expected,
         arguments.threads,
         arguments.seconds,
+        "f32",
     )
     agrees = True
     for precision in arguments.precision:

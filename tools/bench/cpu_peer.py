@@ -4,6 +4,7 @@ Prints what `cntk-eval --bench` does. Neither the time to import the peer nor th
 ONNX Runtime has no bfloat16 on this kind of processor, and stays in float32.
 """
 
+import importlib
 import json
 import sys
 import time
@@ -15,13 +16,14 @@ import numpy as np
 from workloads import median_milliseconds
 
 Arrays = dict[str, Any]
-Loader = Callable[[str, int], Callable[[Arrays], Arrays]]
+# From a model's path, the threads, typical inputs and the precision, to a function that runs it.
+Loader = Callable[[str, int, Arrays, str], Callable[[Arrays], Arrays]]
 
 
-def onnxruntime_loader() -> tuple[str, Loader]:
-    import onnxruntime
+def onnxruntime_loader(module: str = "onnxruntime") -> tuple[str, Loader]:
+    onnxruntime = importlib.import_module(module)
 
-    def load(path: str, threads: int) -> Callable[[Arrays], Arrays]:
+    def load(path: str, threads: int, _inputs: Arrays, _precision: str) -> Callable[[Arrays], Arrays]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -34,16 +36,15 @@ def onnxruntime_loader() -> tuple[str, Loader]:
 def openvino_loader() -> tuple[str, Loader]:
     import openvino
 
-    def load(path: str, threads: int) -> Callable[[Arrays], Arrays]:
+    def load(path: str, threads: int, typical: Arrays, precision: str) -> Callable[[Arrays], Arrays]:
         core = openvino.Core()
         model = core.read_model(path)
         # It is fastest when it knows the sizes.
-        with np.load(sys.argv[3]) as inputs:
-            model.reshape({name: list(inputs[name].shape) for name in inputs})
+        model.reshape({name: list(array.shape) for name, array in typical.items()})
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": sys.argv[7],
+            "INFERENCE_PRECISION_HINT": precision,
         }
         request = core.compile_model(model, "CPU", settings).create_infer_request()
         return lambda inputs: {
@@ -61,12 +62,12 @@ def peak_megabytes() -> float:
 
 
 def main() -> None:
-    peer, model, source, target, threads, seconds = sys.argv[1:7]
+    peer, model, source, target, threads, seconds, precision = sys.argv[1:]
     before = peak_megabytes()
     inputs = dict(np.load(source))
     name, load = LOADERS[peer]()
     start = time.perf_counter()
-    run = load(model, int(threads))
+    run = load(model, int(threads), inputs, precision)
     loaded = time.perf_counter()
     run(inputs)
     figures = {"load_ms": (loaded - start) * 1000, "first_ms": (time.perf_counter() - loaded) * 1000}
