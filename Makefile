@@ -12,7 +12,8 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize fuzz clean
+.PHONY: all demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize \
+    sanitize-runtime fuzz clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -74,6 +75,11 @@ ADDRESS_FLAGS = --sysroot=$(shell $(ENV)/bin/g++ -print-sysroot) \
     -DNDEBUG_SANITIZER -w
 ADDRESS_BUILD = $(MAKE) BUILD=$(BUILD)-address CMAKE_FLAGS='$(SANITIZED) -DCMAKE_C_COMPILER=$(DEPS)/lint/bin/clang \
     -DCMAKE_CXX_COMPILER=$(DEPS)/lint/bin/clang++-22 -DCMAKE_C_FLAGS="$(ADDRESS_FLAGS)" -DCMAKE_CXX_FLAGS="$(ADDRESS_FLAGS)"'
+
+# Kernels and passes index memory by hand, so CI checks them. Nothing else is built, which keeps it short.
+sanitize-runtime: $(ENV)/.installed $(DEPS)/lint/.installed
+	$(ADDRESS_BUILD) TARGETS=cntk-runtime-tests
+	$(BUILD)-address/bin/cntk-runtime-tests --gtest_brief=1
 
 # The tests of resources count a process's memory and threads, to which a sanitizer adds its own.
 sanitize: $(ENV)/.installed $(DEPS)/lint/.installed
