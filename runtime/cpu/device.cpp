@@ -25,7 +25,7 @@ constexpr std::array kTuned{
     Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows},
     Tuned{accepts_gemm, compile_gemm},           Tuned{accepts_columns, compile_columns},
     Tuned{accepts_onednn, compile_onednn},       Tuned{accepts_gathers, compile_gathers, true},
-    Tuned{accepts_top_k, compile_top_k},
+    Tuned{accepts_top_k, compile_top_k},         Tuned{accepts_block_layer, compile_block_layer},
 };
 
 const Tuned* find_tuned(const Node& node) {

@@ -43,6 +43,9 @@ std::unique_ptr<Kernel> compile_maps(const Node& node);
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Node& node);
 
+bool accepts_block_layer(const Node& node);
+std::unique_ptr<Kernel> compile_block_layer(const Node& node);
+
 /// Gather and its fused forms, Scatter, and RoiAlign.
 bool accepts_gathers(const Node& node);
 std::unique_ptr<Kernel> compile_gathers(const Node& node);

@@ -1,5 +1,6 @@
 #include "ops/matmul.h"
 
+#include "ops/block_quantized.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/portable/matmul.h"
@@ -37,6 +38,10 @@ Types infer_dense(const Attributes& attributes, const Types& inputs) {
   expect_shape(inputs[kBias], {shape.back()}, "the bias");
   if (inputs.size() > kResidual) expect_shape(inputs[kResidual], shape, "the residual");
   return {{common_real_type(inputs), shape}};
+}
+
+size_t residual_place(const Node& layer) {
+  return layer.is(op::quantized_layer) || layer.is(op::block_quantized_dense) ? kQuantizedResidual : kResidual;
 }
 
 Values decompose_dense(const Node& node) {
@@ -128,8 +133,8 @@ Value densify(const Value& starts, const Value& indices, const Value& values, co
 }
 
 bool has_epilogue(const Node& layer) {
-  const size_t residual = layer.is(op::quantized_layer) ? kQuantizedResidual : kResidual;
-  return !layer.is(op::lookup) && (layer.inputs().size() > residual || layer.attributes().has("activation"));
+  return !layer.is(op::lookup) &&
+         (layer.inputs().size() > residual_place(layer) || layer.attributes().has("activation"));
 }
 
 std::optional<Fn> activation_of(const Node& layer) {
@@ -137,7 +142,7 @@ std::optional<Fn> activation_of(const Node& layer) {
 }
 
 Value apply_epilogue(const Node& layer, Value sum) {
-  if (layer.inputs().size() > kResidual) sum = sum + layer.input(kResidual);
+  if (layer.inputs().size() > residual_place(layer)) sum = sum + layer.inputs().back();
   const std::optional<Fn> activation = activation_of(layer);
   return activation ? call(*activation, {sum}) : sum;
 }

@@ -4,6 +4,7 @@
 
 #include "ops/assumption.h"
 #include "ops/attention.h"
+#include "ops/block_quantized.h"
 #include "ops/control.h"
 #include "ops/conv_pool.h"
 #include "ops/detection.h"
@@ -33,6 +34,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::align_index,
                                    &op::assume,
                                    &op::attention,
+                                   &op::block_quantized_dense,
                                    &op::branch,
                                    &op::check_index,
                                    &op::column_sums,

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "ops/attention.h"
+#include "ops/block_quantized.h"
 #include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
@@ -16,8 +17,9 @@ namespace cntk {
 namespace {
 
 bool takes_epilogue(const Value& value, const Uses& uses) {
-  return (value.is(op::dense) || value.is(op::conv_nhwc) || value.is(op::quantized_layer)) && uses.read_once(value) &&
-         !value.attributes().has("activation") && !value.attributes().has("result_zero");
+  return (value.is(op::dense) || value.is(op::conv_nhwc) || value.is(op::quantized_layer) ||
+          value.is(op::block_quantized_dense)) &&
+         uses.read_once(value) && !value.attributes().has("activation") && !value.attributes().has("result_zero");
 }
 
 Values fuse_residual(const NodePtr& node, const Uses& uses) {

@@ -25,6 +25,8 @@ void optimize(Graph& graph, const Target& target);
 
 /// Finds the activations, normalisations, attention and quantised layers that exporters spell out.
 void recognize(Graph& graph);
+/// Multiplies real operands by quantised weights as they are, where the device can. Otherwise simplify() widens them.
+void keep_weights_quantized(Graph& graph, const Target& target);
 /// Folds constants and linear layers, shares subexpressions, settles on channels last, and hoists out of loops.
 void simplify(Graph& graph);
 /// Stops each Scan from emitting what nothing reads.

@@ -107,6 +107,7 @@ void optimize(Graph& graph, const Target& target) {
   run("as read", [](Graph&) {});
   run("prune_scans", prune_scans);
   run("recognize", recognize);
+  run("keep_weights_quantized", [&](Graph& g) { keep_weights_quantized(g, target); });
   run("simplify", simplify);
   run("bound_attention_masks", bound_attention_masks);
   run("fuse_gathers", [&](Graph& g) { fuse_gathers(g, target); });

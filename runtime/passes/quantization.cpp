@@ -15,11 +15,6 @@ namespace {
 /// Adds 128 to int8. Processors multiply unsigned operands by signed weights.
 Value as_unsigned(const Value& q) { return q.dtype() == DType::i8 ? cast(cast(q, DType::f32) + 128, DType::u8) : q; }
 
-bool is_quantized_constant(const Value& value) {
-  return value.is(op::dequantize) &&
-         std::ranges::all_of(value.node->inputs(), [](const Value& input) { return input.is(op::constant); });
-}
-
 /// A constant that varies only along one axis of `weights`, as a vector for that axis.
 std::optional<Tensor> along_outputs(const Value& numbers, const Value& weights, int axis) {
   const Shape shape = Shape(weights.rank() - numbers.rank(), 1) + numbers.shape();
@@ -85,6 +80,11 @@ Value converted_like(const NodePtr& node, const Value& x) {
 }
 
 }  // namespace
+
+bool is_quantized_constant(const Value& value) {
+  return value.is(op::dequantize) &&
+         std::ranges::all_of(value.node->inputs(), [](const Value& input) { return input.is(op::constant); });
+}
 
 Values fold_unless_quantized(const NodePtr& node, const Uses& uses) {
   if (node->is(op::dequantize) && is_byte(node->input(0).dtype())) return {};

@@ -66,6 +66,8 @@ Value folded(const Value& value);
 bool is_column_slice(const Value& value);
 /// Whether the value is rows of a constant matrix.
 bool is_embedding(const Value& value);
+/// Whether the value is a Dequantize of constants.
+bool is_quantized_constant(const Value& value);
 /// Whether the value is a Dense, ConvNHWC or Lookup with constant weights and bias, and no epilogue.
 bool is_plain_layer(const Value& value);
 

@@ -18,6 +18,7 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
       {"prune_scans", prune_scans},
       {"recognize", recognize},
       {"simplify", simplify},
+      {"fuse_gathers", [](Graph& graph) { fuse_gathers(graph, {[](const Node&) { return true; }}); }},
       {"bound_attention_masks", bound_attention_masks},
       {"extend_earlier_joins", extend_earlier_joins},
       {"fuse_epilogues", [](Graph& graph) { fuse_epilogues(graph, {}); }},
@@ -80,6 +81,22 @@ TEST(Passes, LayersThatShareAnOperandBecomeOneAndSoDoesTheirArithmetic) {
   EXPECT_EQ(count_of(graph, "Dense"), 1);
   EXPECT_EQ(count_of(graph, "Elementwise"), 1);
   EXPECT_EQ(count_of(graph, "Slice"), 0);
+}
+
+TEST(Passes, WeightsInBlocksStayPackedAndTakeInTheirEpilogues) {
+  const Graph graph = optimised("block_quantized");
+  EXPECT_EQ(count_of(graph, "BlockQuantizedDense"), 3);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 0);
+  EXPECT_EQ(graph.outputs[0].attributes().integer("bits"), 8);
+  EXPECT_EQ(graph.outputs[1].attributes().integer("bits"), 4);
+
+  const ModelGraph model = case_called("block_quantized").model();
+  const Feeds feeds(model, {3, 1});
+  const std::vector<Tensor> expected = evaluate(model.graph, feeds.tensors, feeds.sizes);
+  Graph packed = model.graph;
+  optimize(packed, {[](const Node&) { return true; }});
+  const std::vector<Tensor> found = evaluate(packed, feeds.tensors, feeds.sizes);
+  for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 2e-5));
 }
 
 TEST(Passes, EachJoinOfADenseBlockExtendsTheLast) {

@@ -159,7 +159,32 @@ Value quantized_conv(Builder& b, const Value& x, int64_t outputs, int64_t size, 
   return conv(x, weights, square_window(x, size, stride), groups) + exact_bias(b, {outputs, 1, 1});
 }
 
+/// Three layers: 4 bits by columns with one zero, 8 bits by rows with many, and a scale for each column.
+Values block_quantized_layers(Builder& b, const Value& x) {
+  const auto weights = [&](const Extents& extents, const Extents& settings, double highest, bool has_zeros) {
+    const auto codes = [&](const Extents& shape) {
+      return cast(call(Fn::sigmoid, {b.weights(shape) * 3}) * (highest + 0.9), DType::u8);
+    };
+    return dequantize(codes(extents), b.weights(settings, 10000), has_zeros ? codes(settings) : scalar(DType::u8, 8));
+  };
+  const Value first = transpose(reshape(weights({80, 11, 24}, {80, 11, 1}, 15, false), {80, 264}), {1, 0});
+  const Value hidden = call(Fn::relu, {matmul(x, first) + b.weights({80})});
+  const Value second = reshape(weights({4, 20, 264}, {4, 1, 264}, 255, true), {80, 264});
+  return {gelu(matmul(hidden, second) + x), matmul(x, weights({264, 5}, {5}, 15, true))};
+}
+
 void add_quantized(std::vector<Case>& cases) {
+  cases.push_back({"block_quantized", [](Builder& b) { return block_quantized_layers(b, b.batch({264})); }, true});
+  cases.push_back(
+      {"block_quantized_by_five", [](Builder& b) { return block_quantized_layers(b, b.batch({5, 264})); }, true});
+  cases.push_back({"spoilt_block_quantized",
+                   [](Builder& b) {
+                     const Value x = b.batch({264});
+                     const Value spoilt = call(Fn::select, {call(Fn::equal, {cast(iota(264), x.dtype()), number(x, 7)}),
+                                                            number(x, HUGE_VAL), x});
+                     return Values{block_quantized_layers(b, spoilt)[1]};
+                   },
+                   true, true});
   cases.push_back({"quantized_dense",
                    [](Builder& b) {
                      const auto layer = [&](const Value& x, int64_t outputs, const Value& zero) {

@@ -39,6 +39,17 @@ Values quantize_linear(const ImportContext& context) {
 Values dequantize_linear(const ImportContext& context) {
   const DType type = context.result_type("output_dtype", context.element_type(1));
   const Value zero = context.operand_or(2, context[0].dtype(), 0);
+  const int64_t block = context.integer("block_size", 0);
+  if (block > 0 && context[1].rank() > 0 &&
+      context[0].dim(context.axis(1)) == context[1].dim(context.axis(1)) * block) {
+    // With an axis for the blocks, the settings need not be repeated, and the weights can stay packed.
+    const int axis = context.axis(1);
+    Shape blocks = with_axis(context[0].shape(), axis, block);
+    blocks.insert(blocks.begin() + axis, context[1].dim(axis));
+    const auto of_blocks = [&](const Value& x) { return x.rank() == 0 ? x : unsqueeze(x, axis + 1); };
+    const Value real = dequantize(reshape(context[0], blocks), of_blocks(context[1]), of_blocks(zero));
+    return {cast(reshape(real, context[0].shape()), type)};
+  }
   return {cast(dequantize(context[0], setting_of(context, context[1]), setting_of(context, zero)), type)};
 }
 
