@@ -70,6 +70,22 @@ int64_t integer_of(const onnx::NodeData& node, std::string_view name, int64_t ab
   return found == nullptr ? absent : found->integer();
 }
 
+Readers::Readers(const onnx::GraphData& graph) {
+  for (const onnx::Declaration& output : graph.outputs()) outputs.insert(output.name());
+  NameSet made;
+  for (const onnx::NodeData& node : graph.nodes()) {
+    for (const std::string& name : reads_of(node)) {
+      const bool is_only = made.contains(name) && !only_.contains(name) && !outputs.contains(name);
+      only_[name] = is_only ? &node : nullptr;
+    }
+    made.insert(node.outputs().begin(), node.outputs().end());
+  }
+}
+
+const onnx::NodeData* Readers::only_reader_of(const std::string& name) const {
+  return only_.contains(name) ? only_.at(name) : nullptr;
+}
+
 Constants::Constants(const onnx::GraphData& graph, const Constants* outer) : outer_(outer) {
   for (const onnx::Declaration& input : graph.inputs()) own_[input.name()] = nullptr;
   for (const onnx::TensorData& tensor : graph.initializers()) own_[tensor.name()] = &tensor;

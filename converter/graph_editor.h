@@ -18,6 +18,18 @@ Names reads_of(const onnx::NodeData& node);
 const onnx::AttributeData* attribute_of(const onnx::NodeData& node, std::string_view name);
 int64_t integer_of(const onnx::NodeData& node, std::string_view name, int64_t absent);
 
+/// Who reads the values of a graph.
+struct Readers {
+  explicit Readers(const onnx::GraphData& graph);
+  /// Null unless the value is no output, and is read just once, by a node that comes after its own.
+  const onnx::NodeData* only_reader_of(const std::string& name) const;
+
+  NameSet outputs;
+
+ private:
+  std::map<std::string, const onnx::NodeData*> only_;  // null for any other value that is read
+};
+
 /// The constants that a graph can read: its own, and those of the graphs around it.
 class Constants {
  public:

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "converter/fold_affine.h"
 #include "converter/halve.h"
 #include "converter/quantize.h"
 #include "converter/sensitivity.h"
@@ -163,6 +164,7 @@ class Lowering {
 void change_precision(onnx::Model& model, const ModelSource& source, const Settings& settings, Names& notes) {
   constexpr std::array kReals{DType::f64, DType::bf16, DType::f16};
   make_float32(model, std::span(kReals).first(settings.precision == DType::f16 ? 2 : 3));
+  if (settings.precision == DType::i8 && settings.calibrates) model = with_affine_steps_folded(model);
   if (settings.precision != DType::f32) model = Lowering(model, source, settings, notes).run();
 }
 

@@ -69,15 +69,9 @@ struct Roundings {
   Roundings(const onnx::Model& model, const NameSet& layers) {
     const onnx::GraphData& graph = model.graph();
     const Constants constants(graph);
-    std::multimap<std::string, const onnx::NodeData*> readers;
-    for (const onnx::NodeData& node : graph.nodes()) {
-      for (const std::string& name : reads_of(node)) readers.emplace(name, &node);
-    }
-    NameSet outputs;
-    for (const onnx::Declaration& output : graph.outputs()) outputs.insert(output.name());
+    const Readers readers(graph);
     const auto activated = [&](const std::string& name) {
-      const onnx::NodeData* reader =
-          readers.count(name) == 1 && !outputs.contains(name) ? readers.find(name)->second : nullptr;
+      const onnx::NodeData* reader = readers.only_reader_of(name);
       const bool clips = reader != nullptr && (reader->operation() == "Relu" || reader->operation() == "Clip");
       return clips && reader->inputs(0) == name ? reader->outputs(0) : name;
     };
@@ -88,7 +82,7 @@ struct Roundings {
       const bool reads_bytes =
           std::ranges::all_of(node.inputs(), [&](const std::string& name) { return ranges.contains(name); });
       if (convolves) ends[node.outputs(0)] = result;
-      if (outputs.contains(result)) continue;
+      if (readers.outputs.contains(result)) continue;
       if (convolves || (node.operation() == "Add" && reads_bytes)) ranges[result] = result;
       if (node.operation() == "MaxPool" && reads_bytes) ranges[node.outputs(0)] = ranges.at(node.inputs(0));
     }

@@ -155,12 +155,16 @@ def residual_network(path, draw, opset):
         helper.make_node("Conv", ["x", "first", "bias"], ["a"], pads=[1] * 4),
         helper.make_node("Relu", ["a"], ["b"]),
         helper.make_node("MaxPool", ["b"], ["c"], kernel_shape=[2, 2]),
-        helper.make_node("Conv", ["c", "second", "bias"], ["d"]),
+        helper.make_node("Conv", ["c", "second", "bias"], ["sums"]),
+        helper.make_node("BatchNormalization", ["sums", "bias", "bias", "mean", "variance"], ["normal"], epsilon=0.5),
+        helper.make_node("Mul", ["half", "normal"], ["halved"]),
+        helper.make_node("Add", ["halved", "shift"], ["d"]),
         helper.make_node("Add", ["d", "c"], ["e"]),
         helper.make_node("Relu", ["e"], ["f"]),
         helper.make_node("GlobalAveragePool", ["f"], ["y"]),
     ]
     weights = {"first": draw(8, 3, 3, 3), "second": draw(8, 8, 1, 1) / 3, "bias": draw(8)}
+    weights |= {"mean": draw(8), "variance": draw(8) ** 2, "half": np.float32([0.5]), "shift": draw(8, 1, 1)}
     # A dead channel's bias must still fit in int32.
     weights["second"][2] *= 1e-12
     return save(path, nodes, {"x": ["batch", 3, 6, 6]}, constants=weights, opset=opset)
@@ -176,7 +180,13 @@ def test_both_runtimes_keep_a_residual_network_in_bytes(opset, tmp_path, draw, i
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 3
     optimised = onnxruntime.InferenceSession(result, options).run(None, {"x": x})[0]
     operations = {node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node}
-    assert {"QLinearConv", "QLinearAdd"} <= operations and not {"Conv", "Add", "Relu"} & operations
+    assert {"QLinearConv", "QLinearAdd"} <= operations and not {
+        "Conv",
+        "Add",
+        "Relu",
+        "Mul",
+        "BatchNormalization",
+    } & operations
     assert rms_error(ours(result, images), optimised) < 2e-3
     assert rms_error(optimised, theirs(source, x)) < 2e-2
 
