@@ -24,15 +24,17 @@ bool has_samples(const Shape& shape, const Node& node) {
   return shape.size() == result.size() && shape[0] == result[0] && !mentions(std::span(shape).subspan(1), result[0]);
 }
 
-/// Whether entry i on the first axis of each result needs only entry i of the operands that have that axis.
-bool keeps_samples_apart(const Program::Step& step) {
+/// Whether the results' first axis has several entries, and entry i needs only entry i of the operands with that axis.
+bool keeps_samples_apart(const Program::Step& step, const Sizes& sizes) {
   const Node& node = *step.node;
   const auto is_any = [&](const auto&... operations) { return (node.is(operations) || ...); };
   const bool is_layer = is_any(op::conv_nhwc, op::dense, op::quantized_layer);
   if (!is_layer && !is_any(op::pool_nhwc, op::elementwise, op::quantize, op::quantized_add, op::transpose, op::concat))
     return false;
   const Shape& result = result_shape(node);
-  if (step.kind != Program::Step::Kind::kernel || result.empty() || !result[0].is_symbol()) return false;
+  if (step.kind != Program::Step::Kind::kernel || result.empty() || !result[0].is_symbol() ||
+      result[0].evaluate(sizes) < 2)
+    return false;
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     const Shape& shape = node.input(i).shape();
     const bool is_weights = is_layer && i == kWeights;
@@ -70,12 +72,11 @@ std::vector<BatchTiling> find_batch_tilings(const Program::Segment& segment, con
   for (size_t begin = 0, end = 0; slice_bytes > 0 && begin < steps.size(); begin = std::max(end, begin + 1)) {
     size_t least = SIZE_MAX;
     size_t most = 0;
-    for (end = begin; end < steps.size() && keeps_samples_apart(steps[end]); ++end) {
+    for (end = begin; end < steps.size() && keeps_samples_apart(steps[end], sizes); ++end) {
       const Dim& samples = result_shape(*steps[end].node)[0];
       const size_t bytes = std::ranges::max(sample_bytes_of(steps[end], sizes));
       const int64_t count = samples.evaluate(sizes);
-      if (samples != result_shape(*steps[begin].node)[0] || count < 2 ||
-          bytes <= kSlicesInCache * slice_bytes / count ||
+      if (samples != result_shape(*steps[begin].node)[0] || bytes <= kSlicesInCache * slice_bytes / count ||
           std::max(most, bytes) / kWidestRatio > std::min(least, bytes))
         break;
       least = std::min(least, bytes);

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
@@ -11,6 +12,7 @@
 #include "exec/plain_launch.h"
 #include "exec/step_loop.h"
 #include "exec/stream_assignment.h"
+#include "ops/measuring.h"
 #include "ops/strided_map.h"
 
 namespace cntk {
@@ -36,9 +38,9 @@ void naming_node(const Program::Step& step, const Work& work) {
 
 struct Executor::Binding {
   struct BoundStep {
-    Launch launch;
-    Launch last_launch;                ///< if the last slice of its tiling is smaller
-    std::vector<size_t> sample_bytes;  ///< in a batch tiling, how far each slot advances for a sample
+    std::shared_ptr<const Launch> launch;
+    std::shared_ptr<const Launch> last_launch;  ///< if the last slice of its tiling is smaller
+    std::vector<size_t> sample_bytes;           ///< in a batch tiling, how far each slot advances for a sample
     size_t scratch_offset = 0;
   };
 
@@ -54,7 +56,15 @@ struct Executor::SegmentState {
   explicit SegmentState(size_t bindings_kept) : bindings(bindings_kept) {}
   SegmentState(SegmentState&&) = default;
 
+  /// A step's latest launch, and the values that its symbols had.
+  struct Recent {
+    std::vector<size_t> symbols;  ///< as positions among the segment's
+    Ints values;
+    std::shared_ptr<const Launch> launch;
+  };
+
   LruCache<Ints, Binding> bindings;
+  std::vector<Recent> recent;
   std::array<Arena, 2> arenas;
   std::map<const Program*, std::unique_ptr<Executor>> bodies;
   std::map<const Program::Step*, ControlRunner> controls;
@@ -122,6 +132,8 @@ class Executor::Binder {
         offsets_(program_.slots.size()) {}
 
   Binding bind() && {
+    state_.recent.resize(segment_.steps.size());
+    binding_.steps.reserve(segment_.steps.size());
     binding_.tilings = find_batch_tilings(segment_, sizes_, executor_.stream_.slice_bytes());
     for (const BatchTiling& tiling : binding_.tilings) {
       add_whole_steps(tiling.begin);
@@ -137,10 +149,31 @@ class Executor::Binder {
     return std::span(step.slots).subspan(step.input_count);
   }
 
-  Launch launch_of(const Program::Step& step, const Sizes& sizes) {
-    Launch launch;
-    naming_node(step, [&] { launch = executor_.bind_step(step, state_, sizes); });
+  std::shared_ptr<const Launch> launch_of(const Program::Step& step, const Sizes& sizes) {
+    std::shared_ptr<const Launch> launch;
+    naming_node(step, [&] { launch = std::make_shared<const Launch>(executor_.bind_step(step, state_, sizes)); });
     return launch;
+  }
+
+  /// Most steps depend on only some of the sizes: in a decoder, few on the length of the past.
+  std::shared_ptr<const Launch> recent_or_new_launch(size_t position) {
+    const Program::Step& step = segment_.steps[position];
+    // The symbols in a body are not listed.
+    if (step.body || step.node->attributes().has("body")) return launch_of(step, sizes_);
+    SegmentState::Recent& recent = state_.recent[position];
+    if (!recent.launch) {
+      std::vector<std::string> symbols;
+      collect_symbols(*step.node, symbols);
+      recent.symbols.clear();
+      for (const std::string& symbol : symbols)
+        recent.symbols.push_back(std::ranges::find(segment_.symbols, symbol) - segment_.symbols.begin());
+    }
+    const auto values = std::views::transform(recent.symbols, [&](size_t i) { return executor_.key_[i]; });
+    if (!recent.launch || !std::ranges::equal(values, recent.values)) {
+      recent.launch = launch_of(step, sizes_);
+      recent.values.assign(values.begin(), values.end());
+    }
+    return recent.launch;
   }
 
   ArenaPlanner& planner_of(int slot) { return planners_[static_cast<size_t>(program_.slots[slot].place)]; }
@@ -157,7 +190,8 @@ class Executor::Binder {
   void release(int slot) { release(planner_of(slot), offsets_[slot]); }
 
   void find_scratch(Binding::BoundStep& bound) {
-    const size_t bytes = std::max(bound.launch.scratch_bytes, bound.last_launch.scratch_bytes);
+    const size_t bytes =
+        std::max(bound.launch->scratch_bytes, bound.last_launch ? bound.last_launch->scratch_bytes : 0);
     if (bytes == 0) return;
     ArenaPlanner& device = planners_[static_cast<size_t>(Place::device)];
     bound.scratch_offset = device.acquire(bytes);
@@ -167,7 +201,7 @@ class Executor::Binder {
   void add_whole_steps(size_t end) {
     while (binding_.steps.size() < end) {
       const Program::Step& step = segment_.steps[binding_.steps.size()];
-      binding_.steps.push_back({launch_of(step, sizes_)});
+      binding_.steps.push_back({recent_or_new_launch(binding_.steps.size())});
       for (const int slot : results_of(step)) acquire(slot, sizes_);
       find_scratch(binding_.steps.back());
       for (const int slot : step.released) release(slot);
@@ -236,7 +270,7 @@ void Executor::timed(size_t segment, size_t position, int64_t calls, const Work&
 
 void Executor::run_step(size_t segment, const Binding& binding, size_t position, int64_t first_sample, bool is_last) {
   const Binding::BoundStep& bound = binding.steps[position];
-  const Launch& launch = is_last && bound.last_launch.run ? bound.last_launch : bound.launch;
+  const Launch& launch = is_last && bound.last_launch ? *bound.last_launch : *bound.launch;
   if (!launch.run) return;
   if (stream_.cancelled) throw Cancelled();
   const Program::Step& step = program_.segments[segment].steps[position];
@@ -286,10 +320,10 @@ std::vector<Task> Executor::tasks_of(size_t segment, const Binding& binding, con
   for (size_t position = plan.host_steps; position < plan.steps.size(); ++position) {
     const Program::Step& step = plan.steps[position];
     const Binding::BoundStep& bound = binding.steps[position];
-    if (!bound.launch.run) continue;
+    if (!bound.launch->run) continue;
     tasks.push_back(task_for(position, position + 1));
     Footprint& touched = footprints.emplace_back(step.stream);
-    touched.written.emplace_back(arena + bound.scratch_offset, bound.launch.scratch_bytes);
+    touched.written.emplace_back(arena + bound.scratch_offset, bound.launch->scratch_bytes);
     for (size_t i = 0; i < step.slots.size(); ++i) {
       const int slot = step.slots[i];
       (i < step.input_count ? touched.read : touched.written)
