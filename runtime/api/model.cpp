@@ -60,6 +60,11 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device, std::uniqu
   }
 }
 
+StateRows& Model::state_rows() const {
+  std::call_once(has_state_rows_, [this] { state_rows_.emplace(description_, *device_); });
+  return *state_rows_;
+}
+
 /// Every variant has the inputs that must be fed, and in the same order.
 std::vector<size_t> Model::places_of(const ModelGraph& model) const {
   std::vector<size_t> places;

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "api/retranslator.h"
+#include "api/state_rows.h"
 #include "api/variant.h"
 
 namespace cntk {
@@ -42,6 +43,9 @@ class Model {
   /// The variants for dense and sparse inputs, with what their kernels have packed so far.
   plan::Compiled compiled() const;
 
+  /// Where the states of its sequences live.
+  StateRows& state_rows() const;
+
   /// Why a sequence can't go on from an earlier call; empty if it can.
   std::string obstacle_to_streaming;
   /// Of the files that it came from, which bounds what it may demand. A graph that a program built has no bound.
@@ -59,6 +63,9 @@ class Model {
   ModelGraph description_;
   std::unique_ptr<Retranslator> retranslator_;
   int optional_sparse_ = -1;
+
+  mutable std::once_flag has_state_rows_;
+  mutable std::optional<StateRows> state_rows_;
 
   mutable std::mutex mutex_;
   mutable ModelGraph sparse_source_;                              // until it is compiled

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/budget.h"
 #include "base/error.h"
@@ -16,8 +15,7 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
       profiles_(profile),
       feeds_(model_->description().inputs.size()),
       output_extents_(model_->description().outputs.size()),
-      destinations_(output_extents_.size()),
-      carried_(model_->description().carried.size() + 1) {
+      destinations_(output_extents_.size()) {
   constexpr int kMostThreads = 1024;
   if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
   // Threads beyond the cores would spin at barriers while those that they wait for stand still.
@@ -135,45 +133,10 @@ void Session::bind_inputs() {
 void Session::feed_states(std::span<State* const> states) {
   const ModelGraph& model = runner_->variant->description;
   if (!states.empty() && !model_->obstacle_to_streaming.empty()) fail("{}", model_->obstacle_to_streaming);
-  if (model.continues < 0 || !sizes_.has(kBatch)) return;
-  const int64_t batch = sizes_.get(kBatch);
-  if (!states.empty() && std::ssize(states) != batch)
-    fail("there are {} states for {} sequences", states.size(), batch);
   if (std::ranges::any_of(states, [&](const State* state) { return &state->model() != model_.get(); }))
     fail("a state belongs to another model");
-  if (std::set(states.begin(), states.end()).size() != states.size()) fail("two sequences have the same state");
-
-  for (size_t part = 0; part < carried_.size(); ++part) {
-    const bool is_flag = part == model.carried.size();
-    const int position = is_flag ? model.continues : model.carried[part].input;
-    const Type& type = model.graph.inputs[position].type();
-    const int64_t width = product(axes_of(type.shape, 1)).constant();
-    auto& [host, device] = carried_[part];
-    host.assign(batch * width * size_of(type.dtype), {});
-    for (size_t i = 0; i < states.size(); ++i) {
-      const double flag = states[i]->has_begun ? 1 : 0;
-      convert(is_flag ? &flag : states[i]->parts[part].data(), DType::f64, 1, &host[i * width * size_of(type.dtype)],
-              type.dtype, 1, width);
-    }
-    device.assign(host.data(), host.size(), model_->device(), *stream_);
-    runner_->executor->set_input(position, device.address());
-  }
-}
-
-void Session::update_states(std::span<State* const> states) {
-  const ModelGraph& model = runner_->variant->description;
-  std::vector<const std::byte*> results;
-  for (const CarriedState& carried : model.carried)
-    results.push_back(static_cast<const std::byte*>(download(carried.output)));
-  for (size_t i = 0; i < states.size(); ++i) {
-    states[i]->has_begun = true;
-    for (size_t part = 0; part < results.size(); ++part) {
-      const DType type = model.graph.outputs[model.carried[part].output].dtype();
-      std::vector<double>& values = states[i]->parts[part];
-      convert(results[part] + i * values.size() * size_of(type), type, 1, values.data(), DType::f64, 1,
-              std::ssize(values));
-    }
-  }
+  if (model.continues >= 0 && sizes_.has(kBatch))
+    carrier_.feed(states, sizes_.get(kBatch), *model_, model, *runner_->executor, *stream_);
 }
 
 size_t Session::bytes_of(int position) const {
@@ -228,6 +191,7 @@ void Session::attempt(std::span<State* const> states) {
     offer_destinations();
     runner_->executor->run(sizes_);
     fill_destinations();
+    carrier_.collect(states, runner_->variant->description, *runner_->executor, *stream_);
   } catch (...) {
     wait();  // The caller may free its buffers as soon as it hears of the failure.
     throw;
@@ -256,7 +220,7 @@ void Session::run(std::span<State* const> states) {
   stream_->activate();
   queue(states);
   wait();
-  if (!states.empty()) update_states(states);
+  carrier_.commit(states);
   has_outputs_ = true;
 }
 
@@ -320,7 +284,7 @@ void Session::trim() {
   stream_->trim();
   for (Feed& feed : feeds_) feed = {};
   for (Arena& download : downloads_) download = {};
-  for (Carried& carried : carried_) carried = {};
+  carrier_ = {};
 }
 
 int64_t Session::preparations() const {

@@ -60,10 +60,6 @@ class Session {
     std::shared_ptr<const Variant> variant;
     std::unique_ptr<Executor> executor;
   };
-  struct Carried {
-    std::vector<std::byte> host;
-    DeviceCopy device;
-  };
 
   /// Makes its runner the current one, and binds the sizes.
   void choose_variant(const onnx::CallSizes& call);
@@ -71,7 +67,6 @@ class Session {
   bool choose_again(onnx::CallSizes& call, std::vector<std::shared_ptr<const Variant>>& tried);
   void bind_inputs();
   void feed_states(std::span<State* const> states);
-  void update_states(std::span<State* const> states);
   void attempt(std::span<State* const> states);
   void queue(std::span<State* const> states);
   void offer_destinations();
@@ -94,7 +89,7 @@ class Session {
   std::vector<Extents> output_extents_;
   std::vector<OutputBuffer> destinations_;
   std::vector<State> own_states_;
-  std::vector<Carried> carried_;  // the model's states, and then the flags of the sequences that continue
+  StateCarrier carrier_;
   int64_t calls_ = 0;
   DeviceCopy call_number_;
 };

@@ -1,15 +1,17 @@
 #pragma once
 
 #include "api/model.h"
+#include "api/state_rows.h"
+#include "exec/executor.h"
 
 namespace cntk {
 
-/// What one sequence of a streaming model remembers.
+/// What one sequence of a streaming model remembers. It stays on the model's device.
 class State {
  public:
   explicit State(std::shared_ptr<const Model> model);
 
-  void reset();
+  void reset() { row_ = nullptr; }
   /// Format 1, little-endian: "CNTKSTATE", a version byte, a byte that is 1 once the sequence has begun, and then for
   /// each part an int64 count and as many float64.
   std::string save() const;
@@ -18,12 +20,28 @@ class State {
 
   const Model& model() const { return *model_; }
 
-  bool has_begun = false;
-  /// One for each of the model's carried states.
-  std::vector<std::vector<double>> parts;
+ private:
+  friend class StateCarrier;
+
+  const std::shared_ptr<const Model> model_;
+  StateRows::Row row_;  // null until the sequence has begun; never written again, so copies share it
+};
+
+/// Carries states into a session's run, and out of it into new rows, so that a run that fails changes none.
+class StateCarrier {
+ public:
+  /// Queues the work ahead of a run. With no states, all `batch` sequences start afresh.
+  void feed(std::span<State* const> states, int64_t batch, const Model& model, const ModelGraph& variant,
+            Executor& executor, Stream& stream);
+  /// Queues the work after it.
+  void collect(std::span<State* const> states, const ModelGraph& variant, const Executor& executor, Stream& stream);
+  /// Once the stream has finished.
+  void commit(std::span<State* const> states);
 
  private:
-  std::shared_ptr<const Model> model_;
+  std::vector<Arena> inputs_;  // the parts, and then the flags of the sequences that go on
+  std::vector<Stream::Copy> copies_;
+  std::vector<StateRows::Row> next_;
 };
 
 }  // namespace cntk

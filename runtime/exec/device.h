@@ -23,6 +23,12 @@ struct Task {
 /// One session's queue of work on a device, with the threads, handles and memory that it needs.
 class Stream {
  public:
+  struct Copy {
+    void* to;
+    const void* from;
+    size_t bytes;
+  };
+
   virtual ~Stream() = default;
 
   /// Makes the device current on this thread.
@@ -31,6 +37,10 @@ class Stream {
   virtual std::shared_ptr<std::byte> allocate(size_t bytes, Place place) = 0;
   /// Between any two places, in order with the other work.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// Many small ones, within the device's memory. None writes what another reads.
+  virtual void copy_all(std::span<const Copy> copies) {
+    for (const auto& [to, from, bytes] : copies) copy(to, from, bytes);
+  }
   /// Waits for all queued work, and throws what went wrong in it.
   virtual void synchronize() {}
 
