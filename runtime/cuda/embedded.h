@@ -6,7 +6,7 @@
 namespace cntk::cuda {
 
 // Whole kernels that move bytes.
-extern const std::string_view fetch_text, fill_text, pad_matrix_text, pack_weights_text;
+extern const std::string_view fetch_text, copy_all_text, fill_text, pad_matrix_text, pack_weights_text;
 
 // What goes ahead of every kernel.
 extern const std::string_view prelude_text, arguments_text;

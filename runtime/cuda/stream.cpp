@@ -101,6 +101,25 @@ void CudaStream::copy(void* to, const void* from, size_t bytes) {
   launch_with(fetching_, Grid::covering(words), Fetch{to, from, words});
 }
 
+void CudaStream::copy_all(std::span<const Copy> copies) {
+  constexpr size_t kMostForABlock = 64 << 10;
+  Copies batch{};
+  int count = 0;
+  const auto flush = [&] {
+    if (copying_.kernel == nullptr) copying_ = gpu_.function(std::string(copy_all_text));
+    launch_with(copying_, {std::exchange(count, 0), 256}, batch);
+  };
+  for (const auto& [to, from, bytes] : copies) {
+    if (bytes > kMostForABlock || !are_multiples(4, bytes, to, from)) {
+      copy(to, from, bytes);
+    } else {
+      batch.pieces[count++] = {to, from, static_cast<int64_t>(bytes / 4)};
+    }
+    if (count == Copies::kMost) flush();
+  }
+  if (count > 0) flush();
+}
+
 void CudaStream::synchronize() {
   check(cudaStreamSynchronize(handle()), "running the model");
   if (fault()->node == nullptr) return;

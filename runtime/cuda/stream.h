@@ -31,6 +31,7 @@ class CudaStream final : public Stream {
   void activate() override { gpu_.activate(); }
   std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override;
   void copy(void* to, const void* from, size_t bytes) override;
+  void copy_all(std::span<const Copy> copies) override;
   void synchronize() override;
   bool is_device_memory(const void* address) const override;
   void follow(void* foreign) override { hand_over(static_cast<cudaStream_t>(foreign), handle()); }
@@ -63,7 +64,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUevent_st> handed_over_;
   std::shared_ptr<std::byte> fault_;
-  Function fetching_, filling_;  // compiled when first needed
+  Function fetching_, copying_, filling_;  // compiled when first needed
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;
   std::shared_ptr<AttentionPlans> attention_plans_;

@@ -1,4 +1,5 @@
 #include <cntk/eval.hpp>
+#include <thread>
 
 #include "api/devices.h"
 #include "base/file.h"
@@ -124,6 +125,36 @@ TEST(Streaming, PiecesGiveWhatTheWholeDoes) {
     expect_pieces_give_the_whole(model, "cpu");
     if (why_no_gpu().empty()) expect_pieces_give_the_whole(model, "gpu");
   }
+}
+
+/// More states than one block of the pool or one launch holds, in another order each time, while other threads do the
+/// same.
+void expect_many_states_stay_apart(const char* device) {
+  constexpr int kSequences = 300;
+  const eval::Model model(CNTK_FIXTURES "/cases/running-sum/model.cntk", {.device = device, .streaming = true});
+  const auto serve = [&] {
+    eval::Session session(model, {.threads = 1});
+    std::vector<eval::State> states(kSequences, eval::State(model));
+    for (int round = 1; round <= 4; ++round) {
+      std::vector<float> frames;
+      std::vector<cntk_state*> order;
+      for (int i = 0; i < kSequences; ++i) {
+        const int sequence = (i * 7 + round * 11) % kSequences;
+        frames.insert(frames.end(), {static_cast<float>(sequence), 1});
+        order.push_back(states[sequence].get());
+      }
+      session.set_input(0, eval::Tensor::dense(frames, {kSequences, 2}));
+      ASSERT_EQ(cntk_session_continue(session.get(), order.data(), order.size()), CNTK_STATUS_OK);
+      for (size_t i = 0; i < frames.size(); ++i) ASSERT_EQ(session.output().values()[i], frames[i] * round) << device;
+      states[round].restore(states[round].save());
+    }
+  };
+  const std::array threads{std::jthread(serve), std::jthread(serve)};
+}
+
+TEST(Streaming, ManyStatesStayApart) {
+  expect_many_states_stay_apart("cpu");
+  if (why_no_gpu().empty()) expect_many_states_stay_apart("gpu");
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ TEST(GeneratedCode, CompilesForOlderAndNewerCards) {
 
 TEST(GeneratedCode, CompilesForMovingBytes) {
   for (const std::string_view text :
-       {cuda::fetch_text, cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
+       {cuda::fetch_text, cuda::copy_all_text, cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
     EXPECT_NO_THROW(cuda::compile(std::string(text), 90));
 }
 

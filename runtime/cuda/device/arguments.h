@@ -20,12 +20,18 @@ struct IndexCheck {
   const char* node;
 };
 
-// fetch.cuh, fill.cuh, pad_matrix.cuh
+// fetch.cuh, copy_all.cuh, fill.cuh, pad_matrix.cuh
 
 struct Fetch {
   void* to;
   const void* from;
   int64_t words;
+};
+
+struct Copies {
+  using Piece = Fetch;
+  static constexpr int kMost = 160;  ///< that fit in a launch's 4 KB
+  Piece pieces[kMost];
 };
 
 struct Fill {
