@@ -26,6 +26,8 @@ struct CustomResult {
   Shape sample;
   int rows_of = 0;            ///< the operand whose dynamic axes it has
   bool per_sequence = false;  ///< a row for each sequence of that operand, instead of each frame
+  /// The axes of `sample` whose sizes each call chooses, outside a recurrence.
+  std::vector<size_t> chosen;
 };
 
 /// Dense and row-major, in host memory that is valid for one call.
@@ -55,6 +57,8 @@ class CustomOperation {
   virtual bool has_gradient() const { return true; }
 
   virtual std::vector<CustomResult> infer(std::span<const CustomOperand> operands) const = 0;
+  /// The sizes of the results' chosen axes, in order. The same thread then calls forward() with the same operands.
+  virtual Ints choose_sizes(CustomTensors /*operands*/) const { return {}; }
   /// Fills `results`. With `for_gradient`, backward() may follow.
   virtual State forward(CustomTensors operands, CustomTensors results, bool for_gradient) const = 0;
   /// Fills `operand_gradients`, which begin as zeros. Those that are not wanted have null values.

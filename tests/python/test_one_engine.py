@@ -34,6 +34,33 @@ def test_scoring_between_steps_sees_each_and_compiles_no_more(draw):
     assert compilations(model) == 2
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_function_built_afresh_is_compiled_once(draw, trains):
+    model, x = image_model(), draw(4, 3, 5, 5)
+    trainer, counts = trainer_for(model), []
+    for _ in range(4):
+        if trains:
+            trainer.train_minibatch(x)
+        fresh = C.softmax(model * 2)
+        np.testing.assert_allclose(fresh.eval(x), C.softmax(model.eval(x) * 2, axis=1).eval(), atol=1e-5)
+        counts.append(compilations(fresh))
+    assert counts == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("method", ["share", "clone"])
+def test_clones_share_a_model_only_while_they_are_the_same(draw, method):
+    model, x = L.Dense(2)(C.input_variable(3)), draw(4, 3)
+    before = model.eval(x)
+    twin = model.clone(method)
+    np.testing.assert_array_equal(twin.eval(x), before)
+    assert compilations(twin) == 0
+    twin.b.value += 1
+    np.testing.assert_allclose(twin.eval(x), before + 1, atol=1e-5)
+    np.testing.assert_allclose(model.eval(x), before + (method == "share"), atol=1e-5)
+    for factor in (2, 3):
+        np.testing.assert_allclose((twin * factor).eval(x), (before + 1) * factor, atol=1e-5)
+
+
 def test_two_trainers_take_turns_on_one_weight_and_leave_it_behind(draw):
     model, x = image_model(), draw(4, 3, 5, 5)
     alone = model.clone("clone")
@@ -140,6 +167,41 @@ def test_a_user_function_in_a_recurrence_is_freed():
     del model
     gc.collect()
     assert alive() is None
+
+
+class Positives(C.ops.functions.UserFunction):
+    """The positive elements of one sample, and their positions."""
+
+    calls = 0
+
+    def infer_outputs(self):
+        return [C.output_variable(C.FreeDimension, np.float32, self.inputs[0].dynamic_axes) for _ in range(2)]
+
+    def forward(self, argument, outputs, *_):
+        self.calls += 1
+        outputs[self.outputs[0]] = argument[argument > 0][None]
+        outputs[self.outputs[1]] = np.flatnonzero(argument > 0)[None].astype(np.float32)
+        return argument > 0
+
+    def backward(self, mask, gradients):
+        result = np.zeros(mask.shape, np.float32)
+        result[mask] = gradients[self.outputs[0]][0]
+        return result
+
+
+def test_a_user_function_chooses_its_free_sizes():
+    x, weights = C.input_variable(4), C.parameter(4, init=1)
+    function = Positives([x * weights])
+    values, positions = C.user_function(function).outputs
+    loss = C.reduce_sum(values * positions)
+    for data, expected in ([1, -2, 3, -4], 6), ([1, 2, 3, -4], 8), ([0, 0, 0, 5], 15), ([0, 0, 0, 0], 0):
+        assert loss.eval(np.float32([data])).item() == expected
+    assert function.calls == 4
+    assert compilations(loss) == 1
+    trainer = C.Trainer(None, loss, C.sgd([weights], 0.125))
+    trainer.train_minibatch({x: np.float32([[1, -2, 3, -4]])})
+    trainer.train_minibatch({x: np.float32([[1, 2, -3, 1]])})
+    assert weights.value.tolist() == [1, 0.75, 0.25, 0.625]
 
 
 def test_the_precision_is_chosen_for_later_calls(draw):

@@ -38,6 +38,8 @@ struct Translator {
   Value call_counter;
   /// Nodes that measure sizes which others mention without reading them, so that only an output can keep them.
   Values measurements;
+  /// The symbols for the sizes that a custom operation chooses, which all its results share.
+  std::map<const CustomOperation*, Shape> chosen_sizes;
   /// Is asked first for every node, so that training can give some another meaning.
   std::function<std::optional<Variable>(const TranslateContext&)> intercept;
   /// The same for ONNX's nodes; no values leave one as it is.

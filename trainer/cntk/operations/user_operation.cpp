@@ -39,7 +39,8 @@ void fill(CustomTensors tensors, const UserOperation::Tensors& given, const Vari
   }
 }
 
-/// An open size of a result is that of the first operand that leaves the same axis open, or else has it.
+/// Unless the call chooses it, an open size of a result is that of the first operand that leaves the same axis open, or
+/// else has it.
 Dim open_size(const VariableList& variables, std::span<const CustomOperand> operands, size_t from_end) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Ints declared = variables[i]->type.shape.value_or(Ints{});
@@ -49,7 +50,7 @@ Dim open_size(const VariableList& variables, std::span<const CustomOperand> oper
   for (const CustomOperand& operand : operands) {
     if (from_end <= operand.sample.size()) return operand.sample[operand.sample.size() - from_end];
   }
-  refuse("an output has a free size along an axis that no operand has");
+  return 1;
 }
 
 void find_rows(const DynamicAxes& axes, const VariableList& operands, CustomResult& result) {
@@ -84,6 +85,7 @@ std::vector<CustomResult> UserOperation::infer(std::span<const CustomOperand> op
     CustomResult& result = results.emplace_back();
     for (const int64_t size : shape) {
       const size_t from_end = shape.size() - result.sample.size();
+      if (size == functions::kFree) result.chosen.push_back(result.sample.size());
       result.sample.push_back(size >= 0 ? Dim(size) : open_size(owner->operands, operands, from_end));
     }
     find_rows(output.type.axes.value_or(DynamicAxes{}), owner->operands, result);
@@ -91,12 +93,35 @@ std::vector<CustomResult> UserOperation::infer(std::span<const CustomOperand> op
   return results;
 }
 
+Ints UserOperation::choose_sizes(CustomTensors operands) const {
+  const FunctionPtr owner(function_);
+  Early early;
+  early.state = run_forward(copies_of(operands, owner->operands), true, early.results);
+  Ints sizes;
+  for (const functions::Variable& output : owner->results) {
+    const Ints declared = output.type.shape.value_or(Ints{});
+    const std::optional<Tensor>& given = early.results.at(output.position);
+    for (size_t axis = 0; axis < declared.size(); ++axis) {
+      if (declared[axis] != functions::kFree) continue;
+      if (given && given->extents().size() < declared.size())
+        fail("a user-defined function gave too few axes for {}: {}", output.shown(), to_string(given->extents()));
+      sizes.push_back(given ? given->extents()[given->extents().size() - declared.size() + axis] : 0);
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  std::swap(early_[std::this_thread::get_id()], early);
+  return sizes;
+}
+
 CustomOperation::State UserOperation::forward(CustomTensors operands, CustomTensors results, bool for_gradient) const {
   const FunctionPtr owner(function_);
-  Tensors given;
-  State state = run_forward(copies_of(operands, owner->operands), for_gradient, given);
-  fill(results, given, owner->outputs());
-  return state;
+  std::unique_lock lock(mutex_);
+  const auto found = early_.extract(std::this_thread::get_id());
+  lock.unlock();
+  Early pass = found ? std::move(found.mapped()) : Early{};
+  if (!found) pass.state = run_forward(copies_of(operands, owner->operands), for_gradient, pass.results);
+  fill(results, pass.results, owner->outputs());
+  return pass.state;
 }
 
 void UserOperation::backward(const State& state, CustomTensors /*operands*/, CustomTensors /*results*/,

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <thread>
+
 #include "functions/batch.h"
 #include "functions/function.h"
 #include "ops/custom.h"
@@ -20,6 +23,7 @@ class UserOperation : public functions::UserCode, public CustomOperation {
 
   using UserCode::infer;
   std::vector<CustomResult> infer(std::span<const CustomOperand> operands) const final;
+  Ints choose_sizes(CustomTensors operands) const final;
   State forward(CustomTensors operands, CustomTensors results, bool for_gradient) const final;
   void backward(const State& state, CustomTensors operands, CustomTensors results, CustomTensors result_gradients,
                 CustomTensors operand_gradients) const final;
@@ -31,6 +35,16 @@ class UserOperation : public functions::UserCode, public CustomOperation {
   virtual Tensors run_backward(const State& state, Batches gradients, const std::vector<bool>& wanted) const = 0;
 
   std::weak_ptr<functions::Function> function_;
+
+ private:
+  /// A forward pass that has been run to learn its sizes.
+  struct Early {
+    State state;
+    Tensors results;
+  };
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::thread::id, Early> early_;
 };
 
 }  // namespace cntk::operations

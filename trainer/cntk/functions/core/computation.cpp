@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "api/devices.h"
-#include "api/session.h"
 #include "base/error.h"
-#include "functions/goal_module.h"
+#include "functions/compiled_goal.h"
 #include "functions/shape_inference.h"
 
 namespace cntk::functions {
@@ -64,102 +62,58 @@ void settle_by_data(Variable& argument, const Batch& data) {
 /// A goal, compiled for one form of data.
 class Computation::Variant {
  public:
-  /// Without `live`, weights are folded in unless a trainer has them on the device.
   Variant(const Goal& goal, const VariableList& arguments, const std::vector<Batch>& data, bool has_exact_sizes,
-          std::optional<bool> live)
+          std::optional<bool> live, int64_t& compilations)
       : form(form_of(data, arguments, has_exact_sizes)),
         goal_(goal),
         graph_(std::make_shared<LinkedGraph>(results_of(goal), data_of(arguments, data))) {
     if (has_exact_sizes) graph_->fix_sizes(data_of(arguments, data));
-    std::unique_ptr<Device> device = open_device(goal.device);
-    Module module = module_for(goal, *graph_, live ? *live : graph_->is_trained_on(*device),
-                               std::ranges::any_of(data, says_what_begins), *device);
-    for (const VariablePtr& argument : arguments)
-      data_ports_.push_back(std::ranges::find(graph_->inputs(), argument) - graph_->inputs().begin());
-    for (size_t port = graph_->inputs().size(); port < module.inputs.size(); ++port) data_ports_.push_back(port);
-    if (module.call_counter >= 0) call_port_ = add_input_port(module, std::exchange(module.call_counter, -1), "call");
-    std::vector<VariableBinding::Use> uses;
-    for (const Module::Variable& variable : module.variables) {
-      add_ports(variable, module);
-      uses.push_back({variable.storage, variable.arrangement});
-    }
-    // Without a scale on the loss, gradients in half precision would underflow.
-    const DType own = goal.roots.empty() ? module.precision : computed_as(module.precision);
-    const DType products = own == DType::f64 ? own : precision().value_or(own);
-    model = std::make_shared<const Model>(std::move(module), std::move(device), products);
-    transfers_ = uses.empty() ? nullptr : model->device().open_stream(1);
-    if (transfers_) binding_.emplace(std::move(uses), model->device(), *transfers_);
-    session = std::make_unique<Session>(model, thread_count(), false);
+    compiled_ = CompiledGoal::of(goal, *graph_, arguments, form, live, std::ranges::any_of(data, says_what_begins),
+                                 compilations);
+    runner_ = compiled_->take_runner();
   }
+  ~Variant() { compiled_->give_back(std::move(runner_)); }
 
+  const std::shared_ptr<const Model>& model() const { return compiled_->model; }
+  Session& session() const { return runner_->session; }
   bool is_current(const DataOf& data) const {
-    return graph_->is_current(data) && (!binding_ || binding_->shares_with_writers());
+    return graph_->is_current(data) && (!is_live() || runner_->binding->shares_with_writers());
   }
-  bool is_live() const { return binding_.has_value(); }
+  bool is_live() const { return runner_->binding.has_value(); }
 
   std::vector<Batch> run(const std::vector<Batch>& data, std::vector<State>& states, int64_t call,
                          ForwardRecord* record) {
     const bool is_backward = record != nullptr && !goal_.roots.empty();
-    for (size_t i = 0; i < data.size(); ++i) session->set_input(data_ports_[i], data[i].view());
-    if (call_port_) session->set_input(*call_port_, {DType::i64, &call});
+    for (size_t i = 0; i < data.size(); ++i) session().set_input(compiled_->data_ports[i], data[i].view());
+    if (compiled_->call_port) session().set_input(*compiled_->call_port, {DType::i64, &call});
     std::optional<VariableBinding::Lease> lease;
-    if (binding_) lease.emplace(*binding_);
+    if (is_live()) lease.emplace(*runner_->binding);
     if (record != nullptr && !is_backward) fill(*record, call);
     feed_variables(is_backward ? record : nullptr);
     if (std::ranges::none_of(data, &Batch::on_gpu)) {
       std::vector<State*> pointers;
       for (State& state : states) pointers.push_back(&state);
-      session->run(pointers);
+      session().run(pointers);
     } else {
       if (!states.empty()) refuse("with data on a GPU, sequences can't be marked as beginning or going on");
-      session->enqueue(nullptr);
-      session->wait();
+      session().enqueue(nullptr);
+      session().wait();
     }
 
     std::vector<Batch> results;
     for (size_t i = 0; i < goal_.outputs.size() + goal_.wrt.size(); ++i)
-      results.push_back(Batch::copy_of(session->output(i)));
-    for (const Bound& bound : variables_) {
+      results.push_back(Batch::copy_of(session().output(i)));
+    for (const CompiledGoal::Bound& bound : compiled_->variables) {
       if (bound.next_port && (record == nullptr || bound.is_statistic != is_backward))
-        bound.storage->write(Batch::copy_of(session->output(*bound.next_port)).values);
+        bound.storage->write(Batch::copy_of(session().output(*bound.next_port)).values);
     }
     return results;
   }
 
   const Ints form;
   int64_t quiet_calls = 0;  ///< since a value last changed
-  std::shared_ptr<const Model> model;
-  std::unique_ptr<Session> session;
 
  private:
-  /// The session takes a variable as an input, and gives any next value as an output.
-  struct Bound {
-    VariablePtr leaf;
-    DeviceVariable* storage;
-    Arrangement arrangement;
-    size_t port;
-    std::optional<size_t> next_port;
-    bool is_statistic = false;  // of a batch normalisation; otherwise Assign changes it
-    uint64_t version = 0;
-    bool reads_storage = false;
-    Tensor earlier;  // what it reads otherwise
-  };
-
-  static size_t add_input_port(Module& module, int position, const std::string& name) {
-    module.inputs.push_back({name, name, Layout::tensor, module.graph.inputs[position].type(), position});
-    return module.inputs.size() - 1;
-  }
-
-  void add_ports(const Module::Variable& variable, Module& module) {
-    Bound& bound = variables_.emplace_back(graph_->variable_of(variable.source), variable.storage.get(),
-                                           variable.arrangement, add_input_port(module, variable.input, variable.name));
-    if (variable.output < 0) return;
-    bound.next_port = module.outputs.size();
-    bound.is_statistic = !graph_->is_assigned(variable.source);
-    module.outputs.push_back(
-        {variable.name, variable.name, Layout::tensor, module.graph.outputs[variable.output].type(), variable.output});
-  }
-
   void fill(ForwardRecord& record, int64_t call) const {
     record = {.call = call, .is_current = [graph = graph_] { return graph->has_same_settings(); }};
     for (const VariablePtr& leaf : graph_->leaves()) record.values[leaf] = leaf->value();
@@ -167,29 +121,28 @@ class Computation::Variant {
 
   void feed_variables(const ForwardRecord* forward) {
     ++quiet_calls;
-    for (size_t i = 0; i < variables_.size(); ++i) {
-      Bound& bound = variables_[i];
-      if (std::exchange(bound.version, bound.storage->version()) != bound.storage->version()) quiet_calls = 0;
+    for (size_t i = 0; i < compiled_->variables.size(); ++i) {
+      const CompiledGoal::Bound& bound = compiled_->variables[i];
+      CompiledGoal::Runner::Fed& fed = runner_->fed[i];
+      if (std::exchange(fed.version, bound.storage->version()) != bound.storage->version()) quiet_calls = 0;
+      const VariablePtr& leaf = graph_->variable_of(bound.node);
       const Tensor* earlier =
-          forward != nullptr && forward->values.contains(bound.leaf) ? &forward->values.at(bound.leaf) : nullptr;
+          forward != nullptr && forward->values.contains(leaf) ? &forward->values.at(leaf) : nullptr;
       const bool has_changed = earlier != nullptr && earlier->data() != bound.storage->read().data();
-      if (std::exchange(bound.reads_storage, !has_changed) && !has_changed) continue;
-      bound.earlier = has_changed ? bound.arrangement.kept(*earlier) : Tensor();
+      if (std::exchange(fed.is_storage, !has_changed) && !has_changed) continue;
+      fed.earlier = has_changed ? bound.arrangement.kept(*earlier) : Tensor();
       const Extents extents = evaluate(bound.arrangement.kept_shape(bound.storage->extents()), {});
-      session->set_input(bound.port, {.dtype = bound.storage->dtype(),
-                                      .values = has_changed ? bound.earlier.data() : binding_->address(i),
-                                      .shape = extents,
-                                      .on_gpu = !has_changed && !model->device().shares_host_memory()});
+      session().set_input(bound.port, {.dtype = bound.storage->dtype(),
+                                       .values = has_changed ? fed.earlier.data() : runner_->binding->address(i),
+                                       .shape = extents,
+                                       .on_gpu = !has_changed && !model()->device().shares_host_memory()});
     }
   }
 
   const Goal& goal_;
   std::shared_ptr<LinkedGraph> graph_;
-  std::vector<size_t> data_ports_;  // for each argument, and each gradient of a root
-  std::optional<size_t> call_port_;
-  std::vector<Bound> variables_;
-  std::unique_ptr<Stream> transfers_;
-  std::optional<VariableBinding> binding_;
+  std::shared_ptr<CompiledGoal> compiled_;
+  std::unique_ptr<CompiledGoal::Runner> runner_;
 };
 
 Computation::Computation(Goal goal) : goal_(std::move(goal)) {
@@ -240,8 +193,7 @@ Computation::Variant& Computation::variant_for(const std::vector<Batch>& data, b
       return *variant;
     }
   }
-  variants_.emplace_front(goal_, arguments_, data, has_exact_sizes, live);
-  ++compilations_;
+  variants_.emplace_front(goal_, arguments_, data, has_exact_sizes, live, compilations_);
   if (variants_.size() > kMostVariants) variants_.pop_back();
   return variants_.front();
 }
@@ -249,12 +201,12 @@ Computation::Variant& Computation::variant_for(const std::vector<Batch>& data, b
 std::vector<Batch> Computation::run(Variant& variant, const std::vector<Batch>& data, ForwardRecord* record) {
   if (*goal_.calls != last_call_) states_.clear();
   const auto marked = std::ranges::find_if(data, says_what_begins);
-  std::vector<State> states = states_for(marked == data.end() ? Ints{} : marked->begins, states_, variant.model);
+  std::vector<State> states = states_for(marked == data.end() ? Ints{} : marked->begins, states_, variant.model());
   const bool is_backward = record != nullptr && !goal_.roots.empty();
-  running_ = variant.session.get();
+  running_ = &variant.session();
   const auto finish = [this](Session*) { running_ = nullptr; };
-  const std::unique_ptr<Session, decltype(finish)> guard(variant.session.get(), finish);
-  variant.session->set_cancelled(cancelled_);
+  const std::unique_ptr<Session, decltype(finish)> guard(&variant.session(), finish);
+  variant.session().set_cancelled(cancelled_);
   std::vector<Batch> results = variant.run(data, states, is_backward ? record->call : ++runs_, record);
   states_ = std::move(states);
   last_call_ = ++*goal_.calls;

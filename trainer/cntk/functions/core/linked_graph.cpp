@@ -65,16 +65,51 @@ void LinkedGraph::set_learnable(const Variable& leaf) {
   if (!leaf.has_value()) attributes.set("sparse", false);
 }
 
+bool LinkedGraph::mark_variable(const Variable& leaf, bool live) {
+  const std::shared_ptr<DeviceVariable> storage = leaf.storage();
+  // Whole numbers are shapes and the like, which must be known.
+  const bool may_change =
+      leaf.kind == Variable::Kind::parameter || (storage->version() > 0 && is_real(storage->dtype()));
+  attributes_of(leaf).set("variable", live && may_change);
+  return live && may_change;
+}
+
+bool LinkedGraph::is_pure() const {
+  return std::ranges::none_of(source_.network.nodes, [](const NetworkNode& node) {
+    const std::string& operation = node.operation;
+    return node.attributes.has("code") || operation.find("Random") != std::string::npos || operation == "Assign" ||
+           operation == "onnx::Bernoulli" || operation == "onnx::Multinomial";
+  });
+}
+
+LinkedGraph::Fingerprint LinkedGraph::fingerprint(bool live, const Device& device) {
+  Fingerprint nodes;
+  for (const NetworkNode& node : source_.network.nodes)
+    nodes.emplace_back(node.operation, node.name, node.inputs, node.attributes);
+  const std::string device_name = device.name();
+  for (const VariablePtr& leaf : leaves_) {
+    const std::shared_ptr<DeviceVariable> storage = leaf->storage();
+    Attributes& attributes = std::get<Attributes>(nodes[node_of(*leaf)]);
+    if (mark_variable(*leaf, live)) {
+      const Arrangement arrangement = storage->arrangement_on(device_name).value_or(Arrangement{});
+      attributes.set("storage", reinterpret_cast<int64_t>(storage.get()));
+      attributes.set("split", arrangement.split);
+      attributes.set("permutation", arrangement.permutation);
+    } else {
+      folded_.emplace_back(storage, storage->version());
+      attributes.set("value", storage->read());
+    }
+  }
+  return nodes;
+}
+
 TrainingModule LinkedGraph::lower(ModuleRequest request, bool live) {
   const std::vector<NetworkNode>& nodes = source_.network.nodes;
   std::map<int, std::pair<std::shared_ptr<DeviceVariable>, uint64_t>> stored;
   for (const VariablePtr& leaf : leaves_) {
     const std::shared_ptr<DeviceVariable> storage = leaf->storage();
-    const uint64_t version = storage->version();
-    stored[node_of(*leaf)] = {storage, version};
-    // Whole numbers are shapes and the like, which must be known.
-    const bool may_change = leaf->kind == Variable::Kind::parameter || (version > 0 && is_real(storage->dtype()));
-    attributes_of(*leaf).set("variable", live && may_change);
+    stored[node_of(*leaf)] = {storage, storage->version()};
+    mark_variable(*leaf, live);
   }
   for (int node = 0; node < std::ssize(nodes); ++node) {
     if (nodes[node].operation == "Input" && nodes[node].attributes.flag("sparse"))
@@ -85,6 +120,7 @@ TrainingModule LinkedGraph::lower(ModuleRequest request, bool live) {
   TrainingModule module = lower_to_module(source_.network, request);
 
   for (const Module::Variable& variable : module.model.variables) stored.erase(variable.source);
+  folded_.clear();
   for (const auto& [node, folded] : stored) folded_.push_back(folded);
   for (const Port& port : module.model.inputs)
     inputs_.push_back(source_.variables.at(std::ranges::find(nodes, port.uid, &NetworkNode::uid) - nodes.begin()));

@@ -15,6 +15,9 @@ using DataOf = std::function<const Batch*(const VariablePtr& input)>;
 /// parameters, so scoring, gradients and training all see the same values, and share them on a device.
 class LinkedGraph {
  public:
+  /// The operation, name, operands and attributes of each node.
+  using Fingerprint = std::vector<std::tuple<std::string, std::string, std::vector<int>, Attributes>>;
+
   /// Open sizes that have one name are taken to be equal, unless they differ in the data.
   LinkedGraph(const VariableList& roots, const DataOf& data_of);
 
@@ -31,6 +34,14 @@ class LinkedGraph {
   /// With `live`, parameters become variables, and so do the constants that have ever changed. Otherwise all that can
   /// be is folded in.
   TrainingModule lower(ModuleRequest request, bool live);
+
+  /// Whether it has no random numbers, assignments or user's code.
+  bool is_pure() const;
+  /// Pure graphs for which it is equal are lowered to the same module, but for uids. It holds the values that would be
+  /// folded in.
+  Fingerprint fingerprint(bool live, const Device& device);
+  /// After fingerprint(), in place of lower(). There will be no inputs().
+  void skip_lowering() { source_.network = {}; }
 
   // These hold after lower().
   const VariablePtr& variable_of(int node) const { return source_.variables[node]; }
@@ -49,6 +60,8 @@ class LinkedGraph {
 
  private:
   Attributes& attributes_of(const Variable& variable) { return source_.network.nodes[node_of(variable)].attributes; }
+  /// Whether a leaf is to be a variable, which it also notes in its node.
+  bool mark_variable(const Variable& leaf, bool live);
   bool names_hold(const DataOf& data_of) const;
 
   Flattened source_;

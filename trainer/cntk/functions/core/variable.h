@@ -83,6 +83,8 @@ class Variable {
   Shape named_sizes;  ///< of an input from ONNX: its sample, with a symbol for each open size that has a name
   /// Of an ONNX node's output: how it follows from the inputs, which later nodes need if it is a shape.
   std::shared_ptr<const cntk::Variable> traced;
+  /// The latest models of graphs whose largest weight it is. Only CompiledGoal uses it.
+  std::vector<std::shared_ptr<void>> compiled;
 
  private:
   mutable std::mutex mutex_;
