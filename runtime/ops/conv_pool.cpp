@@ -227,7 +227,10 @@ Types infer_pool_gradient(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 2, 3);
   const Type maxima = infer_pool_maxima(attributes, {inputs[0]})[0];
   expect_shape(inputs[1], maxima.shape, "the gradient");
-  if (inputs.size() > 2 && inputs[2] != maxima) fail("the maxima must be {}", to_string(maxima));
+  if (inputs.size() > 2) {
+    expect_shape(inputs[2], maxima.shape, "the maxima");
+    if (inputs[2].dtype != maxima.dtype) fail("the maxima must be {}", name_of(maxima.dtype));
+  }
   return {{common_real_type({inputs[0], inputs[1]}), inputs[0].shape}};
 }
 
