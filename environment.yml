@@ -17,7 +17,6 @@ dependencies:
   - libprotobuf=7.35
   - libhwy=1.4
   - fmt=12.2
-  - libsodium=1.0
   # Programs and tests
   - cli11=2.7
   - fast_float=8.1

@@ -27,10 +27,21 @@ class PlanWriter {
     const fb::Segment compiled_at = add_segment(bytes_of(builder_));
     const fb::Segment source_at = add_segment(source);
 
+    const std::string maker = plan::maker_of(device_name);
+    const plan::AesBlock checksum = plan::checksum_of(source);
+    const std::optional<plan::AesBlock> key = plan::users_key(true);
+    const plan::AesBlock seal =
+        key ? plan::seal_of(*key, plan::summary_of(maker, compiled_at.offset(), compiled_at.size(), checksum),
+                            std::string_view(segments_).substr(0, source_at.offset()))
+            : plan::AesBlock{};
+
     flatbuffers::FlatBufferBuilder header;
-    fb::FinishSizePrefixedPlanBuffer(
-        header, fb::CreatePlanDirect(header, plan::kVersion, &source_at, &compiled_at,
-                                     plan::maker_of(device_name).c_str(), plan::hash_of(bytes_of(builder_))));
+    const auto made_by = header.CreateString(maker);
+    const auto source_checksum = header.CreateVector(checksum.data(), checksum.size());
+    const auto sealed = key ? header.CreateVector(seal.data(), seal.size()) : 0;
+    fb::FinishSizePrefixedPlanBuffer(header,
+                                     fb::CreatePlan(header, plan::kVersion, &source_at, &compiled_at, made_by,
+                                                    plan::hash_of(bytes_of(builder_)), source_checksum, sealed));
     std::string front(bytes_of(header));
     align(front);
     return std::move(segments_.insert(0, front));

@@ -15,6 +15,19 @@
 namespace cntk {
 namespace {
 
+/// Of a plan that was made for this build and device, if it may be used.
+std::optional<plan::Compiled> compiled_part(const ModelBytes& file, const Device& device, const LoadOptions& options) {
+  if (!plan::recognises(file.bytes)) return std::nullopt;
+  const plan::File saved(file.bytes, file.owner);
+  if (!saved.was_made_for(device.name())) return std::nullopt;
+  std::optional<plan::Compiled> compiled = options.trusts_plan ? saved.trusted() : saved.sealed();
+  if (!compiled && file.warn) {
+    saved.source();  // Damage there is the only thing to report.
+    file.warn("the plan is compiled again, because it was not made with this user's key, or has changed since");
+  }
+  return compiled;
+}
+
 bool serves(const plan::Compiled& compiled, const Device& device, const LoadOptions& options) {
   const ModelGraph& model = compiled.variants[0].model;
   const DType wanted = options.precision.value_or(model.precision);
@@ -82,15 +95,10 @@ Reader reader_of(const ModelBytes& file) {
 
 std::shared_ptr<Model> read_and_compile(const ModelBytes& file, std::unique_ptr<Device> device,
                                         const LoadOptions& options) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): we never set any
-  if (plan::recognises(file.bytes) && std::getenv("CNTK_RECOMPILE_PLANS") == nullptr) {
-    if (const plan::File saved(file.bytes, file.owner); saved.was_made_for(device->name())) {
-      plan::Compiled compiled = saved.compiled();
-      if (serves(compiled, *device, options)) {
-        return std::make_shared<Model>(std::move(compiled), std::move(device),
-                                       std::make_unique<Retranslator>(reader_of(file), request_of(options)));
-      }
-    }
+  if (std::optional<plan::Compiled> compiled = compiled_part(file, *device, options);
+      compiled && serves(*compiled, *device, options)) {
+    return std::make_shared<Model>(std::move(*compiled), std::move(device),
+                                   std::make_unique<Retranslator>(reader_of(file), request_of(options)));
   }
   // The source is gone before the caller's bytes are, so they need no real owner.
   const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());

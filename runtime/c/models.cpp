@@ -16,14 +16,17 @@ LoadOptions load_options(const cntk_model_options& options) {
   const DType wanted = dtype_of(options.precision, DType::f32);
   if (wanted != DType::f32 && !is_half(wanted)) fail("the precision must be float32, float16 or bfloat16");
   LoadOptions request{.streaming = options.streaming != CNTK_STREAMING_OFF,
-                      .streaming_is_optional = options.streaming == CNTK_STREAMING_IF_POSSIBLE};
+                      .streaming_is_optional = options.streaming == CNTK_STREAMING_IF_POSSIBLE,
+                      .trusts_plan = options.trust_plan != 0};
   if (options.precision != CNTK_TYPE_DEFAULT) request.precision = wanted;
   request.outputs = texts_of(options.outputs, options.output_count, "outputs");
   request.plugins = texts_of(options.plugins, options.plugin_count, "plugins");
   return request;
 }
 
-cntk_model* load(const ModelBytes& file, const std::string& source, const cntk_model_options* options) {
+cntk_model* load(ModelBytes file, const std::string& source, const cntk_model_options* options) {
+  const CallersLog log{complete(options).log, complete(options).log_context};
+  file.warn = [&](const std::string& message) { log(CNTK_LOG_WARNING, source + ": " + message); };
   return new_model(source, options, [&](std::unique_ptr<Device> device, const LoadOptions& request) {
     return load_model(file, std::move(device), request);
   });

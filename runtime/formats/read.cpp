@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/budget.h"
 #include "base/error.h"
@@ -15,11 +16,29 @@
 #include "formats/native/reader.h"
 #include "formats/onnx/parse.h"
 #include "formats/onnx/reader.h"
+#include "formats/onnx/tensors.h"
 #include "formats/plan/reader.h"
 #include "formats/stored_size.h"
 #include "onnx.pb.h"
 
 namespace cntk {
+namespace {
+
+/// They may be read much later, and must then be the files that are there now.
+void open_external_data(const onnx::Model& model, const SideFiles& side_files) {
+  std::set<std::string_view> names;
+  for (const onnx::TensorData& tensor : model.graph().initializers()) {
+    if (tensor.location() == 1) names.insert(onnx::entry_of(tensor.external(), "location"));
+  }
+  for (const std::string_view name : names) {
+    try {
+      side_files(std::string(name));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it matters only if one of its tensors is needed
+    }
+  }
+}
+
+}  // namespace
 
 SideFiles side_files_of(const std::string& model_path) {
   namespace fs = std::filesystem;
@@ -62,8 +81,9 @@ ModelSource read_source(const FileBytes& file, const SideFiles& side_files) {
   if (bytes.starts_with("version https://git-lfs")) fail("this is a Git LFS pointer, not a model; run 'git lfs pull'");
   if (plan::recognises(bytes)) {
     const plan::File saved(bytes, nullptr);
-    if (!onnx::recognises(saved.source())) fail("the file is damaged: the plan holds no model");
-    ModelSource source = read_source({saved.source(), file.owner});
+    const std::string_view model = saved.source();
+    if (!onnx::recognises(model)) fail("the file is damaged: the plan holds no model");
+    ModelSource source = read_source({model, file.owner});
     source.format = "plan";
     source.version = saved.version();
     return source;
@@ -74,6 +94,7 @@ ModelSource read_source(const FileBytes& file, const SideFiles& side_files) {
   const auto [model, tensors] = onnx::parse(file, side_files);
   if (const int64_t version = onnx::opset_of(*model, native::kDomain); version != 0)
     return {"native", version, native::read(*model, tensors)};
+  open_external_data(*model, tensors);
   return {"ONNX", onnx::opset_of(*model, ""), std::nullopt, model, tensors};
 }
 

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from conftest import convert, run
+from conftest import run
 from onnx import TensorProto, helper, load, save
 from onnx_models import save as save_graph
 from v1_files import V1File, pack, shape, text
@@ -125,15 +125,6 @@ def test_an_image_that_claims_more_than_its_file_can_hold(tmp_path):
     (tmp_path / "a.bmp").write_bytes(struct.pack("<2s8xIIiiHH24x", b"BM", 54, 40, 16_000, 16_000, 1, 24))
     finished = run("cntk-eval", model, "--input", tmp_path / "a.bmp")
     assert finished.returncode == 1 and "can't hold 16000 by 16000 pixels" in finished.stderr
-
-
-def test_a_plan_s_compiled_part_can_be_ignored(tmp_path):
-    plan = tmp_path / "model.plan"
-    convert(model_of(tmp_path, [node("Neg", ["x"], ["y"])]), "-o", plan, "--to", "plan")
-    plan.write_bytes(plan.read_bytes().replace(b"Elementwise", b"Elementwize"))
-    assert "damaged" in refusal(plan)
-    finished = attempt(plan, CNTK_RECOMPILE_PLANS="1")
-    assert finished.returncode == 0 and "-1" in finished.stdout, finished.stderr
 
 
 def doubling(first, step):

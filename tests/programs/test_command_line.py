@@ -42,7 +42,7 @@ def test_nothing_is_ignored_and_nothing_falls_back(source):
     assert "no input called 'z'; the nearest are 'x'" in refusal(RUNNING_SUM, source, "--alias", "z=x")
     assert "--crop applies only to image input" in refusal(RUNNING_SUM, source, "--crop", 0.5)
     assert any(cause in refusal(RUNNING_SUM, source, "--device", "gpu:99") for cause in ("CUDA", "driver", "no gpu:99"))
-    assert "computes in fp32" in run("cntk-eval", RUNNING_SUM, "--input", source, "--precision", "fp16").stderr
+    assert "computed in float32" in run("cntk-eval", RUNNING_SUM, "--input", source, "--precision", "fp16").stderr
 
 
 @pytest.mark.parametrize("extension", ["jsonl", "csv", "npz"])

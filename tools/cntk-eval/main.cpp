@@ -113,12 +113,13 @@ void score_arrays(const Input& input, const eval::Model& model, const data::Batc
 
 /// Returns the exit status.
 int run(const Options& options) {
+  eval::ModelOptions load = options.load;
+  load.log = [](void* /*context*/, cntk_log_level level, const char* message) {
+    if (level == CNTK_LOG_WARNING) std::fprintf(stderr, "note: %s\n", message);
+  };
   const Stopwatch loading;
-  const eval::Model model(options.model, options.load);
+  const eval::Model model(options.model, load);
   const double load_seconds = loading.seconds();
-  if (options.load.precision != CNTK_TYPE_DEFAULT && options.load.precision != model.precision()) {
-    fmt::print(stderr, "note: {} has no half precision, so it computes in fp32\n", model.device());
-  }
   const std::vector<Classes> classes = classes_of(described(model.outputs()), options);
   const Input input = input::open_input(options.path, options.input, purpose_of(options, model, classes[0]));
   const data::BatchLimit limit = limit_for(options, model, input);

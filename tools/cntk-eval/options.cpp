@@ -77,6 +77,8 @@ void add_run_options(CLI::App& app, Options& options) {
   app.add_option("--plugin", options.load.plugins, "A library with operations or deserializers; repeatable")
       ->allow_extra_args(false)
       ->type_name("FILE");
+  app.add_flag("--trust-plan", options.load.trust_plan,
+               "Start a plan soonest, whoever made it, without checking its weights");
   app.add_option("--device", options.load.device, "Default cpu")->check(check_device)->type_name("cpu|gpu[:N]");
   add_choice(app, "--precision", options.load.precision,
              {{"fp32", CNTK_TYPE_FLOAT32}, {"fp16", CNTK_TYPE_FLOAT16}, {"bf16", CNTK_TYPE_BFLOAT16}},

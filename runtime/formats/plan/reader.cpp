@@ -37,6 +37,14 @@ Tensor aligned_copy(std::string_view bytes) {
   return Tensor::copy_of(bytes.data(), DType::u8, {std::ssize(bytes)}, DType::u8);
 }
 
+std::optional<AesBlock> block_of(const flatbuffers::Vector<uint8_t>* bytes) {
+  if (bytes == nullptr) return std::nullopt;
+  AesBlock block{};
+  check(bytes->size() == block.size());
+  std::copy_n(bytes->data(), block.size(), block.begin());
+  return block;
+}
+
 Shape shape_of(const flatbuffers::Vector<flatbuffers::Offset<fb::Dim>>& dims) {
   Shape shape;
   for (const fb::Dim* dim : dims) {
@@ -156,6 +164,14 @@ uint64_t hash_of(std::string_view bytes) {
   return hash;
 }
 
+AesBlock checksum_of(std::string_view source) { return aegis_mac({}, {}, source); }
+
+std::string summary_of(std::string_view made_by, size_t compiled_offset, size_t compiled_size,
+                       const AesBlock& source_checksum) {
+  return format("{} {} {} {}", compiled_offset, compiled_size, made_by.size(), made_by)
+      .append(source_checksum.begin(), source_checksum.end());
+}
+
 File::File(std::string_view bytes, std::shared_ptr<void> owner) : owner_(std::move(owner)) {
   const auto size =
       static_cast<size_t>(sizeof(uint32_t) + *aligned_copy(bytes.substr(0, sizeof(uint32_t))).data<uint32_t>());
@@ -173,15 +189,39 @@ File::File(std::string_view bytes, std::shared_ptr<void> owner) : owner_(std::mo
   compiled_ = segment_of(segments_, *plan.compiled());
   made_by_ = plan.made_by()->str();
   compiled_hash_ = plan.compiled_hash();
+  source_checksum_ = block_of(plan.source_checksum());
+  seal_ = block_of(plan.seal());
 }
 
-Compiled File::compiled() const {
-  check(compiled_.size() < FLATBUFFERS_MAX_BUFFER_SIZE && hash_of(compiled_) == compiled_hash_);
-  const Tensor bytes = aligned_copy(compiled_);
+std::string_view File::source() const {
+  if (source_checksum_ && checksum_of(source_) != source_checksum_)
+    fail("the file is damaged: the model in the plan does not match its checksum");
+  return source_;
+}
+
+std::optional<Compiled> File::sealed() const {
+  const std::optional<AesBlock> key = users_key(false);
+  const std::string_view body = segments_.substr(0, source_.data() - segments_.data());
+  const size_t offset = compiled_.data() - segments_.data();
+  if (!key || !seal_ || !source_checksum_ || offset + compiled_.size() > body.size()) return std::nullopt;
+  const Tensor copy(DType::u8, {std::ssize(body)});
+  const std::string summary = summary_of(made_by_, offset, compiled_.size(), *source_checksum_);
+  if (seal_of(*key, summary, {body, owner_}, copy.data<char>()) != seal_) return std::nullopt;
+  return decode({{copy.data<char>(), body.size()}, copy.storage()});
+}
+
+Compiled File::trusted() const {
+  check(hash_of(compiled_) == compiled_hash_);
+  return decode({segments_, owner_});
+}
+
+Compiled File::decode(const FileBytes& segments) const {
+  check(compiled_.size() < FLATBUFFERS_MAX_BUFFER_SIZE);
+  const Tensor bytes = aligned_copy(segments.bytes.substr(compiled_.data() - segments_.data(), compiled_.size()));
   flatbuffers::Verifier verifier(bytes.data<uint8_t>(), bytes.bytes(), {.max_tables = UINT32_MAX});
   check(fb::VerifyCompiledBuffer(verifier));
   const fb::Compiled& given = *fb::GetCompiled(bytes.data());
-  const Decoder decoder{segments_, owner_};
+  const Decoder decoder{segments.bytes, segments.owner};
 
   Compiled result{checked(given.precision(), DType::bf16)};
   for (const fb::Variant* variant : *given.variants()) {

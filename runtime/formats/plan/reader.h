@@ -1,5 +1,6 @@
 #pragma once
 
+#include "formats/plan/seal.h"
 #include "graph/model_graph.h"
 
 /// A model with the results of compiling it. schema/plan.fbs defines the format.
@@ -25,24 +26,35 @@ bool recognises(std::string_view bytes);
 /// What must be the same for a compiled section to be used.
 std::string maker_of(std::string_view device_name);
 uint64_t hash_of(std::string_view bytes);
+AesBlock checksum_of(std::string_view source);
+/// What the seal covers of the header.
+std::string summary_of(std::string_view made_by, size_t compiled_offset, size_t compiled_size,
+                       const AesBlock& source_checksum);
 
 /// A verified plan file.
 class File {
  public:
-  /// Weights stay where they are, and keep `owner` alive. Without one, they are copied.
   File(std::string_view bytes, std::shared_ptr<void> owner);
 
   int64_t version() const { return version_; }
-  std::string_view source() const { return source_; }
+  /// Fails if it is damaged.
+  std::string_view source() const;
   bool was_made_for(std::string_view device_name) const { return made_by_ == maker_of(device_name); }
-  Compiled compiled() const;
+  /// In memory of its own. Empty unless it is just as this user made it.
+  std::optional<Compiled> sealed() const;
+  /// Whoever made it, and with its weights unchecked. They stay where they are and keep the owner alive, if there is
+  /// one.
+  Compiled trusted() const;
 
  private:
+  Compiled decode(const FileBytes& segments) const;
+
   std::shared_ptr<void> owner_;
   int64_t version_;
   std::string_view segments_, source_, compiled_;
   std::string made_by_;
   uint64_t compiled_hash_;
+  std::optional<AesBlock> source_checksum_, seal_;
 };
 
 }  // namespace cntk::plan

@@ -101,6 +101,9 @@ typedef struct cntk_model_options {
   void* log_context;
   const char* const* plugins; /* paths of the plug-ins that the model needs; none for cntk_model_create() */
   size_t plugin_count;
+  /* Use a plan's compiled part whoever made it, with its weights unchecked and in place. Such a plan is trusted as a
+   * program is, and its file must not be written over while the model lasts. */
+  int trust_plan;
 } cntk_model_options;
 
 /* An input or an output. It belongs to the model. The rank of an ONNX output may depend on the call, as after a
@@ -118,8 +121,7 @@ typedef struct cntk_port {
   int any_rank; /* the model declares no rank, so `shape` says nothing */
 } cntk_port;
 
-/* `options` may be null. The format is recognised by its bytes, which are not needed after the call; but a plan that
- * is loaded from its path stays mapped, so replace such a file by renaming another over it. */
+/* `options` may be null. The format is recognised by its bytes, which are not needed after the call. */
 CNTK_EVAL_API cntk_status cntk_model_load(const char* path, const cntk_model_options* options, cntk_model** model);
 CNTK_EVAL_API cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_model_options* options,
                                                  cntk_model** model);

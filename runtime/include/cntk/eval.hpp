@@ -142,6 +142,7 @@ struct ModelOptions {
   cntk_log_callback log = nullptr;
   void* log_context = nullptr;
   std::vector<std::string> plugins{};
+  bool trust_plan = false;
 };
 
 /// A file that has been read. Copies share it.
@@ -211,6 +212,7 @@ class Model {
     plain.output_count = names.size();
     plain.precision = options.precision;
     plain.streaming = options.streaming ? 1 : 0;
+    plain.trust_plan = options.trust_plan ? 1 : 0;
     plain.log = options.log;
     plain.log_context = options.log_context;
     plain.plugins = plugins.data();

@@ -23,7 +23,6 @@ requirements:
     - libprotobuf 7.35.*
     - libhwy 1.4.*
     - fmt 12.*
-    - libsodium 1.0.*
     - cli11 2.*
     - fast_float 8.*
     - libzip 1.*
