@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "builder/shape_inference.h"
+#include "config/source.h"
+#include "data/formats/lines.h"
 #include "formats/cntk/translation.h"
 #include "formats/cntk_v1/payloads.h"
 #include "formats/cntk_v1/reader.h"
@@ -210,7 +212,13 @@ void draft_random_sample(Draft& d) {
 }
 
 void draft_trace(Draft& d) {
-  if (d.given.has("format")) d.attributes = d.given.record("format");
+  const Attributes format = d.given.has("format") ? d.given.record("format") : Attributes{};
+  for (const auto& [name, value] : format.entries()) {
+    if (name != "labelMappingFile") d.attributes.set(name, value);
+  }
+  // The model holds the labels, and no path of the machine that trained it.
+  if (const std::string file = format.text_or("labelMappingFile", ""); !file.empty())
+    d.set("labels", join(data::read_class_names(portable_path(file)), "\n"));
   d.set("say", d.text("say"));
   d.set("logGradientToo", d.flag("logGradientToo"));
   for (const char* name : {"logFrequency", "logFirst", "onlyUpToRow", "onlyUpToT"}) {

@@ -148,8 +148,11 @@ ValueFormat::ValueFormat(const Attributes& attributes)
       label_file_(attributes.text_or("labelMappingFile", "")),
       most_elements_(attributes.integer_or("onlyUpToRow", INT64_MAX)),
       most_frames_(attributes.integer_or("onlyUpToT", INT64_MAX)) {
+  const std::string labels = attributes.text_or("labels", "");
   const std::string type = attributes.text_or("type", "real");
   type_ = type == "category" ? Type::category : type == "sparse" ? Type::sparse : Type::real;
+  for (const std::string_view label : data::words_of(type_ == Type::real ? "" : std::string_view(labels), "\n"))
+    labels_.emplace_back(label);
   read([&](const char* key) { return attributes.has(key) ? std::optional(attributes.text(key)) : std::nullopt; });
   if (!is_precision(precision_)) fail("precisionFormat = {}: {}", quote(precision_), kPrecisionAdvice);
 }
