@@ -17,6 +17,7 @@
 #include "converter/quantize.h"
 #include "converter/trial.h"
 #include "converter/unwrap_onnx.h"
+#include "converter/v2_writer.h"
 #include "formats/cntk/translate_onnx.h"
 #include "formats/onnx/reader.h"
 #include "formats/stored_size.h"
@@ -131,6 +132,16 @@ onnx::Model native_of(const Network& source, const Settings& settings, Notes& no
   return to_native(network);
 }
 
+std::string v2_of(const ModelSource& source, const Settings& settings, Notes& notes) {
+  if (!source.network) refuse("an ONNX model can't be written as a CNTK V2 file");
+  if (settings.precision.value_or(DType::f32) != DType::f32) refuse("a CNTK V2 file can't mix precisions");
+  const Budget budget(Budget::for_loading(stored_size(source)));
+  Network network =
+      settings.nodes.empty() ? *source.network : cut(*source.network, outputs_of(*source.network, settings));
+  if (settings.precision) set_precision(network, DType::f32, notes);
+  return to_v2(network, notes);
+}
+
 /// Kernels pack their weights for the sizes that they meet, so the model is run on a few.
 std::string plan_of(const Artifact& native, const Settings& settings) {
   if (!native.data.empty()) refuse("a plan can't hold a model of over 2 GB");
@@ -171,6 +182,10 @@ bool keeps_names(const ModelSource& source, const Settings& settings) {
 Artifact convert(const ModelSource& source, const Settings& settings, const std::string& data_name) {
   Artifact artifact{data_name};
   if (source.network) artifact.notes = source.network->upgrades;
+  if (settings.format == Settings::Format::cntk) {
+    artifact.model = v2_of(source, settings, artifact.notes);
+    return artifact;
+  }
   onnx::Model model = converted(source, settings, artifact.notes);
   // What a model expects of its inputs, such as the order of colours, depends on where it came from.
   if (source.onnx) model.set_producer(source.onnx->producer());

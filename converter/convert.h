@@ -11,7 +11,7 @@ constexpr int64_t kOldestOpset = 17;
 constexpr int64_t kNewestOpset = 23;
 
 struct Settings {
-  enum class Format : uint8_t { native, onnx, plan } format = Format::native;
+  enum class Format : uint8_t { native, onnx, plan, cntk } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
   /// Typical inputs, which show the layers that must keep their precision.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "converter/network_edits.h"
+#include "converter/weight_names.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensors.h"
 #include "graph/rewrite.h"
@@ -171,13 +172,12 @@ std::vector<std::pair<std::string, Tensor>> weights_of(const ModelSource& source
                                                        const std::vector<std::string>& nodes) {
   const Network network = network_of(source, nodes);
   std::vector<std::pair<std::string, Tensor>> arrays;
-  for (int i = 0; i < std::ssize(network.nodes); ++i) {
-    const NetworkNode& node = network.nodes[i];
-    if (node.operation != "Parameter") continue;
+  for (const auto& [index, name] : weight_names(network)) {
+    const NetworkNode& node = network.nodes[index];
     // NumPy has no bfloat16.
     const DType stored = node.attributes.dtype("dtype");
     const Tensor values = node.attributes.tensor("value").converted(stored == DType::bf16 ? DType::f32 : stored);
-    arrays.emplace_back(unique_name(network, i), values);
+    arrays.emplace_back(name, values);
   }
   if (arrays.empty()) fail("the model has no weights");
   return arrays;

@@ -69,6 +69,19 @@ def test_plan(case, tmp_path):
     check_with_cntk_eval(case, tmp_path / "plan")
 
 
+@each_case
+def test_cntk_v2(case, tmp_path):
+    """tests/oracle/check_v2_files.py gives the same files to CNTK itself."""
+    if case.name.startswith("onnx-"):
+        assert (
+            "an ONNX model can't be"
+            in run("cntk-convert", model_of(case), "-o", tmp_path / "v2", "--to", "cntk").stderr
+        )
+        return
+    convert(model_of(case), "-o", tmp_path / "v2", "--to", "cntk")
+    check_with_cntk_eval(case, tmp_path / "v2")
+
+
 def read_ctf(path, sizes):
     """For each sequence, the frames of each stream."""
     sequences = {}

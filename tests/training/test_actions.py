@@ -194,10 +194,15 @@ def test_write_keeps_the_order_and_offers_keys(trained):
     np.testing.assert_allclose([[float(word) for word in row[1:]] for row in rows], expected, atol=2e-6)
 
 
-def test_write_warns_of_untrained_weights(trained):
+def test_untrained_weights_never_stand_in_for_the_model(trained):
     stray = "BrainScriptNetworkBuilder={x = Input {2}; z = LinearLayer {3} (x); outputNodes = (z)}"
-    (warning,) = warnings(trained.log("command=write", stray))
-    assert "untrained weights" in warning and "modelPath" in warning
+    trained.log("command=write")
+    expected = (trained / "out.z").read_text()
+    assert "models/m is used" in trained.log("command=write", stray)
+    assert (trained / "out.z").read_text() == expected
+    assert "leaves weights untrained" in trained.failure("command=write", f"write=[{stray}]")
+    (warning,) = warnings(trained.log("command=write", f"write=[{stray}]", "modelPath=none"))
+    assert "leaves weights untrained" in warning
 
 
 @pytest.mark.parametrize(

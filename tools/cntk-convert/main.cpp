@@ -30,7 +30,7 @@ struct Job {
 };
 
 std::vector<Job> jobs_of(const Options& options) {
-  constexpr std::array kExtensions{".native", ".onnx", ".plan"};
+  constexpr std::array kExtensions{".native", ".onnx", ".plan", ".model"};
   const std::string extension = kExtensions[static_cast<size_t>(options.settings.format)];
   const fs::path output = options.output;
   const bool fills_folder = options.models.size() > 1 || fs::is_directory(output) || !output.has_filename();

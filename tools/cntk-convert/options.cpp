@@ -21,7 +21,10 @@ void add_conversion_options(CLI::App& app, Options& options) {
       app.add_option("-o,--output", options.output, "The result; for several models, or a folder of them, a folder")
           ->type_name("OUT");
   const auto set_format = [&](const std::string& name) {
-    settings.format = name == "onnx" ? Format::onnx : name == "plan" ? Format::plan : Format::native;
+    settings.format = name == "onnx"   ? Format::onnx
+                      : name == "plan" ? Format::plan
+                      : name == "cntk" ? Format::cntk
+                                       : Format::native;
   };
   const auto set_precision = [&](const std::string& name) {
     settings.precision = name == "fp16" ? DType::f16 : name == "int8" ? DType::i8 : DType::f32;
@@ -29,7 +32,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
   const auto set_verify = [&](const std::string& path) { options.verify = path; };
   for (CLI::Option* option :
        {app.add_option_function<std::string>("--to", set_format, "Default: what OUT's ending says, or else native")
-            ->check(CLI::IsMember({"native", "onnx", "plan"}))
+            ->check(CLI::IsMember({"native", "onnx", "plan", "cntk"}))
             ->type_name(""),
         app.add_option_function<std::string>("--precision", set_precision,
                                              "Quantise the layers, halve the weights, or make everything float32")

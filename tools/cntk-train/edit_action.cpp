@@ -5,6 +5,7 @@
 #include "sgd/files.h"
 #include "sgd/machine.h"
 #include "sgd/models.h"
+#include "sgd/origins.h"
 #include "sgd/statistics.h"
 
 namespace cntk::sgd {
@@ -25,7 +26,7 @@ class Edit final : public Action {
         keeps_result_(command.flag("makeMode", true)) {}
 
   void check() override {
-    std::optional<Network> network = builder_.build_if_possible(log_, false);
+    std::optional<Network> network = builder_.build_if_possible(log_);
     if (!network) return;
     assume_precomputed(*network);
     log_summary(*network, network->roots, log_);
@@ -33,10 +34,13 @@ class Edit final : public Action {
 
   void run() override {
     if (keeps_result_ && file_exists(result_)) {
-      load_network(result_);  // It may be what a failed copy has left.
+      // It may be what a failed copy has left, or what the builder made before it was changed.
+      const Network saved = load_network(result_);
+      const std::optional<Network> built = builder_.build_if_possible(log_);
+      if (built && !learns_same_shapes(*built, saved)) log_.warn("the config's network is not that of " + result_);
       return log_.line(format("'{}' exists, skipping. Give makeMode=false to write it again.", result_));
     }
-    save(builder_.build(log_, false), result_, log_);
+    save(builder_.build(log_), result_, log_);
   }
 
  private:

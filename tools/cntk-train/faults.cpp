@@ -24,7 +24,7 @@ class Parts final : public Action {
     if (command_.has("writer")) faults_.attempt([&] { Destination(command_, log_); });
     const ConfiguredBuilder builder(command_, Machine(command_).precision());
     if (!builder.exists()) return;
-    if (const std::optional<Network> network = builder.build_if_possible(log_, false))
+    if (const std::optional<Network> network = builder.build_if_possible(log_))
       log_parameters(*network, learnable_in(*network), true, log_);
   }
 

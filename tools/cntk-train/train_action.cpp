@@ -48,7 +48,7 @@ class Train final : public Action {
       return log_skipped(adaptation_->original_path(), log_);
     if (adaptation_) point = {adaptation_->original_path()};
     if (!point && !builder_.exists()) return log_skipped(job_.files.model_after(0), log_);
-    std::optional<Network> network = point ? load_point(*point) : builder_.build_if_possible(log_, false);
+    std::optional<Network> network = point ? load_point(*point) : builder_.build_if_possible(log_);
     if (!network) return;
     check_readers(*network);
     assume_precomputed(*network);
@@ -84,7 +84,7 @@ class Train final : public Action {
     }
     Network network = saved         ? std::move(*saved)
                       : adaptation_ ? load_network(adaptation_->original_path())
-                                    : builder_.build(log_, false);
+                                    : builder_.build(log_);
     if (!point && !adaptation_) job_.fingerprints.network = fingerprint_of(network);
     if (world().leads()) job_.files.check_writable(point ? point->epochs : -1);
     check_readers(network);

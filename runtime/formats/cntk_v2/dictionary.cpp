@@ -99,7 +99,9 @@ void add_attributes(const Dictionary& dictionary, Attributes& attributes) {
     const Item& item = entry.item();
     if (is_integral(item)) attributes.set(entry.key(), integer_of(item));
     if (item.has_single() || item.has_real()) attributes.set(entry.key(), real_of(item));
-    if (item.has_text()) attributes.set(entry.key(), std::string(item.text()));
+    if (item.has_text())
+      attributes.set(entry.key() == "customAttributesJson" ? "customAttributes" : entry.key(),
+                     std::string(item.text()));
     if (item.has_sizes()) attributes.set(entry.key(), sizes_of(item.sizes()));
     if (item.has_list()) attributes.set(entry.key(), attribute_of(item.list()));
     if (item.has_dictionary() && entry.key() != "customAttributes") add_attributes(item.dictionary(), attributes);

@@ -1,35 +1,15 @@
 #include "formats/cntk_v2/reader.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/cntk_v2/codes.h"
 #include "formats/cntk_v2/dictionary.h"
 
 namespace cntk::v2 {
 namespace {
-
-/// By their numbers in the file.
-// clang-format off
-constexpr auto kOperations = std::to_array<std::string_view>({
-    "Negate", "Sigmoid", "Tanh", "ReLU", "Exp", "Log", "Sqrt", "Floor", "Abs", "Reciprocal",
-    "Softmax", "Hardmax", "TransposeAxes", "Where", "Slice", "Dropout", "Reshape", "Pooling", "SumAll", "Plus",
-    "Minus", "ElementTimes", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "PackedIndex",
-    "GatherPacked", "ScatterPacked", "Times", "TransposeTimes", "Convolution", "SquaredError",
-    "CrossEntropyWithSoftmax", "ClassificationError", "PastValue", "FutureValue", "ReduceElements",
-    "BatchNormalization", "Clip", "Select", "Splice", "Combine", "RandomSample", "RandomSampleInclusionFrequency",
-    "ROIPooling", "Logistic", "OptimizedRNNStack", "ReconcileDynamicAxis", "LogSoftmax", "LogPlus", "CosDistance",
-    "Sin", "Cos", "Pass", "Block", "Unpooling", "LambdaRank", "NDCG", "EditDistanceError", "NoOp", "LabelsToGraph",
-    "StopGradient", "ELU", "ForwardBackward", "CosDistanceWithNegativeSamples", "OneHot", "Pow", "ToSequence",
-    "ToSequenceLike", "UnpackSequence", "Assign", "Gather", "StableSigmoid", "RandomDistribution", "Sinh", "Cosh",
-    "UnpackBatch", "ToBatch", "Asin", "Acos", "Pad", "Crop", "Atanh", "Asinh", "TopK", "Squeeze", "ConstantOp",
-    "LatticeSequenceWithSoftmax", "Cast", "EyeLikeOp", "CustomProxyOp", "StraightThrough", "Tan", "Atan",
-    "ConvolutionSequenceShape"});
-// clang-format on
-
-enum class Kind : uint8_t { input, output, parameter, constant, placeholder };
 
 std::string_view operation_of(const Dictionary& function) {
   if (find(function, "user_defined_state") != nullptr) return "Foreign";
@@ -171,6 +151,8 @@ class Reader {
       if (is_criterion(node.operation)) node.judged = operands;
       if (const Item* attributes = find(function, "attributes"))
         add_attributes(attributes->dictionary(), node.attributes);
+      // So we write the end of a block within a block.
+      if (node.operation == "Pass" && node.attributes.has("block")) node.operation = "NoOp";
       if (node.operation == "Foreign") describe_foreign(node, at(function, "user_defined_state").dictionary());
     }
     node.attributes.set("output", static_cast<int64_t>(output));

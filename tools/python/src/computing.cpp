@@ -51,8 +51,13 @@ void bind_computing(nb::module_& module) {
       .def_prop_ro("compilations", &Computation::compilations)
       .def("run", &run, arg("data"), arg("record").none() = nb::none());
 
-  module.def("save", [](const FunctionPtr& root, const std::string& path, bool as_onnx) {
-    return save(root, path, as_onnx ? functions::FileFormat::onnx : functions::FileFormat::native);
+  module.def("save", [](const FunctionPtr& root, const std::string& path, const std::string& format) {
+    using functions::FileFormat;
+    return save(root, path,
+                format == "ONNX"     ? FileFormat::onnx
+                : format == "CNTKv2" ? FileFormat::cntk
+                : format == "NATIVE" ? FileFormat::native
+                                     : FileFormat::cntk_if_possible);
   });
   module.def("load", [](const std::string& path, const nb::callable& make) {
     return to_pair(functions::load(path, factory_of(make)));

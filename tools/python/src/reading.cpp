@@ -83,6 +83,7 @@ void bind_reading(nb::module_& module) {
       .def("next", &next)
       .def("position", &MinibatchSource::position, Unlocked())
       .def("seek", &MinibatchSource::seek, Unlocked())
+      .def("seek_sample", &MinibatchSource::seek_sample, Unlocked())
       .def("take_warnings", &MinibatchSource::take_warnings);
 
   nb::class_<sgd::TensorBoard>(module, "TensorBoard")

@@ -118,7 +118,7 @@ Datum as_block(const Datum& a) {
 void save(const FunctionPtr& root, const std::string& path, bool as_onnx) {
   synchronize_buffers();
   for (const std::string& note :
-       functions::save(root, path, as_onnx ? functions::FileFormat::onnx : functions::FileFormat::native))
+       functions::save(root, path, as_onnx ? functions::FileFormat::onnx : functions::FileFormat::cntk_if_possible))
     warn(note);
 }
 

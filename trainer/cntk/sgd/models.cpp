@@ -69,34 +69,47 @@ Network ConfiguredBuilder::build_quietly() const {
   return build_network(command_, {type_, static_cast<uint64_t>(seed_)}).network;
 }
 
-Network ConfiguredBuilder::build(Log& log, bool expects_trained) const {
+bool ConfiguredBuilder::is_inherited() const {
+  return std::ranges::none_of(command_.keys(),
+                              [](const std::string& key) { return lower_case(key).ends_with("networkbuilder"); });
+}
+
+Network ConfiguredBuilder::build(Log& log, std::vector<std::string>* untrained) const {
   BuiltNetwork built = build_network(command_, {type_, static_cast<uint64_t>(seed_)});
   for (const std::string& message : built.messages) log.line(message);
-  if (expects_trained && !built.untrained.empty()) {
-    log.warn(command_.place().describe(
-        cntk::format("the command {} sees a network builder, so it uses untrained weights ({} and {} more) and not "
-                     "modelPath. To use "
-                     "the trained model, keep the builder inside the training command",
-                     quote(command_.name()), quote(built.untrained[0]), built.untrained.size() - 1)));
-  }
+  if (untrained != nullptr) *untrained = std::move(built.untrained);
   return std::move(built.network);
 }
 
-std::optional<Network> ConfiguredBuilder::build_if_possible(Log& log, bool expects_trained) const {
+std::optional<Network> ConfiguredBuilder::build_if_possible(Log& log) const {
   try {
-    return build(log, expects_trained);
+    return build(log);
   } catch (const MissingModel& missing) {
     log_skipped(missing.path, log);
     return std::nullopt;
   }
 }
 
-ModelSource::ModelSource(const Config& command, DType precision) : builder_(command, precision) {
+ModelSource::ModelSource(const Config& command, DType precision)
+    : builder_(command, precision), place_(command.place()) {
   if (command.find("modelPath") || !builder_.exists()) path_ = model_path(command);
 }
 
 Network ModelSource::get(Log& log) const {
-  if (builder_.exists()) return builder_.build(log, true);
+  if (builder_.exists()) {
+    std::vector<std::string> untrained;
+    Network built = builder_.build(log, &untrained);
+    if (untrained.empty()) return built;
+    const std::string news =
+        place_.describe(format("the network builder that this command sees leaves weights untrained ({} and {} more)",
+                               quote(untrained[0]), untrained.size() - 1));
+    if (path_.empty() || (!builder_.is_inherited() && !file_exists(path_))) {
+      log.warn(news);
+      return built;
+    }
+    if (!builder_.is_inherited()) fail("{}\nRemove the builder to use {}, or have it load that model", news, path_);
+    log.line(format("The network builder around this command leaves weights untrained, so {} is used.", path_));
+  }
   Network network = load_network(path_);
   if (RunFiles(path_).is_final_model_stale())
     log.warn(path_ + " is not the result of the latest training to that path, which has not finished");
@@ -104,10 +117,12 @@ Network ModelSource::get(Log& log) const {
 }
 
 std::optional<Network> ModelSource::get_if_written(Log& log) const {
-  if (builder_.exists()) return builder_.build_if_possible(log, true);
-  if (file_exists(path_)) return load_network(path_);
-  log_skipped(path_, log);
-  return std::nullopt;
+  try {
+    return get(log);
+  } catch (const MissingModel& missing) {
+    log_skipped(missing.path, log);
+    return std::nullopt;
+  }
 }
 
 std::vector<int> nodes_named(const Network& network, const std::optional<Setting>& names) {

@@ -32,11 +32,13 @@ class ConfiguredBuilder {
   ConfiguredBuilder(const Config& command, DType precision);
 
   bool exists() const;
-  /// With `expects_trained`, warns of weights that were drawn at random.
-  Network build(Log& log, bool expects_trained) const;
+  /// Whether it is in a section around the command's.
+  bool is_inherited() const;
+  /// `untrained` gets the names of the weights that were drawn at random.
+  Network build(Log& log, std::vector<std::string>* untrained = nullptr) const;
   Network build_quietly() const;
   /// For --check: empty if the script loads a model that is not there yet.
-  std::optional<Network> build_if_possible(Log& log, bool expects_trained) const;
+  std::optional<Network> build_if_possible(Log& log) const;
 
  private:
   Config command_;
@@ -44,7 +46,8 @@ class ConfiguredBuilder {
   int64_t seed_;
 };
 
-/// The trained network that a command uses: what its builder makes, if it has one, and otherwise modelPath.
+/// The trained network that a command uses: what its builder makes, if it has one, and otherwise modelPath. Untrained
+/// weights never stand in for a model at modelPath.
 class ModelSource {
  public:
   ModelSource(const Config& command, DType precision);
@@ -55,6 +58,7 @@ class ModelSource {
 
  private:
   ConfiguredBuilder builder_;
+  SourcePlace place_;
   std::string path_;
 };
 

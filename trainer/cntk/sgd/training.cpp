@@ -49,9 +49,6 @@ class Training {
   }
 
   void resume(const RunFiles::Point& point) {
-    if (!point.checkpoint && point.epochs > 0)
-      log_.warn(
-          "no checkpoint of cntk-train goes with this model, so the learner's state, such as momentum, starts afresh");
     restore(point);
     log_.line(format("Resuming at epoch {}, minibatch {}.", progress_.epochs + 1, progress_.epoch_minibatches + 1));
     last_good_ = point.model;
@@ -95,8 +92,12 @@ class Training {
       return with_context(point.model + ": its checkpoint does not fit the config",
                           [&] { team_.restore(point.checkpoint->state); });
     }
-    team_.restore({});
-    progress_ = read_cntk_checkpoint(point.model + ".ckp").value_or(Progress{});
+    const Checkpoint cntks = read_cntk_checkpoint(point.model + ".ckp", network_, criteria_.nodes[0], job_.sgd.learner)
+                                 .value_or(Checkpoint{});
+    if (cntks.state.empty() && point.epochs > 0)
+      log_.warn("no checkpoint suits this model and learner, so the learner's state, such as momentum, starts afresh");
+    team_.restore(cntks.state);
+    progress_ = cntks.progress;
     progress_.epochs = point.epochs;
     progress_.fingerprints = job_.fingerprints;
     if (job_.sgd.epoch_size == 0) {

@@ -1,10 +1,14 @@
 #pragma once
 
-#include "checkpoint/progress.h"
+#include "checkpoint/checkpoint.h"
+#include "formats/cntk/network.h"
+#include "learners/learner.h"
 
 namespace cntk::sgd {
 
-/// The count of samples, rate and last criterion, if there is a checkpoint of CNTK's own.
-std::optional<Progress> read_cntk_checkpoint(const std::string& path);
+/// If there is a checkpoint of the `cntk` program: its count of samples, rate, minibatch size and last criterion, and
+/// its learner's state, unless that does not suit `learner` and the parameters that `criterion` depends on.
+std::optional<Checkpoint> read_cntk_checkpoint(const std::string& path, const Network& network, int criterion,
+                                               const Learner& learner);
 
 }  // namespace cntk::sgd

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,18 @@
 #include "base/process.h"
 
 namespace cntk::data {
+namespace {
+
+/// Whoever writes to a pipe may be waiting for the answer to this line, so we don't wait for more.
+size_t read_line(std::FILE* file, std::span<char> room) {
+  size_t count = 0;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): one thread reads the file
+  for (int byte = 0; count < room.size() && byte != '\n' && (byte = getc_unlocked(file)) != EOF;)
+    room[count++] = static_cast<char>(byte);
+  return count;
+}
+
+}  // namespace
 
 Lines::Lines(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
@@ -37,7 +50,8 @@ bool Lines::read_more() {
   const size_t kept = unread_.size();
   if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
   buffer_.resize(std::max(buffer_.size(), kept + std::max(kept, kBlock)));
-  const size_t count = std::fread(buffer_.data() + kept, 1, buffer_.size() - kept, file_.get());
+  const std::span room = std::span(buffer_).subspan(kept);
+  const size_t count = size_ > 0 ? std::fread(room.data(), 1, room.size(), file_.get()) : read_line(file_.get(), room);
   if (std::ferror(file_.get()) != 0) throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
   unread_ = {buffer_.data(), kept + count};
   if (count == 0 && end_ && consumed_ + std::ssize(unread_) < *end_)

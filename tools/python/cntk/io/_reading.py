@@ -179,9 +179,12 @@ class MinibatchSource(HasStreams):
         return {"position": self._handle.position()}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        if "position" not in checkpoint:
+        if "position" in checkpoint:
+            self._handle.seek(checkpoint["position"])
+        elif "minibatchSourcePosition" in checkpoint:  # CNTK's
+            self._handle.seek_sample(checkpoint["minibatchSourcePosition"])
+        else:
             raise ValueError("this is not the state of a MinibatchSource")
-        self._handle.seek(checkpoint["position"])
 
     current_position = property(get_checkpoint_state, restore_from_checkpoint)
 

@@ -29,10 +29,11 @@ __all__ = ["BlockFunction", "CloneMethod", "Function", "ModelFormat", "load_mode
 
 
 class ModelFormat(enum.Enum):
-    """`CNTKv2` writes this project's native format, which CNTK itself can't read."""
+    """CNTK 2.7 loads `CNTKv2`. `NATIVE` is this project's own, and holds any graph."""
 
     CNTKv2 = 0
     ONNX = 1
+    NATIVE = 2
 
 
 class CloneMethod(enum.Enum):
@@ -402,19 +403,22 @@ class Function(TensorOpsMixin):
     def save(
         self,
         filename: str | os.PathLike[str],
-        format: ModelFormat = ModelFormat.CNTKv2,
+        format: ModelFormat | None = None,
         use_external_files_to_store_parameters: bool = False,
     ) -> None:
-        """Writes the graph and its values. An ONNX model beyond 2 GB keeps its weights in a second file."""
+        """Writes the graph and its values: by default as CNTKv2 if that can hold them, and otherwise as NATIVE.
+
+        A name that ends in .onnx gets ONNX. A model beyond 2 GB keeps its weights in a second file.
+        """
         if use_external_files_to_store_parameters:
             raise NotImplementedError(
                 "use_external_files_to_store_parameters is not supported; a model that needs a second file gets one"
             )
-        for note in _native.save(self._handle, os.fspath(filename), ModelFormat(format) == ModelFormat.ONNX):
+        for note in _native.save(self._handle, os.fspath(filename), "" if format is None else ModelFormat(format).name):
             warnings.warn(note, stacklevel=2)
 
     def restore(self, filename: str | os.PathLike[str]) -> None:
-        """Takes the values of a saved model that has the same structure."""
+        """Takes the values of a saved model that is built in the same way, by us or by CNTK."""
         _native.restore(self._handle, os.fspath(filename))
 
     @staticmethod

@@ -7,7 +7,10 @@
 #include "base/error.h"
 #include "builder/load.h"
 #include "converter/convert.h"
+#include "converter/v2_writer.h"
 #include "converter/wrap_onnx.h"
+#include "formats/cntk/translate_onnx.h"
+#include "functions/counterparts.h"
 
 namespace cntk::functions {
 namespace {
@@ -18,21 +21,35 @@ Loaded function_of(ModelSource source, const UserFactory& factory) {
   return {to_function(with_program_plugins(std::move(*source.network)), factory), false};
 }
 
-/// In an order that saving and loading keep.
-VariableList leaves_of_kind(const Flattened& graph, Variable::Kind kind) {
-  VariableList leaves = graph.variables;
-  std::erase_if(leaves, [&](const VariablePtr& leaf) { return leaf->kind != kind; });
-  return leaves;
+/// Empty, with a note of the reason, if the network is better kept as a native file.
+std::optional<std::string> whole_v2(const Network& network, std::vector<std::string>& notes) {
+  if (std::ranges::any_of(network.nodes, is_onnx, &NetworkNode::operation)) return std::nullopt;
+  try {
+    std::string bytes = converter::to_v2(network, notes);
+    if (notes.empty()) return bytes;
+    notes = {"a CNTK V2 file can't hold learning rate multipliers"};
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::unsupported) throw;
+    notes = {error.what()};
+  }
+  notes[0].insert(0, "the model is saved in the native format, which CNTK can't read, because ");
+  return std::nullopt;
 }
 
 converter::Artifact artifact_of(const FunctionPtr& root, FileFormat format, const std::string& data_name) {
-  Flattened graph(root->outputs(), format == FileFormat::native ? Flattened::Use::file : Flattened::Use::scoring);
+  Flattened graph(root->outputs(), format == FileFormat::onnx ? Flattened::Use::scoring : Flattened::Use::file);
   for (size_t i = 0; i < graph.variables.size(); ++i) {
     const Function* owner = graph.variables[i]->owner;
     if (owner == nullptr || !owner->user) continue;
     const Attributes saved = owner->user->saved();
     for (const auto& [key, value] : saved.entries()) graph.network.nodes[i].attributes.set(key, value);
   }
+  std::vector<std::string> notes;
+  std::optional<std::string> v2;
+  if (format == FileFormat::cntk) v2 = converter::to_v2(graph.network, notes);
+  if (format == FileFormat::cntk_if_possible) v2 = whole_v2(graph.network, notes);
+  if (v2) return {.model = std::move(*v2), .notes = notes};
+  graph.network.upgrades = notes;  // A conversion passes them on.
   converter::Settings settings;
   if (format == FileFormat::onnx) {
     settings.format = converter::Settings::Format::onnx;
@@ -51,7 +68,7 @@ std::vector<std::string> save(const FunctionPtr& root, const std::string& path, 
 }
 
 std::string save_bytes(const FunctionPtr& root) {
-  converter::Artifact artifact = artifact_of(root, FileFormat::native, "data");
+  converter::Artifact artifact = artifact_of(root, FileFormat::cntk_if_possible, "data");
   if (!artifact.data.empty()) refuse("a model this large can only be saved to a file");
   return std::move(artifact.model);
 }
@@ -67,24 +84,8 @@ Loaded load_bytes(std::string_view bytes, const UserFactory& factory) {
 }
 
 void restore(const FunctionPtr& root, const FunctionPtr& source) {
-  const Flattened own_graph(root->outputs(), Flattened::Use::file);
-  const Flattened saved_graph(source->outputs(), Flattened::Use::file);
-  Substitutions pairs;
-  for (const Variable::Kind kind : {Variable::Kind::parameter, Variable::Kind::constant}) {
-    const VariableList own = leaves_of_kind(own_graph, kind);
-    const VariableList saved = leaves_of_kind(saved_graph, kind);
-    if (own.size() != saved.size()) {
-      fail("the saved model has {} {}, but this one has {}", saved.size(),
-           kind == Variable::Kind::parameter ? "parameters" : "constants", own.size());
-    }
-    for (size_t i = 0; i < own.size(); ++i) pairs.emplace_back(own[i], saved[i]);
-  }
-  for (const auto& [own, saved] : pairs) {
-    if (own->type.shape == saved->type.shape) continue;
-    fail("{} has the shape {}, but its counterpart {} in the saved model has {}", own->shown(),
-         to_string(own->value().extents()), saved->shown(), to_string(saved->value().extents()));
-  }
-  for (const auto& [own, saved] : pairs) restore_value(*own, saved->value());
+  for (const auto& [own, saved] : counterparts(root, source))
+    restore_value(*own, saved->value().reshaped(own->type.shape.value_or(Ints{})));
 }
 
 void restore_value(Variable& leaf, const Tensor& value) {

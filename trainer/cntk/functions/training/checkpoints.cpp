@@ -2,12 +2,15 @@
 
 #include <filesystem>
 
+#include "base/file.h"
 #include "base/inputs.h"
 #include "checkpoint/checkpoint.h"
 #include "distributed/world.h"
+#include "formats/cntk_v2/reader.h"
 #include "functions/files.h"
 #include "training/combined_rule.h"
 #include "training/trainer.h"
+#include "training/v2_checkpoint.h"
 
 namespace cntk::functions {
 namespace {
@@ -74,9 +77,20 @@ std::string Trainer::restore_checkpoint(const std::string& path) {
   const std::scoped_lock lock(mutex_);
   const std::string own_path = path + ".ckp";
   std::error_code ignored;
-  if (std::filesystem::exists(own_path, ignored) && !is_checkpoint(own_path))
-    refuse("{}: this is not one of our checkpoints. If CNTK wrote it, restore just the weights, from {}", own_path,
-           path);
+  if (std::filesystem::exists(own_path, ignored) && !is_checkpoint(own_path)) {
+    const MappedFile file(own_path);
+    if (!v2::recognises(file.bytes())) fail("{}: this is not a trainer's checkpoint, of ours or of CNTK 2's", own_path);
+    const V2Checkpoint saved = with_context(own_path, [&] { return V2Checkpoint(file.bytes(), learners_); });
+    const FunctionPtr model = load(path).root;
+    with_context(path, [&] { restore(make_function("Combine", roots_), model); });
+    for (size_t i = 0; i < learners_.size(); ++i) learners_[i]->restore(saved.learners[i]);
+    step_.restore_own_state({});
+    if (workers_) {
+      workers_->restore({});
+      world().meet();
+    }
+    return saved.note;
+  }
   const Checkpoint saved = read_checkpoint(own_path);
   const VariableList leaves = values_behind(roots_);
   with_context(own_path, [&] { check_fit(saved, leaves, learners_); });

@@ -197,11 +197,15 @@ void Learner::share_state(const std::string& name, Module::Variable& state) {
 }
 
 TrainStep::State Learner::checkpoint() {
-  const std::vector<double> rate = schedules_.rate.numbers();
+  return checkpoint_of(counts_, schedules_.rate.numbers(), rule_ ? state() : TrainStep::State{});
+}
+
+TrainStep::State Learner::checkpoint_of(const Counts& counts, const std::vector<double>& rate,
+                                        const TrainStep::State& state) const {
   TrainStep::State saved{
-      {kCounts, Tensor::of({counts_.samples, counts_.minibatches, counts_.sweeps, seed_, kind_number(rule())})},
+      {kCounts, Tensor::of({counts.samples, counts.minibatches, counts.sweeps, seed_, kind_number(rule())})},
       {kRate, Tensor::copy_of(rate.data(), DType::f64, {std::ssize(rate)}, DType::f64)}};
-  for (const auto& [name, tensor] : rule_ ? state() : TrainStep::State{}) saved[std::string(kState) + name] = tensor;
+  for (const auto& [name, tensor] : state) saved[std::string(kState) + name] = tensor;
   for (size_t i = 0; i < own_leaves_.size(); ++i) saved[leaf_name(i)] = own_leaves_[i]->value();
   return saved;
 }

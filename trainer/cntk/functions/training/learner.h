@@ -65,6 +65,9 @@ class Learner {
   /// The counts, the rate's schedule and the rule's state. It suits any learner of this kind with parameters of these
   /// shapes.
   TrainStep::State checkpoint();
+  /// What checkpoint() would give with these counts, Schedule::numbers() for its rate, and this state of its rule.
+  TrainStep::State checkpoint_of(const Counts& counts, const std::vector<double>& rate,
+                                 const TrainStep::State& state) const;
   /// Changes nothing if it fails.
   void restore(const TrainStep::State& checkpoint);
   /// Fails if restore() would.

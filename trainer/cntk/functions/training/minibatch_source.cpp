@@ -145,6 +145,13 @@ void MinibatchSource::seek(const Ints& position) {
   if (std::exchange(cursor_, cursor) != cursor) reading().prefetcher.reset();
 }
 
+void MinibatchSource::seek_sample(int64_t samples) {
+  const std::scoped_lock lock(mutex_);
+  reading().prefetcher.reset();
+  cursor_ =
+      loader::Packer(*reading().opened.order, {}, {.end_sweep = options_.most_sweeps, .end_sample = samples}).skip();
+}
+
 std::vector<std::string> MinibatchSource::take_warnings() {
   if (reading_.get() == nullptr) return {};
   const std::scoped_lock lock(reading_->mutex);

@@ -60,6 +60,8 @@ class MinibatchSource {
   /// It is the same for all workers, and suits any source of the same data and settings.
   Ints position();
   void seek(const Ints& position);
+  /// To where it would be after so many samples, which is all that CNTK saved. It reads the data on the way.
+  void seek_sample(int64_t samples);
 
   /// What has been found wrong with the data since the last call, a sentence each.
   std::vector<std::string> take_warnings();
