@@ -18,7 +18,7 @@ public enum DataUnit { Sweep, Sample, Minibatch }
 
 public enum ParameterCloningMethod { Share, Clone, Freeze }
 
-/// <summary>In loading it has no effect: a file's format is recognised by its bytes. In saving, CNTKv2 gives our native format.</summary>
+/// <summary>In loading it has no effect: a file's format is recognised by its bytes. In saving, CNTKv2 gives our native format only for a graph that V2 can't hold.</summary>
 public enum ModelFormat { CNTKv2, ONNX }
 
 /// <summary>For programs that name it. No value holds it: half precision is taken and given as float.</summary>
