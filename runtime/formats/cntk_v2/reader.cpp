@@ -144,6 +144,9 @@ class Reader {
       if (output >= results.size()) fail("the file is damaged: there is no {}", quote(node.uid));
       if (is_criterion(at(function, "block_function_op_name").text())) node.judged = operands;
       node.attributes.set("block", std::string(at(function, "block_function_op_name").text()));
+      const Item* attributes = find(function, "attributes");
+      if (const Item* custom = attributes ? find(attributes->dictionary(), "customAttributesJson") : nullptr)
+        node.attributes.set("customAttributes", std::string(custom->text()));
       node.operation = "NoOp";
       node.inputs = {node_for(results[output], true)};
     } else {
