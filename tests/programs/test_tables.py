@@ -1,11 +1,13 @@
 """Which columns and rows of a table are read, and as what."""
 
 import json
+import select
+import subprocess
 
 import numpy as np
 import onnx_models
 import pytest
-from conftest import refusal, results, run, score
+from conftest import BUILD, refusal, results, run, score
 
 make_node = onnx_models.helper.make_node
 
@@ -94,6 +96,15 @@ def test_inputs_that_no_heading_names_say_what_they_take(table):
     model, source = table("c,b,v,a\n1,2,3,4\n", u=2, v=1, w=1)
     finished = run("cntk-eval", model, "--input", source)
     assert "[1, 2, 3, 4]" in finished.stdout and "'u' takes 'c', 'b'; 'w' takes 'a'" in finished.stderr
+
+
+def test_rows_from_a_pipe_are_answered_as_they_come(table):
+    command = [BUILD / "bin/cntk-eval", table("")[0], "--input", "-", "--format", "csv", "--batch", "1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+        process.stdin.write("Sales\nx_1;x_0\n1,5;2\n3;4\n")
+        assert select.select([process.stdout], [], [], 60)[0] and "[2, 1.5]" in process.stdout.readline()
+        process.stdin.close()
+        assert "[4, 3]" in process.stdout.readline()
 
 
 def test_rows_after_an_empty_one_keep_their_numbers(table, tmp_path):
