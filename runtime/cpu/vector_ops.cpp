@@ -22,7 +22,7 @@ HWY_INLINE Vec exponential(Vec x) {
   const Vec held = clamped(x, all(-105), all(100));
   const Vec power = hn::Round(held * all(kLog2E));
   // The first part of ln 2 is so short that its multiples are exact.
-  constexpr float kHead = 0x1.63p-1F;
+  constexpr float kHead = 0x1.63p-1F;  // NOLINT(modernize-use-std-numbers)
   constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
   const Vec rest = hn::NegMulAdd(power, all(kTail), hn::NegMulAdd(power, all(kHead), held));
   return hn::MulByFloorPow2(
