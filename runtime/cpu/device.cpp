@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cpu/gemm_int8.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_ops.h"
@@ -24,7 +25,8 @@ constexpr std::array kTuned{
     Tuned{accepts_attention, compile_attention}, Tuned{accepts_maps, compile_maps, true},
     Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows},
     Tuned{accepts_gemm, compile_gemm},           Tuned{accepts_columns, compile_columns},
-    Tuned{accepts_onednn, compile_onednn},       Tuned{accepts_gathers, compile_gathers, true},
+    Tuned{accepts_group_norm, compile_group_norm},
+Tuned{accepts_onednn, compile_onednn},       Tuned{accepts_gathers, compile_gathers, true},
     Tuned{accepts_top_k, compile_top_k},         Tuned{accepts_block_layer, compile_block_layer},
 };
 
@@ -38,7 +40,8 @@ const Tuned* find_tuned(const Node& node) {
 Launch bind_plain(const Call& call, Stream& stream) { return plain_launch(call, &CpuStream::pool_of(stream)); }
 
 std::string instruction_sets(const AmxUnit* tiles) {
-  return format("{}{}", vector_ops().instruction_set, tiles != nullptr ? ", AMX" : "");
+  return format("{}{}{}", vector_ops().instruction_set, byte_ops().has_dot_product ? ", VNNI" : "",
+                tiles != nullptr ? ", AMX" : "");
 }
 
 class CpuDevice final : public Device {

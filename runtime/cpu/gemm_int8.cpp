@@ -78,6 +78,12 @@ HWY_INLINE void add_products(hn::Vec<decltype(kBytes)> a, hn::Vec<decltype(kSign
 #endif
 }
 
+HWY_INLINE auto four_bytes_at(const uint8_t* place) {
+  int32_t four = 0;
+  std::memcpy(&four, place, sizeof four);
+  return hn::BitCast(kBytes, hn::Set(kInts, four));
+}
+
 /// Leaves the sums in rows of kPanelWidth. Fetches from `ahead` on, `step` bytes for each four rows of the panel.
 template <int Rows, int Vectors, bool SmallPairs>
 HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const int8_t* ahead, int64_t step,
@@ -95,9 +101,7 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
   for (;;) {
     __builtin_prefetch(ahead, 0, 2);
     CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
-      int32_t four = 0;
-      std::memcpy(&four, a[row] + place, sizeof four);
-      const auto factors = hn::BitCast(kBytes, hn::Set(kInts, four));
+      const auto factors = four_bytes_at(a[row] + place);
       CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
         add_products<SmallPairs>(factors, hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[row][v]);
       }
@@ -109,6 +113,13 @@ HWY_NOINLINE void multiply_block(const ByteTile& tile, int64_t first_row, const 
     if (++run == tile.runs.data() + tile.runs.size()) break;
     place = *run;
     run_end = place + 4 * tile.quads;
+  }
+  CNTK_UNROLLED(int v = 0; SmallPairs && v < Vectors; ++v) {
+    for (int64_t entry = tile.large.starts[v]; entry < tile.large.starts[v + 1]; ++entry) {
+      const auto weights = hn::LoadU(kSignedBytes, tile.large.vectors + entry * kByteLanes);
+      CNTK_UNROLLED(int row = 0; row < Rows; ++row)
+      add_products<true>(four_bytes_at(a[row] + tile.large.places[entry]), weights, sums[row][v]);
+    }
   }
   CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v)

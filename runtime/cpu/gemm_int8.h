@@ -9,6 +9,14 @@ namespace cntk::cpu {
 /// The products of such a pair of weights with any two bytes have a sum that fits in int16.
 constexpr int kLargestSmallPair = INT16_MAX / UINT8_MAX;
 
+/// Without a dot product of bytes, the quick multiplication saturates unless all pairs are small. Few weights are in a
+/// large one, so those are taken out of a panel, and multiplied afterwards as vectors of their own.
+struct LargeWeights {
+  const int32_t* starts;  ///< for each vector of the panel's columns, its first entry; and then the end
+  const int64_t* places;  ///< for each entry, the offset of its four bytes from a row's origin
+  const int8_t* vectors;
+};
+
 /// One tile of a product of uint8 rows and a packed panel of int8 weights, summed exactly in int32.
 /// The panel has, for each four of its rows, whole vectors of columns side by side, with those four bytes in a lane.
 struct ByteTile {
@@ -21,6 +29,7 @@ struct ByteTile {
   const int8_t* next_b;  ///< is fetched into the cache meanwhile
   /// Neither pair in any lane of b adds up to more than kLargestSmallPair, or to less than its negative.
   bool has_small_pairs;
+  LargeWeights large;  ///< counts only then
 
   int64_t first_row, rows, quads, first_column, columns;
   const Epilogue* epilogue;

@@ -43,6 +43,10 @@ std::unique_ptr<Kernel> compile_maps(const Node& node);
 bool accepts_cell(const Node& node);
 std::unique_ptr<Kernel> compile_cell(const Node& node);
 
+/// Normalize with groups.
+bool accepts_group_norm(const Node& node);
+std::unique_ptr<Kernel> compile_group_norm(const Node& node);
+
 bool accepts_block_layer(const Node& node);
 std::unique_ptr<Kernel> compile_block_layer(const Node& node);
 

@@ -85,7 +85,9 @@ void PackedLayerKernel::prepare(std::span<const Tensor> saved) {
     if (const Tensor& given = *constant_of(node_.input(kWeights)); given.storage()) pack(given);
     return;
   }
-  if (!std::ranges::equal(saved, packed_bytes(), {}, &Tensor::bytes)) fail("the packed weights are damaged");
+  const std::vector<size_t> bytes = packed_bytes();
+  if (!std::ranges::equal(saved.first(std::min(saved.size(), bytes.size())), bytes, {}, &Tensor::bytes))
+    fail("the packed weights are damaged");
   parts_.assign(saved.begin(), saved.end());
 }
 

@@ -18,7 +18,7 @@ class PackedLayerKernel : public Kernel {
   PackedLayerKernel(const Node& node, int64_t column_multiple);
 
   virtual std::vector<Tensor> packed_from(const Tensor& weights) const = 0;
-  /// Of each tensor that packed_from() gives.
+  /// Of the first tensors that packed_from() gives. The sizes of any others depend on the weights.
   virtual std::vector<size_t> packed_bytes() const = 0;
 
   const Node& node() const { return node_; }

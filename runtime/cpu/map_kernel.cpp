@@ -1,6 +1,7 @@
 // Fused elementwise code over strided views, and blocked transposes.
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "cpu/element_size.h"
@@ -182,12 +183,61 @@ class TiledMap {
   int64_t height_, tile_rows_, tile_columns_, across_, down_;
 };
 
+/// Arithmetic on one tensor of bytes, such as an activation between quantised layers, has only 256 results.
+class ByteTable {
+ public:
+  static bool suits(const StridedMap& map) {
+    constexpr size_t kFewestInstructions = 8;
+    constexpr int64_t kFewestElements = 4096;
+    const auto is_flat = [](const View& view) { return view.strides.back() == 1; };
+    return map.views.size() == 2 && map.input_count() == 1 && size_of(map.views[0].dtype) == 1 &&
+           size_of(map.views[1].dtype) != 2 && map.code.code.size() >= kFewestInstructions &&
+           map.size >= kFewestElements && map.extents.back() == map.size && std::ranges::all_of(map.views, is_flat);
+  }
+
+  /// The results are those of the vector kernels, so that they don't depend on the size.
+  ByteTable(const StridedMap& map, ThreadPool& pool)
+      : from_(map.views[0]), to_(map.views[1]), size_(map.size), results_(to_.dtype, {kEntries}) {
+    std::array<uint8_t, kEntries> bytes{};
+    std::iota(bytes.begin(), bytes.end(), 0);
+    const TiledMap all({map.code, {kEntries}, {{0, from_.dtype, 0, {1}}}, {{1, to_.dtype, 0, {1}}}});
+    pool.reserve_scratch(all.members(pool), all.scratch_bytes());
+    all.run({std::array<void*, 2>{bytes.data(), results_.data()}.data(), 1}, pool);
+  }
+
+  Launch launch(ThreadPool& pool) const {
+    return {[*this, &pool](const Buffers& buffers) {
+      pool.for_ranges(size_, 1, [&](int64_t begin, int64_t end) {
+        to_.dtype == DType::f32 ? look_up<float>(buffers, begin, end) : look_up<uint8_t>(buffers, begin, end);
+      });
+    }};
+  }
+
+ private:
+  static constexpr int64_t kEntries = 256;
+
+  template <class T>
+  void look_up(const Buffers& buffers, int64_t begin, int64_t end) const {
+    const uint8_t* bytes = static_cast<const uint8_t*>(buffers.pointers[from_.buffer]) + from_.offset;
+    T* out = static_cast<T*>(buffers.pointers[to_.buffer]) + to_.offset;
+    const T* table = results_.data<T>();
+#pragma GCC unroll 8
+    for (int64_t i = begin; i < end; ++i) out[i] = table[bytes[i]];
+  }
+
+  View from_, to_;
+  int64_t size_;
+  Tensor results_;
+};
+
 class MapKernel final : public Kernel {
  public:
   Launch bind(const Call& call, Stream& stream) const override {
     ThreadPool& pool = CpuStream::pool_of(stream);
     std::vector<TiledMap> maps;
-    for (StridedMap& map : call.node->operation().maps(call)) {
+    std::vector<StridedMap> given = call.node->operation().maps(call);
+    if (given.size() == 1 && ByteTable::suits(given[0])) return ByteTable(given[0], pool).launch(pool);
+    for (StridedMap& map : given) {
       if (map.size == 0) continue;
       const TiledMap& tiled = maps.emplace_back(std::move(map));
       pool.reserve_scratch(tiled.members(pool), tiled.scratch_bytes());

@@ -50,22 +50,29 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
                         panel_count(), kBlockRows, {});
     const IndirectConv reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     pool.reserve_scratch(grid.members(), reader.scratch_bytes());
-    return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
+    const Ints runs = reader.offsets(taps_in_a_run(call.attributes()));
+    Ints large_places = part(kLargeQuads).to_ints();
+    const int64_t quads = ceil_div(run_, kQuad);
+    for (int64_t& place : large_places) place = runs.at(place / quads) + place % quads * kQuad;
+    return {[=, this, &pool](const Buffers& buffers) {
       const Epilogue epilogue = epilogue_of(buffers);
       grid.run(pool, [&](const GemmGrid::Block& block) {
         void* scratch = pool.scratch_of(block.member);
-        multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch), runs);
+        multiply(epilogue, block, reader.find(buffers.in<uint8_t>(0), epilogue.operand_zero, block, scratch), runs,
+                 large_places);
       });
     }};
   }
 
  private:
-  enum Part : uint8_t { kPanels, kColumnSums, kSmallPairs };
+  enum Part : uint8_t { kPanels, kColumnSums, kSmallPairs, kLargeStarts, kLargeQuads, kLargeVectors };
 
   std::vector<Tensor> packed_from(const Tensor& weights) const override {
     if (tiled_) return {tiled_->packed(weights), column_sums(weights)};
     const Tensor panels = packed_for_vectors(weights);
-    return {panels, column_sums(weights), have_small_pairs(panels)};
+    std::vector<Tensor> parts{panels, column_sums(weights)};
+    std::ranges::copy(take_out_large_weights(panels), std::back_inserter(parts));
+    return parts;
   }
 
   std::vector<size_t> packed_bytes() const override {
@@ -114,23 +121,47 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     return panels;
   }
 
-  /// A flag for each panel.
-  Tensor have_small_pairs(const Tensor& panels) const {
-    const Tensor flags(DType::u8, {panel_count()});
-    const int8_t* weights = panels.data<int8_t>();
-    const int64_t size = ops_.panel_width * padded_depth_;
-    for (int64_t panel = 0; panel < flags.size(); ++panel) {
-      const int64_t end = std::min(panels.size(), (panel + 1) * size);
-      int largest = 0;
-      for (int64_t i = panel * size; i < end; i += 2)
-        largest = std::max(largest, std::abs(weights[i] + weights[i + 1]));
-      flags.data<uint8_t>()[panel] = largest <= kLargestSmallPair;
-    }
-    return flags;
+  /// Whether a vector has a pair that is not small.
+  bool has_large_pair(const int8_t* vector) const {
+    int largest = 0;
+    for (int64_t i = 0; i < kQuad * ops_.lanes; i += 2)
+      largest = std::max(largest, std::abs(vector[i] + vector[i + 1]));
+    return largest > kLargestSmallPair;
   }
 
-  void multiply(const Epilogue& epilogue, const GemmGrid::Block& block, const uint8_t* const* origins,
-                const Ints& runs) const {
+  /// Gives the parts from kSmallPairs on. A panel stays whole if so many of its vectors have large pairs that the
+  /// slower multiplication, which takes any, is the better.
+  std::array<Tensor, 4> take_out_large_weights(const Tensor& panels) const {
+    const Tensor flags = Tensor::filled(DType::u8, {panel_count()}, 0);
+    const int64_t bytes = kQuad * ops_.lanes;
+    const int64_t quads = padded_depth_ / kQuad;
+    Ints starts{0};
+    Ints large_quads;
+    std::vector<int8_t> vectors;
+    for (int64_t panel = 0; panel < panel_count(); ++panel) {
+      const int64_t column = panel * ops_.panel_width;
+      const int64_t across = std::min(ops_.panel_width, padded_columns() - column) / ops_.lanes;
+      int8_t* first = panels.data<int8_t>() + column * padded_depth_;
+      int64_t large = ops_.has_dot_product ? quads * across : 0;
+      for (int64_t i = 0; !ops_.has_dot_product && i < quads * across; ++i) large += has_large_pair(first + i * bytes);
+      const bool splits = 2 * large <= quads * across;
+      flags.data<uint8_t>()[panel] = splits;
+      for (int64_t v = 0; v < across; ++v) {
+        for (int64_t quad = 0; splits && quad < quads; ++quad) {
+          int8_t* vector = first + (quad * across + v) * bytes;
+          if (!has_large_pair(vector)) continue;
+          large_quads.push_back(quad);
+          for (int64_t i = 0; i < bytes; ++i) vectors.push_back(i % 2 == 0 ? 0 : std::exchange(vector[i], 0));
+        }
+        starts.push_back(std::ssize(large_quads));
+      }
+    }
+    return {flags, Tensor::of(starts).converted(DType::i32), Tensor::of(large_quads),
+            Tensor::copy_of(vectors.data(), DType::i8, {std::ssize(vectors)}, DType::i8)};
+  }
+
+  void multiply(const Epilogue& epilogue, const GemmGrid::Block& block, const uint8_t* const* origins, const Ints& runs,
+                const Ints& large_places) const {
     std::array<int32_t, kBlockRows> row_sums{};
     for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
       for (const int64_t run : runs) row_sums[row] += ops_.sum(origins[row] + run, run_);
@@ -144,6 +175,8 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
            .b = panel_at(column),
            .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
            .has_small_pairs = part(kSmallPairs).data<uint8_t>()[panel] != 0,
+           .large = {part(kLargeStarts).data<int32_t>() + column / ops_.lanes, large_places.data(),
+                     part(kLargeVectors).data<int8_t>()},
            .first_row = block.first_row,
            .rows = block.rows,
            .quads = ceil_div(run_, kQuad),

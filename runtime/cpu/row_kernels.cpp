@@ -145,7 +145,8 @@ class RowKernel final : public Kernel {
 bool accepts_rows(const Node& node) {
   if (node.types()[0].dtype != DType::f32) return false;
   if (!node.is(op::reduce))
-    return node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) || node.is(op::normalize);
+    return node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
+           (node.is(op::normalize) && !node.attributes().has("groups"));
   const std::string& kind = node.attributes().text("kind");
   return kind == "sum" || kind == "mean" || kind == "max" || kind == "min";
 }

@@ -254,6 +254,49 @@ void reduce_columns(const float* matrix, int64_t stride, int64_t rows, int64_t c
   (takes_maximum ? reduce_columns_by<true> : reduce_columns_by<false>)(matrix, stride, rows, columns, totals);
 }
 
+void add_moments(const float* matrix, int64_t rows, int64_t columns, const float* origins, double* sums,
+                 double* squares) {
+  // A block is summed about its own mean, so that nothing cancels in float32.
+  for (int64_t top = 0; top < rows; top += kShortSum, matrix += kShortSum * columns) {
+    const int64_t height = std::min(kShortSum, rows - top);
+    for_vectors(columns, [&](int64_t i, auto count) {
+      const auto add_up = [&](const auto& add) {
+        std::array<float, kLanes> total{};
+        Vec even = all(0);
+        Vec odd = all(0);
+        for (int64_t row = 1; row < height; row += 2) {
+          even = add(even, load(matrix + (row - 1) * columns + i, count));
+          odd = add(odd, load(matrix + row * columns + i, count));
+        }
+        if (height % 2 != 0) even = add(even, load(matrix + (height - 1) * columns + i, count));
+        store(even + odd, total.data());
+        return total;
+      };
+      std::array means = add_up([](Vec total, Vec x) { return total + x; });
+      const Vec mean = load(means.data()) / all(static_cast<float>(height));
+      store(mean, means.data());
+      const std::array firsts = add_up([&](Vec total, Vec x) { return total + (x - mean); });
+      const std::array seconds = add_up([&](Vec total, Vec x) { return hn::MulAdd(x - mean, x - mean, total); });
+      for (int64_t k = 0; k < lanes_of(count); ++k) {
+        const double shift = double{means[k]} - origins[i + k];
+        const double sum = static_cast<double>(height) * shift + firsts[k];
+        sums[i + k] += sum;
+        squares[i + k] += seconds[k] + shift * (sum + firsts[k]);
+      }
+    });
+  }
+}
+
+void rescale_columns(const float* matrix, int64_t rows, int64_t columns, const float* centers, const float* factors,
+                     const float* shifts, float* result) {
+  for (int64_t row = 0; row < rows; ++row, matrix += columns, result += columns) {
+    for_vectors(columns, [&](int64_t i, auto count) {
+      const Vec x = load(matrix + i, count) - load(centers + i, count);
+      store(hn::MulAdd(x, load(factors + i, count), load(shifts + i, count)), result + i, count);
+    });
+  }
+}
+
 void softmax(const float* row, float* result, int64_t length, bool take_logarithm) {
   Vec largest = all(-kInfinity);
   for_vectors(length, [&](int64_t i, auto count) {
@@ -348,6 +391,8 @@ const VectorOps& target_ops() {
                               scale_row,
                               sum,
                               reduce_columns,
+                              add_moments,
+                              rescale_columns,
                               softmax,
                               unscaled_softmax,
                               apply_factors,

@@ -23,6 +23,12 @@ struct VectorOps {
   /// Adds each column of a matrix to its total, or keeps the largest in the total. NaN is the largest.
   void (*reduce_columns)(const float* matrix, int64_t stride, int64_t rows, int64_t columns, bool takes_maximum,
                          double* totals);
+  /// Adds each column's distances from its origin to `sums`, and their squares to `squares`.
+  void (*add_moments)(const float* matrix, int64_t rows, int64_t columns, const float* origins, double* sums,
+                      double* squares);
+  /// result = (matrix - centers) * factors + shifts, with a number of each for a column.
+  void (*rescale_columns)(const float* matrix, int64_t rows, int64_t columns, const float* centers,
+                          const float* factors, const float* shifts, float* result);
   void (*softmax)(const float* row, float* result, int64_t count, bool logarithm);
   /// Takes softmax(factor * scores + mask) in place, but for the division: it returns the divisor, which is 0 if every
   /// score is minus infinity. The mask may be null. Where it is `hidden` or less, it replaces the score.

@@ -48,7 +48,8 @@ bool has_row_kernel(const Node& node) {
   constexpr int64_t kWidestHead = 256;
   if (node.is(op::normalize)) {
     const Dim& width = node.input(0).dim(-1);
-    return width.is_constant() && width != 0 && width.constant() <= kWidestNormalized;
+    return !node.attributes().has("groups") && width.is_constant() && width != 0 &&
+           width.constant() <= kWidestNormalized;
   }
   if (node.is(op::attention))
     return node.types()[0].dtype != DType::f64 && std::ranges::max(node.attributes().ints("widths")) <= kWidestHead;

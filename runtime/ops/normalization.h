@@ -5,7 +5,8 @@
 namespace cntk {
 
 namespace op {
-/// Takes x, and a scale and a bias along its last axis.
+/// Takes x, and a scale and a bias along its last axis. With "groups" it is group normalisation with channels last: the
+/// statistics are those of a run of channels in all the pixels of a sample.
 extern const Operation normalize;
 }  // namespace op
 

@@ -27,12 +27,6 @@ Value merged(const Value& transposed, const Ints& permutation) {
   return transpose(transposed.operand(0), combined);
 }
 
-bool leaves_channels_last(const Value& transposed) {
-  const Ints& order = permutation_of(transposed);
-  return order.size() > 2 && order[0] == 0 && order[1] == std::ssize(order) - 1 &&
-         std::is_sorted(order.begin() + 2, order.end());
-}
-
 /// What `value` was before it was transposed by `permutation`, if that takes no further copy at run time.
 Value before_transpose(const Value& value, const Ints& permutation) {
   const Ints inverse = inverse_permutation(permutation);
@@ -48,6 +42,13 @@ Value before_transpose(const Value& value, const Ints& permutation) {
 }
 
 }  // namespace
+
+bool leaves_channels_last(const Value& value) {
+  if (!value.is(op::transpose)) return false;
+  const Ints& order = permutation_of(value);
+  return order.size() > 2 && order[0] == 0 && order[1] == std::ssize(order) - 1 &&
+         std::is_sorted(order.begin() + 2, order.end());
+}
 
 Values merge_transposes(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::transpose) || !node->input(0).is(op::transpose)) return {};

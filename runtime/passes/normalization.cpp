@@ -1,4 +1,4 @@
-// Rules that find layer and RMS normalisation.
+// Rules that find layer and RMS normalisation, and that fit any normalisation to its neighbours.
 
 #include "ops/normalization.h"
 
@@ -47,6 +47,27 @@ Values recognize_normalization(const NodePtr& node, const Uses& /*uses*/) {
       found = normalized(node->input(side), under_inverse_root(node->input(1 - side)));
   }
   return !found.empty() && found[0].type() == node->types()[0] ? found : Values{};
+}
+
+/// Instance and group normalisation arrive as rows of an image with channels first.
+Values normalize_with_channels_last(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::reshape)) return {};
+  const Value& rows = node->input(0);
+  if (!rows.is(op::normalize) || rows.rank() != 3 || !uses.read_once(rows) || rows.attributes().has("groups") ||
+      !rows.attributes().flag("centered") || !rows.operand(0).is(op::reshape))
+    return {};
+  const auto is_all = [&](size_t input, double number) {
+    const Value& row = rows.operand(input);
+    return uniform_number(is_copy(*row.node) ? row.operand(0) : row) == number;
+  };
+  const Value& image = rows.operand(0).operand(0);
+  if (!is_all(kWeights, 1) || !is_all(kBias, 0) || !leaves_channels_last(image) || image.type() != node->types()[0] ||
+      image.dim(0) != rows.dim(0) || !is_static(Shape{image.dim(1), rows.dim(1)}) || image.dim(1) * rows.dim(1) == 0 ||
+      image.dim(1).constant() % rows.dim(1).constant() != 0)
+    return {};
+  const Value plain = normalize(image.operand(0), rows.attributes().real("epsilon"), true);
+  const Attributes grouped = plain.attributes().with("groups", rows.dim(1).constant());
+  return {move_axis(apply(op::normalize, plain.node->inputs(), grouped), -1, 1)};
 }
 
 Values fold_affine_after_normalization(const NodePtr& node, const Uses& uses) {

@@ -77,6 +77,7 @@ void simplify(Graph& graph) {
                  convolve_by_phases,
                  fold_affine_before_dense,
                  fold_dense_into_lookup,
+                 normalize_with_channels_last,
                  fold_affine_after_normalization,
                  sink_transposes_through_quantization,
                  fold_affine_after_quantized_layer,

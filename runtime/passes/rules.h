@@ -37,6 +37,7 @@ Values recognize_activations(const NodePtr& node, const Uses& uses);
 
 // normalization.cpp
 Values recognize_normalization(const NodePtr& node, const Uses& uses);
+Values normalize_with_channels_last(const NodePtr& node, const Uses& uses);
 Values fold_affine_after_normalization(const NodePtr& node, const Uses& uses);
 
 // attention.cpp
@@ -64,6 +65,8 @@ Values slice_before_elementwise(const NodePtr& node, const Uses& uses);
 Value folded(const Value& value);
 /// Whether the value is a fixed run of neighbouring columns of its operand.
 bool is_column_slice(const Value& value);
+/// Whether the value is a Transpose from channels last to channels first.
+bool leaves_channels_last(const Value& value);
 /// Whether the value is rows of a constant matrix.
 bool is_embedding(const Value& value);
 /// Whether the value is a Dequantize of constants.

@@ -222,13 +222,20 @@ TEST_P(OnEachDevice, NormalisationIgnoresALargeOffset) {
     const Value x = b.batch({width});
     const Value constant_rows = expand(b.batch({1}) + 1234.567, x.shape());
     // Multiples of 1/64 lose nothing to this offset, but their mean does.
-    const ModelGraph model = b.finish({normalize(x + 512, 1e-5, true), normalize(constant_rows, 1e-5, true)});
+    const auto as_one_group = [](const Value& rows) {
+      const Value plain = normalize(unsqueeze(rows, 2), 1e-5, true);
+      return squeeze(apply(op::normalize, plain.node->inputs(), plain.attributes().with("groups", 1)), 2);
+    };
+    const ModelGraph model = b.finish({normalize(x + 512, 1e-5, true), normalize(constant_rows, 1e-5, true),
+                                       as_one_group(x + 512), as_one_group(constant_rows)});
     Session session(GetParam().compile(model), 0, false);
     const Feeds feeds(model, {1, 1, 1});
     const std::vector<Tensor> found = run(session, feeds);
     const Tensor expected = evaluate({model.graph.inputs, {normalize(x, 1e-5, true)}}, feeds.tensors, feeds.sizes)[0];
-    EXPECT_TRUE(is_close(found[0], expected, 3e-5)) << width;
-    for (const double value : found[1].to_doubles()) ASSERT_NEAR(value, 0, 3e-5) << width;
+    for (const size_t first : {0, 2}) {
+      EXPECT_TRUE(is_close(found[first], expected, 3e-5)) << width;
+      for (const double value : found[first + 1].to_doubles()) ASSERT_NEAR(value, 0, 3e-5) << width;
+    }
   }
 }
 

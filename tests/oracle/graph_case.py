@@ -34,9 +34,9 @@ def weights_like(result):
     return np.cos(np.arange(result.size)).reshape(result.shape).astype(result.dtype)
 
 
-def gradients(function, feeds):
+def gradients(function, feeds, names):
     """Of a weighted sum of the first sequence's results, by each parameter's uid and each input's name."""
-    wanted = [x for x in function.parameters + function.arguments if x.needs_gradient]
+    wanted = [x for x in function.parameters + function.arguments if (x.name or x.uid) in names]
     state, outputs = function.forward(first_sequences(function, feeds), function.outputs, set(function.outputs))
     result = outputs[function.output]
     weights = [weights_like(result[0])] if isinstance(result, list) else weights_like(result)
@@ -89,7 +89,13 @@ def check_gradients(programs, folder, case):
     expected = case.get("gradients", {})
     if not expected or not all(np.isfinite(each).all() for each in expected.values()):
         return None
-    found = gradients(C.load_model(f"{folder}/trainable.cntk"), case["feeds"])
+    loaded = C.load_model(f"{folder}/trainable.cntk")
+    inputs = {
+        x: C.input_variable(x.shape, x.dtype, needs_gradient=True, dynamic_axes=x.dynamic_axes, name=x.name)
+        for x in loaded.arguments
+        if x.name in expected
+    }
+    found = gradients(loaded.clone("share", inputs), case["feeds"], expected)
     return difference([np.concatenate([found[key] for key in expected])], [np.concatenate(list(expected.values()))])
 
 

@@ -258,7 +258,8 @@ class Generator:
         steps = [self.step_unary] * 3 + [self.step_binary, self.step_times, self.step_reduce, self.step_normalize]
         steps += [self.step_rearrange, self.step_slice, self.step_splice, self.step_pad, self.step_compare]
         for _ in range(self.between(1, 3)):
-            value = self.choose(steps + [self.step_convolve, self.step_pool] * (len(value.shape) > 1))(value)
+            # CNTK pools such a tensor as if it had other sizes, and reads beyond it.
+            value = self.choose(steps + [self.step_convolve] * (len(value.shape) > 1))(value)
             value = value if value.shape else C.reshape(value, 1)
         return x + C.times(value, self.weights(*value.shape, x.shape[-1], inputs=value.shape))
 
@@ -385,7 +386,8 @@ def record_all(generator, folder):
     save(folder, case)
     # In training, the first draws other numbers than ours, and the second divides by the spread of very few.
     if not operations & {"Dropout", "BatchNormalization"}:
-        save(folder, dict(case, gradients=gradients(function, case["feeds"])))
+        wanted = {x.name or x.uid for x in function.parameters + function.arguments if x.needs_gradient}
+        save(folder, dict(case, gradients=gradients(function, case["feeds"], wanted)))
 
 
 def main():

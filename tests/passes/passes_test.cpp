@@ -70,6 +70,12 @@ TEST(Passes, AResidualNetworkBecomesItsLayersAndOneChangeOfLayout) {
   EXPECT_EQ(count_of(graph, "Transpose"), 1);
 }
 
+TEST(Passes, GroupNormalisationKeepsChannelsLast) {
+  const Graph graph = optimised("convolutions_with_group_norms");
+  EXPECT_EQ(count_of(graph, "Transpose"), 2);
+  EXPECT_EQ(count_of(graph, "Elementwise"), 1);
+}
+
 TEST(Passes, NormalisationBiasResidualAndActivationGoIntoProducts) {
   const Graph graph = optimised("dense_with_relu");
   EXPECT_EQ(count_of(graph, "Dense"), 3);

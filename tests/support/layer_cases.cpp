@@ -2,6 +2,7 @@
 #include "ops/elementwise.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
+#include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "support/cases.h"
@@ -66,6 +67,17 @@ void add_convolutions(std::vector<Case>& cases) {
                      const Value wide = call(Fn::relu6, {convolve(b, image_for(b, widen), widen)});
                      const Value x = call(Fn::hard_swish, {normalized(b, convolve(b, wide, halve))});
                      return Values{convolve(b, x, spread) + x, convolve(b, image_for(b, line), line)};
+                   }});
+  cases.push_back({"convolutions_with_group_norms", [](Builder& b) {
+                     const auto in_groups = [&](const Value& x, int64_t groups) {
+                       const int64_t channels = x.dim(1).constant();
+                       const Value rows = reshape(x, {x.dim(0), groups, x.dim(2) * x.dim(3) * (channels / groups)});
+                       return reshape(normalize(rows, 1e-5, true), x.shape()) * b.positive({channels, 1, 1}) +
+                              b.weights({channels, 1, 1});
+                     };
+                     const Value image = b.batch({3, Dim::symbol("height"), 150});
+                     const Value first = in_groups(convolve(b, image, {"", 3, 42, {}, {1, 1}}) + 3, 6);
+                     return Values{in_groups(convolve(b, call(Fn::tanh, {first}), {"", 42, 5, {}, {1, 1}}), 5)};
                    }});
   cases.push_back({"densely_connected", [](Builder& b) {
                      Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};

@@ -66,7 +66,10 @@ void add_non_finite_cases(std::vector<Case>& cases) {
   });
   add(cases, "dense", [](Builder& b) {
     const Value x = move_axis(spoilt(b, b.batch({24, 50})), 1, 2);
-    return Values{call(Fn::relu, {matmul(x, nonzero(b.matrix(24, 40))) + b.weights({40})})};
+    const Value infinite = call(Fn::select, {b.batch({50, 1}), number(x, 1), number(x, HUGE_VAL)});
+    const Value bounded = call(Fn::tanh, {matmul(concat({infinite, b.batch({50, 7})}, 2), nonzero(b.matrix(8, 13)))});
+    return Values{call(Fn::relu, {matmul(x, nonzero(b.matrix(24, 40))) + b.weights({40})}),
+                  matmul(bounded, b.matrix(13, 8))};
   });
   add(cases, "factors_of_layers", [](Builder& b) {
     // No sum is near 0, so rounding can't change its sign.

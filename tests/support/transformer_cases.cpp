@@ -211,6 +211,31 @@ void add_quantized(std::vector<Case>& cases) {
                      return Values{quantized_conv(b, stored(x), 72, 3) + x};
                    },
                    true});
+  // A few pairs of these weights could saturate a product without VNNI, and many of the second layer's.
+  cases.push_back({"quantized_large_weights",
+                   [stored](Builder& b) {
+                     const auto layer = [&](const Value& x, double power) {
+                       const Value drawn = b.weights({40, 22, 3, 3}) * 0.625;
+                       const Value steps = drawn * raised(call(Fn::abs, {drawn}), power) * 128;
+                       const Value zero = scalar(DType::i8, 0);
+                       const Value weights =
+                           dequantize(quantize(steps, number(x, 1), zero), number(x, 1.0 / 256), zero);
+                       return conv(x, weights, square_window(x, 3, 1));
+                     };
+                     const Value x = stored(b.batch({22, 5, 6}) * 10);
+                     return Values{layer(x, 12), layer(x, 0)};
+                   },
+                   true});
+  cases.push_back({"quantized_activations",
+                   [](Builder& b) {
+                     const Value zero = scalar(DType::i8, -3);
+                     const Value bytes = quantize(b.batch({9, 500}), scalar(b.dtype, 1.0 / 64), zero);
+                     const Value x = dequantize(reshape(bytes, {bytes.dim(0), 4500}), scalar(b.dtype, 1.0 / 16), zero);
+                     const Value y = dequantize(transpose(bytes, {1, 0, 2}), scalar(b.dtype, 1.0 / 16), zero);
+                     return Values{call(Fn::tanh, {x}) * x + 1,
+                                   quantize(y * y * 0.5, number(y, 0.25), scalar(DType::u8, 9))};
+                   },
+                   true});
   cases.push_back({"dynamically_quantized",
                    [](Builder& b) {
                      // The range is then -2 to 5.96875, in steps of 1/32.

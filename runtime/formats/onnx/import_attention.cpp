@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/onnx/import.h"
+#include "ops/attention.h"
 #include "ops/checks.h"
 #include "ops/matmul.h"
 #include "ops/reductions.h"
@@ -71,11 +72,9 @@ Values attention(const ImportContext& context) {
   stages.push_back(cap > 0 ? call(Fn::tanh, {stages.back() / cap}) * cap : stages.back());
   const Value bias = attention_bias(context, stages.back());
   stages.push_back(bias ? stages.back() + bias : stages.back());
-  const Value weights = softmax(stages.back());
   // A query that may see no key gives zeros.
-  stages.push_back(context.given(3) || context.given(6) || context.integer("left_window_size", -1) >= 0
-                       ? select(call(Fn::not_equal, {weights, weights}), number(weights, 0), weights)
-                       : weights);
+  const bool may_hide_all = context.given(3) || context.given(6) || context.integer("left_window_size", -1) >= 0;
+  stages.push_back((may_hide_all ? masked_softmax : softmax)(stages.back()));
   const Value result = matmul(cast(stages.back(), values.dtype()), repeat_each(values, 1, sharing));
   const int64_t shown = context.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(stages))

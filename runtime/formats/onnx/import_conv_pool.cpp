@@ -92,8 +92,7 @@ Values norm_pool(const ImportContext& context) {
 
 Value over_pixels(const Value& x, const std::string& kind) {
   expect_rank_at_least(x.type(), 3, "the input");
-  const Value pixels = reshape(move_axis(x, 1, -1), {x.dim(0), product(axes_of(x.shape(), 2)), x.dim(1)});
-  return reshape(reduce(pixels, kind, {1}), axes_of(x.shape(), 0, 2) + Shape(x.rank() - 2, 1));
+  return global_pool(x, kind);
 }
 
 Values global_norm_pool(const ImportContext& context) {
