@@ -28,7 +28,7 @@ void recognize(Graph& graph);
 /// Multiplies real operands by quantised weights as they are, where the device can. Otherwise simplify() widens them.
 void keep_weights_quantized(Graph& graph, const Target& target);
 /// Folds constants and linear layers, shares subexpressions, settles on channels last, and hoists out of loops.
-void simplify(Graph& graph);
+void simplify(Graph& graph, const Target& target);
 /// Stops each Scan from emitting what nothing reads.
 void prune_scans(Graph& graph);
 /// Runs the rules until nothing changes, sharing subexpressions as it goes. Bodies of loops get `body_rules` as well.

@@ -60,8 +60,12 @@ void recognize(Graph& graph) {
                 {});
 }
 
-void simplify(Graph& graph) {
+void simplify(Graph& graph, const Target& target) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
+  const Rule normalize_where_accepted = [&](const NodePtr& node, const Uses& uses) {
+    const Values patch = normalize_with_channels_last(node, uses);
+    return !patch.empty() && target.accepts(*patch[0].operand(0).node) ? patch : Values{};
+  };
   simplify_with(graph,
                 {fold_constants,
                  drop_identity,
@@ -77,7 +81,7 @@ void simplify(Graph& graph) {
                  convolve_by_phases,
                  fold_affine_before_dense,
                  fold_dense_into_lookup,
-                 normalize_with_channels_last,
+                 normalize_where_accepted,
                  fold_affine_after_normalization,
                  sink_transposes_through_quantization,
                  fold_affine_after_quantized_layer,
@@ -109,7 +113,7 @@ void optimize(Graph& graph, const Target& target) {
   run("prune_scans", prune_scans);
   run("recognize", recognize);
   run("keep_weights_quantized", [&](Graph& g) { keep_weights_quantized(g, target); });
-  run("simplify", simplify);
+  run("simplify", [&](Graph& g) { simplify(g, target); });
   run("bound_attention_masks", bound_attention_masks);
   run("fuse_gathers", [&](Graph& g) { fuse_gathers(g, target); });
   run("extend_earlier_joins", extend_earlier_joins);

@@ -108,7 +108,7 @@ TEST(GeneratedCode, CompilesForTryingAndRepairingEngines) {
     for (const std::string& source : cuda::EngineTrial::sources(type)) EXPECT_NO_THROW(cuda::compile(source, 90));
   }
   ModelGraph model = case_called("convolution_aligned").model();
-  simplify(model.graph);
+  simplify(model.graph, {[](const Node&) { return true; }});
   for (const NodePtr& node : sorted_nodes(model.graph.outputs)) {
     if (!node->is(op::conv_nhwc)) continue;
     const cuda::ItemCode code(Call(*node, Feeds(model, {1}).sizes), {}, cuda::ItemCode::Purpose::repair);

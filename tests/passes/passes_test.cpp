@@ -17,7 +17,7 @@ const std::vector<std::pair<std::string, Pass>>& passes() {
   static const std::vector<std::pair<std::string, Pass>> all{
       {"prune_scans", prune_scans},
       {"recognize", recognize},
-      {"simplify", simplify},
+      {"simplify", [](Graph& graph) { simplify(graph, {[](const Node&) { return true; }}); }},
       {"fuse_gathers", [](Graph& graph) { fuse_gathers(graph, {[](const Node&) { return true; }}); }},
       {"bound_attention_masks", bound_attention_masks},
       {"extend_earlier_joins", extend_earlier_joins},
