@@ -35,25 +35,30 @@ void activate(const DepthwiseRun& run, int64_t pixel, int64_t pixels) {
 
 template <class X, bool Pools, int Pixels, int Vectors>
 HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
+  const auto read = [&](const DepthwiseRun::Tap& tap, int p, int v) {
+    return load(reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes, count);
+  };
   Vec sums[Pixels][Vectors];
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      sums[p][v] = Pools ? all(run.taps.empty() ? 0 : -kInfinity) : load(run.bias + channel + v * kLanes, count);
+      sums[p][v] = Pools ? read(run.taps[0], p, v) : load(run.bias + channel + v * kLanes, count);
     }
   }
-  fetch_ahead<X, Pixels, Vectors>(run, pixel, channel);
-  const int64_t first = pixel * run.x_step + channel;
-  for (const DepthwiseRun::Tap& tap : run.taps) {
+  if (!Pools) fetch_ahead<X, Pixels, Vectors>(run, pixel, channel);
+  for (const DepthwiseRun::Tap& tap : run.taps.subspan(Pools ? 1 : 0)) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
       const Vec weights = Pools ? all(0) : load(tap.weights + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-        const Vec x = load(reinterpret_cast<const X*>(tap.x) + first + p * run.x_step + v * kLanes, count);
+        const Vec x = read(tap, p, v);
         sums[p][v] = Pools ? larger(x, sums[p][v]) : hn::MulAdd(x, weights, sums[p][v]);
       }
     }
   }
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) finish(run, sums[p][v], pixel + p, channel + v * kLanes, count);
+    CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
+      Pools ? store(sums[p][v], run.result + (pixel + p) * run.channels + channel + v * kLanes, count)
+            : finish(run, sums[p][v], pixel + p, channel + v * kLanes, count);
+    }
   }
 }
 
@@ -129,6 +134,10 @@ void convolve_run(const DepthwiseRun& run) {
 
 void target_depthwise(const DepthwiseRun& run) {
   if (run.line.slides()) return run.is_half ? slide_any<hwy::bfloat16_t>(run) : slide_any<float>(run);
+  if (run.bias == nullptr && run.taps.empty()) {
+    std::fill_n(run.result, run.pixels * run.channels, 0.0F);
+    return;
+  }
   if (run.bias == nullptr)
     return run.is_half ? convolve_run<hwy::bfloat16_t, true>(run) : convolve_run<float, true>(run);
   run.is_half ? convolve_run<hwy::bfloat16_t, false>(run) : convolve_run<float, false>(run);

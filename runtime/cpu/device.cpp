@@ -20,14 +20,21 @@ struct Tuned {
 };
 
 constexpr std::array kTuned{
-    Tuned{accepts_winograd, compile_winograd},   Tuned{accepts_layer, compile_layer},
-    Tuned{accepts_depthwise, compile_depthwise}, Tuned{accepts_quantizing, compile_quantizing, true},
-    Tuned{accepts_attention, compile_attention}, Tuned{accepts_maps, compile_maps, true},
-    Tuned{accepts_cell, compile_cell},           Tuned{accepts_rows, compile_rows},
-    Tuned{accepts_gemm, compile_gemm},           Tuned{accepts_columns, compile_columns},
+    Tuned{accepts_winograd, compile_winograd},
+    Tuned{accepts_layer, compile_layer},
+    Tuned{accepts_depthwise, compile_depthwise},
+    Tuned{accepts_quantizing, compile_quantizing, true},
+    Tuned{accepts_attention, compile_attention},
+    Tuned{accepts_maps, compile_maps, true},
+    Tuned{accepts_cell, compile_cell},
+    Tuned{accepts_rows, compile_rows},
+    Tuned{accepts_gemm, compile_gemm},
+    Tuned{accepts_columns, compile_columns},
     Tuned{accepts_group_norm, compile_group_norm},
-Tuned{accepts_onednn, compile_onednn},       Tuned{accepts_gathers, compile_gathers, true},
-    Tuned{accepts_top_k, compile_top_k},         Tuned{accepts_block_layer, compile_block_layer},
+    Tuned{accepts_onednn, compile_onednn},
+    Tuned{accepts_gathers, compile_gathers, true},
+    Tuned{accepts_top_k, compile_top_k},
+    Tuned{accepts_block_layer, compile_block_layer},
 };
 
 const Tuned* find_tuned(const Node& node) {

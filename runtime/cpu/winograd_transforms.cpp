@@ -79,18 +79,17 @@ bool collect(const WinogradTile& given) {
   const WinogradTile tile = given;  // The compiler then knows that stores leave it alone.
   Vec squares = all(0);
   for_vectors(tile.channels, [&](int64_t i, auto count) {
-    Vec own_squares[kTileSide] = {all(0), all(0), all(0), all(0)};
     const Vec bias = load(tile.bias + i);
     transform_square<kTileSide, collect_line>(
         [&](int row, int column) { return load(tile.sums + (row * kPatchSide + column) * tile.term_stride + i); },
         [&](int row, int column, Vec sum) {
+          // The windows of the four corners cover the patch.
+          if (row % (kTileSide - 1) == 0 && column % (kTileSide - 1) == 0) squares = hn::MulAdd(sum, sum, squares);
           if (row >= tile.height || column >= tile.width) return;
-          own_squares[column] = hn::MulAdd(sum, sum, own_squares[column]);
           const int64_t place = row * tile.line_stride + column * tile.pixel_stride + i;
           sum += tile.addend != nullptr ? bias + load(tile.addend + place, count) : bias;
           store(tile.activation.clips ? rectified(sum, all(tile.activation.ceiling)) : sum, tile.result + place, count);
         });
-    squares += own_squares[0] + own_squares[1] + (own_squares[2] + own_squares[3]);
   });
   if (!hn::AllTrue(kTag, squares < all(kInfinity))) return false;
   for (int64_t row = 0; tile.activation.other != nullptr && row < tile.height; ++row) {

@@ -87,7 +87,7 @@ def argmin(x: Operand, axis: int | Axis | None = None, name: str = "") -> Functi
 
 
 def softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> Function:
-    """Along one axis, or by default over the whole sample."""
+    """Along one axis, or by default over the whole sample: over each row, if there are no dynamic axes."""
     return composite("Softmax", [x], name, axis=axis_attribute(axis))
 
 
@@ -97,7 +97,7 @@ def log_softmax(x: Operand, axis: int | Axis | None = None, name: str = "") -> F
 
 
 def hardmax(x: Operand, name: str = "") -> Function:
-    """1 for the first of the largest elements of a sample, and 0 for the rest."""
+    """1 for the first of the largest elements of a sample (of a row, without dynamic axes), and 0 for the rest."""
     return primitive("Hardmax", [x], name)
 
 
