@@ -30,7 +30,7 @@ CompiledGoal::Runner::Runner(const CompiledGoal& compiled)
     : fed(compiled.variables.size()), session(compiled.model, thread_count(), false) {
   if (fed.empty()) return;
   transfers = compiled.model->device().open_stream(1);
-  binding.emplace(uses_of(compiled.variables), compiled.model->device(), *transfers);
+  binding = std::make_unique<VariableBinding>(uses_of(compiled.variables), compiled.model->device(), *transfers);
 }
 
 std::shared_ptr<CompiledGoal> CompiledGoal::find_or_add(Key key, Variable* keeper) {

@@ -31,7 +31,7 @@ class CompiledGoal {
     explicit Runner(const CompiledGoal& compiled);
 
     std::unique_ptr<Stream> transfers;
-    std::optional<VariableBinding> binding;
+    std::unique_ptr<VariableBinding> binding;  ///< null without variables
     std::vector<Fed> fed;
     Session session;
   };

@@ -79,7 +79,7 @@ class Computation::Variant {
   bool is_current(const DataOf& data) const {
     return graph_->is_current(data) && (!is_live() || runner_->binding->shares_with_writers());
   }
-  bool is_live() const { return runner_->binding.has_value(); }
+  bool is_live() const { return runner_->binding != nullptr; }
 
   std::vector<Batch> run(const std::vector<Batch>& data, std::vector<State>& states, int64_t call,
                          ForwardRecord* record) {

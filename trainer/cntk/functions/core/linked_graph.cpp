@@ -89,7 +89,7 @@ LinkedGraph::Fingerprint LinkedGraph::fingerprint(bool live, const Device& devic
   const std::string device_name = device.name();
   for (const VariablePtr& leaf : leaves_) {
     const std::shared_ptr<DeviceVariable> storage = leaf->storage();
-    Attributes& attributes = std::get<Attributes>(nodes[node_of(*leaf)]);
+    auto& attributes = std::get<Attributes>(nodes[node_of(*leaf)]);
     if (mark_variable(*leaf, live)) {
       const Arrangement arrangement = storage->arrangement_on(device_name).value_or(Arrangement{});
       attributes.set("storage", reinterpret_cast<int64_t>(storage.get()));
