@@ -46,6 +46,15 @@ std::string with_right_checksum(std::string bytes) {
   return bytes;
 }
 
+void read_v1_checkpoint(const std::string& path) {
+  Network network;
+  const int weights = network.add_constant("W", DType::f32, {2, 3}, 0);
+  network.nodes[weights].attributes.set("learnable", int64_t{1});
+  using enum Learner::Kind;
+  for (const Learner::Kind kind : {momentum, adagrad, fs_adagrad, rms_prop})
+    cntk::sgd::read_cntk_checkpoint(path, network, weights, {.kind = kind});
+}
+
 }  // namespace
 
 void try_readers(std::string_view bundle) {
@@ -56,7 +65,7 @@ void try_readers(std::string_view bundle) {
 
 void try_checkpoint(std::string_view bytes) {
   std::ofstream("state.ckp", std::ios::binary) << with_right_checksum(std::string(bytes));
-  if (!is_checkpoint("state.ckp")) return static_cast<void>(sgd::read_cntk_checkpoint("state.ckp"));
+  if (!is_checkpoint("state.ckp")) return read_v1_checkpoint("state.ckp");
   const loader::Cursor cursor = read_checkpoint("state.ckp").progress.cursor;
   std::ofstream data("data.ctf");
   for (int frame = 0; frame < 40; ++frame) data << frame / 5 << " |x 1 2\n";
