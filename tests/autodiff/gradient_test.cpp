@@ -20,7 +20,7 @@
 namespace cntk::test {
 namespace {
 
-constexpr double kStep = 1e-7;
+constexpr double kStep = 4e-7;
 
 std::vector<double> random_numbers(int64_t count, double limit, std::mt19937& random) {
   std::vector<double> numbers(count);

@@ -146,7 +146,7 @@ def movement() -> Iterator[Case]:
     yield case("GatherND", "", real(200, 200, 32), index(5000, 2, below=200))
     yield case("ScatterND", "", real(20000, 64), index(500, 1, below=20000), real(500, 64), reduction="add")
     yield case("ScatterElements", "", real(2000, 64), index(9000, 64, below=2000), real(9000, 64), reduction="add")
-    yield case("OneHot", "", index(512, below=1000), 1000, np.float32([0, 1]))
+    yield case("OneHot", "", index(512, below=1000), 1000, np.array([0, 1], np.float32))
     yield case("Compress", "", real(8400, 84), flags(8400), axis=0)
     yield case("NonZero", "", flags(512, 512))
     yield case("ReverseSequence", "", real(128, 8, 256), Fed((8,), "int64", 1, 128))
@@ -154,7 +154,7 @@ def movement() -> Iterator[Case]:
 
 
 def sampling() -> Iterator[Case]:
-    twice, planes = np.float32([1, 1, 2, 2]), real(1, 19, 80, 80)
+    twice, planes = np.array([1, 1, 2, 2], np.float32), real(1, 19, 80, 80)
     yield case("Resize", "nearest", real(1, 128, 40, 40), None, twice)
     yield case("Resize", "nearest to a size", planes, None, None, [1, 19, 300, 300])
     yield case("Resize", "linear", real(1, 128, 40, 40), None, twice, mode="linear")
@@ -192,7 +192,7 @@ def reductions() -> Iterator[Case]:
         yield case(name, "", real(4, 12, 128, 128))
     yield case("Softmax", "channels", real(1, 19, 256, 256), axis=1)
     yield case("Softmax", "short rows", real(20000, 4))
-    limits = [100], np.float32([0.5]), np.float32([1.9])
+    limits = [100], np.array([0.5], np.float32), np.array([1.9], np.float32)
     yield case("NonMaxSuppression", "", real(1, 8400, 4, low=0, high=640), real(1, 80, 8400), *limits)
 
 
