@@ -19,11 +19,10 @@ add_subdirectory(fuzz)
 # For the sanitizers' short runs, which need build no more than the library.
 file(GLOB runtime_sources CONFIGURE_DEPENDS base/*.cpp exec/*.cpp graph/*.cpp kernels/*.cpp ops/*.cpp passes/*.cpp
      support/*.cpp)
-list(FILTER runtime_sources EXCLUDE REGEX "/support/learning.cpp")
 add_executable(cntk-runtime-tests EXCLUDE_FROM_ALL ${runtime_sources})
 target_include_directories(cntk-runtime-tests PRIVATE .)
 target_compile_definitions(cntk-runtime-tests PRIVATE CNTK_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_link_libraries(cntk-runtime-tests PRIVATE cntk_api GTest::gtest_main)
+target_link_libraries(cntk-runtime-tests PRIVATE cntk_api cntk_autodiff GTest::gtest_main)
 
 add_executable(cntk-thread-tests EXCLUDE_FROM_ALL api/threads_test.cpp)
 target_include_directories(cntk-thread-tests PRIVATE .)

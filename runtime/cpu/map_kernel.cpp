@@ -191,8 +191,8 @@ class ByteTable {
     constexpr int64_t kFewestElements = 4096;
     const auto is_flat = [](const View& view) { return view.strides.back() == 1; };
     return map.views.size() == 2 && map.input_count() == 1 && size_of(map.views[0].dtype) == 1 &&
-           size_of(map.views[1].dtype) != 2 && map.code.code.size() >= kFewestInstructions &&
-           map.size >= kFewestElements && map.extents.back() == map.size && std::ranges::all_of(map.views, is_flat);
+           map.code.code.size() >= kFewestInstructions && map.size >= kFewestElements &&
+           map.extents.back() == map.size && std::ranges::all_of(map.views, is_flat);
   }
 
   /// The results are those of the vector kernels, so that they don't depend on the size.
@@ -208,7 +208,7 @@ class ByteTable {
   Launch launch(ThreadPool& pool) const {
     return {[*this, &pool](const Buffers& buffers) {
       pool.for_ranges(size_, 1, [&](int64_t begin, int64_t end) {
-        to_.dtype == DType::f32 ? look_up<float>(buffers, begin, end) : look_up<uint8_t>(buffers, begin, end);
+        for_element_size(to_.dtype, [&]<class T>(T) { look_up<T>(buffers, begin, end); });
       });
     }};
   }

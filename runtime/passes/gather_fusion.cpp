@@ -38,7 +38,7 @@ Taps weighted(const Value& product, const Uses& uses) {
   for (int side = 0; side < 2 && function_of(*product.node) == Fn::mul && uses.read_once(product); ++side) {
     const Value& picked = product.operand(side);
     if (!picked.is(op::gather) || picked.attributes().real("fill") != 0 || !uses.read_once(picked) ||
-        picked.type() != product.type())
+        picked.type() != product.type() || !is_real(product.dtype()))
       continue;
     const Value& indices = picked.operand(1);
     const Value& weights = product.operand(1 - side);

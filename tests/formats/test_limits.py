@@ -123,7 +123,7 @@ def test_a_long_chain_within_one_node_costs_no_stack(tmp_path):
 def test_an_image_that_claims_more_than_its_file_can_hold(tmp_path):
     model = save_graph(tmp_path / "model.onnx", [node("Neg", ["x"], ["y"])], {"x": ["batch", 3, 2, 2]})
     (tmp_path / "a.bmp").write_bytes(struct.pack("<2s8xIIiiHH24x", b"BM", 54, 40, 16_000, 16_000, 1, 24))
-    finished = run("cntk-eval", model, "--input", tmp_path / "a.bmp")
+    finished = run("cntk-eval", model, "--input", tmp_path / "a.bmp", "--channel-order", "rgb")
     assert finished.returncode == 1 and "can't hold 16000 by 16000 pixels" in finished.stderr
 
 

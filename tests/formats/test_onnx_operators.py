@@ -33,7 +33,7 @@ KNOWN_FAILURES = {
     **{f"dequantizepacked_{name}": NO_GGUF for name in ("empty", "iq4_nl_float16", "mxfp4", "q4_0", "q5_1")},
 }
 # ONNX Runtime fails these itself, in the newest opset too, so it is no judge of their older forms.
-FAILED_BY_ONNX_RUNTIME = ("dft", "mvn_zero_variance")
+FAILED_BY_ONNX_RUNTIME = ("dft", "mvn_zero_variance", "scatter_elements_mean", "scatternd_mean")
 
 NODE_CASES = onnx_suite.cases("node")
 MODEL_CASES = onnx_suite.cases("simple")

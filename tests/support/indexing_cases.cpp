@@ -81,6 +81,8 @@ Values interpolation(Builder& b) {
     results.insert(results.end(),
                    {sum, reduce(many * reshape(b.weights({5, 40}, 40), Shape{5, 40} + spread), "sum", {axis + 1})});
   }
+  const Value whole = gather(cast(x * 8, DType::i64), reshape(positions(6, 11), {2, 3}), 2);
+  results.push_back(reduce(whole * iota(3), "sum", {3}));
   return results;
 }
 

@@ -95,7 +95,9 @@ class Reader {
     NetworkNode node = network_.nodes[index];
     const size_t split = node.uid.rfind("_Output_");
     const auto variable = variables_.find(node.uid);
-    if (split != std::string::npos && functions_.contains(node.uid.substr(0, split))) {
+    const bool is_output =
+        split != std::string::npos && node.uid.find_last_not_of("0123456789") == node.uid.find('_', split + 1);
+    if (is_output && functions_.contains(node.uid.substr(0, split))) {
       // Where a recurrence was cut for saving, a placeholder has the uid of a function's output.
       if (variable != variables_.end()) node.shape_hint = sizes_of(at(*variable->second, "shape").sizes());
       fill_function(node, function_called(node.uid.substr(0, split)),

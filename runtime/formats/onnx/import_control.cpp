@@ -34,9 +34,9 @@ struct Crossing {
       refuse("a value that is a sequence at times, and a tensor at others, is not supported");
     const std::optional<ItemType> others = is_list ? ItemType::of(value) : std::nullopt;
     if (!others) return false;
-    const std::optional<ItemType> before = std::exchange(items, items.value_or(*others));
-    items->include(*others);
-    return items != before;
+    ItemType joined = items.value_or(*others);
+    joined.include(*others);
+    return std::exchange(items, joined) != joined;
   }
 
   bool is_list;

@@ -146,7 +146,7 @@ void LinkedStep::compile(const Arguments& arguments, const Call& call) {
 
 void LinkedStep::prepare(const Arguments& arguments, const Call& call) {
   if (!suits(arguments, call)) compile(arguments, call);
-  if (restored_) step().update(*restored_);
+  if (const auto& restored = restored_) step().update(*restored);
   restored_.reset();
 }
 
