@@ -62,7 +62,7 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device, std::uniqu
 
 StateRows& Model::state_rows() const {
   std::call_once(has_state_rows_, [this] { state_rows_.emplace(description_, *device_); });
-  return *state_rows_;
+  return *state_rows_;  // NOLINT(bugprone-unchecked-optional-access): set just above
 }
 
 /// Every variant has the inputs that must be fed, and in the same order.

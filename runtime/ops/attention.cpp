@@ -69,6 +69,7 @@ Value scores_of(const Node& node) {
   const Value zero = number(scores, 0);
   if (masks.size() > 1) {
     // A finite score stays under a factor of 0, which may be learned, and so needs its gradient.
+    // NOLINTNEXTLINE(misc-redundant-expression): the difference is 0 only for finite numbers
     const Value finite = call(Fn::select, {scores - scores, zero, scores});
     scores = call(Fn::select, {masks[1], scores, finite}) * masks[1];
   }

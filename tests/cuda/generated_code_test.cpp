@@ -23,6 +23,14 @@
 namespace cntk::test {
 namespace {
 
+void collect_layer_sources(const Call& call, const cuda::Chip& chip, std::set<std::string>& sources) {
+  const cuda::LayerProblem problem(call);
+  const bool is_wide = problem.columns > 32;
+  sources.insert((is_wide ? cuda::GemmMma{32, 32, 1} : cuda::GemmMma{16, 16, 8}).source(problem));
+  const cuda::GemmSm90Tma ring = is_wide ? cuda::GemmSm90Tma{2, 128, 64} : cuda::GemmSm90Tma{1, 32, 32};
+  if (cuda::GemmSm90Tma::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*call.node));
+}
+
 void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, std::set<std::string>& sources) {
   sizes.set(kRows, 2);
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
@@ -34,11 +42,7 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     const auto is_empty = [](const Extents& extents) { return element_count(extents) == 0; };
     if (std::ranges::any_of(call.in, is_empty) || lacks_mask_rows(call)) continue;
     if (cuda::accepts_layer(*node, chip)) {
-      const cuda::LayerProblem problem(call);
-      const bool is_wide = problem.columns > 32;
-      sources.insert((is_wide ? cuda::GemmMma{32, 32, 1} : cuda::GemmMma{16, 16, 8}).source(problem));
-      const cuda::GemmSm90Tma ring = is_wide ? cuda::GemmSm90Tma{2, 128, 64} : cuda::GemmSm90Tma{1, 32, 32};
-      if (cuda::GemmSm90Tma::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*node));
+      collect_layer_sources(call, chip, sources);
     } else if (cuda::accepts_cell(*node, chip)) {
       const DType weights = node->attributes().has("weights") && chip.has_wide_products()
                                 ? node->attributes().dtype("weights")

@@ -256,7 +256,7 @@ TEST_P(OnEachDevice, ACausalMaskOverALongTextIsComputedInParts) {
   const Value v = b.batch({1, Dim::symbol("length"), 8});
   const Value positions = iota(v.dim(2));
   const Value sees = cast(call(Fn::less_equal, {positions, unsqueeze(positions, 1)}), b.dtype);
-  const Value scores = call(Fn::select, {sees, matmul(v - v, move_axis(v, 2, 3)), number(v, -HUGE_VAL)});
+  const Value scores = call(Fn::select, {sees, matmul(v * 0, move_axis(v, 2, 3)), number(v, -HUGE_VAL)});
   const ModelGraph model = b.finish({matmul(softmax(scores), v)});
   Session session(GetParam().compile(model), 0, false);
   const Feeds feeds(model, {1}, kLength);

@@ -16,7 +16,7 @@ Ints numbered_classes(const ImportContext& context) {
 }  // namespace
 
 Value feature_rows(const ImportContext& context) {
-  const Value x = is_real(context[0].dtype()) ? context[0] : cast(context[0], DType::f32);
+  Value x = is_real(context[0].dtype()) ? context[0] : cast(context[0], DType::f32);
   if (x.rank() == 1) return unsqueeze(x, 0);
   expect_rank(x.type(), 2, "the features");
   return x;

@@ -25,7 +25,15 @@ const FunctionData* function_for(const Model& file, const NodeData& node) {
   return found == file.functions().end() ? nullptr : &*found;
 }
 
-enum AttributeKind : uint8_t { kReal = 1, kInteger = 2, kOneText = 3, kTensor = 4, kReals = 6, kSparse = 11 };
+enum AttributeKind : uint8_t {
+  kUnknown = 0,
+  kReal = 1,
+  kInteger = 2,
+  kOneText = 3,
+  kTensor = 4,
+  kReals = 6,
+  kSparse = 11
+};
 
 /// Some writers set every field, and the earliest name no kind.
 AttributeKind kind_of(const AttributeData& given) {
@@ -38,7 +46,7 @@ AttributeKind kind_of(const AttributeData& given) {
                                      {given.has_real(), kReal}}) {
     if (is_set) return kind;
   }
-  return {};
+  return kUnknown;
 }
 
 int32_t if_narrow(int32_t element_type) { return narrow_type(element_type) != nullptr ? element_type : 0; }

@@ -46,7 +46,8 @@ struct Reduce {
   CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
     if (extent == 0 && (kind == Reduction::max || kind == Reduction::min || kind == Reduction::log_sum_exp))
       return store(out + i, kind == Reduction::min ? highest : lowest);
-    store(out + i, reduce(kind, x + i / Index(inner) * extent * inner + i % Index(inner), extent, inner));
+    const auto* first = extent == 0 ? x : x + i / Index(inner) * extent * inner + i % Index(inner);
+    store(out + i, reduce(kind, first, extent, inner));
   }
 };
 

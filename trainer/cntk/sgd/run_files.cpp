@@ -35,7 +35,7 @@ void remove_checkpoint(const std::string& path) {
 }
 
 /// The run has read its own files, and is meant to replace them.
-const std::string& own(const std::string& path) {
+std::string own(const std::string& path) {
   forget_input(path);
   return path;
 }

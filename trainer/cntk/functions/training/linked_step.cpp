@@ -146,7 +146,8 @@ void LinkedStep::compile(const Arguments& arguments, const Call& call) {
 
 void LinkedStep::prepare(const Arguments& arguments, const Call& call) {
   if (!suits(arguments, call)) compile(arguments, call);
-  if (const auto& restored = restored_) step().update(*restored);
+  TrainStep& current = step();
+  if (restored_) current.update(*restored_);
   restored_.reset();
 }
 

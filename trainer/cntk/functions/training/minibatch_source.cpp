@@ -93,7 +93,8 @@ MinibatchSource::Reading::Reading(const Setting& reader, const Options& options)
   }
 }
 
-MinibatchSource::MinibatchSource(const Setting& reader, const Options& options) : reader_(reader), options_(options) {
+MinibatchSource::MinibatchSource(Setting reader, Options options)
+    : reader_(std::move(reader)), options_(std::move(options)) {
   streams_ = reading().streams;
 }
 

@@ -47,7 +47,7 @@ class MinibatchSource {
   };
 
   /// Opens the data.
-  MinibatchSource(const Setting& reader, const Options& options);
+  MinibatchSource(Setting reader, Options options);
   ~MinibatchSource();
 
   const std::vector<StreamInfo>& streams() const { return streams_; }

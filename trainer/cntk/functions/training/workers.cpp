@@ -15,7 +15,7 @@ void Workers::begin(const Arguments& arguments, const LinkedStep::Call& call) {
   if (team.sharing() != nullptr) team.sharing()->restore(restored_);
   team.enter(0);
   team.begin();
-  team_.emplace(std::move(team));
+  team_ = std::make_unique<distributed::Team>(std::move(team));
 }
 
 Workers::Outcome Workers::run(Arguments& arguments, bool ends_sweep, const LinkedStep::Call& call) {

@@ -42,7 +42,7 @@ class Workers {
   Distribution distribution_;
   LinkedStep& step_;
   std::unique_ptr<Device> device_;
-  std::optional<distributed::Team> team_;  // once they have begun to work together
+  std::unique_ptr<distributed::Team> team_;  // once they have begun to work together
   TrainStep::State restored_;
 };
 
