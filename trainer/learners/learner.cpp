@@ -249,7 +249,7 @@ std::vector<double> LearnerSettings::numbers() const {
 }
 
 UpdateRule update_rule(Learner learner) {
-  return [learner = std::move(learner)](Update& update, std::span<const Learnable> parameters) {
+  return [learner](Update& update, std::span<const Learnable> parameters) {
     Rule rule(learner, update);
     for (const Learnable& parameter : parameters) rule.apply(parameter);
   };
