@@ -33,11 +33,15 @@ struct BlockMatrix {
     return folded(transpose(x, {1, 0, 2}));
   }
 
+  Extents word_extents(int64_t bits) const {
+    return {ceil_div(columns, kPanelColumns), depth / (kWordBits / bits), kPanelColumns};
+  }
+
   /// The codes, less the lowest, in words.
   template <int Bits>
   Value packed(uint8_t lowest) const {
     constexpr int64_t kEach = kWordBits / Bits;
-    const Tensor words(DType::u32, {ceil_div(columns, kPanelColumns), depth / kEach, kPanelColumns});
+    const Tensor words(DType::u32, word_extents(Bits));
     const auto* codes = constant_of(dequantized.operand(0))->data<uint8_t>();
     const auto [row_step, column_step] = is_by_columns ? std::pair(int64_t{1}, depth) : std::pair(columns, int64_t{1});
     auto* next = words.data<uint32_t>();
@@ -79,7 +83,7 @@ std::pair<int, int> range_of(const Tensor& codes) {
   return {lowest, highest};
 }
 
-Value as_block_layer(const Value& product) {
+Value as_block_layer(const Value& product, const Target& target) {
   if (!product.is(op::matmul) || product.dtype() != DType::f32 || product.operand(0).dtype() != DType::f32) return {};
   const BlockMatrix matrix = block_matrix(product.operand(1));
   if (!matrix.dequantized || product.operand(0).dim(-1) != matrix.depth) return {};
@@ -93,11 +97,15 @@ Value as_block_layer(const Value& product) {
   const Value scales = matrix.in_panels(matrix.dequantized.operand(1));
   const Value offsets = only_zero ? scalar(DType::f32, *only_zero) : matrix.in_panels(zero);
   if (!scales || !offsets || !rules::is_safe_factor(Fn::mul, scales)) return {};
+  const auto layer_of = [&](const Value& words) {
+    return apply(op::block_quantized_dense,
+                 {product.operand(0), words, zeros(DType::f32, {matrix.columns}), scales, offsets}, {{"bits", bits}});
+  };
+  // Packing is the costly part, so the device is asked first, about a constant with no elements.
+  if (!target.accepts(*layer_of(constant(Tensor::over(nullptr, DType::u32, matrix.word_extents(bits)))).node))
+    return {};
   const auto first = static_cast<uint8_t>(lowest);
-  return apply(op::block_quantized_dense,
-               {product.operand(0), bits == 4 ? matrix.packed<4>(first) : matrix.packed<8>(first),
-                zeros(DType::f32, {matrix.columns}), scales, offsets},
-               {{"bits", bits}});
+  return layer_of(bits == 4 ? matrix.packed<4>(first) : matrix.packed<8>(first));
 }
 
 Values take_in_bias(const Node& node, const Uses& uses) {
@@ -114,8 +122,8 @@ Values take_in_bias(const Node& node, const Uses& uses) {
 
 void keep_weights_quantized(Graph& graph, const Target& target) {
   const Rule convert = [&](const NodePtr& node, const Uses& /*uses*/) {
-    const Value layer = as_block_layer({node, 0});
-    return layer && target.accepts(*layer.node) ? Values{layer} : Values{};
+    const Value layer = as_block_layer({node, 0}, target);
+    return layer ? Values{layer} : Values{};
   };
   if (rewrite(graph, convert))
     rewrite(graph, [](const NodePtr& node, const Uses& uses) { return take_in_bias(*node, uses); });
