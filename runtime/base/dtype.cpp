@@ -1,12 +1,13 @@
 #include "base/dtype.h"
 
 #include <hwy/base.h>
-#include <immintrin.h>
 
 #include <array>
 #include <cstring>
 #include <limits>
 #include <type_traits>
+
+#include "base/processor.h"
 
 namespace cntk {
 namespace {
@@ -72,22 +73,6 @@ To convert_one(From value) {
   }
 }
 
-/// Converts whole groups of eight between float32 and float16, and gives the number of elements done. Without F16C,
-/// each element costs a library call. Highway's stand-in for it does not keep infinities.
-[[gnu::target("f16c")]] int64_t convert_groups(const void* from, void* to, bool narrows, int64_t count) {
-  constexpr int64_t kGroup = 8;
-  for (int64_t i = 0; i < count / kGroup; ++i) {
-    if (narrows) {
-      const __m256 floats = _mm256_loadu_ps(static_cast<const float*>(from) + i * kGroup);
-      _mm_storeu_si128(static_cast<__m128i*>(to) + i, _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
-    } else {
-      const __m128i halves = _mm_loadu_si128(static_cast<const __m128i*>(from) + i);
-      _mm256_storeu_ps(static_cast<float*>(to) + i * kGroup, _mm256_cvtph_ps(halves));
-    }
-  }
-  return count / kGroup * kGroup;
-}
-
 }  // namespace
 
 size_t size_of(DType dtype) {
@@ -112,8 +97,8 @@ void convert(const void* from, DType from_type, int64_t from_stride, void* to, D
   }
   const bool narrows = from_type == DType::f32 && to_type == DType::f16;
   const bool widens = from_type == DType::f16 && to_type == DType::f32;
-  const bool in_groups = (narrows || widens) && from_stride == 1 && to_stride == 1 && __builtin_cpu_supports("f16c");
-  const int64_t done = in_groups ? convert_groups(from, to, narrows, count) : 0;
+  const bool in_groups = (narrows || widens) && from_stride == 1 && to_stride == 1;
+  const int64_t done = in_groups ? processor::convert_halves(from, to, narrows, count) : 0;
   visit(from_type, [&]<class From>(From) {
     visit(to_type, [&]<class To>(To) {
       for (int64_t i = done; i < count; ++i) {

@@ -22,6 +22,5 @@ void forget_input(const std::string& path);
 
 /// Fails if there is a file, and it is an input or is read-only. AtomicFile does this itself.
 void check_may_replace(const std::string& path);
-bool is_read_only(const std::string& path);
 
 }  // namespace cntk

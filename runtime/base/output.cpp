@@ -1,18 +1,16 @@
 #include "base/output.h"
 
 #include <deque>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 
 namespace cntk {
 
 void make_folders_for(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  std::error_code error;
-  if (!folder.empty()) std::filesystem::create_directories(folder, error);
-  if (error) fail("{}: the folder can't be made: {}", folder.string(), error.message());
+  const std::string folder = parent_of(path);
+  if (!folder.empty() && !make_folders(folder)) fail("{}: the folder can't be made: {}", folder, last_system_error());
 }
 
 void write_file(const std::string& path, std::string_view bytes) { write_files({{path, bytes}}); }

@@ -4,8 +4,8 @@
 #include <bitset>
 #include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <functional>
-#include <optional>
 #include <string>
 
 namespace cntk {
@@ -21,11 +21,12 @@ int64_t peak_resident_bytes();
 bool is_terminal(std::FILE* stream);
 /// In characters; 0 if it is not known.
 size_t terminal_width(std::FILE* stream);
-/// Nothing for a pipe or a device.
-std::optional<int64_t> regular_file_size(std::FILE* stream);
+std::tm local_time();
 
 /// `handler` hears of the next SIGINT or SIGTERM. A signal that the program was started to ignore stays ignored.
 void handle_interrupts(void (*handler)(int));
+/// Ends the program as that signal would have, which tells a shell to stop its script too.
+[[noreturn]] void end_by_interrupt(int signal);
 
 /// Does the work on a thread with a stack of this size, and passes on what it throws.
 void run_on_stack(size_t bytes, const std::function<void()>& work);

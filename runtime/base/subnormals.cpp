@@ -2,30 +2,22 @@
 
 #include <utility>
 
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
+#include "base/processor.h"
 
 namespace cntk {
 namespace {
 
 /// Makes `wanted` the bits that we have added to the caller's mode. Returns those from before.
-unsigned add_to_mode([[maybe_unused]] unsigned wanted) {
-#ifdef __SSE__
+unsigned add_to_mode(uint64_t wanted) {
   thread_local unsigned added = 0;
-  const unsigned callers = _mm_getcsr() & ~added;
-  _mm_setcsr(callers | wanted);
-  return std::exchange(added, wanted & ~callers);
-#else
-  return 0;
-#endif
+  const uint64_t callers = processor::float_mode() & ~uint64_t{added};
+  processor::set_float_mode(callers | wanted);
+  return std::exchange(added, static_cast<unsigned>(wanted & ~callers));
 }
-
-constexpr unsigned kFlushResultsAndOperands = 0x8040;
 
 }  // namespace
 
-WithoutSubnormals::WithoutSubnormals() : added_before_(add_to_mode(kFlushResultsAndOperands)) {}
+WithoutSubnormals::WithoutSubnormals() : added_before_(add_to_mode(processor::kFlushToZero)) {}
 WithoutSubnormals::~WithoutSubnormals() { add_to_mode(added_before_); }
 
 CallersFloatMode::CallersFloatMode() : added_before_(add_to_mode(0)) {}

@@ -1,10 +1,15 @@
-// What we ask of the operating system, besides base/file.h and base/process.h. The folder posix defines it all, and is
-// what a port replaces.
+// What the library asks of the operating system, besides files.
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace cntk {
+
+std::optional<std::string> environment_variable(const char* name);
+
+/// ".so" or ".dll".
+extern const char* const kLibraryExtension;
 
 /// A shared library. It is never closed: its threads, and pointers to its code, may outlive any owner.
 class Library {
@@ -19,8 +24,8 @@ class Library {
   void* handle_;
 };
 
-/// The cores' worth of time that the process's control groups allow it, rounded up; INT_MAX if they set no limit.
-/// available_cores() heeds it. `root` goes before the system's paths.
+/// The cores' worth of time that the process's control groups or job allow it, rounded up; INT_MAX if they set no
+/// limit. available_cores() heeds it. `root` goes before the system's paths.
 int cpu_quota(const std::string& root = "");
 /// As many as a caller has asked for, if the process may run on so many cores. 0 asks for available_cores().
 int threads_for(int asked);

@@ -7,16 +7,11 @@
 
 #include "base/budget.h"
 #include "base/fork.h"
+#include "base/processor.h"
 #include "base/tensor.h"
 
 namespace cntk {
 namespace {
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#endif
-}
 
 /// Spins, and then yields, in case the awaited thread needs this core.
 template <class Done>
@@ -24,7 +19,7 @@ void spin_until(const Done& done) {
   constexpr int kSpinsBeforeYield = 256;
   for (int spins = 0; !done(); ++spins) {
     if (spins < kSpinsBeforeYield) {
-      relax();
+      processor::relax();
     } else {
       std::this_thread::yield();
     }

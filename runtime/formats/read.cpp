@@ -1,6 +1,5 @@
 #include "formats/read.h"
 
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <set>
@@ -8,6 +7,7 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "base/text.h"
 #include "formats/cntk/lowering.h"
@@ -41,26 +41,24 @@ void open_external_data(const onnx::Model& model, const SideFiles& side_files) {
 }  // namespace
 
 SideFiles side_files_of(const std::string& model_path) {
-  namespace fs = std::filesystem;
   struct Open {
     std::mutex mutex;
-    std::map<fs::path, MappedFile> files;
+    std::map<std::string, MappedFile> files;
     std::map<std::string, const MappedFile*> by_name;  // as it was first resolved
   };
-  std::error_code ignored;  // What can't be resolved is empty, and so is refused.
-  const fs::path folder = fs::canonical(fs::absolute(model_path, ignored).parent_path(), ignored);
+  // What can't be resolved is empty, and so is refused.
+  const std::string folder = resolved_path(parent_of(absolute_path(model_path)));
   // In a model hub's cache, the model and its data are both links into a folder of blobs.
-  const fs::path resolved = fs::canonical(model_path, ignored).parent_path();
+  const std::string resolved = parent_of(resolved_path(model_path));
   return [folder, resolved, open = std::make_shared<Open>()](const std::string& name) {
     const std::scoped_lock lock(open->mutex);
     const MappedFile*& file = open->by_name[name];
     if (file == nullptr) {
-      const auto is_below = [](const fs::path& relative) { return !relative.empty() && *relative.begin() != ".."; };
-      std::error_code unresolved;
-      const fs::path target = fs::weakly_canonical(folder / name, unresolved);
-      const bool names_inside = is_below((folder / name).lexically_normal().lexically_relative(folder));
-      if (!is_below(target.lexically_relative(folder)) &&
-          !(names_inside && is_below(target.lexically_relative(resolved))))
+      const std::string named = join_paths(folder, name);
+      const bool names_inside = is_below(named, folder);
+      // Merely resolving an absolute name may reach out to another machine.
+      const std::string target = names_inside || !is_absolute_path(name) ? resolved_path(named) : "";
+      if (!is_below(target, folder) && !(names_inside && is_below(target, resolved)))
         fail("the external data {} is outside the model's folder", quote(name));
       file = &open->files.try_emplace(target, target).first->second;
     }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 #include <mutex>
 #include <span>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -54,7 +54,7 @@ void add_entries(std::vector<const Entry*>& known, const Entry* first, size_t co
 
 std::string full_path(const std::string& path) {
   if (path.empty()) fail("the path of a plug-in is empty");
-  return std::filesystem::absolute(path);
+  return absolute_path(path);
 }
 
 double number_in(std::string_view text) {

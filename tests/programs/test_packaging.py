@@ -112,11 +112,19 @@ def test_the_samples_build_against_the_archive(unpacked, tmp_path):
     assert int(re.search(r"test errors: (\d+)%", trained)[1]) <= 10  # guessing gives 67
 
 
-def test_system_calls_are_in_one_place():
-    system = re.compile(r"#include <(sys/\w+|dlfcn|fcntl|pthread|sched|unistd)\.h>")
+def sources_with(pattern):
     sources = [path for top in ("converter", "runtime", "tools", "trainer") for path in (ROOT / top).rglob("*.[ch]*")]
-    callers = {path.parent for path in sources if path.is_file() and system.search(path.read_text(errors="replace"))}
-    assert callers == {ROOT / "runtime/base/posix"}
+    found = [path for path in sources if path.is_file() and re.search(pattern, path.read_text(errors="replace"))]
+    return {str(path.relative_to(ROOT)) for path in found if path.parent.name not in ("posix", "windows")}
+
+
+def test_system_calls_are_in_one_place():
+    assert sources_with(r"#include <(sys/\w+|dlfcn|fcntl|io|pthread|sched|unistd|windows)\.h>") == set()
+
+
+def test_files_are_reached_by_functions_that_take_any_path_on_windows():
+    only_for_text = {"runtime/base/file_system.cpp", "runtime/base/text.cpp"}
+    assert sources_with(r"#include <(filesystem|fstream)>|std::fopen") == only_for_text, "use base/file_system.h"
 
 
 def test_the_table_of_operations_is_current():

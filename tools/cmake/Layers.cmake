@@ -1,3 +1,17 @@
+# A folder named for a system or a processor holds what only that one compiles.
+function(cntk_keep_own_platform list)
+  set(other_system windows)
+  if(WIN32)
+    set(other_system posix)
+  endif()
+  set(other_processor arm64)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    set(other_processor x86_64)
+  endif()
+  list(FILTER ${list} EXCLUDE REGEX "/(${other_system}|${other_processor})/[^/]+$")
+  return(PROPAGATE ${list})
+endfunction()
+
 # cntk_layer(<prefix> <folder> [USES <layer>...] [LIBRARIES <target>...])
 #
 # Makes the static library cntk_<prefix>, with _ for /, from the sources in <folder>. Its headers are included as
@@ -6,6 +20,7 @@ function(cntk_layer prefix folder)
   cmake_parse_arguments(PARSE_ARGV 2 layer "" "" "USES;LIBRARIES")
   string(REPLACE / _ name ${prefix})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  cntk_keep_own_platform(sources)
   add_library(cntk_${name} STATIC ${sources})
 
   set(headers ${PROJECT_BINARY_DIR}/layers/${name})

@@ -1,11 +1,11 @@
 #include <fmt/base.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "base/output.h"
 #include "base/program.h"
@@ -19,40 +19,47 @@
 namespace cntk::converter {
 namespace {
 
-namespace fs = std::filesystem;
-
 void report(const std::string& message) { std::fprintf(stderr, "cntk-convert: %s\n", message.c_str()); }
 
 struct Job {
-  fs::path source;
-  fs::path result;
+  std::string source;
+  std::string result;
   bool was_found = false;  ///< in a folder, so it need not be a model
 };
+
+/// Their paths from `top`, in order. Links to folders are not followed.
+void add_files(const std::string& top, const std::string& below, std::vector<std::string>& files) {
+  const std::string folder = below.empty() ? top : join_paths(top, below);
+  const auto entries = list_folder(folder);
+  if (!entries) fail("{}: can't be read: {}", folder, last_system_error());
+  for (const FolderEntry& entry : *entries) {
+    if (entry.kind == FileKind::regular) files.push_back(join_paths(below, entry.name));
+    if (entry.kind == FileKind::folder && !entry.is_link) add_files(top, join_paths(below, entry.name), files);
+  }
+}
 
 std::vector<Job> jobs_of(const Options& options) {
   constexpr std::array kExtensions{".native", ".onnx", ".plan", ".model"};
   const std::string extension = kExtensions[static_cast<size_t>(options.settings.format)];
-  const fs::path output = options.output;
-  const bool fills_folder = options.models.size() > 1 || fs::is_directory(output) || !output.has_filename();
+  const std::string& output = options.output;
+  const bool fills_folder = options.models.size() > 1 || is_folder(output) || file_name_of(output).empty();
   // The old extension stays, because CNTK numbers its epochs there.
-  const auto result_for = [&](const fs::path& name) {
-    return output / (name.extension() == extension ? name.string() : name.string() + extension);
+  const auto result_for = [&](const std::string& name) {
+    return join_paths(output, file_extension_of(name) == extension ? name : name + extension);
   };
 
   std::vector<Job> jobs;
-  for (const fs::path model : options.models) {
-    if (!fs::is_directory(model)) {
-      jobs.push_back({model, fills_folder ? result_for(model.filename()) : output});
+  for (const std::string& model : options.models) {
+    if (!is_folder(model)) {
+      jobs.push_back({model, fills_folder ? result_for(file_name_of(model)) : output});
       continue;
     }
     if (!options.weights.empty() || !options.dot.empty())
-      fail("{}: --weights and --dot take one model, not a folder", model.string());
-    std::set<fs::path> files;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(model)) {
-      if (entry.is_regular_file()) files.insert(entry.path());
-    }
-    if (files.empty()) fail("{}: the folder is empty", model.string());
-    for (const fs::path& file : files) jobs.push_back({file, result_for(file.lexically_relative(model)), true});
+      fail("{}: --weights and --dot take one model, not a folder", model);
+    std::vector<std::string> files;
+    add_files(model, "", files);
+    if (files.empty()) fail("{}: the folder is empty", model);
+    for (const std::string& file : files) jobs.push_back({join_paths(model, file), result_for(file), true});
   }
   return jobs;
 }
@@ -77,7 +84,7 @@ class Run {
   int all() {
     int status = 0;
     for (const Job& job : jobs_) {
-      status |= run_program([&] { return one(job), 0; }, report, ", for " + job.source.string());
+      status |= run_program([&] { return one(job), 0; }, report, ", for " + job.source);
       if (std::ferror(stdout) != 0) break;
     }
     return status;
@@ -86,14 +93,14 @@ class Run {
  private:
   void one(const Job& job) {
     const MappedFile file(job.source);
-    if (job.was_found && (!looks_like_a_model(file.bytes()) || job.source.extension() == ".ckp"))
-      return fmt::print(stderr, "{}: skipped; it is not a model\n", job.source.string());
+    if (job.was_found && (!looks_like_a_model(file.bytes()) || file_extension_of(job.source) == ".ckp"))
+      return fmt::print(stderr, "{}: skipped; it is not a model\n", job.source);
     with_context(job.source, [&] {
       const ModelSource source =
           with_plugins(read_source(file.bytes(), side_files_of(job.source)), options_.settings.plugins);
       const std::vector<std::string>& nodes = options_.settings.nodes;
       if (options_.info) {
-        const std::string title = jobs_.size() > 1 && !options_.json ? job.source.string() + "\n" : "";
+        const std::string title = jobs_.size() > 1 && !options_.json ? job.source + "\n" : "";
         write_standard_output(title + describe(source, nodes, options_.json));
       }
       if (!options_.weights.empty()) write_weights(weights_of(source, nodes), claim(options_.weights, job));
@@ -103,17 +110,16 @@ class Run {
   }
 
   /// Refuses a path that is a source, or that this run has written.
-  std::string claim(const fs::path& path, const Job& job) {
-    std::error_code ignored;
-    if (fs::equivalent(path, job.source, ignored)) {
-      if (path != job.result) fail("{} is a source, and would be overwritten", path.string());
-      if (!options_.overwrite) fail("{} is a source; give --overwrite to replace it", path.string());
+  std::string claim(const std::string& path, const Job& job) {
+    if (is_same_file(path, job.source)) {
+      if (path != job.result) fail("{} is a source, and would be overwritten", path);
+      if (!options_.overwrite) fail("{} is a source; give --overwrite to replace it", path);
       forget_input(path);
     }
     check_may_replace(path);
-    std::error_code unresolved;  // as a pipe is
-    if (!claimed_.insert(fs::weakly_canonical(path, unresolved)).second && !unresolved)
-      fail("{} has just been written for another model", path.string());
+    const std::string resolved = resolved_path(path);  // A pipe has none.
+    if (!resolved.empty() && !claimed_.insert(resolved).second)
+      fail("{} has just been written for another model", path);
     return path;
   }
 
@@ -137,15 +143,15 @@ class Run {
                          : "";
 
     result.write(job.result);
-    write_standard_output(cntk::format("{} ({}, {} {}) -> {}{}\n", job.source.string(), source.format,
-                                       source.format == "ONNX" ? "opset" : "version", source.version,
-                                       job.result.string(), verdict));
+    write_standard_output(cntk::format("{} ({}, {} {}) -> {}{}\n", job.source, source.format,
+                                       source.format == "ONNX" ? "opset" : "version", source.version, job.result,
+                                       verdict));
     for (const std::string& note : result.notes) fmt::print(stderr, "  {}\n", note);
   }
 
   const Options& options_;
   std::vector<Job> jobs_;
-  std::set<fs::path> claimed_;
+  std::set<std::string> claimed_;
 };
 
 }  // namespace

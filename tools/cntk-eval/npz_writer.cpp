@@ -68,7 +68,7 @@ class Spool {
   DType dtype_;
   Extents sample_;
   bool has_frames_;
-  ScratchFile file_;
+  OpenFile file_;
   int64_t count_ = 0;
   int64_t longest_ = 0;
   size_t stored_left_ = 0;

@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "action.h"
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "faults.h"
 #include "plugins/plugins.h"
-#include "sgd/files.h"
 #include "sgd/interrupt.h"
 #include "sgd/origins.h"
 #include "sgd/parallel_settings.h"
@@ -182,7 +181,7 @@ void run_commands(const Config& config, bool only_checks, Log& log) {
   const bool writes_done_file = !done_file.empty() && !only_checks && distributed::world().leads();
   if (writes_done_file) {
     check_is_unused(done_file, config, commands);
-    if (std::filesystem::is_regular_file(done_file)) remove_file(done_file);  // An earlier run's says nothing of this.
+    if (is_regular_file(done_file)) remove_file(done_file);  // An earlier run's says nothing of this.
   }
   for (const Planned& planned : actions) {
     log_banner(planned, log);

@@ -1,8 +1,8 @@
 #include "action.h"
+#include "base/file_system.h"
 #include "base/output.h"
 #include "builder/dump.h"
 #include "converter/inspect.h"
-#include "sgd/files.h"
 #include "sgd/keys.h"
 #include "sgd/models.h"
 

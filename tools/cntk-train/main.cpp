@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <csignal>
 #include <thread>
 
 #include "api/devices.h"
 #include "base/error.h"
 #include "base/output.h"
+#include "base/process.h"
 #include "base/program.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -86,8 +86,6 @@ int main(int argc, char** argv) {
                              [&](const std::string& message) { cntk::sgd::report_failure(message, log); },
                              "; try a smaller minibatchSize or randomizationWindow");
   } catch (const cntk::sgd::Interrupted& interrupted) {
-    // Ending by the signal tells a shell to stop its script too.
-    std::raise(interrupted.signal);
-    return cntk::kFailed;
+    cntk::end_by_interrupt(interrupted.signal);
   }
 }

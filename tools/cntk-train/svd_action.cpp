@@ -3,9 +3,9 @@
 #include <sstream>
 
 #include "action.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "builder/low_rank.h"
-#include "sgd/files.h"
 #include "sgd/keys.h"
 #include "sgd/models.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "action.h"
+#include "base/file_system.h"
 #include "sgd/evaluation.h"
-#include "sgd/files.h"
 #include "sgd/models.h"
 #include "sgd/run_files.h"
 #include "sgd/statistics.h"

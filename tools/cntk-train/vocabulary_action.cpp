@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 #include <unordered_map>
 
 #include "action.h"
+#include "base/file_system.h"
 #include "base/output.h"
 #include "data/formats/lines.h"
-#include "sgd/files.h"
 #include "sgd/keys.h"
 
 namespace cntk::sgd {
@@ -90,8 +89,7 @@ class WriteVocabulary final : public Action {
     return std::ranges::all_of(
         std::array{vocabulary_, mapping_, word_classes_, class_starts_}, [&](const std::string& path) {
           return path.empty() ||
-                 (file_exists(path) && (!file_exists(text_) || std::filesystem::last_write_time(path) >=
-                                                                   std::filesystem::last_write_time(text_)));
+                 (file_exists(path) && (!file_exists(text_) || status_of(path).modified >= status_of(text_).modified));
         });
   }
 

@@ -1,8 +1,8 @@
 #include "input/input.h"
 
 #include <algorithm>
-#include <filesystem>
 
+#include "base/file_system.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "data/formats/arrays.h"
@@ -41,9 +41,8 @@ std::string format_from_name(const std::string& path) {
   const std::string extension = data::extension_of(path);
   if (extension == ".npz" || extension == ".npy" || extension == ".csv") return extension.substr(1);
   if (extension == ".tsv") return "csv";
-  std::error_code ignored;
   const bool is_image = data::has_image_extension(path) || data::begins_as_image(path);
-  return is_image || std::filesystem::is_directory(path, ignored) ? "images" : "";
+  return is_image || is_folder(path) ? "images" : "";
 }
 
 /// Text is CTF, unless its first line has no stream and names an image.

@@ -3,10 +3,10 @@
 #include <absl/crc/crc32c.h>
 
 #include <cstring>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/output.h"
 #include "checkpoint.pb.h"
 #include "formats/onnx/tensors.h"
@@ -177,8 +177,7 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
 }
 
 bool is_checkpoint(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) && MappedFile(path).bytes().starts_with(kMagic);
+  return file_exists(path) && MappedFile(path).bytes().starts_with(kMagic);
 }
 
 Checkpoint read_checkpoint(const std::string& path) {

@@ -1,9 +1,8 @@
 #include "config/config.h"
 
-#include <filesystem>
-
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "config/section.h"
 #include "config/syntax.h"
@@ -102,14 +101,13 @@ Config Config::from_arguments(const std::vector<std::string>& arguments) {
       if (paths->empty()) fail_located(line.place_at(0).describe("configFile has no value"));
       for (const std::string& path : config::split_paths(*paths)) {
         text.append(config::read_once(path, files));
-        folders.push_back(std::filesystem::absolute(path).parent_path().string());
+        folders.push_back(parent_of(absolute_path(path)));
       }
       continue;
     }
     const auto folder = value_after(argument, "currentdirectory=");
-    std::error_code error;
-    if (folder) std::filesystem::current_path(portable_path(*folder), error);
-    if (error) fail_located(line.place_at(0).describe("can't change to this directory: " + error.message()));
+    if (folder && !enter_folder(portable_path(*folder)))
+      fail_located(line.place_at(0).describe("can't change to this directory: " + last_system_error()));
     text.append(config::preprocessed(line, files));
   }
   const Config top(top_section(text, std::move(folders), {}), nullptr);

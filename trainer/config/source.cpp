@@ -1,11 +1,11 @@
 #include "config/source.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
 
@@ -103,7 +103,7 @@ void SourceText::append(std::string_view chars, const SourcePlace& place) {
 
 std::string folder_of(const SourcePlace& place) {
   if (!place.source || !place.source->is_file) return ".";
-  const std::string folder = std::filesystem::path(place.source->name).parent_path().string();
+  const std::string folder = parent_of(place.source->name);
   return folder.empty() ? "." : folder;
 }
 
@@ -115,10 +115,8 @@ std::string portable_path(std::string_view path) {
 
 std::string find_file(const std::string& path, const std::vector<std::string>& folders) {
   for (const std::string& folder : folders) {
-    const std::filesystem::path candidate =
-        folder == "." ? std::filesystem::path(path) : std::filesystem::path(folder) / path;
-    std::error_code ignored;
-    if (std::filesystem::exists(candidate, ignored)) return candidate.string();
+    std::string candidate = folder == "." ? path : join_paths(folder, path);
+    if (file_exists(candidate)) return candidate;
   }
   return {};
 }

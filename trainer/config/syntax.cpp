@@ -1,10 +1,10 @@
 #include "config/syntax.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
 
@@ -219,7 +219,7 @@ SourceText preprocessed(const SourceText& text, std::vector<std::string>& files)
 
 SourceText read_once(const std::string& path, std::vector<std::string>& files) {
   const SourceText text = SourceText::read(path);
-  const std::string identity = std::filesystem::canonical(path).string();
+  const std::string identity = resolved_path(path);
   if (std::ranges::find(files, identity) != files.end()) return {};
   files.push_back(identity);
   return preprocessed(text, files);

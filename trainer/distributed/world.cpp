@@ -265,7 +265,7 @@ World& world() {
 const void* open_module(std::string_view name) {
   try {
     // Open MPI's plug-ins look for its symbols among the global ones.
-    return Library(format("libcntktrain_{}.so", name), name == "mpi").find("cntk_calls_1");
+    return Library(format("libcntktrain_{}{}", name, kLibraryExtension), name == "mpi").find("cntk_calls_1");
   } catch (const Error& error) {
     fail_device("{}", error.what());
   }

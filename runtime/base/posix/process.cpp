@@ -3,15 +3,14 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <fstream>
 
-#include "base/budget.h"
-#include "base/error.h"
+#include "base/platform.h"
+#include "base/program.h"
 
 namespace cntk {
 
@@ -55,10 +54,11 @@ size_t terminal_width(std::FILE* stream) {
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
 }
 
-std::optional<int64_t> regular_file_size(std::FILE* stream) {
-  struct stat status{};
-  if (fstat(fileno(stream), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  return status.st_size;
+std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return local;
 }
 
 void handle_interrupts(void (*handler)(int)) {
@@ -72,31 +72,37 @@ void handle_interrupts(void (*handler)(int)) {
   }
 }
 
-void run_on_stack(size_t bytes, const std::function<void()>& work) {
-  struct Job {
-    const std::function<void()>& work;
-    Budget* budget = Budget::current();
-    std::exception_ptr error;
-  } job{work};
+void end_by_interrupt(int signal) {
+  std::raise(signal);
+  std::exit(kFailed);  // NOLINT(concurrency-mt-unsafe): the program was started to ignore the signal
+}
+
+namespace platform {
+
+OpenFile start_command(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the user has asked for a shell
+  return {popen(command.c_str(), "re"), pclose};
+}
+
+void prepare_program() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+}
+
+bool run_thread(size_t stack_bytes, void (*work)(void*), void* argument) {
+  std::pair job(work, argument);
   const auto run = [](void* pointer) -> void* {
-    Job& own = *static_cast<Job*>(pointer);
-    Budget::current() = own.budget;
-    try {
-      own.work();
-    } catch (...) {
-      own.error = std::current_exception();
-    }
+    const auto& [own_work, own_argument] = *static_cast<decltype(job)*>(pointer);
+    own_work(own_argument);
     return nullptr;
   };
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, bytes);
+  pthread_attr_setstacksize(&attributes, stack_bytes);
   pthread_t thread{};
   const int status = pthread_create(&thread, &attributes, run, &job);
   pthread_attr_destroy(&attributes);
-  if (status != 0) fail("out of memory: there is no room for a stack of {} MiB", bytes >> 20);
-  pthread_join(thread, nullptr);
-  if (job.error) std::rethrow_exception(job.error);
+  return status == 0 && pthread_join(thread, nullptr) == 0;
 }
 
+}  // namespace platform
 }  // namespace cntk

@@ -2,13 +2,23 @@
 
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <cstdlib>
 #include <new>
 
 #include "base/error.h"
 #include "base/tensor.h"
 
 namespace cntk {
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
+  return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+}
+
+const char* const kLibraryExtension = ".so";
 
 // NOLINTBEGIN(concurrency-mt-unsafe): dlerror() keeps a message for each thread
 Library::Library(const std::string& name, bool is_global)
@@ -22,6 +32,16 @@ void* Library::find(const char* symbol) const {
   return address;
 }
 // NOLINTEND(concurrency-mt-unsafe)
+
+bool request_tile_registers() {
+#ifdef SYS_arch_prctl
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
 
 std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
   // The heap keeps large blocks when they are freed, but a mapping goes back to the system.

@@ -78,7 +78,7 @@ Datum find(const Datum& a) {
 
 Datum factory_address(const Datum& a) {
   return static_cast<int64_t>(
-      reinterpret_cast<intptr_t>(Library(a["module"].text() + ".so").find(a["factory"].text().c_str())));
+      reinterpret_cast<intptr_t>(Library(a["module"].text() + kLibraryExtension).find(a["factory"].text().c_str())));
 }
 
 }  // namespace

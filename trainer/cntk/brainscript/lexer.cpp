@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <filesystem>
 
 #include "base/ascii.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "brainscript/library.h"
 
@@ -98,7 +98,7 @@ SourceText included(const Token& name, const std::vector<std::string>& config_fo
   if (name.kind != Token::Kind::text) fail("expected a file's name in quotes after include");
   if (name.place.source->built_in) return library_source(name.text);
   const std::string path = portable_path(name.text);
-  const std::string file = std::filesystem::path(path).filename().string();
+  const std::string file = file_name_of(path);
   // Every script has the standard library already.
   if (lower_case(file) == "cntk.core.bs") return {};
   std::vector<std::string> folders{".", folder_of(name.place)};

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/output.h"
 #include "base/process.h"
 
@@ -21,9 +22,7 @@ void put(FILE* file, std::string_view text) {
 }
 
 std::string timestamp() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
+  const std::tm local = local_time();
   std::array<char, 32> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%m/%d/%Y %H:%M:%S: ", &local)};
 }
@@ -52,7 +51,7 @@ void Log::redirect(const std::string& path, bool appends) {
   } else {
     make_folders_for(path);
     write("Redirecting stderr to file " + path + "\n");
-    FILE* file = std::fopen(path.c_str(), appends ? "ae" : "we");
+    FILE* file = open_file(path, appends ? Access::append : Access::write).release();
     write_and_flush(file, path, "");
     file_ = file;
     file_name_ = path;

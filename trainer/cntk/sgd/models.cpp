@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <climits>
 
+#include "base/file_system.h"
 #include "base/text.h"
 #include "brainscript/build.h"
 #include "builder/load.h"
 #include "converter/convert.h"
 #include "converter/native_writer.h"
 #include "formats/cntk/lowering.h"
-#include "sgd/files.h"
 #include "sgd/run_files.h"
 
 namespace cntk::sgd {

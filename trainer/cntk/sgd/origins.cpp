@@ -2,11 +2,11 @@
 
 #include <absl/crc/crc32c.h>
 
-#include <filesystem>
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 
 namespace cntk::sgd {
 namespace {
@@ -55,8 +55,7 @@ std::multiset<Extents> learned_shapes(const Network& network) {
 std::vector<std::string> files_named_in(const Setting& setting) {
   std::set<std::string> texts;
   add_texts(setting, texts);
-  std::error_code ignored;
-  std::erase_if(texts, [&](const std::string& text) { return !std::filesystem::is_regular_file(text, ignored); });
+  std::erase_if(texts, [](const std::string& text) { return !is_regular_file(text); });
   return {texts.begin(), texts.end()};
 }
 

@@ -3,21 +3,19 @@
 #include <absl/crc/crc32c.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
-#include <filesystem>
 
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "converter/artifact.h"
-#include "sgd/files.h"
 #include "sgd/models.h"
 
 namespace cntk::sgd {
 namespace {
-
-namespace fs = std::filesystem;
 
 uint32_t checksum_of(std::string_view model) { return static_cast<uint32_t>(absl::ComputeCrc32c(model)); }
 uint32_t checksum_of_file(const std::string& path) { return checksum_of(MappedFile(path).bytes()); }
@@ -40,18 +38,28 @@ std::string own(const std::string& path) {
   return path;
 }
 
+std::vector<std::string> names_beside(const std::string& path) {
+  const std::string folder = parent_of(absolute_path(path));
+  const auto entries = list_folder(folder);
+  // Going on as if there were no models would train afresh, over them.
+  if (!entries && (errno == EACCES || errno == EIO)) fail("{}: can't be listed: {}", folder, last_system_error());
+  std::vector<std::string> names;
+  if (entries) std::ranges::transform(*entries, std::back_inserter(names), &FolderEntry::name);
+  return names;
+}
+
 /// Whether `name` is one of the run's files under the name that it has while it waits: M[.N][.ckp].<thread>.partial.
-bool is_unfinished(fs::path name, const fs::path& model) {
+bool is_unfinished(std::string name, const std::string& model) {
   const auto drop_number = [&] {
-    const std::string extension = name.extension();
+    const std::string extension = file_extension_of(name);
     if (name == model || extension.size() < 2 || extension.find_first_not_of("0123456789", 1) != std::string::npos)
       return false;
-    name.replace_extension();
+    name.resize(name.size() - extension.size());
     return true;
   };
   const auto drop = [&](std::string_view extension) {
-    if (name == model || name.extension() != extension) return false;
-    name.replace_extension();
+    if (name == model || file_extension_of(name) != extension) return false;
+    name.resize(name.size() - extension.size());
     return true;
   };
   if (!drop(".partial") || !drop_number()) return false;
@@ -66,20 +74,14 @@ std::string RunFiles::model_after(int64_t epochs) const {
 }
 
 Ints RunFiles::numbered(std::string_view suffix) const {
-  const fs::path path = fs::absolute(final_);
-  const std::string stem = path.filename().string() + ".";
+  const std::string stem = file_name_of(final_) + ".";
   Ints numbers;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path(), error)) {
-    const std::string name = entry.path().filename();
+  for (const std::string& name : names_beside(final_)) {
     int64_t number = -1;
     if (name.starts_with(stem)) std::from_chars(name.data() + stem.size(), name.data() + name.size(), number);
     if (number >= 0 && number < epochs_ && name == cntk::format("{}{}{}", stem, number, suffix))
       numbers.push_back(number);
   }
-  // Going on as if there were no models would train afresh, over them.
-  if (error == std::errc::permission_denied || error == std::errc::io_error)
-    fail("{}: can't be listed: {}", path.parent_path().string(), error.message());
   std::ranges::sort(numbers, std::greater{});
   return numbers;
 }
@@ -116,11 +118,10 @@ bool RunFiles::is_final_model_stale() const {
 }
 
 std::unique_ptr<FileLock> RunFiles::lock() const {
-  if (fs::is_directory(final_) || final_.ends_with('/')) fail("{}: modelPath must name a file, not a folder", final_);
+  if (is_folder(final_) || file_name_of(final_).empty()) fail("{}: modelPath must name a file, not a folder", final_);
   std::unique_ptr<FileLock> held = lock_run(final_);
-  const fs::path path = fs::absolute(final_);
-  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
-    if (is_unfinished(entry.path().filename(), path.filename())) remove_file(entry.path());
+  for (const std::string& name : names_beside(final_)) {
+    if (is_unfinished(name, file_name_of(final_))) remove_file(join_paths(parent_of(final_), name));
   }
   return held;
 }

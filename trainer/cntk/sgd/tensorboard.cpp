@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/output.h"
 #include "base/process.h"
 #include "tensorboard.pb.h"
@@ -64,7 +65,7 @@ TensorBoard::TensorBoard(const std::string& folder, const Network& network)
     : path_(cntk::format("{}/events.out.tfevents.{:.6f}.{}", folder, wall_time(), process_id())),
       file_(nullptr, std::fclose) {
   make_folders_for(path_);
-  file_.reset(std::fopen(path_.c_str(), "wbe"));
+  file_ = open_file(path_, Access::write);
   tensorboard::Event first = new_event();
   first.set_file_version("brain.Event:2");
   append(first.SerializeAsString());

@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "converter/network_edits.h"
 #include "formats/cntk_v1/cursor.h"
 #include "learners/cntk_state.h"
-#include "sgd/files.h"
 
 namespace cntk::sgd {
 namespace {

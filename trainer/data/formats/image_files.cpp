@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <fstream>
 
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/text.h"
 #include "data/formats/image.h"
 #include "data/formats/lines.h"
@@ -15,41 +14,36 @@
 namespace cntk::data {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct FolderSearch {
-  void add_folder(const fs::path& folder, const fs::path& name) {
-    std::error_code error;
+  void add_folder(const std::string& folder, const std::string& name) {
     // A link may lead back to a folder that it is in.
-    if (std::ranges::any_of(above, [&](const fs::path& outer) { return fs::equivalent(outer, folder, error); })) return;
+    if (std::ranges::any_of(above, [&](const std::string& outer) { return is_same_file(outer, folder); })) return;
+    const auto entries = list_folder(folder);
+    if (!entries) fail("{}: can't be read: {}", folder, last_system_error());
     above.push_back(folder);
-    for (fs::directory_iterator item(folder, error); !error && item != fs::directory_iterator(); item.increment(error))
-      add(*item, name / item->path().filename());
-    if (error) fail("{}: can't be read: {}", folder.string(), error.message());
+    for (const FolderEntry& entry : *entries) add(entry, join_paths(folder, entry.name), join_paths(name, entry.name));
     above.pop_back();
   }
 
-  void add(const fs::directory_entry& item, const fs::path& name) {
-    std::error_code ignored;
-    const bool is_hidden = name.filename().string().starts_with('.');
-    if (item.is_directory(ignored)) return is_hidden ? passed_over.push_back(name) : add_folder(item.path(), name);
+  void add(const FolderEntry& entry, const std::string& path, const std::string& name) {
+    const bool is_hidden = entry.name.starts_with('.');
+    if (entry.kind == FileKind::folder) return is_hidden ? passed_over.push_back(name) : add_folder(path, name);
     const bool is_picture =
-        (!is_hidden && has_image_extension(name.string()) && !item.is_other(ignored)) || begins_as_image(item.path());
+        (!is_hidden && has_image_extension(name) && entry.kind != FileKind::other) || begins_as_image(path);
     // File managers leave hidden files with the names of images.
     if (is_picture || !is_hidden) (is_picture && !is_hidden ? pictures : passed_over).push_back(name);
   }
 
-  std::vector<fs::path> above, pictures, passed_over;
+  std::vector<std::string> above, pictures, passed_over;
 };
 
 }  // namespace
 
 bool begins_as_image(const std::string& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return false;
+  if (!is_regular_file(path)) return false;
   std::array<char, 32> first{};
-  std::ifstream file(path, std::ios::binary);
-  return is_image({first.data(), static_cast<size_t>(file.read(first.data(), first.size()).gcount())});
+  const OpenFile file = open_file(path);
+  return file && is_image({first.data(), std::fread(first.data(), 1, first.size(), file.get())});
 }
 
 bool has_image_extension(std::string_view path) {
@@ -79,12 +73,10 @@ std::vector<std::string> images_under(const std::string& folder, const Warn& war
   FolderSearch search;
   search.add_folder(folder, {});
   if (const size_t count = search.passed_over.size(); count > 0 && !search.pictures.empty()) {
-    warn(format("{}: passing over {}{}, as hidden or not a picture", folder,
-                quote(std::ranges::min(search.passed_over).string()),
+    warn(format("{}: passing over {}{}, as hidden or not a picture", folder, quote(search.passed_over[0]),
                 count > 1 ? format(" and {} more", count - 1) : ""));
   }
-  std::ranges::sort(search.pictures);
-  return {search.pictures.begin(), search.pictures.end()};
+  return std::move(search.pictures);
 }
 
 void ImageFiles::read(const std::string& listed, const std::function<void(std::string_view)>& use) {
@@ -105,7 +97,7 @@ std::string ImageFiles::read_member(const std::string& path, const std::string& 
   std::shared_ptr<zip_t>& held = archives_[path];
   if (!held) {
     int code = 0;
-    zip_t* opened = zip_open(path.c_str(), ZIP_RDONLY, &code);
+    zip_t* opened = zip_open(system_path(path).c_str(), ZIP_RDONLY, &code);
     if (opened == nullptr)
       fail("{}: can't be opened: {}", path, code == ZIP_ER_NOENT ? "there is no such file" : "it is not a zip archive");
     held.reset(opened, zip_discard);

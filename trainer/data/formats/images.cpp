@@ -1,17 +1,15 @@
 #include "data/formats/images.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/thread_pool.h"
 #include "data/formats/image_files.h"
 #include "data/formats/integers.h"
 
 namespace cntk::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 using UseBytes = std::function<void(std::string_view)>;
 
@@ -136,16 +134,16 @@ Entry parse_entry(std::string_view line, int64_t number) {
 }  // namespace
 
 std::unique_ptr<Reader> open_images(const std::string& path, ImageReading reading) {
-  std::error_code ignored;
-  const bool is_folder = fs::is_directory(path, ignored);
-  const fs::path folder = is_folder ? fs::path(path) : fs::path(path).parent_path();
+  const bool has_many = is_folder(path);
+  const std::string folder = has_many ? path : parent_of(path);
   const auto names = std::make_shared<const std::vector<std::string>>(
-      is_folder ? images_under(path, reading.warn) : std::vector<std::string>{fs::path(path).filename()});
+      has_many ? images_under(path, reading.warn) : std::vector<std::string>{file_name_of(path)});
   const auto position = std::make_shared<size_t>(0);
   const auto next = [=]() -> std::optional<Entry> {
     if (*position == names->size()) return std::nullopt;
     const std::string& name = (*names)[(*position)++];
-    return Entry{name, folder / name, (folder / name).parent_path().filename()};
+    const std::string file = join_paths(folder, name);
+    return Entry{name, file, file_name_of(parent_of(file))};
   };
   const auto read = [](const Entry& entry, const UseBytes& use) {
     const MappedFile file(entry.path);

@@ -10,35 +10,21 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
-#include "base/process.h"
 
 namespace cntk::data {
-namespace {
-
-/// Whoever writes to a pipe may be waiting for the answer to this line, so we don't wait for more.
-size_t read_line(std::FILE* file, std::span<char> room) {
-  size_t count = 0;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): one thread reads the file
-  for (int byte = 0; count < room.size() && byte != '\n' && (byte = getc_unlocked(file)) != EOF;)
-    room[count++] = static_cast<char>(byte);
-  return count;
-}
-
-}  // namespace
 
 Lines::Lines(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
-      file_(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"),
-            [](FILE* file) { return file == stdin ? 0 : std::fclose(file); }) {
+      file_(path == "-" ? OpenFile(stdin, [](FILE*) { return 0; }) : open_file(path)) {
   if (!file_) throw ReadFailure(format("{}: can't be opened: {}", name_, last_system_error()));
   note_input(file_.get());
-  if (const std::optional<int64_t> size = regular_file_size(file_.get())) size_ = *size;
+  if (const FileStatus status = status_of(file_.get()); status.kind == FileKind::regular) size_ = status.size;
 }
 
 Lines::Lines(const std::string& path, int64_t begin, int64_t end, int64_t lines_before) : Lines(path) {
-  if (fseeko(file_.get(), begin, SEEK_SET) != 0)
-    throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
+  if (!seek(file_.get(), begin)) throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
   consumed_ = begin;
   end_ = end;
   number_ = lines_before;
@@ -51,6 +37,7 @@ bool Lines::read_more() {
   if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
   buffer_.resize(std::max(buffer_.size(), kept + std::max(kept, kBlock)));
   const std::span room = std::span(buffer_).subspan(kept);
+  // Whoever writes to a pipe may be waiting for the answer to this line, so we don't wait for more.
   const size_t count = size_ > 0 ? std::fread(room.data(), 1, room.size(), file_.get()) : read_line(file_.get(), room);
   if (std::ferror(file_.get()) != 0) throw ReadFailure(format("{}: can't be read: {}", name_, last_system_error()));
   unread_ = {buffer_.data(), kept + count};

@@ -6,18 +6,16 @@
 #include <array>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "base/text.h"
 #include "data/formats/lines.h"
 
 namespace cntk::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
@@ -124,7 +122,8 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 Archive open_archive(const std::string& path, int flags) {
   int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  const std::string resolved = resolved_path(path);
+  Archive archive(zip_open(system_path(resolved.empty() ? path : resolved).c_str(), flags, &code), zip_discard);
   if (archive) return archive;
   zip_error_t error;
   zip_error_init_with_code(&error, code);
@@ -219,11 +218,9 @@ void write_npz(const std::string& path, std::vector<ArraySource> arrays) {
   std::vector<Member> members;
   members.reserve(arrays.size());
   // libzip renames a file of its own to the path, which would replace a link, a device or a pipe.
-  std::error_code ignored;
-  if (fs::is_other(fs::status(path, ignored))) fail("{}: an archive can be written only to a regular file", path);
+  if (status_of(path).kind == FileKind::other) fail("{}: an archive can be written only to a regular file", path);
   check_may_replace(path);
-  Archive archive = open_archive(fs::is_symlink(path, ignored) ? fs::weakly_canonical(path).string() : path,
-                                 ZIP_CREATE | ZIP_TRUNCATE);
+  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
   for (ArraySource& array : arrays) {
     const std::string name = array.name + std::string(kSuffix);
     zip_source_t* source = zip_source_function(archive.get(), Member::serve, &members.emplace_back(std::move(array)));

@@ -17,11 +17,16 @@ namespace {
 /// Takes an object from the front of the bytes.
 using Take = std::function<void(std::string_view& bytes)>;
 
+FileBytes bytes_of(const std::string& path) {
+  const MappedFile file(path);
+  return {file.bytes(), file.owner()};
+}
+
 /// The objects of a table, by their keys.
 class Table {
  public:
   /// The file is an archive or a script, or holds the name of one, such as `scp:feats.scp` or `ark:command |`.
-  Table(const std::string& path, bool runs_commands, const Warn& warn) : name_(path), file_(path) {
+  Table(const std::string& path, bool runs_commands, const Warn& warn) : name_(path), file_(bytes_of(path)) {
     const std::vector<std::string_view> first = data::words_of(first_line(), " \t");
     const std::string_view kinds = first.empty() ? "" : first[0].substr(0, first[0].find(':'));
     const std::vector<std::string_view> options = data::words_of(kinds, ",");
@@ -68,7 +73,7 @@ class Table {
   std::vector<std::string> keys;
 
  private:
-  std::string_view text() const { return file_.bytes().substr(file_.bytes().starts_with("\xEF\xBB\xBF") ? 3 : 0); }
+  std::string_view text() const { return file_.bytes.substr(file_.bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0); }
 
   std::string_view first_line() const {
     const std::string_view rest = text().substr(std::min(text().find_first_not_of(" \t\r\n"), text().size()));
@@ -78,7 +83,7 @@ class Table {
   void open(const std::string& target, bool runs_commands, const Warn& warn) {
     if (!target.ends_with('|')) {
       name_ = data::ListedPaths(name_, warn).find(target);
-      file_ = MappedFile(name_);
+      file_ = bytes_of(name_);
     } else if (runs_commands) {
       file_ = with_context(name_, [&] { return output_of(target.substr(0, target.size() - 1)); });
     } else {
@@ -98,7 +103,7 @@ class Table {
   }
 
   std::string name_;
-  MappedFile file_;
+  FileBytes file_;
   bool is_script_;
   std::vector<std::string_view> places_;  // where each object begins, or what a script says of it
   std::unique_ptr<data::ListedPaths> paths_;

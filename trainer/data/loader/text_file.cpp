@@ -1,10 +1,10 @@
 #include "data/loader/text_file.h"
 
-#include <filesystem>
 #include <map>
 #include <thread>
 
 #include "base/file.h"
+#include "base/file_system.h"
 #include "data/loader/batches.h"
 
 namespace cntk::loader {
@@ -113,13 +113,11 @@ TextFile::TextFile(const Config& section) : path(section.at("file").path()) {
 }
 
 int64_t TextFile::size() const {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) fail("{}: can't be opened: {}", path, error.message());
-  if (!fs::is_regular_file(status))
-    fail("{}: is {}", path, fs::is_directory(status) ? "a folder" : "not a regular file");
-  return static_cast<int64_t>(fs::file_size(path));
+  const FileStatus status = status_of(path);
+  if (status.kind == FileKind::missing) fail("{}: can't be opened: {}", path, last_system_error());
+  if (status.kind != FileKind::regular)
+    fail("{}: is {}", path, status.kind == FileKind::folder ? "a folder" : "not a regular file");
+  return status.size;
 }
 
 int64_t TextFile::window() const {

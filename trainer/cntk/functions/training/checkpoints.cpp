@@ -1,8 +1,7 @@
 // A trainer's checkpoints. schema/README.md lists what they hold.
 
-#include <filesystem>
-
 #include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 #include "checkpoint/checkpoint.h"
 #include "distributed/world.h"
@@ -76,8 +75,7 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
 std::string Trainer::restore_checkpoint(const std::string& path) {
   const std::scoped_lock lock(mutex_);
   const std::string own_path = path + ".ckp";
-  std::error_code ignored;
-  if (std::filesystem::exists(own_path, ignored) && !is_checkpoint(own_path)) {
+  if (file_exists(own_path) && !is_checkpoint(own_path)) {
     const MappedFile file(own_path);
     if (!v2::recognises(file.bytes())) fail("{}: this is not a trainer's checkpoint, of ours or of CNTK 2's", own_path);
     const V2Checkpoint saved = with_context(own_path, [&] { return V2Checkpoint(file.bytes(), learners_); });

@@ -1,26 +1,17 @@
-#include "base/file.h"
-
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
-#include <system_error>
 
 #include "base/error.h"
+#include "base/file.h"
+#include "base/file_system.h"
 #include "base/inputs.h"
 
 namespace cntk {
 namespace {
-
-struct Unmap {
-  size_t size;
-  std::string path;
-  struct stat opened;
-  void operator()(void* mapped) const { munmap(mapped, size); }
-};
 
 /// The descriptor of this process that a path such as /dev/stdout stands for, or -1.
 int descriptor_named(std::filesystem::path path) {
@@ -35,40 +26,6 @@ int descriptor_named(std::filesystem::path path) {
 
 }  // namespace
 
-std::string last_system_error() { return std::generic_category().message(errno); }
-
-MappedFile::MappedFile(const std::string& path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  struct stat status{};
-  if (!file || fstat(fileno(file.get()), &status) != 0) fail("{}: can't be opened: {}", path, last_system_error());
-  if (!S_ISREG(status.st_mode)) fail("{}: is {}", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  note_input(file.get());
-  size_ = status.st_size;
-  if (size_ == 0) return;
-  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-  if (address == MAP_FAILED) fail("{}: can't be read: {}", path, last_system_error());
-  std::error_code ignored;
-  mapping_ = {address, Unmap{size_, std::filesystem::absolute(path, ignored), status}};
-}
-
-void FileBytes::evict(std::string_view part) const {
-  if (std::get_deleter<Unmap>(owner) == nullptr) return;
-  const size_t into_page = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
-}
-
-void expect_unchanged(const FileBytes& file) {
-  const Unmap* mapping = std::get_deleter<Unmap>(file.owner);
-  struct stat now{};
-  // A file that has been removed, or had another renamed over it, keeps its bytes.
-  if (mapping == nullptr || stat(mapping->path.c_str(), &now) != 0) return;
-  const struct stat& then = mapping->opened;
-  if (now.st_dev != then.st_dev || now.st_ino != then.st_ino) return;
-  if (now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
-      now.st_mtim.tv_nsec != then.st_mtim.tv_nsec)
-    fail("{}: the file has changed since it was loaded", mapping->path);
-}
-
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   constexpr mode_t kMode = 0666;
   struct stat existing{};
@@ -80,12 +37,11 @@ AtomicFile::AtomicFile(const std::string& path) : path_(path) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     check_may_replace(path);
-    std::error_code ignored;  // A path that can't be resolved can't be opened either, and that says why.
-    const auto target = std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
-    target_ = target;
+    target_ = resolved_path(path);
+    if (target_.empty()) fail_to_write();
     temporary_ = format("{}.{}.partial", target_, syscall(SYS_gettid));
     unlink(temporary_.c_str());  // A killed process may have left it, and in a container each has the same number.
-    descriptor_ = open(target.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
+    descriptor_ = open(parent_of(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
     if (descriptor_ < 0) {
       descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kMode);
       named_ = descriptor_ >= 0;
@@ -125,7 +81,5 @@ void AtomicFile::commit() {
   if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_to_write();
   named_ = false;
 }
-
-void AtomicFile::fail_to_write() const { fail("{}: can't be written: {}", path_, last_system_error()); }
 
 }  // namespace cntk
