@@ -6,6 +6,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 option(CNTK_CUDA "Build the CUDA module if a toolkit with cuDNN is found" ON)
+option(CNTK_ONEDNN "Build the oneDNN module, without which some convolutions are slow" ON)
 option(CNTK_TESTS "Build the tests and samples" ON)
 option(CNTK_WERROR "Treat warnings as errors" OFF)
 set(CNTK_BUNDLE_FROM "" CACHE PATH "Give libcntkeval private copies of the libraries that it needs from this prefix")

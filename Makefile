@@ -18,7 +18,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
 
-demo: all
+demo: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target cntk-train cntk-convert cntk-eval
 	$(BUILD)/bin/cntk-train configFile=samples/configs/tagger.cntk outputDir=$(BUILD)/demo makeMode=false
 	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.onnx --to onnx --verify
 	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.plan --to plan

@@ -14,12 +14,13 @@ dependencies:
   - pkg-config=0.29
   # libcntkeval
   - onednn ==3.13.4 threadpool*
-  - libprotobuf=7.35
+  - libprotobuf=3.21  # the last release that needs no Abseil, which is some fifty libraries
   - libhwy=1.4
   - fmt=12.2
   # Programs and tests
   - cli11=2.7
   - fast_float=8.1
+  - libabseil=20260526
   - libzip=1.12
   - libjpeg-turbo=3.2
   - libpng=1.6

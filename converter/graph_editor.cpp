@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converter/repeated_fields.h"
 #include "formats/onnx/element_types.h"
 #include "formats/onnx/reader.h"
 
@@ -27,14 +28,13 @@ NameSet reads_of(const onnx::GraphData& graph) {
 }
 
 void drop_constants(onnx::GraphData& graph, const std::function<bool(const std::string&)>& is_dropped) {
-  using google::protobuf::erase_if;
   NameSet gone;
-  erase_if(*graph.mutable_initializers(), [&](const onnx::TensorData& tensor) {
+  remove_where(*graph.mutable_initializers(), [&](const onnx::TensorData& tensor) {
     return is_dropped(tensor.name()) && (gone.insert(tensor.name()), true);
   });
-  erase_if(*graph.mutable_inputs(), [&](const onnx::Declaration& input) { return gone.contains(input.name()); });
-  erase_if(*graph.mutable_nodes(),
-           [&](const onnx::NodeData& node) { return is_constant(node) && is_dropped(node.outputs(0)); });
+  remove_where(*graph.mutable_inputs(), [&](const onnx::Declaration& input) { return gone.contains(input.name()); });
+  remove_where(*graph.mutable_nodes(),
+               [&](const onnx::NodeData& node) { return is_constant(node) && is_dropped(node.outputs(0)); });
   for (onnx::NodeData& node : *graph.mutable_nodes()) {
     for (onnx::AttributeData& attribute : *node.mutable_attributes()) {
       if (attribute.has_graph()) drop_constants(*attribute.mutable_graph(), is_dropped);
@@ -117,8 +117,8 @@ onnx::Model GraphEditor::run(const Edit& edit) {
   if (result_.ir_version() < kFirstWithPlainConstants) {
     NameSet initialized;
     for (const onnx::TensorData& tensor : source_.graph().initializers()) initialized.insert(tensor.name());
-    google::protobuf::erase_if(*result_.mutable_graph()->mutable_inputs(),
-                               [&](const onnx::Declaration& input) { return initialized.contains(input.name()); });
+    remove_where(*result_.mutable_graph()->mutable_inputs(),
+                 [&](const onnx::Declaration& input) { return initialized.contains(input.name()); });
     result_.set_ir_version(kFirstWithPlainConstants);
   }
   edit_graph(source_.graph(), *result_.mutable_graph(), nullptr, edit);
@@ -161,7 +161,7 @@ std::string GraphEditor::add_constant(const std::string& wanted, const Tensor& t
 
 onnx::NodeData& GraphEditor::add(std::string_view operation, const Names& inputs, const Names& outputs) {
   onnx::NodeData& node = *graph_->add_nodes();
-  node.set_operation(operation);
+  node.set_operation(std::string(operation));
   node.mutable_inputs()->Assign(inputs.begin(), inputs.end());
   node.mutable_outputs()->Assign(outputs.begin(), outputs.end());
   return node;

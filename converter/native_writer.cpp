@@ -21,7 +21,7 @@ class NativeWriter {
     constexpr int64_t kFormatWithMetadata = 10;
     model_.set_ir_version(kFormatWithMetadata);
     onnx::Model::Opset& own = *model_.add_opsets();
-    own.set_domain(native::kDomain);
+    own.set_domain(std::string(native::kDomain));
     const auto needs_version_2 = [](const NetworkNode& node) {
       return is_onnx(node.operation) || (node.attributes.has("dtype") && !is_real(node.attributes.dtype("dtype")));
     };
@@ -119,8 +119,8 @@ class NativeWriter {
         std::ranges::find(native::kStandardOperations, node.operation, [](const auto& names) { return names.first; });
     const bool is_standard =
         standard != native::kStandardOperations.end() && added.attributes().empty() && node.inputs.size() == 1;
-    added.set_operation(is_standard ? standard->second : node.operation);
-    if (!is_standard) added.set_domain(native::kDomain);
+    added.set_operation(std::string(is_standard ? standard->second : node.operation));
+    if (!is_standard) added.set_domain(std::string(native::kDomain));
   }
 
   /// declare() names only plain symbols.

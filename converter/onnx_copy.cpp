@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converter/repeated_fields.h"
 #include "formats/onnx/needed_nodes.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/tensors.h"
@@ -13,7 +14,7 @@ using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeData>;
 
 void bring_in(onnx::TensorData& tensor, const SideFiles& side_files) {
   if (tensor.location() != 1) return;
-  tensor.set_raw(onnx::external_bytes(tensor, side_files).bytes);
+  tensor.set_raw(std::string(onnx::external_bytes(tensor, side_files).bytes));
   tensor.clear_location();
   tensor.clear_external();
 }
@@ -53,10 +54,10 @@ void cut(onnx::GraphData& graph, const std::vector<Port>& outputs) {
   for (const onnx::NodeData* node : needed.nodes) *kept.Add() = *node;
   graph.mutable_nodes()->Swap(&kept);
   const auto is_unused = [&](const auto& named) { return !needed.names.contains(named.name()); };
-  google::protobuf::erase_if(*graph.mutable_inputs(), is_unused);
-  google::protobuf::erase_if(*graph.mutable_initializers(), is_unused);
-  google::protobuf::erase_if(*graph.mutable_sparse_initializers(),
-                             [&](const onnx::SparseData& tensor) { return is_unused(tensor.values()); });
+  remove_where(*graph.mutable_inputs(), is_unused);
+  remove_where(*graph.mutable_initializers(), is_unused);
+  remove_where(*graph.mutable_sparse_initializers(),
+               [&](const onnx::SparseData& tensor) { return is_unused(tensor.values()); });
 }
 
 }  // namespace

@@ -23,19 +23,19 @@ onnx::Model new_model(int64_t opset) {
 
 void add_entry(Entries& entries, std::string_view key, std::string_view value) {
   onnx::Entry& entry = *entries.Add();
-  entry.set_key(key);
-  entry.set_value(value);
+  entry.set_key(std::string(key));
+  entry.set_value(std::string(value));
 }
 
 void set_tensor(onnx::TensorData& target, std::string_view name, const Tensor& tensor) {
-  target.set_name(name);
+  target.set_name(std::string(name));
   target.mutable_extents()->Assign(tensor.extents().begin(), tensor.extents().end());
   target.set_element_type(onnx::element_type_of(tensor.dtype()));
-  target.set_raw(std::string_view(tensor.data<char>(), tensor.bytes()));
+  target.set_raw(std::string(tensor.data<char>(), tensor.bytes()));
 }
 
 void declare(onnx::Declaration& target, std::string_view name, const Type& type) {
-  target.set_name(name);
+  target.set_name(std::string(name));
   onnx::Declaration::TensorType& tensor = *target.mutable_type()->mutable_tensor();
   tensor.set_element_type(onnx::element_type_of(type.dtype));
   onnx::Declaration::Shape& shape = *tensor.mutable_shape();
@@ -49,7 +49,7 @@ void declare(onnx::Declaration& target, std::string_view name, const Type& type)
 void add_attribute(onnx::NodeData& node, std::string_view name, const Attribute& value, bool exact) {
   enum Kind : uint8_t { kReal = 1, kInteger, kText, kTensor, kIntegers = 7, kTexts };
   onnx::AttributeData& added = *node.add_attributes();
-  added.set_name(name);
+  added.set_name(std::string(name));
   if (const auto* integer = std::get_if<int64_t>(&value)) {
     added.set_kind(kInteger);
     added.set_integer(*integer);

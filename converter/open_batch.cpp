@@ -30,14 +30,14 @@ void rename_size(onnx::GraphData& graph, const std::string& from, std::string_vi
   for (onnx::Declaration& input : *graph.mutable_inputs()) {
     if (input.type().tensor().shape().dims_size() == 0) continue;
     for (Size& size : *input.mutable_type()->mutable_tensor()->mutable_shape()->mutable_dims()) {
-      if (size.symbol() == from) size.set_symbol(to);
+      if (size.symbol() == from) size.set_symbol(std::string(to));
     }
   }
 }
 
 void make_batch(Size& size) {
   size.clear_size();
-  size.set_symbol(kBatch);
+  size.set_symbol(std::string(kBatch));
 }
 
 /// A Reshape of the data to so many rows comes to keep the rows that it has.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <list>
 
+#include "base/error.h"
 #include "converter/network_edits.h"
 #include "converter/onnx_copy.h"
 #include "converter/open_batch.h"
+#include "converter/repeated_fields.h"
 #include "formats/cntk/lowering.h"
 #include "formats/cntk/translate_onnx.h"
 #include "formats/onnx/labels.h"
@@ -291,7 +293,7 @@ onnx::Model with_named_weights(Network network, const NetworkWriter& write) {
   }
   onnx::Model model = write(network);
   onnx::GraphData& graph = *model.mutable_graph();
-  google::protobuf::erase_if(*graph.mutable_inputs(), [&](const onnx::Declaration& input) {
+  remove_where(*graph.mutable_inputs(), [&](const onnx::Declaration& input) {
     if (weights.contains(input.name())) set_tensor(*graph.add_initializers(), input.name(), weights.at(input.name()));
     return weights.contains(input.name());
   });

@@ -60,7 +60,7 @@ Attributes defaults_of(std::string_view operation) {
 
 void set_dynamic_axis(v2::Axis& axis, std::string_view name, bool is_sequence) {
   axis.set_index(INT_MAX);
-  axis.set_name(name);
+  axis.set_name(std::string(name));
   axis.set_ordered(is_sequence);
 }
 
@@ -114,7 +114,7 @@ Item& typed(Item& item, Item::Type type) {
 Item& add_item(v2::Dictionary& dictionary, std::string_view key, Item::Type type) {
   dictionary.set_version(1);
   v2::Dictionary::Entry& entry = *dictionary.add_entries();
-  entry.set_key(key);
+  entry.set_key(std::string(key));
   return typed(*entry.mutable_item(), type);
 }
 
@@ -129,12 +129,12 @@ void put_count(v2::Dictionary& dictionary, std::string_view key, uint64_t count)
 }
 
 void put_text(v2::Dictionary& dictionary, std::string_view key, std::string_view text) {
-  add_item(dictionary, key, Item::TEXT).set_text(text);
+  add_item(dictionary, key, Item::TEXT).set_text(std::string(text));
 }
 
 void put_texts(v2::Dictionary& dictionary, std::string_view key, const std::vector<std::string>& texts) {
   v2::List& list = put_list(dictionary, key);
-  for (const std::string& text : texts) add_item(list, Item::TEXT).set_text(text);
+  for (const std::string& text : texts) add_item(list, Item::TEXT).set_text(std::string(text));
 }
 
 void put_shape(v2::Dictionary& dictionary, std::string_view key, const Ints& column_major) {
@@ -158,7 +158,7 @@ void put_array(v2::Dictionary& dictionary, std::string_view key, const Tensor& v
   array.mutable_shape()->mutable_sizes()->Assign(values.extents().rbegin(), values.extents().rend());
   const Tensor elements = values.converted(computed_as(stored));
   (stored == DType::f64 ? array.mutable_doubles() : array.mutable_singles())
-      ->set_packed(std::string_view(elements.data<char>(), elements.bytes()));
+      ->set_packed(std::string(elements.data<char>(), elements.bytes()));
 }
 
 void add_dynamic_axis(v2::List& list, std::string_view name, bool is_sequence) {

@@ -1,7 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
-find_package(dnnl CONFIG REQUIRED)
 
 cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 cntk_layer(graph graph USES base)
@@ -14,7 +13,7 @@ file(GLOB builders CONFIGURE_DEPENDS formats/onnx/import*.cpp formats/cntk/trans
 set_source_files_properties(${builders} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 cntk_layer(passes passes USES ops)
 cntk_layer(exec exec USES ops)
-cntk_layer(cpu cpu USES exec LIBRARIES DNNL::dnnl)
+cntk_layer(cpu cpu USES exec)
 # AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
 target_compile_definitions(cntk_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
@@ -50,6 +49,10 @@ cntk_ship(cntkeval)
 
 install(TARGETS cntkeval cntk_headers EXPORT cntk)
 install(DIRECTORY include/ TYPE INCLUDE)
+
+if(CNTK_ONEDNN)
+  add_subdirectory(onednn)
+endif()
 
 include(FindCudaStack)
 target_compile_definitions(cntk_api PRIVATE CNTK_WITH_CUDA=$<BOOL:${CNTK_WITH_CUDA}>)

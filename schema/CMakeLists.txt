@@ -1,4 +1,11 @@
-find_package(Protobuf CONFIG REQUIRED GLOBAL)
+# Release 21 may come without a CMake package. Later ones serve too, but bring Abseil into libcntkeval.
+find_package(Protobuf CONFIG QUIET GLOBAL)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf 3.21 MODULE REQUIRED GLOBAL)
+  if(Protobuf_LITE_LIBRARY MATCHES "\\.so$")
+    target_compile_definitions(protobuf::libprotobuf-lite INTERFACE PROTOBUF_USE_DLLS)
+  endif()
+endif()
 
 add_library(cntk_schema STATIC cntk_v2.proto onnx.proto)
 protobuf_generate(TARGET cntk_schema)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "converter/repeated_fields.h"
 #include "formats/onnx/tensors.h"
 
 namespace cntk::converter {
@@ -22,9 +23,9 @@ void drop_unused(onnx::GraphData& graph, std::set<std::string>& used) {
       if (attribute.has_graph()) drop_unused(*attribute.mutable_graph(), used);
     }
   }
-  google::protobuf::erase_if(*graph.mutable_nodes(), is_unused);
-  google::protobuf::erase_if(*graph.mutable_initializers(),
-                             [&](const onnx::TensorData& tensor) { return !used.contains(tensor.name()); });
+  remove_where(*graph.mutable_nodes(), is_unused);
+  remove_where(*graph.mutable_initializers(),
+               [&](const onnx::TensorData& tensor) { return !used.contains(tensor.name()); });
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ std::string GraphBuilder::unique_name(const std::string& wanted) {
 onnx::NodeData& GraphBuilder::add_node(std::string_view operation, const Names& inputs, const Attributes& attributes,
                                        size_t outputs) {
   onnx::NodeData& node = *graph->add_nodes();
-  node.set_operation(operation);
+  node.set_operation(std::string(operation));
   node.mutable_inputs()->Assign(inputs.begin(), inputs.end());
   for (size_t i = 0; i < outputs; ++i) node.add_outputs(unique_name(format("{}/{}", label, operation)));
   node.set_name(node.outputs(0));

@@ -17,6 +17,8 @@ class Library {
   /// A name without a slash is searched for, first among our own libraries. With `is_global`, libraries that are opened
   /// later see its symbols. Fails with the system's message.
   explicit Library(const std::string& name, bool is_global = false);
+  /// Nothing if no file has this name. Fails if one has, and it can't be opened.
+  static std::optional<Library> if_present(const std::string& name);
   /// Fails if there is no such symbol.
   void* find(const char* symbol) const;
 

@@ -1,67 +1,45 @@
-// Convolution and pooling, and their gradients, by oneDNN.
+// The nodes that oneDNN runs. Its module is opened by the first call that wants it.
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
+#include "base/system.h"
+#include "base/version.h"
 #include "cpu/kernels.h"
-#include "cpu/onednn_chain.h"
+#include "cpu/onednn_module.h"
 #include "cpu/stream.h"
 #include "cpu/vector_ops.h"
 #include "ops/conv_pool.h"
-#include "ops/leaves.h"
 #include "ops/matmul.h"
 #include "ops/training.h"
 
 namespace cntk::cpu {
 namespace {
 
-using Layout = dnnl::memory::desc;
-using Memory = OneDnnChain::Memory;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
-constexpr auto kInference = dnnl::prop_kind::forward_inference;
-constexpr auto kTraining = dnnl::prop_kind::forward_training;
-constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 constexpr size_t kMaxSpatialAxes = 3;
 
-Layout row_major(const Extents& extents) { return {extents, kFloat, row_major_strides(extents)}; }
-
-/// oneDNN names the channel axis second, wherever it lies in memory.
-void put_last_second(Ints& values) { std::rotate(values.begin() + 1, values.end() - 1, values.end()); }
-
-Layout channels_last(Extents extents) {
-  using Tag = dnnl::memory::format_tag;
-  put_last_second(extents);
-  return {extents, kFloat, std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}.at(extents.size() - 3)};
-}
-
-Ints gaps_of(Ints dilations) {
-  for (int64_t& dilation : dilations) --dilation;
-  return dilations;
-}
-
-/// Our weights, as oneDNN's [groups,] outputs, inputs, kernel.
-Layout weights_layout(const Node& node, Extents extents) {
-  Ints strides = row_major_strides(extents);
-  put_last_second(extents);
-  put_last_second(strides);
-  const int64_t groups = node.attributes().integer("groups");
-  extents[0] /= groups;
-  const int64_t group_stride = extents[0] * strides[0];
-  if (node.attributes().flag("transposed")) {
-    std::swap(extents[0], extents[1]);
-    std::swap(strides[0], strides[1]);
+/// Null if it has been left out. One that is there must work.
+const OneDnnModule* open_module() {
+  const std::string name = format("libcntkeval_onednn{}", kLibraryExtension);
+  OneDnnEntry entry = nullptr;
+  try {
+    const std::optional<Library> library = Library::if_present(name);
+    if (!library) return nullptr;
+    entry = reinterpret_cast<OneDnnEntry>(library->find(kOneDnnEntry));
+  } catch (const Error& error) {
+    fail_device("{} can't be loaded: {}", name, error.what());
   }
-  if (groups > 1) {
-    extents.insert(extents.begin(), groups);
-    strides.insert(strides.begin(), group_stride);
-  }
-  return {extents, kFloat, strides};
+  const OneDnnModule* module = entry(version());
+  if (module == nullptr) fail_device("{} does not belong to libcntkeval {}", name, version());
+  return module;
 }
 
-/// Lets oneDNN choose.
-Layout any_like(const Layout& layout) { return {layout.get_dims(), kFloat, dnnl::memory::format_tag::any}; }
+const OneDnnModule* onednn() {
+  static const OneDnnModule* const kModule = open_module();
+  return kModule;
+}
 
 /// oneDNN's own activations make other things of NaN and infinity: its ReLU of minus infinity may be NaN.
 Launch with_activation(Launch layer, const Call& call, ThreadPool& pool) {
@@ -78,21 +56,20 @@ Launch with_activation(Launch layer, const Call& call, ThreadPool& pool) {
   return layer;
 }
 
-/// Numbers that tell layouts apart. oneDNN's own serialisation won't do for a file: it is read back without any check.
-Ints signature_of(const Layout& layout) {
-  Ints numbers;
-  for (const Ints& part :
-       {layout.get_padded_dims(), layout.get_strides(), layout.get_inner_blks(), layout.get_inner_idxs()})
-    numbers.insert(numbers.end(), part.begin(), part.end());
-  return numbers;
-}
-
 /// As if each element of the largest tensor met a whole window of all the channels.
 int64_t most_work_of(const Call& call) {
   int64_t elements = element_count(call.out[0]);
   for (const Extents& operand : call.in) elements = std::max(elements, element_count(operand));
   const int64_t taps = call.node->is(op::matmul) ? 1 : element_count(call.attributes().ints("kernel"));
   return elements * taps * (call.node->is(op::pool_nhwc) ? 1 : call.in[0].back()) / 8;
+}
+
+bool suits_onednn(const Call& call) {
+  if (element_count(call.in[0]) == 0) return false;
+  if (!call.node->is(op::matmul)) return !WindowSizes(call).has_spare_room();
+  // Making a primitive would cost more than it saves.
+  constexpr int64_t kSmallProduct = 1 << 14;
+  return element_count(call.out[0]) * call.in[0].back() >= kSmallProduct;
 }
 
 class OneDnnKernel final : public Kernel {
@@ -109,158 +86,35 @@ class OneDnnKernel final : public Kernel {
     return saved;
   }
 
-  Launch bind(const Call& call, Stream& stream) const override try {
+  Launch bind(const Call& call, Stream& stream) const override {
+    if (!suits_onednn(call) || onednn() == nullptr) return {};
     ThreadPool& pool = CpuStream::pool_of(stream);
-    const auto chain = std::make_shared<OneDnnChain>(engine_, pool, most_work_of(call));
-    if (element_count(call.in[0]) == 0 || (!call.node->is(op::matmul) && WindowSizes(call).has_spare_room())) return {};
-    if (call.node->is(op::conv_nhwc)) {
-      add_convolution(call, *chain);
-    } else if (call.node->is(op::conv_weight_gradient)) {
-      add_weight_gradient(call, *chain);
-    } else if (call.node->is(op::matmul)) {
-      add_product(call, *chain);
-    } else {
-      add_pooling(call, *chain);
-    }
-    return chain->is_empty() ? Launch{} : with_activation(OneDnnChain::launch(chain), call, pool);
-  } catch (const dnnl::error& error) {
-    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
-    fail_device("oneDNN: {}", error.what());
+    // oneDNN divides even the smallest task.
+    const bool wakes_others = pool.members_for(most_work_of(call)) > 1;
+    const auto parallel_for = [&pool, wakes_others](int count, const std::function<void(int, int)>& job) {
+      const int members = pool.busy() || !wakes_others ? 1 : std::min(count, pool.size());
+      pool.run(members, [&](int member) {
+        for (int i = member; i < count; i += members) job(i, count);
+      });
+    };
+    Launch launch = onednn()->bind(call, {pool.size(), [&pool] { return pool.busy(); }, parallel_for,
+                                          std::bind_front(&OneDnnKernel::packed_as, this)});
+    return launch.run ? with_activation(std::move(launch), call, pool) : Launch{};
   }
 
  private:
-  // These add nothing where oneDNN declines.
-
-  void add_convolution(const Call& call, OneDnnChain& chain) const {
-    const Node& node = *call.node;
-    const WindowSizes window(call);
-    const Memory x = chain.buffer(0, channels_last(call.in[0]));
-    const Memory result = chain.buffer(call.in.size(), channels_last(call.out[0]));
-    const Layout given = weights_layout(node, call.in[kWeights]);
-    const Layout bias = uniform_number(node.input(kBias)) == 0 ? Layout() : row_major(call.in[kBias]);
-    const Ints gaps = gaps_of(window.dilations);
-    dnnl::primitive_attr attributes = OneDnnChain::attributes();
-    dnnl::post_ops sum;
-    if (call.in.size() > kResidual) sum.append_binary(dnnl::algorithm::binary_add, result.get_desc());
-    attributes.set_post_ops(sum);
-    dnnl::primitive_desc description;
-    if (node.attributes().flag("transposed")) {
-      description = dnnl::deconvolution_forward::primitive_desc(
-          engine_, kInference, dnnl::algorithm::deconvolution_direct, x.get_desc(), any_like(given), bias,
-          result.get_desc(), window.strides, gaps, window.before, window.after, attributes, true);
-    } else {
-      description = dnnl::convolution_forward::primitive_desc(engine_, kInference, kDirect, x.get_desc(),
-                                                              any_like(given), bias, result.get_desc(), window.strides,
-                                                              gaps, window.before, window.after, attributes, true);
-    }
-    if (!description) return;
-    Memory weights;
-    if (const Tensor* known = constant_of(node.input(kWeights))) {
-      Memory original(given, engine_, known->data());
-      weights = packed_as(original, description.weights_desc(), chain.stream());
-    } else {
-      weights = chain.scratch(description.weights_desc());
-      chain.add_reorder(chain.buffer(kWeights, given), weights);
-    }
-    OneDnnChain::Arguments arguments{{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, weights}, {DNNL_ARG_DST, result}};
-    if (!bias.is_zero()) arguments.emplace_back(DNNL_ARG_BIAS, chain.buffer(kBias, bias));
-    if (call.in.size() > kResidual) {
-      arguments.emplace_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1,
-                             chain.buffer(kResidual, result.get_desc()));
-    }
-    chain.add(description, arguments);
-  }
-
-  void add_weight_gradient(const Call& call, OneDnnChain& chain) const {
-    const WindowSizes window(call);
-    const Layout x = channels_last(call.in[0]);
-    const Layout gradient = channels_last(call.in[1]);
-    const Layout result = weights_layout(*call.node, call.out[0]);
-    const Ints gaps = gaps_of(window.dilations);
-    const dnnl::convolution_forward::primitive_desc forward(engine_, kTraining, kDirect, x, any_like(result), gradient,
-                                                            window.strides, gaps, window.before, window.after, {},
-                                                            true);
-    if (!forward) return;
-    const dnnl::convolution_backward_weights::primitive_desc description(
-        engine_, kDirect, x, any_like(result), gradient, window.strides, gaps, window.before, window.after, forward,
-        OneDnnChain::attributes(), true);
-    if (!description) return;
-    const Memory packed = chain.scratch(description.diff_weights_desc());
-    chain.add(description, {{DNNL_ARG_SRC, chain.buffer(0, x)},
-                            {DNNL_ARG_DIFF_DST, chain.buffer(1, gradient)},
-                            {DNNL_ARG_DIFF_WEIGHTS, packed}});
-    chain.add_reorder(packed, chain.buffer(2, result));
-  }
-
-  void add_pooling(const Call& call, OneDnnChain& chain) const {
-    using dnnl::algorithm;
-    const WindowSizes window(call);
-    // It has no answer for a window that meets only padding.
-    for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-      if (std::max(window.before[axis], window.after[axis]) >= window.kernel[axis] ||
-          window.dilations[axis] > window.wide[axis])
-        return;
-    }
-    const algorithm kind = !call.attributes().flag("average")        ? algorithm::pooling_max
-                           : call.attributes().flag("count_padding") ? algorithm::pooling_avg_include_padding
-                                                                     : algorithm::pooling_avg_exclude_padding;
-    const bool is_gradient = call.node->is(op::pool_gradient);
-    const Layout x = channels_last(call.in[0]);
-    const Layout pooled = channels_last(is_gradient ? call.in[1] : call.out[0]);
-    const Ints gaps = gaps_of(window.dilations);
-    const dnnl::pooling_forward::primitive_desc forward(engine_, is_gradient ? kTraining : kInference, kind, x, pooled,
-                                                        window.strides, window.kernel, gaps, window.before,
-                                                        window.after, OneDnnChain::attributes(), true);
-    if (!forward) return;
-    if (!is_gradient)
-      return chain.add(forward, {{DNNL_ARG_SRC, chain.buffer(0, x)}, {DNNL_ARG_DST, chain.buffer(1, pooled)}});
-
-    const dnnl::pooling_backward::primitive_desc backward(engine_, kind, x, pooled, window.strides, window.kernel, gaps,
-                                                          window.before, window.after, forward,
-                                                          OneDnnChain::attributes(), true);
-    if (!backward) return;
-    OneDnnChain::Arguments arguments{{DNNL_ARG_DIFF_DST, chain.buffer(1, pooled)},
-                                     {DNNL_ARG_DIFF_SRC, chain.buffer(call.in.size(), x)}};
-    if (kind == algorithm::pooling_max) {
-      // Pooling again finds where the maxima lie.
-      arguments.emplace_back(DNNL_ARG_WORKSPACE, chain.scratch(forward.workspace_desc()));
-      chain.add(forward, {{DNNL_ARG_SRC, chain.buffer(0, x)}, {DNNL_ARG_DST, chain.scratch(pooled)}, arguments.back()});
-    }
-    chain.add(backward, arguments);
-  }
-
-  void add_product(const Call& call, OneDnnChain& chain) const {
-    // Making a primitive would cost more than it saves.
-    constexpr int64_t kSmallProduct = 1 << 14;
-    const int64_t k = call.in[0].back();
-    const int64_t n = call.out[0].back();
-    if (element_count(call.out[0]) * k < kSmallProduct) return;
-    const int64_t batch = element_count(call.in[1]) / (k * n);
-    const int64_t m = element_count(call.out[0]) / (batch * n);
-    const std::array layouts{row_major({batch, m, k}), row_major({batch, k, n}), row_major({batch, m, n})};
-    chain.add(dnnl::matmul::primitive_desc(engine_, layouts[0], layouts[1], layouts[2], OneDnnChain::attributes()),
-              {{DNNL_ARG_SRC, chain.buffer(0, layouts[0])},
-               {DNNL_ARG_WEIGHTS, chain.buffer(1, layouts[1])},
-               {DNNL_ARG_DST, chain.buffer(2, layouts[2])}});
-  }
-
   /// The weights are packed once for each layout that oneDNN asks for; it has only a few.
-  dnnl::memory packed_as(dnnl::memory& original, const Layout& layout, dnnl::stream& stream) const {
+  void* packed_as(const Ints& signature, size_t size, const std::function<void(void*)>& pack) const {
     const std::scoped_lock lock(mutex_);
-    const Ints signature = signature_of(layout);
     if (const auto found = packed_.find(signature); found != packed_.end()) {
-      if (found->second.bytes() != layout.get_size()) fail("the packed weights are damaged");
-      return {layout, engine_, found->second.data()};
+      if (found->second.bytes() != size) fail("the packed weights are damaged");
+      return found->second.data();
     }
-    const Tensor bytes(DType::u8, {static_cast<int64_t>(layout.get_size())});
-    dnnl::memory memory(layout, engine_, bytes.data());
-    dnnl::reorder(original, memory).execute(stream, original, memory);
-    stream.wait();
-    packed_[signature] = bytes;
-    return memory;
+    const Tensor bytes(DType::u8, {static_cast<int64_t>(size)});
+    pack(bytes.data());
+    return (packed_[signature] = bytes).data();
   }
 
-  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   mutable std::mutex mutex_;
   mutable std::map<Ints, Tensor> packed_;  // by the signature of the layout
 };
@@ -278,9 +132,10 @@ bool accepts_onednn(const Node& node) {
 
 std::unique_ptr<Kernel> compile_onednn(const Node& /*node*/) { return std::make_unique<OneDnnKernel>(); }
 
-std::string onednn_version() {
-  const dnnl_version_t* version = dnnl_version();
-  return format("{}.{}.{}", version->major, version->minor, version->patch);
+std::string onednn_version() try {
+  return onednn() != nullptr ? onednn()->version() : "is not installed, so some convolutions are slow";
+} catch (const Error& error) {
+  return format("is unusable: {}", error.what());
 }
 
 }  // namespace cntk::cpu

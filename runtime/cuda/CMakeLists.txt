@@ -28,4 +28,8 @@ add_library(cntkeval_cuda MODULE ../cuda_module.cpp)
 target_link_libraries(cntkeval_cuda PRIVATE cntk_cuda)
 cntk_seal(cntkeval_cuda)
 cntk_ship(cntkeval_cuda)
+if(SKBUILD)
+  # The wheels of the extra "gpu" lie beside ours, and go before a toolkit's folders.
+  set_property(TARGET cntkeval_cuda APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib $ORIGIN/../../nvidia/cudnn/lib)
+endif()
 install(TARGETS cntkeval_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,9 +23,48 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def test_it_is_small(tmp_path):
+def test_it_is_small_with_all_that_it_loads(tmp_path):
+    """At most 12 MiB, in at most five libraries beyond the system's."""
+    found = re.findall(r"=> (/\S+)", output_of("ldd", LIBRARY))
+    ours = [path for path in map(Path, found) if path.resolve().is_relative_to(BUILD.resolve())]
+    system = {Path(path).name.split(".so")[0] for path in found} - {path.name.split(".so")[0] for path in ours}
+    assert len(ours) <= 5 and system <= {"libc", "libdl", "libm", "libpthread", "librt"}
     output_of(tool("STRIP"), "-o", tmp_path / "stripped", LIBRARY)
-    assert (tmp_path / "stripped").stat().st_size <= 6 << 20
+    assert sum(path.stat().st_size for path in [tmp_path / "stripped", *ours]) <= 12 << 20
+
+
+def test_onednn_is_opened_only_for_a_node_that_wants_it_and_may_be_left_out(tmp_path):
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"], group=2)]
+    model = save(tmp_path / "model", nodes, {"x": [1, 4, 3, 3]}, constants={"w": np.ones((4, 2, 3, 3), np.float32)})
+    np.save(tmp_path / "x.npy", np.ones((1, 4, 3, 3), np.float32))
+    shutil.copytree(BUILD / "lib", tmp_path / "lib", symlinks=True, copy_function=os.symlink)
+    (tmp_path / "bin").mkdir()
+    program = shutil.copy(BUILD / "bin/cntk-eval", tmp_path / "bin")
+    for library in LIBRARY.resolve(), BUILD / "lib/libcntkeval_onednn.so":
+        (tmp_path / "lib" / library.name).unlink()
+        shutil.copy(library, tmp_path / "lib")
+
+    def score(*arguments):
+        return subprocess.run([program, *arguments], capture_output=True, text=True, env={"LD_DEBUG": "files"})
+
+    convolve = model, "--input", tmp_path / "x.npy"
+    assert "libdnnl" not in score(TAGGER, "--input", ROOT / "samples/tagger/sentences.ctf").stderr
+    with_it = score(*convolve)
+    assert "libdnnl" in with_it.stderr and with_it.stdout.count("18") == 4
+
+    (tmp_path / "lib/libcntkeval_onednn.so").write_text("damaged")
+    damaged = score(*convolve)
+    assert damaged.returncode == 1 and "libcntkeval_onednn.so can't be loaded" in damaged.stderr
+    (tmp_path / "lib/libcntkeval_onednn.so").unlink()
+    assert score(*convolve).stdout == with_it.stdout
+    assert "oneDNN is not installed" in score("--version").stdout
+
+
+def test_the_python_module_keeps_to_the_stable_abi():
+    include = sysconfig.get_path("include")
+    header = output_of(tool("C_COMPILER"), "-E", "-dD", "-DPy_LIMITED_API=0x030B0000", f"{include}/Python.h")
+    sources = "".join(path.read_text() for path in (ROOT / "tools/python/src").iterdir())
+    assert set(re.findall(r"\b_?Py[A-Z_]\w+", sources)) - set(re.findall(r"\w+", header)) == set()
 
 
 def test_the_binary_interface_is_the_recorded_one_and_all_of_it_is_declared():
@@ -32,11 +73,6 @@ def test_the_binary_interface_is_the_recorded_one_and_all_of_it_is_declared():
     assert found == recorded, "released lines may only gain fields at their ends; to record additions, run: make abi"
     exported = {line.split()[2] for line in found if line.startswith("export ")}
     assert exported == {line.split()[1] for line in found if line.startswith("func ")} - {"cntk_plugin_entry"}
-
-
-def test_it_needs_no_heavy_library():
-    needed = [line.split()[0] for line in output_of("ldd", LIBRARY).splitlines()]
-    assert [name for name in needed if re.search("cud|cublas|nvrtc|mpi|onnx|png|jpeg|zip|opencv|omp", name)] == []
 
 
 @pytest.mark.parametrize("scope", ["local", "global", "none"])

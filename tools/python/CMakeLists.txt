@@ -1,12 +1,18 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 # The module lies beside the libraries, and the package looks for it in its own folder "lib".
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+# From Python 3.12 on, one module serves every later version.
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
+foreach(core nanobind-static nanobind-static-abi3)
+  if(TARGET ${core})
+    target_compile_options(${core} PRIVATE -w)
+  endif()
+endforeach()
 target_link_libraries(_native PRIVATE cntk_training cntk_operations cntk_sgd)
 target_link_options(_native PRIVATE LINKER:--exclude-libs=ALL)
 cntk_ship(_native)

@@ -10,6 +10,7 @@
 #include "base/output.h"
 #include "checkpoint.pb.h"
 #include "formats/onnx/tensors.h"
+#include "formats/parse_message.h"
 
 namespace cntk {
 namespace {
@@ -128,7 +129,7 @@ Checkpoint::Tensors take_tensors(std::string_view& bytes, const Arrays& arrays) 
 
 checkpoint::Header take_header(std::string_view& bytes) {
   checkpoint::Header header;
-  if (take(bytes, kMagic.size()) != kMagic || !header.ParseFromString(take(bytes, take_number<uint64_t>(bytes))))
+  if (take(bytes, kMagic.size()) != kMagic || !parse_message(header, take(bytes, take_number<uint64_t>(bytes))))
     fail_damaged();
   if (header.version() > kVersion)
     refuse("the checkpoint has version {}, but this release reads up to version {}", header.version(), kVersion);

@@ -5,7 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <new>
 
 #include "base/error.h"
@@ -24,6 +26,15 @@ const char* const kLibraryExtension = ".so";
 Library::Library(const std::string& name, bool is_global)
     : handle_(dlopen(name.c_str(), RTLD_NOW | (is_global ? RTLD_GLOBAL : RTLD_LOCAL))) {
   if (handle_ == nullptr) fail("{}", dlerror());
+}
+
+std::optional<Library> Library::if_present(const std::string& name) try {
+  return Library(name);
+} catch (const Error& error) {
+  // A file that was found, or one that it needs, is reported under another name.
+  const std::string_view message = error.what();
+  if (message.starts_with(name + ": ") && message.ends_with(std::strerror(ENOENT))) return std::nullopt;
+  throw;
 }
 
 void* Library::find(const char* symbol) const {

@@ -6,6 +6,7 @@
 #include "formats/onnx/scope.h"
 #include "formats/onnx/tensor_lists.h"
 #include "formats/onnx/tensors.h"
+#include "formats/parse_message.h"
 
 namespace cntk {
 
@@ -103,7 +104,7 @@ Variables import_node(const TranslateContext& context, Translator::OnnxReading& 
 }  // namespace
 
 void parse_onnx_part(const NetworkNode& node, onnx::Model& part) {
-  if (!part.ParseFromString(bytes_of(node)) || part.graph().nodes_size() != 1)
+  if (!parse_message(part, bytes_of(node)) || part.graph().nodes_size() != 1)
     fail("the file is damaged: an ONNX node can't be read");
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/cntk/network.h"
+#include "formats/parse_message.h"
 
 namespace cntk::v2 {
 namespace {
@@ -119,7 +120,7 @@ Document::Document(std::string_view bytes) {
     rest = bytes.substr(header + length);
     bytes = bytes.substr(header, length);
   }
-  if (bytes.size() > INT_MAX || !root_.ParseFromString(bytes))
+  if (!parse_message(root_, bytes))
     fail("the file is truncated or damaged: it begins as a CNTK model, but can't be parsed");
   if (!is_large) return;
   for (const auto& entry : root_.entries()) place_arrays(entry.item(), rest);

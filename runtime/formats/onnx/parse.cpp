@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/parse_message.h"
 #include "onnx.pb.h"
 
 namespace cntk::onnx {
@@ -56,8 +56,8 @@ std::string reference_to(std::string_view elements, const FileBytes& file) {
   fields.set_location(1);
   const auto add = [&](std::string_view key, std::string_view value) {
     Entry& entry = *fields.add_external();
-    entry.set_key(key);
-    entry.set_value(value);
+    entry.set_key(std::string(key));
+    entry.set_value(std::string(value));
   };
   add("location", kOwnFile);
   add("offset", std::to_string(elements.data() - file.bytes.data()));
@@ -112,7 +112,7 @@ Parsed parse(const FileBytes& file, const SideFiles& side_files) {
   const std::string outline = file.owner ? without_elements(file.bytes, Message::model, file, 0) : "";
   const std::string_view bytes = file.owner ? outline : file.bytes;
   const auto model = std::make_shared<Model>();
-  if (bytes.size() > INT_MAX || !model->ParseFromString(bytes) || !model->has_graph()) fail_to_parse();
+  if (!parse_message(*model, bytes) || !model->has_graph()) fail_to_parse();
   file.evict(file.bytes);
   return {model, [file, side_files](const std::string& name) {
             if (name == kOwnFile && file.owner) return file;

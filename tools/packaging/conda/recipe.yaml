@@ -20,7 +20,7 @@ requirements:
     - ninja
   host:
     - onednn ==3.13.4 threadpool*
-    - libprotobuf 7.35.*
+    - libprotobuf 3.21.*
     - libhwy 1.4.*
     - fmt 12.*
     - cli11 2.*

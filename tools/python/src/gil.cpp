@@ -106,7 +106,8 @@ WithoutGil::~WithoutGil() {
 }
 
 WithGil::WithGil() {
-  if (PyGILState_Check() == 0) hang_if_gone();
+  const bool has_gil = !is_computing && PyGILState_GetThisThreadState() != nullptr;
+  if (!has_gil) hang_if_gone();
   state_ = PyGILState_Ensure();
   was_computing_ = set_computing(false);
 }

@@ -81,7 +81,7 @@ nb::object ArrayMaker::array_of(const TensorView& view, DType dtype, ResultBlock
 
   const auto shape = nb::steal(PyTuple_New(std::ssize(view.shape)));
   for (size_t axis = 0; axis < view.shape.size(); ++axis)
-    PyTuple_SET_ITEM(shape.ptr(), axis, nb::int_(view.shape[axis]).release().ptr());
+    PyTuple_SetItem(shape.ptr(), static_cast<Py_ssize_t>(axis), nb::int_(view.shape[axis]).release().ptr());
   nb::object array = empty_(shape, numpy_type(dtype));
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();

@@ -4,6 +4,7 @@
 
 #include "cntk_v2.pb.h"
 #include "datum.h"
+#include "formats/parse_message.h"
 
 namespace cntk::library {
 namespace {
@@ -129,7 +130,7 @@ std::string encode(const Datum& dictionary) {
 
 Datum decode(std::string_view bytes) {
   v2::Dictionary message;
-  if (!message.ParseFromString(bytes)) fail("this is not a saved dictionary");
+  if (!parse_message(message, bytes)) fail("this is not a saved dictionary");
   return read(message);
 }
 

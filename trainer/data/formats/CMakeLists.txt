@@ -1,6 +1,6 @@
 find_package(FastFloat CONFIG REQUIRED)
-# Their own CMake packages would demand the headers of every compression library. utf8_validity comes with protobuf.
-foreach(name zip jpeg png16 tiff webp webpdemux utf8_validity)
+# Their own CMake packages would demand the headers of every compression library.
+foreach(name zip jpeg png16 tiff webp webpdemux)
   find_library(CNTK_LIBRARY_${name} ${name} REQUIRED)
   list(APPEND libraries ${CNTK_LIBRARY_${name}})
 endforeach()

@@ -1,10 +1,10 @@
 #include "data/formats/lines.h"
 
 #include <fast_float/fast_float.h>
-#include <utf8_validity.h>
 
 #include <algorithm>
 #include <cstring>
+#include <locale>
 #include <span>
 #include <utility>
 #include <vector>
@@ -14,6 +14,19 @@
 #include "base/inputs.h"
 
 namespace cntk::data {
+namespace {
+
+/// The length of the part before the first fault.
+size_t valid_utf8_in(std::string_view text) {
+  const size_t plain = std::ranges::find_if(text, [](char byte) { return (byte & 0x80) != 0; }) - text.begin();
+  if (plain == text.size()) return plain;
+  const auto* bytes = reinterpret_cast<const char8_t*>(text.data());
+  std::mbstate_t state{};
+  return plain + std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic())
+                     .length(state, bytes + plain, bytes + text.size(), text.size());
+}
+
+}  // namespace
 
 Lines::Lines(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
@@ -82,7 +95,7 @@ std::optional<std::string_view> Lines::next() {
 }
 
 void Lines::check_text(std::string_view part) const {
-  const size_t valid = utf8_range::SpanStructurallyValid(part);
+  const size_t valid = valid_utf8_in(part);
   if (valid == part.size()) return;
   int64_t number = number_;
   if (end_) {

@@ -1,22 +1,13 @@
-#include "cpu/onednn_chain.h"
+#include "chain.h"
 
 #include "base/error.h"
 
 namespace cntk::cpu {
 
-void OneDnnChain::Threads::parallel_for(int count, const std::function<void(int, int)>& job) {
-  const int members = pool_.busy() || !wakes_others_ ? 1 : std::min(count, pool_.size());
-  pool_.run(members, [&](int member) {
-    for (int i = member; i < count; i += members) job(i, count);
-  });
-}
-
-OneDnnChain::OneDnnChain(const dnnl::engine& engine, ThreadPool& pool, int64_t work)
-    : engine_(engine),
-      threads_(pool, pool.members_for(work) > 1),
-      stream_(dnnl::threadpool_interop::make_stream(engine, &threads_)) {
+OneDnnChain::OneDnnChain(const dnnl::engine& engine, const OneDnnHost& host)
+    : engine_(engine), threads_(host), stream_(dnnl::threadpool_interop::make_stream(engine, &threads_)) {
   // oneDNN divides the work when it makes a primitive. The setting belongs to the calling thread.
-  dnnl_threadpool_interop_set_max_concurrency(pool.size());
+  dnnl_threadpool_interop_set_max_concurrency(host.threads);
 }
 
 dnnl::primitive_attr OneDnnChain::attributes() {

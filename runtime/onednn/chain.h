@@ -3,8 +3,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
-#include "base/thread_pool.h"
-#include "exec/device.h"
+#include "cpu/onednn_module.h"
 
 namespace cntk::cpu {
 
@@ -14,11 +13,11 @@ class OneDnnChain {
   using Memory = dnnl::memory;
   using Arguments = std::vector<std::pair<int, Memory>>;
 
-  /// oneDNN divides even the smallest task, so `work`, as the pool counts it, decides whether any thread is woken.
-  OneDnnChain(const dnnl::engine& engine, ThreadPool& pool, int64_t work);
+  OneDnnChain(const dnnl::engine& engine, const OneDnnHost& host);
 
   /// What each primitive must be described with.
   static dnnl::primitive_attr attributes();
+  const dnnl::engine& engine() const { return engine_; }
   dnnl::stream& stream() { return stream_; }
 
   /// These get their addresses when the chain runs: one of the call's buffers, or a part of its scratch memory.
@@ -35,17 +34,16 @@ class OneDnnChain {
   /// Lends the threads to oneDNN.
   class Threads final : public dnnl::threadpool_interop::threadpool_iface {
    public:
-    Threads(ThreadPool& pool, bool wakes_others) : pool_(pool), wakes_others_(wakes_others) {}
+    explicit Threads(OneDnnHost host) : host_(std::move(host)) {}
 
-    int get_num_threads() const override { return pool_.size(); }
-    bool get_in_parallel() const override { return pool_.busy(); }
+    int get_num_threads() const override { return host_.threads; }
+    bool get_in_parallel() const override { return host_.is_in_parallel(); }
     uint64_t get_flags() const override { return 0; }
     void wait() override {}
-    void parallel_for(int count, const std::function<void(int, int)>& job) override;
+    void parallel_for(int count, const std::function<void(int, int)>& job) override { host_.parallel_for(count, job); }
 
    private:
-    ThreadPool& pool_;
-    bool wakes_others_;
+    OneDnnHost host_;
   };
 
   struct Primitive {
