@@ -106,6 +106,31 @@ struct Siblings {
   Value merged;
 };
 
+/// The inputs of a layer that have a part for each column, with the axis of those parts. None if it can't be merged.
+std::map<size_t, int> parameters_of(const Value& layer) {
+  if (rules::is_plain_layer(layer) && !layer.is(op::conv_nhwc)) return {{kWeights, -1}, {kBias, -1}};
+  if (!layer.is(op::block_quantized_dense) || has_epilogue(*layer.node) ||
+      layer.dim(-1).constant() % kPanelColumns != 0)
+    return {};
+  std::map<size_t, int> parameters{{kWeights, 0}, {kBias, 0}, {kBlockScales, 0}};
+  if (layer.operand(kBlockZeros).rank() > 0) parameters[kBlockZeros] = 0;
+  return parameters;
+}
+
+/// What siblings have in common: their other operands, and how their weights are quantised.
+auto likeness_of(const Value& layer, const std::map<size_t, int>& parameters) {
+  std::vector<std::pair<const Node*, int>> operands;
+  for (size_t i = 0; i < layer.node->inputs().size(); ++i) {
+    if (!parameters.contains(i)) operands.emplace_back(layer.operand(i).node.get(), layer.operand(i).index);
+  }
+  Ints quantization;
+  if (layer.is(op::block_quantized_dense)) {
+    quantization = {layer.operand(kBlockScales).dim(1).constant(), layer.attributes().integer("bits"),
+                    layer.attributes().integer_or("int8_operand", 0)};
+  }
+  return std::pair(operands, quantization);
+}
+
 /// Merging leaves each layer as a slice, which is free only where elementwise code, attention or a recurrence reads it.
 std::vector<Siblings> find_siblings(const Graph& graph) {
   const std::vector<NodePtr> nodes = sorted_nodes(graph.outputs);
@@ -117,15 +142,12 @@ std::vector<Siblings> find_siblings(const Graph& graph) {
     for (const Value& input : node->inputs()) needed_whole[input] = true;
   }
   std::vector<Siblings> groups;
-  std::map<std::vector<std::pair<const Node*, int>>, size_t> group_of_operands;
+  std::map<decltype(likeness_of({}, {})), size_t> group_numbers;
   for (const NodePtr& node : nodes) {
     const Value layer{node, 0};
-    if (!rules::is_plain_layer(layer) || layer.is(op::conv_nhwc) || needed_whole.contains(layer)) continue;
-    std::vector<std::pair<const Node*, int>> operands;
-    for (size_t i = 0; i < node->inputs().size(); ++i) {
-      if (i != kWeights && i != kBias) operands.emplace_back(node->input(i).node.get(), node->input(i).index);
-    }
-    const auto [entry, is_new] = group_of_operands.emplace(operands, groups.size());
+    const std::map<size_t, int> parameters = parameters_of(layer);
+    if (parameters.empty() || needed_whole.contains(layer)) continue;
+    const auto [entry, is_new] = group_numbers.emplace(likeness_of(layer, parameters), groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].layers.push_back(layer);
   }
@@ -134,10 +156,10 @@ std::vector<Siblings> find_siblings(const Graph& graph) {
 }
 
 Value merge(const Siblings& group, Values inputs) {
-  for (const size_t parameter : {kWeights, kBias}) {
+  for (const auto& [parameter, axis] : parameters_of(group.layers[0])) {
     Values parts;
     for (const Value& layer : group.layers) parts.push_back(layer.operand(parameter));
-    inputs[parameter] = rules::folded(concat(parts, -1));
+    inputs[parameter] = rules::folded(concat(parts, axis));
   }
   return with_inputs(group.layers[0].node, std::move(inputs))[0];
 }

@@ -3,6 +3,8 @@
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
+#include "ops/shape_ops.h"
 #include "ops/training.h"
 #include "passes/sparse_inputs.h"
 #include "support/cases.h"
@@ -102,6 +104,30 @@ TEST(Passes, WeightsInBlocksStayPackedAndTakeInTheirEpilogues) {
   Graph packed = model.graph;
   optimize(packed, {[](const Node&) { return true; }});
   const std::vector<Tensor> found = evaluate(packed, feeds.tensors, feeds.sizes);
+  for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 2e-5));
+}
+
+TEST(Passes, SiblingsInBlocksAreMergedIfTheyAreWholePanelsQuantisedAlike) {
+  const auto siblings = [](Builder& b) {
+    const Value x = b.batch({32});
+    const auto layer = [&](int64_t columns, int64_t blocks, bool has_zeros, double highest = 15) {
+      const auto codes = [&](int64_t block) {
+        return cast(call(Fn::sigmoid, {b.weights({columns, blocks, block}) * 3}) * highest, DType::u8);
+      };
+      const Value weights =
+          dequantize(codes(32 / blocks), b.weights({columns, blocks, 1}), has_zeros ? codes(1) : scalar(DType::u8, 8));
+      const Value y = matmul(x, transpose(reshape(weights, {columns, 32}), {1, 0})) + b.weights({columns});
+      return y * y;
+    };
+    return Values{layer(64, 2, true), layer(64, 2, false), layer(128, 2, true),    layer(128, 2, false),
+                  layer(70, 2, true), layer(64, 4, true),  layer(64, 2, true, 255)};
+  };
+  const ModelGraph model = Case{"", siblings}.model();
+  const Graph graph = optimised(model);
+  EXPECT_EQ(count_of(graph, "BlockQuantizedDense"), 5);
+  const Feeds feeds(model, {3});
+  const std::vector<Tensor> expected = evaluate(model.graph, feeds.tensors, feeds.sizes);
+  const std::vector<Tensor> found = evaluate(graph, feeds.tensors, feeds.sizes);
   for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 2e-5));
 }
 
