@@ -8,6 +8,7 @@
 #include "api/feed.h"
 #include "base/error.h"
 #include "base/exhaustion.h"
+#include "base/fork_guard.h"
 #include "cntk/eval.h"
 #include "exec/device.h"
 
@@ -27,6 +28,7 @@ inline cntk_status report(cntk_status status, const char* prefix, const char* me
 
 template <class Work>
 cntk_status guarded(const Work& work) noexcept {
+  const ForkGuard guard;
   try {
     work();
     return CNTK_STATUS_OK;
@@ -41,6 +43,12 @@ cntk_status guarded(const Work& work) noexcept {
   } catch (...) {
     return report(CNTK_STATUS_INTERNAL, "internal error: ", "an exception of an unknown type");
   }
+}
+
+template <class Handle>
+void free_handle(Handle* handle) noexcept {
+  const ForkGuard guard;
+  delete handle;
 }
 
 template <class T>

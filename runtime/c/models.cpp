@@ -107,7 +107,7 @@ cntk_status cntk_model_load_memory(const void* bytes, size_t size, const cntk_mo
   });
 }
 
-void cntk_model_free(cntk_model* model) { delete model; }
+void cntk_model_free(cntk_model* model) { cntk::free_handle(model); }
 
 size_t cntk_model_input_count(const cntk_model* model) { return model == nullptr ? 0 : model->inputs.size(); }
 

@@ -66,7 +66,7 @@ cntk_status cntk_session_create(const cntk_model* model, const cntk_session_opti
   });
 }
 
-void cntk_session_free(cntk_session* session) { delete session; }
+void cntk_session_free(cntk_session* session) { cntk::free_handle(session); }
 
 cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data) {
   return guarded([&] {
@@ -149,10 +149,11 @@ cntk_status cntk_state_copy(const cntk_state* state, cntk_state** copy) {
 }
 
 void cntk_state_reset(cntk_state* state) {
+  const cntk::ForkGuard guard;
   if (state != nullptr) state->state.reset();
 }
 
-void cntk_state_free(cntk_state* state) { delete state; }
+void cntk_state_free(cntk_state* state) { cntk::free_handle(state); }
 
 cntk_status cntk_state_save(cntk_state* state, const void** bytes, size_t* size) {
   return guarded([&] {

@@ -95,7 +95,7 @@ cntk_status cntk_minibatch_set(cntk_minibatch* minibatch, const char* name, cons
   });
 }
 
-void cntk_minibatch_free(cntk_minibatch* minibatch) { delete minibatch; }
+void cntk_minibatch_free(cntk_minibatch* minibatch) { cntk::free_handle(minibatch); }
 
 cntk_status cntk_reader_open(const cntk_reader_options* options, cntk_reader** reader) {
   return guarded([&] {
@@ -122,4 +122,4 @@ cntk_status cntk_reader_next(cntk_reader* reader, int64_t samples, cntk_minibatc
   });
 }
 
-void cntk_reader_free(cntk_reader* reader) { delete reader; }
+void cntk_reader_free(cntk_reader* reader) { cntk::free_handle(reader); }

@@ -125,7 +125,7 @@ cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_traine
   });
 }
 
-void cntk_trainer_free(cntk_trainer* trainer) { delete trainer; }
+void cntk_trainer_free(cntk_trainer* trainer) { cntk::free_handle(trainer); }
 
 cntk_status cntk_trainer_train(cntk_trainer* trainer, const cntk_minibatch* minibatch) {
   return guarded([&] {

@@ -134,7 +134,7 @@ cntk_status cntk_variable_save(const cntk_variable* const* outputs, size_t count
   });
 }
 
-void cntk_variable_free(cntk_variable* variable) { delete variable; }
+void cntk_variable_free(cntk_variable* variable) { cntk::free_handle(variable); }
 
 const cntk_port* cntk_variable_port(const cntk_variable* variable) {
   return variable == nullptr ? nullptr : &variable->port;

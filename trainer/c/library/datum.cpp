@@ -176,4 +176,4 @@ cntk_status cntk_object_create(const cntk_datum* datum, cntk_object** object) {
 
 const cntk_datum* cntk_object_datum(const cntk_object* object) { return object == nullptr ? nullptr : &object->view; }
 
-void cntk_object_free(cntk_object* object) { delete object; }
+void cntk_object_free(cntk_object* object) { cntk::free_handle(object); }
