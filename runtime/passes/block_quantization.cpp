@@ -60,16 +60,24 @@ struct BlockMatrix {
   }
 };
 
+/// Weights that do not fill their last block are the beginning of some that do.
+Value with_last_block(const Value& x, int axis) {
+  const bool is_cut = x.is(op::slice) && x.attributes().integer("axis") == axis &&
+                      x.attributes().integer("step") == 1 && x.attributes().shape("range")[0] == 0;
+  return is_cut ? x.operand(0) : x;
+}
+
 BlockMatrix block_matrix(const Value& weights) {
   if (weights.rank() != 2 || !is_static(weights.shape()) || product(weights.shape()) == 0) return {};
   const bool is_by_columns = weights.is(op::transpose) && weights.attributes().ints("perm")[0] == 1;
-  const Value& matrix = is_by_columns ? weights.operand(0) : weights;
+  const int depth_axis = is_by_columns ? 1 : 0;
+  const Value matrix = with_last_block(is_by_columns ? weights.operand(0) : weights, depth_axis);
   const Value& x = matrix.is(op::reshape) ? matrix.operand(0) : matrix;
   if (!rules::is_quantized_constant(x) || !is_byte(x.operand(0).dtype()) || x.operand(0).shape() != x.shape() ||
       (x.rank() != 2 && x.rank() != 3) || x.dim(is_by_columns ? 0 : -1) != weights.dim(1))
     return {};
-  return {x, is_by_columns, weights.dim(0).constant(), weights.dim(1).constant(),
-          x.rank() == 2 ? 1 : x.dim(is_by_columns ? 1 : 0).constant()};
+  return {x, is_by_columns, matrix.dim(depth_axis).constant(), weights.dim(1).constant(),
+          x.rank() == 2 ? 1 : x.dim(depth_axis).constant()};
 }
 
 template <class Code>
@@ -86,7 +94,8 @@ std::pair<int, int> range_of(const Tensor& codes) {
 Value as_block_layer(const Value& product, const Target& target) {
   if (!product.is(op::matmul) || product.dtype() != DType::f32 || product.operand(0).dtype() != DType::f32) return {};
   const BlockMatrix matrix = block_matrix(product.operand(1));
-  if (!matrix.dequantized || product.operand(0).dim(-1) != matrix.depth) return {};
+  const Value& x = product.operand(0);
+  if (!matrix.dequantized || x.dim(-1) != product.operand(1).dim(0)) return {};
   const Tensor& codes = *constant_of(matrix.dequantized.operand(0));
   const auto [lowest, highest] = codes.dtype() == DType::i8 ? range_of<int8_t>(codes) : range_of<uint8_t>(codes);
   const int64_t bits = highest - lowest < 16 ? 4 : 8;
@@ -97,9 +106,10 @@ Value as_block_layer(const Value& product, const Target& target) {
   const Value scales = matrix.in_panels(matrix.dequantized.operand(1));
   const Value offsets = only_zero ? scalar(DType::f32, *only_zero) : matrix.in_panels(zero);
   if (!scales || !offsets || !rules::is_safe_factor(Fn::mul, scales)) return {};
+  const Value filled = pad(x, x.rank() - 1, 0, matrix.depth - x.dim(-1).constant(), "constant");
   const auto layer_of = [&](const Value& words) {
-    return apply(op::block_quantized_dense,
-                 {product.operand(0), words, zeros(DType::f32, {matrix.columns}), scales, offsets}, {{"bits", bits}});
+    return apply(op::block_quantized_dense, {filled, words, zeros(DType::f32, {matrix.columns}), scales, offsets},
+                 {{"bits", bits}});
   };
   // Packing is the costly part, so the device is asked first, about a constant with no elements.
   if (!target.accepts(*layer_of(constant(Tensor::over(nullptr, DType::u32, matrix.word_extents(bits)))).node))

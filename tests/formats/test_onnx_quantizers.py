@@ -158,3 +158,18 @@ def test_an_integer_bias_does_not_keep_a_product_from_running_on_bytes(tmp_path)
     model = save(tmp_path / "model.onnx", nodes, {"x": (np.uint8, ["n", 16])}, constants={"w": w, "bias": bias})
     np.testing.assert_array_equal(scored(model, {"x": x}, tmp_path)["y"], x.astype(int) @ w + bias)
     assert "QuantizedLayer" in run("cntk-eval", model, "--input", tmp_path / "in.npz", "--profile").stderr
+
+
+@pytest.mark.parametrize("rows", [32, 41, 8])
+def test_weights_stay_packed_whether_or_not_they_fill_their_last_block(rows, tmp_path):
+    nodes = [
+        helper.make_node("DequantizeLinear", ["q", "scale"], ["w"], axis=0, block_size=16),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    x, q, scale = normal(3, rows), weights(rows, 5), scales(-(-rows // 16), 5)
+    constants = {"q": q, "scale": scale}
+    model = save(tmp_path / "model.onnx", nodes, {"x": (np.float32, ["n", rows])}, constants=constants, opset=21)
+    wanted = x @ (q * np.repeat(scale, 16, 0)[:rows])
+    np.testing.assert_allclose(scored(model, {"x": x}, tmp_path)["y"], wanted, rtol=1e-5, atol=1e-5)
+    profile = run("cntk-eval", model, "--input", tmp_path / "in.npz", "--profile").stderr
+    assert "BlockQuantizedDense" in profile

@@ -17,40 +17,59 @@ Value spread(const Value& setting, const Value& x, int64_t axis) {
   return setting.rank() == 1 ? along(setting, static_cast<int>(axis), x.rank()) : setting;
 }
 
-/// That of QuantizeLinear or DequantizeLinear, which may also have one for each block of positions.
-Value setting_of(const ImportContext& context, const Value& setting) {
-  const int64_t block = context.integer("block_size", 0);
-  if (block == 0 || setting.rank() == 0) return spread(setting, context[0], context.integer("axis", 1));
-  const int axis = context.axis(1);
-  return slice(repeat_each(setting, axis, block), axis, 0, context[0].dim(axis));
-}
+/// The operand of QuantizeLinear or DequantizeLinear, which may also have a scale for each block of positions. The
+/// blocks then get an axis of their own, so that the settings need not be repeated, and weights can stay packed.
+struct Blocks {
+  explicit Blocks(const ImportContext& context)
+      : shape(context[0].shape()), split(context[0]), axis(static_cast<int>(context.integer("axis", 1))) {
+    const int64_t asked = context.integer("block_size", 0);
+    if (asked == 0 || context[1].rank() == 0) return;
+    axis = context.axis(1);
+    const Dim count = context[1].dim(axis);
+    const Dim size = count == 1 ? shape[axis] : Dim(asked);
+    // The last position fills the last block.
+    if (count * size != shape[axis])
+      split = gather(split, minimum(iota(count * size), size_value(shape[axis] - 1)), axis);
+    Shape blocks = with_axis(shape, axis, size);
+    blocks.insert(blocks.begin() + axis, count);
+    split = reshape(split, blocks);
+  }
+
+  bool exist() const { return split.rank() > std::ssize(shape); }
+
+  Value setting(const Value& given) const {
+    return exist() && given.rank() > 0 ? unsqueeze(given, axis + 1) : spread(given, split, axis);
+  }
+
+  /// A result, in the operand's own shape.
+  Value joined(const Value& x) const {
+    if (!exist()) return x;
+    return slice(reshape(x, with_axis(shape, axis, x.dim(axis) * x.dim(axis + 1))), axis, 0, shape[axis]);
+  }
+
+  Shape shape;
+  Value split;
+  int axis;
+};
 
 Values quantize_linear(const ImportContext& context) {
   const DType type =
       context.result_type("output_dtype", context.given(2) ? context.element_type(2) : element_type_of(DType::u8));
-  const Value scale = setting_of(context, as_real(context[1]));
-  const Value zero = setting_of(context, context.operand_or(2, type, 0));
+  const Blocks blocks(context);
+  const Value scale = blocks.setting(as_real(context[1]));
+  const Value zero = blocks.setting(context.operand_or(2, type, 0));
   const NarrowType* narrow = narrow_type(context.result_element_type);
-  if (narrow == nullptr) return {quantize(context[0], scale, zero)};
-  if (!is_real(type)) return {clamp(quantize(context[0], scale, zero), narrow->lowest, narrow->highest)};
-  return {rounded(cast(context[0], type) / scale + zero, *narrow, context.flag("saturate", true))};
+  if (narrow != nullptr && is_real(type))
+    return {rounded(blocks.joined(cast(blocks.split, type) / scale + zero), *narrow, context.flag("saturate", true))};
+  const Value codes = blocks.joined(quantize(blocks.split, scale, zero));
+  return {narrow == nullptr ? codes : clamp(codes, narrow->lowest, narrow->highest)};
 }
 
 Values dequantize_linear(const ImportContext& context) {
   const DType type = context.result_type("output_dtype", context.element_type(1));
+  const Blocks blocks(context);
   const Value zero = context.operand_or(2, context[0].dtype(), 0);
-  const int64_t block = context.integer("block_size", 0);
-  if (block > 0 && context[1].rank() > 0 &&
-      context[0].dim(context.axis(1)) == context[1].dim(context.axis(1)) * block) {
-    // With an axis for the blocks, the settings need not be repeated, and the weights can stay packed.
-    const int axis = context.axis(1);
-    Shape blocks = with_axis(context[0].shape(), axis, block);
-    blocks.insert(blocks.begin() + axis, context[1].dim(axis));
-    const auto of_blocks = [&](const Value& x) { return x.rank() == 0 ? x : unsqueeze(x, axis + 1); };
-    const Value real = dequantize(reshape(context[0], blocks), of_blocks(context[1]), of_blocks(zero));
-    return {cast(reshape(real, context[0].shape()), type)};
-  }
-  return {cast(dequantize(context[0], setting_of(context, context[1]), setting_of(context, zero)), type)};
+  return {cast(blocks.joined(dequantize(blocks.split, blocks.setting(context[1]), blocks.setting(zero))), type)};
 }
 
 /// Pack and Unpack take groups of digits as numbers, and lay those end to end in words.
