@@ -4,6 +4,7 @@
 #include "formats/onnx/classifiers.h"
 #include "formats/onnx/domains.h"
 #include "ops/estimators.h"
+#include "ops/evaluate.h"
 #include "ops/matmul.h"
 #include "ops/reductions.h"
 
@@ -44,29 +45,58 @@ Values linear_classifier(const ImportContext& context) {
   return classified(context, as_index(less(number(scores, 0), scores)), concat({1 - scores, scores}, 1));
 }
 
-/// The kernel of each row and each support vector. It is in float64, because a distance comes from large squares that
-/// nearly cancel.
-Value kernels(const ImportContext& context, const Dim& count) {
-  const Value x = cast(feature_rows(context), DType::f64);
-  const Value vectors = attribute_rows(context, "support_vectors", count, DType::f64);
-  std::vector<double> settings = context.reals("kernel_params");  // gamma, a constant term, and the degree
-  settings.resize(3);
-  const std::string kind = context.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
-  if (kind == "RBF") return call(Fn::exp, {context.apply("com.microsoft.CDist", {x, vectors})[0] * -settings[0]});
-  Value products = times_rows(x, vectors);
-  if (kind == "LINEAR") return products;
-  const Value shifted = products * settings[0] + settings[1];
-  return kind == "POLY" ? call(Fn::pow, {shifted, number(x, settings[2])}) : call(Fn::tanh, {shifted});
-}
+/// Weighted sums of the kernels of each row with some of the support vectors.
+class SupportVectors {
+ public:
+  SupportVectors(const ImportContext& context, const Dim& count)
+      : kind_(context.choice("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"})),
+        settings_(context.reals("kernel_params")),
+        vectors_(attribute_rows(context, "support_vectors", count, DType::f64)),
+        x_(cast(feature_rows(context), DType::f32)) {
+    settings_.resize(3);
+    if (kind_ != "RBF") return;
+    // A distance comes from squares that nearly cancel. Centred, most models' are small enough for float32.
+    constexpr double kLargestExponent = 32;
+    const Value centre = cast(reduce(vectors_, "mean", {0}), DType::f32);
+    vectors_ = vectors_ - cast(centre, DType::f64);
+    const Tensor largest = evaluate(Graph{{}, {reduce(exponents(vectors_) * -1, "max", {0})}}, {}, {})[0];
+    const DType type = largest.at(0) <= kLargestExponent ? DType::f32 : DType::f64;
+    x_ = cast(x_, type) - cast(centre, type);
+  }
+
+  /// `weights` are [sums, count], in float64.
+  Value sums(const Dim& first, const Value& weights) const {
+    const Value vectors = slice(vectors_, 0, first, weights.dim(1));
+    if (kind_ == "LINEAR") return times_rows(x_, narrowed(matmul(weights, vectors)));
+    return cast(times_rows(kernels(vectors), narrowed(weights)), DType::f32);
+  }
+
+ private:
+  Value narrowed(const Value& constant) const { return cast(constant, x_.dtype()); }
+  Value exponents(const Value& rows) const { return reduce(rows * rows, "sum", {1}) * -settings_[0]; }
+
+  Value kernels(const Value& vectors) const {
+    if (kind_ == "RBF") {
+      const Value products = times_rows(x_, narrowed(vectors * (2 * settings_[0])));
+      return call(Fn::exp, {products + narrowed(squeeze(exponents(vectors), 1)) + exponents(x_)});
+    }
+    const Value shifted = times_rows(x_, narrowed(vectors * settings_[0])) + settings_[1];
+    return kind_ == "POLY" ? call(Fn::pow, {shifted, number(x_, settings_[2])}) : call(Fn::tanh, {shifted});
+  }
+
+  std::string kind_;
+  std::vector<double> settings_;  // gamma, a constant term, and the degree
+  Value vectors_, x_;
+};
 
 Values svm_regressor(const ImportContext& context) {
   refuse_transform(context);
   const int64_t count = context.integer("n_supports", 0);
   const Value scores =
       count == 0 ? linear_scores(context, 1, "rho")
-                 : times_rows(kernels(context, count), attribute_rows(context, "coefficients", 1, DType::f64)) +
-                       attribute_vector(context, "rho", DType::f64);
-  return {cast(context.flag("one_class") ? less(number(scores, 0), scores) * 2 - 1 : scores, DType::f32)};
+                 : SupportVectors(context, count).sums(0, attribute_rows(context, "coefficients", 1, DType::f64)) +
+                       attribute_vector(context, "rho", DType::f32);
+  return {context.flag("one_class") ? less(number(scores, 0), scores) * 2 - 1 : scores};
 }
 
 /// libsvm's order of the pairs of classes: (0, 1), (0, 2), ... (1, 2), ...
@@ -94,17 +124,17 @@ struct Pairs {
 Value pair_scores(const ImportContext& context, const Ints& counts, const Pairs& pairs) {
   Dim total = 0;
   for (const int64_t count : counts) total = total + count;
-  const Value all = kernels(context, total);
-  const Value coefficients = attribute_rows(context, "coefficients", pairs.classes - 1, all.dtype());
+  const SupportVectors vectors(context, total);
+  const Value coefficients = attribute_rows(context, "coefficients", pairs.classes - 1, DType::f64);
   Values sums;
   Dim start = 0;
   for (const int64_t count : counts) {
-    sums.push_back(times_rows(slice(all, 1, start, count), slice(coefficients, 1, start, count)));
+    sums.push_back(vectors.sums(start, slice(coefficients, 1, start, count)));
     start = start + count;
   }
   const Value joined = concat(sums, 1);
   return gather(joined, constant(Tensor::of(pairs.first)), 1) + gather(joined, constant(Tensor::of(pairs.second)), 1) +
-         attribute_vector(context, "rho", all.dtype());
+         attribute_vector(context, "rho", DType::f32);
 }
 
 Values svm_classifier(const ImportContext& context) {
