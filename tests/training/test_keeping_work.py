@@ -167,17 +167,18 @@ def test_a_broken_model_is_not_called_complete(size, trained):
 
 @pytest.mark.parametrize("epochs", [3, 4])
 @pytest.mark.parametrize("layers", ["DenseLayer {9, activation = Tanh}", "DenseLayer {8, activation = ReLU}"])
-def test_another_network_is_told_of_each_time(layers, epochs, trained):
-    for _ in range(2):
-        [warning] = warnings(trained.log(model(layers + " : LinearLayer {3}"), sgd(f"maxEpochs={epochs}")))
-        assert "the config's network is not that of models/m" in warning
+def test_a_run_does_not_go_on_with_another_network(layers, epochs, trained):
+    before = contents(trained)
+    message = trained.failure(model(layers + " : LinearLayer {3}"), sgd(f"maxEpochs={epochs}"))
+    assert "the config's network is not that of models/m" in message and "makeMode=false" in message
+    assert contents(trained) == before
     assert warnings(trained.log(sgd("maxEpochs=5"))) == []
 
 
-def test_other_shapes_are_told_of_without_a_checkpoint(trained):
+def test_other_shapes_are_refused_without_a_checkpoint(trained):
     (trained / "models/m.ckp").unlink()
     assert warnings(trained.log()) == []
-    assert "network is not that of" in warnings(trained.log(model("LinearLayer {3} : Identity")))[0]
+    assert "network is not that of" in trained.failure(model("LinearLayer {3} : Identity"))
 
 
 def test_other_data_is_told_of_but_not_a_new_name(trained):

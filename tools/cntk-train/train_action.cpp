@@ -137,7 +137,8 @@ class Train final : public Action {
     } catch (const Error& error) {
       difference = format("can't be built ({}), and so is not that of", error.what());
     }
-    log_.warn(format("the config's network {} {}, which is used in its place. {}", difference, point.model, kAfresh));
+    fail("the config's network {} {}. {}. To go on with the saved network, remove the config's builder", difference,
+         point.model, kAfresh);
   }
 
   void check_readers(const Network& network) const {
