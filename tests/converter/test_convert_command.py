@@ -66,7 +66,10 @@ def test_a_native_file_from_a_newer_release_is_refused(tmp_path):
     assert "version 7 of the native format, but this release reads up to version 2" in refusal(tmp_path / "model", "-")
 
 
-@pytest.mark.parametrize("name", ["tagger.native1", "tagger.plan1", "image-network.native1", "image-network.plan1"])
+@pytest.mark.parametrize(
+    "name",
+    ["tagger.native1", "tagger.plan1", "image-network.native1", "image-network.plan1", "image-network.sealed.plan1"],
+)
 def test_frozen_files_open(name, tmp_path):
     case = FIXTURES / "cases" / name.split(".")[0]
     expected = [np.array(json.loads(line)["outputs"]["y"]) for line in (case / "expected.jsonl").open()]

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from conftest import BUILD, convert, run
+from conftest import BUILD, FIXTURES, convert, run
 
 WIDTH = 200
 ROW = ",".join(["1"] * WIDTH) + "\n"
@@ -93,3 +93,9 @@ def test_a_running_scorer_keeps_its_plan(change):
             file.write(other if change == "overwritten" else b"")
         lines += scorer.communicate(ROW.encode() * 3)[0].splitlines()
     assert [set(json.loads(line)["outputs"]["y"]) for line in lines] == [{WIDTH}] * 6
+
+
+def test_the_checksum_of_a_released_plan_still_finds_damage():
+    plan = bytearray((FIXTURES / "frozen/image-network.sealed.plan1").read_bytes())
+    plan[-400] ^= 1
+    assert "does not match its checksum" in outcome(plan)
