@@ -23,7 +23,8 @@ class PlanWriter {
   std::string write(std::string_view source, const plan::Compiled& compiled, std::string_view device_name) {
     const auto variants = each(compiled.variants, [&](const plan::Variant& variant) { return add_variant(variant); });
     builder_.Finish(fb::CreateCompiled(builder_, static_cast<uint8_t>(compiled.precision),
-                                       static_cast<uint8_t>(compiled.variants[0].model.precision), variants));
+                                       static_cast<uint8_t>(compiled.variants[0].model.precision), variants,
+                                       compiled.has_optional_inputs));
     const fb::Segment compiled_at = add_segment(bytes_of(builder_));
     const fb::Segment source_at = add_segment(source);
 

@@ -7,7 +7,6 @@
 #include "base/inputs.h"
 #include "formats/onnx/reader.h"
 #include "formats/stored_size.h"
-#include "ops/leaves.h"
 #include "ops/scan.h"
 #include "passes/streaming.h"
 #include "plugins/operations.h"
@@ -37,11 +36,8 @@ bool serves(const plan::Compiled& compiled, const Device& device, const LoadOpti
          compiled.precision == (device.runs_layers_in(wanted) ? wanted : computed_as(wanted));
 }
 
-bool looks_along_sequences(const Graph& graph) {
-  const auto is_offsets = [](const Value& value) { return value.is(op::input) && value.attributes().flag("host"); };
-  return std::ranges::any_of(sorted_nodes(graph.outputs), [&](const NodePtr& node) {
-    return node->is(op::scan) || std::ranges::any_of(node->inputs(), is_offsets);
-  });
+bool has_recurrence(const Graph& graph) {
+  return std::ranges::any_of(sorted_nodes(graph.outputs), [](const NodePtr& node) { return node->is(op::scan); });
 }
 
 /// Returns the obstacle, if there is one.
@@ -53,7 +49,7 @@ std::string try_streaming(ModelGraph& graph, bool is_optional) {
     return "";
   } catch (const Error& error) {
     if (!is_optional) throw;
-    return looks_along_sequences(graph.graph) ? error.what() : "";
+    return looks_along_sequences(graph.graph) || has_recurrence(graph.graph) ? error.what() : "";
   }
 }
 
@@ -69,7 +65,7 @@ std::shared_ptr<Model> compile(ModelSource source, const std::function<Reader()>
       source.onnx ? onnx::lower_or_declare(*source.onnx, source.side_files, request) : lower(source, request);
   std::unique_ptr<Retranslator> retranslator;
   if (source.onnx && (keeping_is_free || Retranslator::is_needed(source, graph, request)))
-    retranslator = std::make_unique<Retranslator>(keep(), request);
+    retranslator = std::make_unique<Retranslator>(keep(), request, onnx::optional_inputs(*source.onnx, request));
   source = {};
 
   const bool streams = options.streaming && !graph.graph.outputs.empty();
@@ -97,8 +93,10 @@ std::shared_ptr<Model> read_and_compile(const ModelBytes& file, std::unique_ptr<
                                         const LoadOptions& options) {
   if (std::optional<plan::Compiled> compiled = compiled_part(file, *device, options);
       compiled && serves(*compiled, *device, options)) {
-    return std::make_shared<Model>(std::move(*compiled), std::move(device),
-                                   std::make_unique<Retranslator>(reader_of(file), request_of(options)));
+    auto retranslator = std::make_unique<Retranslator>(
+        reader_of(file), request_of(options),
+        compiled->has_optional_inputs ? std::nullopt : std::optional(std::vector<Port>{}));
+    return std::make_shared<Model>(std::move(*compiled), std::move(device), std::move(retranslator));
   }
   // The source is gone before the caller's bytes are, so they need no real owner.
   const FileBytes bytes(file.bytes, file.owner ? file.owner : std::make_shared<int>());

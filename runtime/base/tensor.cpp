@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/pages.h"
 #include "base/text.h"
 
 namespace cntk {
@@ -35,6 +36,7 @@ Tensor::Tensor(DType dtype, Extents extents)
     : dtype_(dtype), extents_(std::move(extents)), size_(element_count(extents_)) {
   Budget::spend(Resource::tensor_bytes, static_cast<int64_t>(bytes()));
   storage_ = allocate_aligned(bytes());
+  prefault(storage_.get(), bytes());
 }
 
 Tensor Tensor::filled(DType dtype, Extents extents, double value) {

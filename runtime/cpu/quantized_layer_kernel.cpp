@@ -20,6 +20,43 @@ namespace {
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kQuad = 4;
 
+// These take weights less `shift`, which is 0 or 128. The compiler makes vectors of their loops of a fixed length.
+constexpr int64_t kChunk = 16;
+
+int32_t signed_sum(const uint8_t* from, int shift, int64_t count) {
+  int32_t sum = 0;
+  for (; count >= kChunk; count -= kChunk, from += kChunk) {
+    for (int64_t i = 0; i < kChunk; ++i) sum += static_cast<int8_t>(from[i] ^ shift);
+  }
+  for (int64_t i = 0; i < count; ++i) sum += static_cast<int8_t>(from[i] ^ shift);
+  return sum;
+}
+
+[[gnu::noinline]] void add_signed(const uint8_t* __restrict from, int shift, int32_t* __restrict sums, int64_t count) {
+  for (; count >= kChunk; count -= kChunk, from += kChunk, sums += kChunk) {
+    for (int64_t i = 0; i < kChunk; ++i) sums[i] += static_cast<int8_t>(from[i] ^ shift);
+  }
+  for (int64_t i = 0; i < count; ++i) sums[i] += static_cast<int8_t>(from[i] ^ shift);
+}
+
+/// Lays up to four rows side by side, in a quad for each column.
+[[gnu::noinline]] void pack_quads(const uint8_t* __restrict from, int64_t row_stride, int64_t column_stride, int shift,
+                                  uint8_t* __restrict to, int64_t rows, int64_t columns) {
+  for (; rows == kQuad && row_stride == 1 && columns > 0; --columns, from += column_stride, to += kQuad) {
+    for (int64_t row = 0; row < kQuad; ++row) to[row] = from[row] ^ shift;
+  }
+  for (; rows == kQuad && column_stride == 1 && columns >= kChunk;
+       columns -= kChunk, from += kChunk, to += kQuad * kChunk) {
+    for (int64_t i = 0; i < kChunk; ++i) {
+#pragma GCC unroll 4
+      for (int64_t row = 0; row < kQuad; ++row) to[i * kQuad + row] = from[row * row_stride + i] ^ shift;
+    }
+  }
+  for (int64_t i = 0; i < columns; ++i) {
+    for (int64_t row = 0; row < rows; ++row) to[i * kQuad + row] = from[row * row_stride + i * column_stride] ^ shift;
+  }
+}
+
 class QuantizedLayerKernel final : public PackedLayerKernel {
  public:
   QuantizedLayerKernel(const Node& node, const AmxUnit* unit)
@@ -91,12 +128,11 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
   Tensor column_sums(const Tensor& weights) const {
     const Tensor result = Tensor::filled(DType::i32, {padded_columns()}, 0);
     auto* sums = result.data<int32_t>();
-    const int shift = weight_shift();
-    const bool is_by_columns = by_columns();
-    const int64_t length = is_by_columns ? depth_ : columns();
-    for (int64_t line = 0; line < weights.size() / length; ++line) {
-      const uint8_t* from = weights.data<uint8_t>() + line * length;
-      for (int64_t i = 0; i < length; ++i) sums[is_by_columns ? line : i] += static_cast<int8_t>(from[i] - shift);
+    const uint8_t* from = weights.data<uint8_t>();
+    if (by_columns()) {
+      for (int64_t i = 0; i < columns(); ++i) sums[i] = signed_sum(from + i * depth_, weight_shift(), depth_);
+    } else {
+      for (int64_t row = 0; row < depth_; ++row) add_signed(from + row * columns(), weight_shift(), sums, columns());
     }
     for (int64_t i = 0; i < columns(); ++i) sums[i] -= static_cast<int32_t>(depth_ * zeros_.data<int32_t>()[i]);
     return result;
@@ -110,12 +146,11 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     const int shift = weight_shift();
     for (int64_t first = 0; first < columns(); first += ops_.panel_width) {
       const int64_t count = std::min(ops_.panel_width, columns() - first);
-      int8_t* panel = panels.data<int8_t>() + first * padded_depth_;
-      for (int64_t row = 0; row < depth_; ++row) {
-        const uint8_t* from = weights.data<uint8_t>() + row * row_stride + first * column_stride;
-        const int64_t place = row / run_ * round_up(run_, kQuad) + row % run_;
-        int8_t* to = panel + place / kQuad * kQuad * round_up(count, ops_.lanes) + place % kQuad;
-        for (int64_t i = 0; i < count; ++i) to[i * kQuad] = static_cast<int8_t>(from[i * column_stride] - shift);
+      uint8_t* to = panels.data<uint8_t>() + first * padded_depth_;
+      for (int64_t row = 0, rows = 0; row < depth_; row += rows, to += kQuad * round_up(count, ops_.lanes)) {
+        rows = std::min(kQuad, run_ - row % run_);
+        pack_quads(weights.data<uint8_t>() + row * row_stride + first * column_stride, row_stride, column_stride, shift,
+                   to, rows, count);
       }
     }
     return panels;

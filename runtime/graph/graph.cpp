@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory_resource>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/budget.h"
@@ -14,9 +15,10 @@ namespace {
 constexpr size_t kMaxRank = 16;
 
 void check_attribute_names(const Operation& operation, const Attributes& attributes) {
-  const std::string known = format(" {} storage ", operation.attributes);
   for (const auto& [name, value] : attributes.entries()) {
-    if (known.find(" " + name + " ") == std::string::npos) fail("{} has no attribute '{}'", operation.name, name);
+    const auto is_it = [&](const auto& word) { return std::ranges::equal(word, name); };
+    if (name != "storage" && std::ranges::none_of(std::views::split(operation.attributes, ' '), is_it))
+      fail("{} has no attribute '{}'", operation.name, name);
   }
 }
 
@@ -46,6 +48,7 @@ Node::Node(const Operation& operation, Values inputs, Attributes attributes)
   Budget::spend(Resource::nodes, 1 + std::ssize(inputs_) / kOperandsPerNode);
   check_attribute_names(operation, attributes_);
   Types given;
+  given.reserve(inputs_.size());
   for (const Value& input : inputs_) {
     if (!input) fail("an operand of {} is missing", operation.name);
     given.push_back(input.type());

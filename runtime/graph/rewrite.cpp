@@ -19,6 +19,12 @@ Values replaced(const Values& values, const ValueMap<Value>& replacements) {
   return result;
 }
 
+bool are_outputs_of(const NodePtr& node, const Values& values) {
+  int index = 0;
+  return values.size() == node->types().size() &&
+         std::ranges::all_of(values, [&](const Value& value) { return value.node == node && value.index == index++; });
+}
+
 void verify_patch(const Node& node, const Values& patch) {
   const auto fits = [](const Type& type, const Value& value) {
     return type.dtype == value.dtype() && std::ranges::equal(type.shape, value.shape(), may_equal);
@@ -31,9 +37,18 @@ void verify_patch(const Node& node, const Values& patch) {
 }  // namespace
 
 Uses::Uses(const Graph& graph) {
-  for (const Value& output : graph.outputs) ++counts_[output];
-  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
-    for (const Value& input : node->inputs()) ++counts_[input];
+  std::vector<const Values*> unread{&graph.outputs};
+  while (!unread.empty()) {
+    const Values& values = *unread.back();
+    unread.pop_back();
+    for (const Value& value : values) {
+      const auto [entry, is_new] = counts_.try_emplace(value);
+      ++entry->second;
+      if (!is_new) continue;
+      // A node is met once, because all its outputs are entered together.
+      for (int i = 0; i < std::ssize(value.node->types()); ++i) counts_.try_emplace({value.node, i});
+      unread.push_back(&value.node->inputs());
+    }
   }
 }
 
@@ -60,9 +75,14 @@ bool rebuild(Graph& graph, const std::function<Values(const NodePtr&, Values)>& 
   bool changed = false;
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
     if (replacements.contains({node, 0})) continue;
-    const Values results =
-        with_context("node " + node->label(), [&] { return replace(node, replaced(node->inputs(), replacements)); });
-    if (results == outputs_of(node)) continue;
+    Values results;
+    try {
+      results = replace(node, replaced(node->inputs(), replacements));
+    } catch (Error& error) {
+      error.add_context("node " + node->label());
+      throw;
+    }
+    if (are_outputs_of(node, results)) continue;
     changed = true;
     label_new_nodes(results, node->label());
     for (int i = 0; i < std::ssize(results); ++i) replacements[{node, i}] = results[i];

@@ -94,6 +94,15 @@ Tensors evaluate_decomposition(const Node& node, const Tensors& inputs, const Si
   return graph.outputs.empty() ? Tensors{} : evaluate(graph, inputs, sizes);
 }
 
+/// Whether the map copies the whole of a call's first input, in order, so that the result can share its elements.
+bool only_renames(const StridedMap& map, const Tensor& first) {
+  const auto is_whole = [&](const View& view) {
+    return view.dtype == first.dtype() && view.offset == 0 && view.strides.back() == 1;
+  };
+  return map.code.is_copy() && map.views.size() == 2 && map.views[0].buffer == 0 && map.size == first.size() &&
+         map.size == map.extents.back() && std::ranges::all_of(map.views, is_whole);
+}
+
 Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
   const Operation& operation = node.operation();
   if (node.is(op::constant)) return {node.attributes().tensor("value")};
@@ -108,6 +117,10 @@ Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
     sizes.set(node.attributes().text("measured"), operation.measure(node, sizes, {pointers.data(), inputs.size()}));
   }
   const Call call(node, sizes);
+  const std::vector<StridedMap> maps =
+      operation.maps != nullptr && operation.host == nullptr ? operation.maps(call) : std::vector<StridedMap>{};
+  if (maps.size() == 1 && call.out.size() == 1 && !inputs.empty() && only_renames(maps[0], inputs[0]))
+    return {inputs[0].reshaped(call.out[0])};
   Tensors outputs;
   for (size_t i = 0; i < call.out.size(); ++i)
     pointers.push_back(outputs.emplace_back(call.output_type(i), call.out[i]).data());
@@ -117,7 +130,7 @@ Tensors evaluate_node(const Node& node, const Tensors& inputs, Sizes& sizes) {
   } else if (operation.host != nullptr) {
     operation.host(call, buffers);
   } else if (operation.maps != nullptr) {
-    for (const StridedMap& map : operation.maps(call)) run_map(map, buffers, 0, map.size);
+    for (const StridedMap& map : maps) run_map(map, buffers, 0, map.size);
   } else if (operation.portable != nullptr) {
     const PortableKernel kernel = operation.portable(call);
     Budget::spend(Resource::arithmetic, (Dim(kernel.items) * kernel.work_per_item).constant());

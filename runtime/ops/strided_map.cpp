@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -42,8 +43,11 @@ class Registers {
   }
 
   void load(int64_t position, DType type, const void* from, DType from_type, int64_t stride, int64_t count) const {
-    convert(from, from_type, stride, at(-1), type, 1, count);
-    convert(at(-1), type, 1, at(position), held_as(type), 1, count);
+    const int64_t distinct = stride == 0 ? 1 : count;
+    convert(from, from_type, stride, at(-1), type, 1, distinct);
+    convert(at(-1), type, 1, at(position), held_as(type), 1, distinct);
+    for (int64_t done = distinct; done < count; done *= 2)
+      std::memcpy(at(position) + done, at(position), std::min(done, count - done) * sizeof(double));
   }
 
   void compute(int64_t position, const Instruction& instruction, int64_t count) const {
@@ -56,7 +60,11 @@ class Registers {
       apply_to_arrays(instruction.fn, at<int64_t>(a), at<int64_t>(b), at<int64_t>(c), at<int64_t>(position), count);
     }
     const DType held = held_as(instruction.type);
-    if (held != instruction.type) load(position, instruction.type, at(position), held, 1, count);
+    if (instruction.type == DType::f32) {
+      for (double& number : std::span(at(position), count)) number = static_cast<float>(number);
+    } else if (held != instruction.type) {
+      load(position, instruction.type, at(position), held, 1, count);
+    }
   }
 
  private:
@@ -128,15 +136,16 @@ void run_map(const StridedMap& map, const Buffers& buffers, int64_t begin, int64
     return run_map(turned, buffers, begin, end);
   }
   const Registers registers(code.size());
+  const bool is_copy = map.code.is_copy();
   for (int64_t position = begin; position < end;) {
     const int64_t column = position % width;
-    const int64_t count = std::min({kBlock, width - column, end - position});
+    const int64_t count = std::min({is_copy ? width : kBlock, width - column, end - position});
     const auto address = [&](const View& view) {
       const int64_t offset = map.row_offset(view, position / width) + column * view.strides.back();
       return static_cast<std::byte*>(buffers.pointers[view.buffer]) +
              offset * static_cast<int64_t>(size_of(view.dtype));
     };
-    if (map.code.is_copy()) {
+    if (is_copy) {
       const View& from = map.views[code[0].args[0]];
       const View& to = map.views.back();
       convert(address(from), from.dtype, from.strides.back(), address(to), to.dtype, to.strides.back(), count);

@@ -12,6 +12,11 @@
 namespace cntk {
 namespace {
 
+bool reads_offsets(const NodePtr& node) {
+  return std::ranges::any_of(node->inputs(),
+                             [](const Value& input) { return input.is(op::input) && input.attributes().flag("host"); });
+}
+
 /// A causal window is its frame and some earlier ones.
 Values causal_window_to_shifts(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::gather) || !node->input(1).is(op::window_index)) return {};
@@ -63,13 +68,15 @@ void check_never_looks_ahead(const ModelGraph& model) {
     if (node->is(op::scan) && !node->input(0).is(op::input)) reject("runs over an axis that is not an input's");
     const bool frame_by_frame =
         node->is(op::scan) || node->is(op::length_order) || node->is(op::owner_index) || is_last;
-    const bool reads_offsets = std::ranges::any_of(
-        node->inputs(), [](const Value& input) { return input.is(op::input) && input.attributes().flag("host"); });
-    if (reads_offsets && !frame_by_frame) reject("needs the whole sequence, and so may look ahead");
+    if (reads_offsets(node) && !frame_by_frame) reject("needs the whole sequence, and so may look ahead");
   }
 }
 
 }  // namespace
+
+bool looks_along_sequences(const Graph& graph) {
+  return std::ranges::any_of(sorted_nodes(graph.outputs), reads_offsets);
+}
 
 void carry_state_between_calls(ModelGraph& model) {
   rewrite(model.graph, causal_window_to_shifts);

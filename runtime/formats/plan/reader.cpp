@@ -204,10 +204,10 @@ std::optional<Compiled> File::sealed() const {
   const std::string_view body = segments_.substr(0, source_.data() - segments_.data());
   const size_t offset = compiled_.data() - segments_.data();
   if (!key || !seal_ || !source_checksum_ || offset + compiled_.size() > body.size()) return std::nullopt;
-  const Tensor copy(DType::u8, {std::ssize(body)});
+  const std::shared_ptr<std::byte> copy = allocate_aligned(body.size());
   const std::string summary = summary_of(made_by_, offset, compiled_.size(), *source_checksum_);
-  if (seal_of(*key, summary, {body, owner_}, copy.data<char>()) != seal_) return std::nullopt;
-  return decode({{copy.data<char>(), body.size()}, copy.storage()});
+  if (seal_of(*key, summary, {body, owner_}, copy.get()) != seal_) return std::nullopt;
+  return decode({{reinterpret_cast<const char*>(copy.get()), body.size()}, copy});
 }
 
 Compiled File::trusted() const {
@@ -223,7 +223,7 @@ Compiled File::decode(const FileBytes& segments) const {
   const fb::Compiled& given = *fb::GetCompiled(bytes.data());
   const Decoder decoder{segments.bytes, segments.owner};
 
-  Compiled result{checked(given.precision(), DType::bf16)};
+  Compiled result{.precision = checked(given.precision(), DType::bf16), .has_optional_inputs = given.optional_inputs()};
   for (const fb::Variant* variant : *given.variants()) {
     auto& [model, packed] = result.variants.emplace_back();
     model.graph = decoder.graph_of(*variant->graph());

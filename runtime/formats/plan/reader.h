@@ -19,6 +19,8 @@ struct Compiled {
   DType precision;
   /// The first takes inputs as the model declares them; a second takes one more as sparse.
   std::vector<Variant> variants;
+  /// Whether any input has a default. Only then need the model be read to list them.
+  bool has_optional_inputs = true;
 };
 
 bool recognises(std::string_view bytes);

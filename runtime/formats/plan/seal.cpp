@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/cache_folder.h"
+#include "base/pages.h"
 #include "base/tensor.h"
 #include "base/thread_pool.h"
 
@@ -15,26 +16,28 @@ std::optional<AesBlock> users_key(bool makes_one) {
 }
 
 // Each piece is read while its copy is still in the cache. Its nonce is its number, from 1.
-AesBlock seal_of(const AesBlock& key, std::string summary, const FileBytes& body, char* copy) {
+AesBlock seal_of(const AesBlock& key, std::string summary, const FileBytes& body, std::byte* copy) {
   constexpr int64_t kPiece = 256 << 10;
-  constexpr int64_t kPiecesForAThread = 32;
+  constexpr int64_t kTask = 32 * kPiece;
   constexpr int kMostThreads = 4;
-  const int64_t pieces = ceil_div(std::ssize(body.bytes), kPiece);
-  std::vector<AesBlock> tags(pieces);
-  const auto threads =
-      static_cast<int>(std::clamp<int64_t>(pieces / kPiecesForAThread, 1, std::min(available_cores(), kMostThreads)));
-  ThreadPool(threads).run(threads, [&](int thread) {
-    for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
-      std::string_view piece = body.bytes.substr(index * kPiece, kPiece);
-      if (copy != nullptr) {
-        piece.copy(copy + index * kPiece, kPiece);
-        body.evict(piece);
-        piece = {copy + index * kPiece, piece.size()};
+  const int64_t tasks = ceil_div(std::ssize(body.bytes), kTask);
+  std::vector<AesBlock> tags(ceil_div(std::ssize(body.bytes), kPiece));
+  const auto threads = static_cast<int>(std::clamp<int64_t>(tasks - 1, 1, std::min(available_cores(), kMostThreads)));
+  std::atomic<int64_t> next_task = 0;
+  ThreadPool(threads).run(threads, [&](int /*thread*/) {
+    for (int64_t task = next_task++; task < tasks; task = next_task++) {
+      const std::string_view part = body.bytes.substr(task * kTask, kTask);
+      if (copy != nullptr) prefault(copy + task * kTask, part.size());
+      for (int64_t at = task * kTask; at < task * kTask + std::ssize(part); at += kPiece) {
+        std::string_view piece = body.bytes.substr(at, kPiece);
+        if (copy != nullptr)
+          piece = {static_cast<char*>(std::memcpy(copy + at, piece.data(), piece.size())), piece.size()};
+        AesBlock nonce{};
+        const int64_t number = at / kPiece + 1;
+        std::memcpy(nonce.data(), &number, sizeof number);
+        tags[at / kPiece] = aegis_mac(key, nonce, piece);
       }
-      AesBlock nonce{};
-      const int64_t number = index + 1;
-      std::memcpy(nonce.data(), &number, sizeof number);
-      tags[index] = aegis_mac(key, nonce, piece);
+      body.evict(part);
     }
   });
   for (const AesBlock& tag : tags) summary.append(tag.begin(), tag.end());

@@ -14,6 +14,6 @@ std::optional<AesBlock> users_key(bool makes_one);
 
 /// Over `summary`, which is what the header says, and `body`. With `copy`, the body is copied there, and the seal is
 /// that of the copy, so it holds whatever then happens to the file.
-AesBlock seal_of(const AesBlock& key, std::string summary, const FileBytes& body, char* copy = nullptr);
+AesBlock seal_of(const AesBlock& key, std::string summary, const FileBytes& body, std::byte* copy = nullptr);
 
 }  // namespace cntk::plan

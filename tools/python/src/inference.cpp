@@ -16,7 +16,7 @@
 #include "graph/open_size.h"
 #include "interrupts.h"
 #include "numpy_buffers.h"
-#include "ops/leaves.h"
+#include "passes/streaming.h"
 #include "session_pool.h"
 
 namespace cntk::python {
@@ -104,13 +104,6 @@ class Engine {
 
   const Model& model() const { return pool_.model(); }
   const ModelGraph& ports() const { return model().description(); }
-
-  /// Whether anything depends on where sequences begin.
-  bool looks_along_sequences() const {
-    const auto is_offsets = [](const Value& value) { return value.is(op::input) && value.attributes().flag("host"); };
-    return std::ranges::any_of(sorted_nodes(model().compiled().variants[0].model.graph.outputs),
-                               [&](const NodePtr& node) { return std::ranges::any_of(node->inputs(), is_offsets); });
-  }
 
   /// An output that has a destination is given as its shape, and one that has sequences as a Batch.
   nb::list run(nb::handle names, const nb::dict& feed, StopSwitch* stop, const std::vector<Destination>& destinations) {
@@ -361,7 +354,9 @@ void bind_inference(nb::module_& parent) {
       .def_prop_ro("inputs", [](const Engine& self) { return described(self, self.ports().inputs); })
       .def_prop_ro("outputs", [](const Engine& self) { return described(self, self.ports().outputs); })
       .def_prop_ro("precision", [](const Engine& self) { return std::string(name_of(self.model().precision())); })
-      .def_prop_ro("looks_along_sequences", &Engine::looks_along_sequences)
+      .def_prop_ro(
+          "looks_along_sequences",
+          [](const Engine& self) { return looks_along_sequences(self.model().compiled().variants[0].model.graph); })
       .def("run", &Engine::run, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Memory>(module, "Memory")
       .def(nb::init<const std::string&>())
