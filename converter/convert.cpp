@@ -20,6 +20,8 @@
 #include "converter/v2_writer.h"
 #include "formats/cntk/translate_onnx.h"
 #include "formats/onnx/reader.h"
+#include "formats/onnx/tensors.h"
+#include "formats/producer.h"
 #include "formats/stored_size.h"
 #include "ops/control.h"
 
@@ -154,7 +156,9 @@ std::string plan_of(const Artifact& native, const Settings& settings) {
   if (std::ranges::none_of(sorted_nodes(model->compiled().variants[0].model.graph.outputs), is_loop)) {
     for (const Ints& lengths : {Ints{1}, Ints{16}, Ints(64, 1)}) warm_up(session, lengths);
   }
-  return to_plan(native.model, model->compiled(), model->device().name());
+  plan::Compiled compiled = model->compiled();
+  compiled.has_optional_inputs = !model->optional_inputs().empty();
+  return to_plan(native.model, compiled, model->device().name());
 }
 
 onnx::Model standard_of(const ModelSource& source, const Settings& settings, Notes& notes) {
@@ -168,6 +172,10 @@ onnx::Model converted(const ModelSource& source, const Settings& settings, Notes
     notes.emplace_back("an int8 model is standard ONNX: it can be scored, but not trained");
   }
   onnx::Model model = standard_of(source, settings, notes);
+  for (const auto& [input, headings] : headings_of(source)) {
+    const std::string key = std::string(kHeadingsKey) + input;
+    if (onnx::entry_of(model.metadata(), key).empty()) add_entry(*model.mutable_metadata(), key, headings);
+  }
   if (settings.precision) change_precision(model, source, settings, notes);
   return model;
 }

@@ -85,6 +85,7 @@ class NativeWriter {
     if (axes == 2) add_entry(entries, "axis", attributes.text("axis"));
     if (attributes.flag("sparse")) add_entry(entries, "sparse", "1");
     if (attributes.flag("placeholder")) add_entry(entries, "placeholder", "1");
+    if (attributes.has("headings")) add_entry(entries, "headings", attributes.text("headings"));
   }
 
   void add_parameter(const NetworkNode& node) {

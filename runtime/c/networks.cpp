@@ -44,6 +44,7 @@ struct cntk_network {  // NOLINT(readability-identifier-naming): the C header's 
   const cntk::ModelSource source;
   const cntk::Outline outline;
   const std::string producer = cntk::producer_of(source);
+  const std::map<std::string, std::string> headings = cntk::headings_of(source);
   std::vector<cntk_node> nodes;
 
  private:
@@ -87,10 +88,18 @@ cntk_status cntk_network_load_memory(const void* bytes, size_t size, const cntk_
   });
 }
 
-void cntk_network_free(cntk_network* network) { delete network; }
+void cntk_network_free(cntk_network* network) { cntk::free_handle(network); }
 
 const char* cntk_network_producer(const cntk_network* network) {
   return network == nullptr ? "" : network->producer.c_str();
+}
+
+const char* cntk_network_headings(const cntk_network* network, const char* input) {
+  if (network == nullptr) return "";
+  for (const auto& [name, headings] : network->headings) {
+    if (input != nullptr && name == input) return headings.c_str();
+  }
+  return "";
 }
 
 const cntk_node* cntk_network_node(const cntk_network* network, size_t node) {

@@ -97,7 +97,12 @@ def test_uci(tmp_path):
     assert_sequences(found["x"], [[1, 2.5], [-3, 40]])
     assert_sequences(found["y"], np.eye(3)[[2, 0]])
 
-    (tmp_path / "data").write_text("emu,1,2\ncat,3,4\n")
+    for text in "emu,1,2\ncat,3,4\n", "\nemu; 1; 2;\ncat; 3; 4;\n;;", "emu\t1\t2\ncat\t3\t4", "emu 1 2 a,b,c\ncat 3 4":
+        (tmp_path / "data").write_text(text)
+        for keys in "", '; customDelimiter = ","', '; customDelimiter = ";"':
+            if not (keys.endswith('","') and "a,b" in text):
+                assert_sequences(read(tmp_path, UCI + keys, x=2)["x"], [[1, 2], [3, 4]])
+    (tmp_path / "data").write_text("emu,1,2,a bird\n")
     message = refusal(tmp_path, UCI, x=2, y=3)
     assert message.startswith("data:1:") and "customDelimiter" in message
     (tmp_path / "data").write_text("emu;1,5;2\nfox;3;4\n")
@@ -219,3 +224,31 @@ def test_language_understanding(tmp_path, chunk):
 
     attempt(tmp_path, reader, {"y": 2}, "show=[writer=[writerType=LUSequenceWriter; y=[file=out/tags; token=tags]]]")
     assert (tmp_path / "out/tags").read_text().split() == ["O", "city", "O", "city", "O"]
+
+
+def test_a_model_finds_the_columns_that_it_was_trained_with(tmp_path):
+    (tmp_path / "train.csv").write_text("area,rooms,price\n3,1,31\n5,2,52\n")
+    (tmp_path / "turned.csv").write_text("Price,note,Rooms,Area\n31,a,1,3\n52,b,2,5\n")
+    (tmp_path / "c").write_text(
+        """modelPath = m; command = train:test
+        train = { action = train; SGD = { maxEpochs = 1; learningRatesPerSample = 1e-9 }
+            BrainScriptNetworkBuilder = { x = Input {2}; t = Input {1}
+                z = Times (ParameterTensor {1:2, initFromLiteral = "10 1"}, x, tag = 'output')
+                e = SquareError (t, z, tag = 'criterion') }
+            reader = { readerType = CSVReader; file = train.csv }
+            cvReader = { readerType = CSVReader; file = turned.csv } }
+        test = { action = test; reader = { readerType = CSVReader; file = turned.csv } }"""
+    )
+    log = run("cntk-train", "configFile=c", cwd=tmp_path).stderr
+    assert re.findall(r"Final Results.* e = (\S+)", log) == ["0.00000000"] * 2, log
+    run("cntk-convert", "m", "-o", "m.onnx", "--verify", "turned.csv", cwd=tmp_path)
+    run("cntk-convert", "m", "-o", "m.plan", cwd=tmp_path)
+
+    def scores(model, text, *flags):
+        return np.ravel(results(model, "-", "--format", "csv", *flags, input=text, cwd=tmp_path)).tolist()
+
+    for model in "m", "m.onnx", "m.plan":
+        assert scores(model, "rooms,area\n1,3") == [31]
+    assert scores("m", "3,1") == scores("m", "x_1,x_0\n1,3") == scores("m", "a,b\n3,1", "--columns", "a,b") == [31]
+    (tmp_path / "turned.csv").write_text("area,floor,price\n3,1,31\n")
+    assert "was trained with a column 'rooms'" in run("cntk-train", "configFile=c", cwd=tmp_path).stderr

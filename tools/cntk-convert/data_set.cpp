@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/producer.h"
 #include "input/input.h"
 
 namespace cntk::converter {
@@ -62,9 +63,13 @@ void use_arrays(const input::Input& file, const std::vector<input::Port>& ports,
 
 }  // namespace
 
-DataSet data_set_in(const std::string& path, const input::Options& options, const std::string& producer) {
-  const auto read = [path, &options, producer](const ModelGraph& model, const Use& use) {
-    input::Purpose purpose{.prefers_sequences = true, .producer = [&] { return producer; }};
+DataSet data_set_in(const std::string& path, const input::Options& options, const ModelSource& source) {
+  const auto read = [path, &options, producer = producer_of(source), headings = headings_of(source)](
+                        const ModelGraph& model, const Use& use) {
+    input::Purpose purpose{
+        .prefers_sequences = true,
+        .producer = [&] { return producer; },
+        .headings = [&](const std::string& name) { return headings.contains(name) ? headings.at(name) : ""; }};
     std::ranges::transform(model.inputs, std::back_inserter(purpose.inputs), described);
     const input::Input file = input::open_input(path, options, purpose);
     if (file.reader) return use_sequences(file, purpose.inputs, use);

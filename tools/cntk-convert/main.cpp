@@ -13,7 +13,6 @@
 #include "converter/verify.h"
 #include "data/formats/numpy_files.h"
 #include "data_set.h"
-#include "formats/producer.h"
 #include "options.h"
 
 namespace cntk::converter {
@@ -127,7 +126,7 @@ class Run {
   std::optional<DataSet> data_to_verify_on(const ModelSource& source) const {
     if (!options_.verify) return std::nullopt;
     if (options_.verify->empty()) return seeded_data(source, options_.settings.nodes);
-    return data_set_in(*options_.verify, options_.input, producer_of(source));
+    return data_set_in(*options_.verify, options_.input, source);
   }
 
   void convert_one(const Job& job, const ModelSource& source) {
@@ -135,8 +134,7 @@ class Run {
     Settings settings = options_.settings;
     const std::optional<DataSet> checks = data_to_verify_on(source);
     settings.calibrates = !options_.calibration.empty();
-    settings.samples =
-        settings.calibrates ? data_set_in(options_.calibration, options_.input, producer_of(source)) : checks;
+    settings.samples = settings.calibrates ? data_set_in(options_.calibration, options_.input, source) : checks;
     const Artifact result = convert(source, settings, unused_data_name(job.result));
     const std::string verdict =
         settings.samples ? compare(source, result, settings, checks.value_or(*settings.samples), checks.has_value())

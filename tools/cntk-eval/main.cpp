@@ -30,9 +30,14 @@ std::vector<Port> described(const std::vector<cntk_port>& ports) {
 }
 
 input::Purpose purpose_of(const Options& options, const eval::Model& model, const Classes& first) {
-  const auto producer = [&] { return eval::Network(options.model, options.load.plugins).producer(); };
-  input::Purpose purpose{
-      described(model.inputs()), {}, options.batch > 0, producer, described(model.optional_inputs())};
+  const auto network = [&options, read = std::make_shared<std::optional<eval::Network>>()] {
+    return *read ? **read : read->emplace(options.model, options.load.plugins);
+  };
+  input::Purpose purpose{.inputs = described(model.inputs()),
+                         .prefers_sequences = options.batch > 0,
+                         .producer = [network] { return network().producer(); },
+                         .optional_inputs = described(model.optional_inputs()),
+                         .headings = [network](const std::string& input) { return network().headings(input); }};
   if (!options.labels.empty()) purpose.labels = first.labels_called(options.labels);
   return purpose;
 }

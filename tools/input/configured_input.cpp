@@ -97,7 +97,8 @@ std::unique_ptr<data::Reader> open_configured(const std::string& path, const Opt
   for (const data::StreamRequest& request : requests) {
     const auto listed =
         std::ranges::find_if(request.names, [&](const std::string& name) { return reader.lists(name); });
-    inputs.push_back({listed == request.names.end() ? request.names[0] : *listed, request.sample, request.dtype});
+    inputs.push_back(
+        {listed == request.names.end() ? request.names[0] : *listed, request.sample, request.dtype, request.headings});
   }
   const int threads = options.threads > 0 ? options.threads : available_cores();
   return std::make_unique<ConfiguredReader>(reader.open(inputs, threads), options.shard);

@@ -18,11 +18,12 @@ namespace {
 
 using Requests = std::vector<data::StreamRequest>;
 
-Requests requests_for(const Options& options, const Purpose& purpose) {
+Requests requests_for(const Options& options, const Purpose& purpose, bool may_be_table) {
   Requests requests;
   std::vector<std::string> names;
   for (const Port& port : purpose.inputs) {
     requests.push_back({{port.name, port.uid}, port.sample(), port.dtype});
+    if (may_be_table) requests.back().headings = purpose.headings(port.name);
     names.push_back(port.name);
   }
   for (const auto& [name, stream] : options.aliases) {
@@ -31,7 +32,9 @@ Requests requests_for(const Options& options, const Purpose& purpose) {
     if (port == purpose.inputs.end())
       fail("--alias {}={}: there is no input called {}; the nearest are {}", name, stream, quote(name),
            nearest_names(name, names));
-    requests[port - purpose.inputs.begin()].names = {stream};
+    data::StreamRequest& request = requests[port - purpose.inputs.begin()];
+    request.names = {stream};
+    request.headings.clear();
   }
   if (purpose.labels) requests.push_back(*purpose.labels);
   return requests;
@@ -142,9 +145,9 @@ std::vector<Tensor> Input::array_part(const std::vector<Port>& ports, int64_t fi
 }
 
 Input open_input(const std::string& path, const Options& options, const Purpose& purpose) {
-  const Requests requests = requests_for(options, purpose);
   const std::string named = format_from_name(path);
   std::string format = options.format.empty() ? named : options.format;
+  const Requests requests = requests_for(options, purpose, format == "csv" || !options.reader.empty());
   const bool is_arrays = format.starts_with("np");
   Input input{.name = path};
   for (const data::StreamRequest& request : requests) input.sample_sizes.push_back(request.size());

@@ -33,6 +33,8 @@ struct Purpose {
   std::function<std::string()> producer;
   /// Those that have a default. Only an .npz feeds them.
   std::vector<Port> optional_inputs;
+  /// Those that an input had in training, by its name; see StreamRequest. They too are asked for only if they matter.
+  std::function<std::string(const std::string&)> headings;
 };
 
 struct Input {

@@ -174,6 +174,8 @@ CNTK_EVAL_API void cntk_network_free(cntk_network* network);
 
 /* The program that made it: what an ONNX file says, or "CNTK" for a network of CNTK's. */
 CNTK_EVAL_API const char* cntk_network_producer(const cntk_network* network);
+/* The headings of the table's columns that fed an input in training, a line each. Empty if they are not known. */
+CNTK_EVAL_API const char* cntk_network_headings(const cntk_network* network, const char* input);
 /* Null past the last. */
 CNTK_EVAL_API const cntk_node* cntk_network_node(const cntk_network* network, size_t node);
 /* By name or uid. Fails if there is none, or several. */

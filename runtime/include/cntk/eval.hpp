@@ -155,6 +155,7 @@ class Network {
   }
 
   std::string producer() const { return cntk_network_producer(get()); }
+  std::string headings(const std::string& input) const { return cntk_network_headings(get(), input.c_str()); }
   std::vector<cntk_node> nodes() const {
     std::vector<cntk_node> all;
     while (const cntk_node* node = cntk_network_node(get(), all.size())) all.push_back(*node);

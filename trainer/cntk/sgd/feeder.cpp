@@ -31,8 +31,9 @@ std::vector<loader::ReaderSettings::Input> described(const Network& network, con
     const Attributes& attributes = network.nodes[input].attributes;
     Ints sample(attributes.ints("shape").rbegin(), attributes.ints("shape").rend());
     for (int64_t& size : sample) size = size > 0 ? size : -1;
-    all.push_back(
-        {unique_name(network, input), sample, attributes.dtype("dtype") == DType::f64 ? DType::f64 : DType::f32});
+    all.push_back({unique_name(network, input), sample,
+                   attributes.dtype("dtype") == DType::f64 ? DType::f64 : DType::f32,
+                   attributes.text_or("headings", "")});
   }
   return all;
 }
@@ -57,6 +58,14 @@ Feeder::Feeder(const loader::ReaderSettings& reader, const Network& network, con
 }
 
 Feeder::~Feeder() = default;
+
+void Feeder::record_headings(Network& network) const {
+  for (NetworkNode& node : network.nodes) {
+    if (node.operation != "Input" || !streams_.contains(node.uid)) continue;
+    const std::string& headings = order_->data().streams()[streams_.at(node.uid)].headings;
+    if (!headings.empty()) node.attributes.set("headings", headings);
+  }
+}
 
 loader::Prefetcher Feeder::read(const loader::Cursor& from, loader::Stretch stretch) {
   stretch.end_sweep = std::min(stretch.end_sweep, sweep_limit(from.next));

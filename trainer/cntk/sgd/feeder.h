@@ -18,6 +18,9 @@ class Feeder {
   Feeder& operator=(const Feeder&) = delete;
   ~Feeder();
 
+  /// Tells each input the headings of the columns that feed it, so that it finds them in any other table.
+  void record_headings(Network& network) const;
+
   /// One at a time.
   loader::Prefetcher read(const loader::Cursor& from, loader::Stretch stretch);
   /// The sweep before which the reader ends a stretch that begins here, however long that is meant to be.

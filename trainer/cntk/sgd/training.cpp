@@ -37,6 +37,7 @@ class Training {
         team_(
             job.parallel, [this]() -> TrainStep& { return step_; }, learning_.device()),
         report_(job.report, network_, criteria_, job.sgd.epochs, log) {
+    learning_.feeder().record_headings(network_);
     if (job.validation_reader)
       validation_.emplace(network_, criteria_, *job.validation_reader, std::nullopt, job.tracer, machine, log);
     introduce();

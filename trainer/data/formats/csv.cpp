@@ -105,6 +105,7 @@ class CsvReader final : public Reader {
 
   double progress() const override { return records_.lines().progress(); }
   int64_t left_out() const override { return empty_rows_; }
+  std::string headings_of(size_t stream) const override { return columns_.headings[stream]; }
 
  private:
   const std::string& name() const { return records_.lines().name(); }

@@ -59,10 +59,11 @@ class Assignment {
     if (!options_.id_column.empty()) is_taken_[result_.id.emplace(column_called(options_.id_column))] = true;
     result_.of_streams = named_after_streams();
     for (size_t i = 0; i < requests_.size(); ++i) {
-      settle_named(requests_[i], result_.of_streams[i]);
+      if (!take_as_in_training(requests_[i], result_.of_streams[i])) settle_named(requests_[i], result_.of_streams[i]);
       for (const size_t column : result_.of_streams[i]) is_taken_[column] = true;
     }
     if (std::ranges::any_of(result_.of_streams, &Columns::empty)) share_out(free_columns());
+    for (const Columns& columns : result_.of_streams) result_.headings.push_back(headings_of(columns));
     return std::move(result_);
   }
 
@@ -146,6 +147,37 @@ class Assignment {
       if (std::ssize(exact[i]) == requests_[i].size()) all[i] = exact[i];
     }
     return all;
+  }
+
+  std::string headings_of(const Columns& columns) const {
+    std::vector<std::string> all;
+    for (const size_t column : columns) {
+      if (headings_.empty() || folded_[column].empty() || by_heading_.at(headings_[column]) == kMany ||
+          headings_[column].find('\n') != std::string::npos)
+        return {};
+      all.push_back(headings_[column]);
+    }
+    return join(all, "\n");
+  }
+
+  /// `columns` are those that are named after the stream. They serve if the table has other headings than in training.
+  bool take_as_in_training(const StreamRequest& request, Columns& columns) const {
+    const std::vector<std::string_view> known = words_of(request.headings, "\n");
+    if (headings_.empty() || known.empty() || !options_.columns.empty() ||
+        std::ssize(known) != (request.is_label ? 1 : request.size()))
+      return false;
+    Columns found;
+    for (const std::string_view heading : known) {
+      const std::optional<size_t> column = column_headed(std::string(heading));
+      if (!column && columns.size() == known.size()) return false;
+      if (!column) {
+        fail("the input {} was trained with a column {}, which is missing; to take others, list them with {}",
+             quote(request.names[0]), quote(heading), columns_option());
+      }
+      found.push_back(*column);
+    }
+    columns = std::move(found);
+    return true;
   }
 
   /// Leaves the stream without columns if it is to have its share of the others.

@@ -24,6 +24,8 @@ struct StreamRequest {
   /// How text is kept. Unless one is asked for, its first sample decides.
   enum class Storage { any, dense, sparse } storage = Storage::any;
   std::shared_ptr<const ClassNames> class_names;  ///< that a label may be written as
+  /// Of the columns that fed the input in training, a line each. Empty if they are not known.
+  std::string headings;
 
   /// The number of values in a sample, or -1.
   int64_t size() const;
@@ -105,6 +107,8 @@ class Reader {
   virtual double progress() const = 0;
   /// How many of the file's sequences have been reported and left out so far.
   virtual int64_t left_out() const { return 0; }
+  /// Of a stream's columns, a line each, if they tell them apart.
+  virtual std::string headings_of(size_t /*stream*/) const { return {}; }
 };
 
 }  // namespace cntk::data

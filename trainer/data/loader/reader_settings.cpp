@@ -267,6 +267,7 @@ ReaderSettings::Opened ReaderSettings::open(const std::vector<Input>& inputs, in
       if (matches[i].source != source) continue;
       opened.streams[i] = add(matches[i].stream, inputs[i].sample);
       opening.streams.back().dtype = inputs[i].dtype;
+      opening.streams.back().headings = inputs[i].headings;
     }
     for (const StreamSettings& stream : sources_[source].streams) {
       // The first source decides which sequences there are, even if it feeds no input.

@@ -18,6 +18,7 @@ class ReaderSettings {
     std::string name;
     Ints sample;  ///< row-major; -1 where the data decides
     DType dtype = DType::f32;
+    std::string headings;  ///< as in a StreamRequest
   };
 
   struct Opened {

@@ -46,6 +46,22 @@ struct Columns {
 };
 
 struct UciDialect {
+  /// With a semicolon or a comma in place of a delimiter that the file's first line lacks, if that can be read no other
+  /// way: it then has enough cells, and none with a blank in it. A single column may have a decimal comma.
+  UciDialect suited_to(const std::string& path, int64_t count) const {
+    data::Lines lines(path);
+    std::optional<std::string_view> line = lines.next_bytes();
+    while (line && data::trimmed(*line).empty()) line = lines.next_bytes();
+    if (!line || count < 2 || line->find_first_of(delimiter) != std::string_view::npos) return *this;
+    for (const std::string mark : {";", ","}) {
+      const std::vector<std::string_view> cells = data::words_of(*line, mark);
+      const auto is_one_word = [](std::string_view cell) { return data::words_of(cell).size() <= 1; };
+      if (mark != decimal_point && std::ssize(cells) >= count && std::ranges::all_of(cells, is_one_word))
+        return {mark, decimal_point};
+    }
+    return *this;
+  }
+
   /// The first `count`. None, for a spreadsheet's empty row.
   std::vector<std::string_view> cells_of(std::string_view line, int64_t count) const {
     std::vector<std::string_view> cells = data::words_of(line, " \t" + delimiter);
@@ -174,8 +190,9 @@ Sources uci_sources(const Config& section) {
       wanted.push_back(columns.at(request.names[0]));
       width = std::max(width, wanted.back().first + wanted.back().count);
     }
-    const auto parse = [dialect, wanted, width, requests = mappings.named(opening.streams)](data::Lines lines,
-                                                                                            const Skip& skip) {
+    file.size();  // It says what is wrong with a pipe or a folder.
+    const auto parse = [dialect = dialect.suited_to(file.path, width), wanted, width,
+                        requests = mappings.named(opening.streams)](data::Lines lines, const Skip& skip) {
       return parse_lines(lines, requests, skip, [&](std::string_view line, std::vector<data::StreamData>& streams) {
         const std::vector<std::string_view> words = dialect.cells_of(line, width);
         if (words.empty()) return false;
@@ -200,10 +217,11 @@ Sources csv_sources(const Config& section) {
   Mappings mappings;
   for (size_t i = 0; const Config& input : input_sections(section)) mappings.add(input, source.streams[i++]);
   source.open = [path = section.at("file").path(), options, mappings](const Opening& opening) {
-    return in_memory(
-        path, opening.streams,
-        data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options, opening.warn, opening.tell)
-            ->read({}));
+    const auto reader =
+        data::open_csv(data::Lines(path), mappings.named(opening.streams), {}, options, opening.warn, opening.tell);
+    Requests streams = opening.streams;
+    for (size_t i = 0; i < streams.size(); ++i) streams[i].headings = reader->headings_of(i);
+    return in_memory(path, std::move(streams), reader->read({}));
   };
   return {source};
 }
