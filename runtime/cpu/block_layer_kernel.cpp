@@ -15,9 +15,12 @@
 namespace cntk::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 384;
+/// The most rows that a thread takes at once. Widening is paid for each block, but prepared rows must stay in the
+/// cache.
+constexpr int64_t kWidenedBlockRows = 384;
+constexpr int64_t kPreparedBlockRows = 96;
 /// So many widened rows of a panel stay in the cache.
-constexpr int64_t kSliceDepth = 256;
+constexpr int64_t kSliceDepth = 128;
 
 /// One call's sizes. A thread's scratch holds the sums, the widened weights and the prepared rows, in that order.
 class BlockLayer {
@@ -29,26 +32,32 @@ class BlockLayer {
         blocks_(call.in[kBlockScales][1]),
         bits_(call.attributes().integer("bits")),
         has_one_zero_(call.in[kBlockZeros].empty()),
-        activation_(activation_of(*call.node)) {}
+        activation_(activation_of(*call.node)),
+        ops_(block_ops(bits_)),
+        fixed_(call.attributes().flag("int8_operand") ? ops_.int8 : ops_.exact),
+        block_rows_(rows_ <= fixed_.most_rows ? kPreparedBlockRows : kWidenedBlockRows),
+        row_bytes_(fixed_.row_bytes(depth_, depth_ / blocks_)) {}
 
   GemmGrid grid(const ThreadPool& pool) const {
     return {pool.members_for(std::max<int64_t>(rows_, 2) * depth_ * columns_ / 8),
             rows_,
             ceil_div(columns_, kPanelColumns),
-            kBlockRows,
-            {}};
+            block_rows_,
+            {.prepares_rows = rows_ <= fixed_.most_rows}};
   }
   size_t scratch_bytes() const {
-    return ((kBlockRows + kSliceDepth) * kPanelColumns + BlockOps::kFewRows * (depth_ + blocks_)) * sizeof(float);
+    return (block_rows_ + kSliceDepth) * kPanelColumns * sizeof(float) +
+           std::min({rows_, block_rows_, fixed_.most_rows}) * row_bytes_;
   }
 
   void run(const Buffers& buffers, const GemmGrid::Block& block, const float* bias, float* scratch) const {
     const float* x = buffers.in<float>(0) + block.first_row * depth_;
-    float* widened = scratch + kBlockRows * kPanelColumns;
-    float* prepared = widened + kSliceDepth * kPanelColumns;
-    bool is_direct = block.rows <= BlockOps::kFewRows;
+    float* widened = scratch + block_rows_ * kPanelColumns;
+    auto* prepared = reinterpret_cast<std::byte*>(widened + kSliceDepth * kPanelColumns);
+    const BlockPanel first = panel_at(buffers, block.first_panel);
+    bool is_direct = block.rows <= fixed_.most_rows;
     for (int64_t row = 0; is_direct && row < block.rows; ++row)
-      is_direct = ops_.prepare(panel_at(buffers, 0), x + row * depth_, prepared + row * (depth_ + blocks_));
+      is_direct = fixed_.prepare(first, x + row * depth_, prepared + row * row_bytes_);
 
     const Epilogue epilogue{
         .bias = bias,
@@ -59,7 +68,7 @@ class BlockLayer {
         .columns = columns_};
     for (int64_t number = block.first_panel; number < block.last_panel; ++number) {
       const BlockPanel panel = panel_at(buffers, number);
-      if (is_direct) ops_.multiply(panel, prepared, block.rows, scratch);
+      if (is_direct) fixed_.multiply(panel, prepared, block.rows, scratch);
       for (int64_t top = 0; !is_direct && top < depth_; top += kSliceDepth) {
         const Panels slice{widened, std::min(kSliceDepth, depth_ - top), kPanelColumns};
         ops_.widen(panel, top, slice);
@@ -79,7 +88,6 @@ class BlockLayer {
             .scales = buffers.in<float>(kBlockScales) + settings,
             .zeros = has_one_zero_ ? nullptr : buffers.in<float>(kBlockZeros) + settings,
             .zero = *buffers.in<float>(kBlockZeros),
-            .bits = bits_,
             .depth = depth_,
             .block = depth_ / blocks_};
   }
@@ -87,7 +95,9 @@ class BlockLayer {
   int64_t columns_, rows_, depth_, blocks_, bits_;
   bool has_one_zero_;
   Activation activation_;
-  BlockOps ops_ = block_ops();
+  BlockOps ops_;
+  FixedPointOps fixed_;
+  int64_t block_rows_, row_bytes_;
   decltype(EpilogueOps::finish) finish_ = epilogue_ops().finish;
 };
 

@@ -54,7 +54,7 @@ Values decompose_block_quantized_dense(const Node& node) {
 const Operation op::block_quantized_dense{
     .name = "BlockQuantizedDense",
     .summary = "A Dense whose weights stay in 4 or 8 bits, with a scale for each block",
-    .attributes = "activation bits",
+    .attributes = "activation bits int8_operand",
     .infer = infer_block_quantized_dense,
     .decompose = decompose_block_quantized_dense};
 
