@@ -1,5 +1,7 @@
 #include "ops/block_quantized.h"
 
+#include <climits>
+
 #include "base/error.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
@@ -9,6 +11,26 @@
 
 namespace cntk {
 namespace {
+
+int64_t codes_in(DType word, int64_t bits) { return static_cast<int64_t>(size_of(word)) * CHAR_BIT / bits; }
+
+Types infer_unpack(const Attributes& attributes, const Types& inputs) {
+  expect_inputs(inputs, 1);
+  expect_rank_at_least(inputs[0], 1, "the packed codes");
+  const int64_t bits = attributes.integer("bits");
+  if (inputs[0].dtype != DType::u8 || (bits != 2 && bits != 4)) fail("only codes of 2 or 4 bits are packed in bytes");
+  Shape shape = inputs[0].shape;
+  shape.back() = shape.back() * codes_in(DType::u8, bits);
+  return {{DType::u8, shape}};
+}
+
+void run_unpack(const Call& call, const Buffers& buffers) {
+  const auto bits = static_cast<unsigned>(call.attributes().integer("bits"));
+  auto* next = buffers.out<uint8_t>();
+  for (const unsigned byte : std::span(buffers.in<uint8_t>(0), element_count(call.in[0]))) {
+    for (unsigned shift = 0; shift < CHAR_BIT; shift += bits) *next++ = byte >> shift & ((1U << bits) - 1);
+  }
+}
 
 Types infer_block_quantized_dense(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, kQuantizedResidual, kQuantizedResidual + 1);
@@ -57,5 +79,23 @@ const Operation op::block_quantized_dense{
     .attributes = "activation bits int8_operand",
     .infer = infer_block_quantized_dense,
     .decompose = decompose_block_quantized_dense};
+
+const Operation op::unpack_bits{.name = "UnpackBits",
+                                .summary = "A byte for each code of 2 or 4 bits in a constant",
+                                .attributes = "bits",
+                                .infer = infer_unpack,
+                                .host = run_unpack};
+
+Value unpack_bits(const Value& packed, int64_t bits) {
+  const DType word = packed.dtype();
+  const int64_t each = codes_in(word, bits);
+  if (each == 1) return packed;
+  expect_rank_at_least(packed.type(), 1, "the packed codes");
+  if (packed.is(op::constant) && word == DType::u8) return apply(op::unpack_bits, {packed}, {{"bits", bits}});
+  const Value shifted =
+      call(Fn::shift_right, {unsqueeze(packed, -1), cast(iota(each) * static_cast<double>(bits), word)});
+  const Value codes = call(Fn::bit_and, {shifted, scalar(word, (1U << bits) - 1)});
+  return flatten_from(cast(codes, DType::u8), packed.rank() - 1);
+}
 
 }  // namespace cntk

@@ -115,7 +115,8 @@ const Operation op::quantize{.name = "Quantize",
 
 const Operation op::dequantize{.name = "Dequantize",
                                .summary = "The reals that integers stand for",
-                               .attributes = "",
+                               // Of weights: see op::block_quantized_dense.
+                               .attributes = "int8_operand",
                                .infer = infer_conversion<1>,
                                .decompose = decompose_dequantize};
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/block_quantized.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
 #include "ops/shape_ops.h"
@@ -87,14 +88,14 @@ bool is_quantized_constant(const Value& value) {
 }
 
 Values fold_unless_quantized(const NodePtr& node, const Uses& uses) {
-  if (node->is(op::dequantize) && is_byte(node->input(0).dtype())) return {};
+  if (node->is(op::unpack_bits) || (node->is(op::dequantize) && is_byte(node->input(0).dtype()))) return {};
   if (!node->is(op::transpose) || !is_quantized_constant(node->input(0))) return fold_constants(node, uses);
   Values inputs = node->input(0).node->inputs();
   for (Value& input : inputs) {
     const Value full = reshape(input, Shape(node->input(0).rank() - input.rank(), 1) + input.shape());
     input = folded(transpose(full, node->attributes().ints("perm")));
   }
-  return apply_all(op::dequantize, inputs);
+  return with_inputs(node->input(0).node, inputs);
 }
 
 Values prefer_unsigned_bytes(const NodePtr& node, const Uses& /*uses*/) {

@@ -125,6 +125,7 @@ CASES = {
     "four_bits_in_any_order": four_bit(None, integers(0, 4, 64)),
     "eight_bits": four_bit(octets(6, 4), bits=8),
     "two_bits": four_bit(bits=2),
+    "four_bits_through_int8": four_bit(accuracy_level=4, tolerance=1e-2),
     "fp4": bitsandbytes(0),
     "nf4": bitsandbytes(1),
     "look_up_packed": look_up(octets(20, 24), scales(20, 3)),
@@ -173,3 +174,30 @@ def test_weights_stay_packed_whether_or_not_they_fill_their_last_block(rows, tmp
     np.testing.assert_allclose(scored(model, {"x": x}, tmp_path)["y"], wanted, rtol=1e-5, atol=1e-5)
     profile = run("cntk-eval", model, "--input", tmp_path / "in.npz", "--profile").stderr
     assert "BlockQuantizedDense" in profile
+
+
+def widened(case):
+    _, packed, scale = case.operands
+    bits = case.attributes["bits"]
+    codes = packed if bits == 8 else np.stack([packed & 15, packed >> 4], -1).reshape(6, 4, 16)
+    return ((codes - np.float64(2 ** (bits - 1))) * scale[..., None]).reshape(6, 64)
+
+
+@pytest.mark.parametrize(("bits", "level"), [(4, 0), (8, 1), (4, 2), (8, 3), (4, 4), (8, 4)])
+def test_the_operand_is_rounded_only_at_accuracy_level_4(bits, level, tmp_path):
+    case = four_bit(bits=bits, accuracy_level=level, tolerance=1e-6)
+    x = case.feeds["x0"].astype(np.float64).reshape(2, 3, 4, 16)
+    if level == 4:
+        step = np.abs(x).max(-1, keepdims=True) / 127
+        x = np.rint(x / step) * step
+    case.check(tmp_path, {"y0": np.float32(x.reshape(2, 3, 64) @ widened(case).T)})
+
+
+@pytest.mark.parametrize(("outlier", "others"), [(1e9, 1), (1e30, 1), (1e-30, 1e-36)])
+def test_an_outlier_whose_weights_are_zero_leaves_the_other_numbers_their_digits(outlier, others, tmp_path):
+    case = four_bit(bits=8, tolerance=1e-6)
+    case.operands[1][:, :, 5] = 128
+    x = case.feeds["x0"]
+    x *= others
+    x[..., 5::16] = outlier
+    case.check(tmp_path, {"y0": np.float32(x @ widened(case).T)})

@@ -1,5 +1,7 @@
 #include "passes/passes.h"
 
+#include <set>
+
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
 #include "ops/matmul.h"
@@ -105,6 +107,18 @@ TEST(Passes, WeightsInBlocksStayPackedAndTakeInTheirEpilogues) {
   optimize(packed, {[](const Node&) { return true; }});
   const std::vector<Tensor> found = evaluate(packed, feeds.tensors, feeds.sizes);
   for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_close(found[i], expected[i], 2e-5));
+}
+
+TEST(Passes, QuantisedTablesStayPackedAndTiedOnesAreKeptOnce) {
+  const Graph graph = optimised("block_quantized_look_ups");
+  std::set<const void*> seen;
+  std::multiset<size_t> large;
+  for (const NodePtr& node : sorted_nodes(graph.outputs)) {
+    const Tensor* tensor = constant_of({node, 0});
+    if (tensor != nullptr && tensor->bytes() > 300 && seen.insert(tensor->data()).second) large.insert(tensor->bytes());
+  }
+  // Bytes; pairs of codes and their scales; and two panels of scales and of codes.
+  EXPECT_EQ(large, (std::multiset<size_t>{320, 384, 768, 1024, 2048}));
 }
 
 TEST(Passes, SiblingsInBlocksAreMergedIfTheyAreWholePanelsQuantisedAlike) {

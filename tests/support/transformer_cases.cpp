@@ -3,11 +3,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/block_quantized.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
+#include "passes/rules.h"
 #include "support/cases.h"
 
 namespace cntk::test {
@@ -159,12 +161,53 @@ Value quantized_conv(Builder& b, const Value& x, int64_t outputs, int64_t size, 
   return conv(x, weights, square_window(x, size, stride), groups) + exact_bias(b, {outputs, 1, 1});
 }
 
+Value seeded_codes(Builder& b, const Extents& shape, double highest, DType type = DType::u8) {
+  const Value steps = call(Fn::floor, {call(Fn::sigmoid, {b.weights(shape) * 3}) * (highest + 0.9)});
+  return rules::folded(cast(steps + (type == DType::i8 ? -8 : 0), type));
+}
+
+/// Each form of weights, in blocks of more than 32, on an operand that int8 holds exactly.
+Values block_quantized_int8(Builder& b) {
+  const Value is_small = call(Fn::fmod, {cast(iota(80), b.dtype), scalar(b.dtype, 8)});
+  const Value steps =
+      call(Fn::round, {call(Fn::clip, {b.batch({7, 80}) * 64, scalar(b.dtype, -127), scalar(b.dtype, 127)})});
+  const Value x = call(Fn::select, {is_small, steps, scalar(b.dtype, 127)});
+  Values results;
+  for (const double highest : {15, 255}) {
+    for (const Value& zero : {seeded_codes(b, {70, 2, 1}, highest), scalar(DType::u8, 8)}) {
+      const Value weights =
+          apply(op::dequantize, {seeded_codes(b, {70, 2, 40}, highest), b.weights({70, 2, 1}, 1000000), zero},
+                {{"int8_operand", true}});
+      results.push_back(matmul(x, transpose(reshape(weights, {70, 80}), {1, 0})));
+    }
+  }
+  return results;
+}
+
+/// A table that is also a product's weights, with indices beyond both its ends; and tables in blocks along either axis.
+Values block_quantized_look_ups(Builder& b) {
+  const Value x = b.batch({32});
+  const Value any = cast(call(Fn::round, {slice(x, 1, 0, 20) * 64 + 32}), DType::i64);
+  const Value packed = seeded_codes(b, {70, 2, 8}, 255);
+  const Value scales = b.weights({70, 2, 1}, 100);
+  const Value middle = scalar(DType::u8, 8);
+  const Value tied =
+      dequantize(reshape(unpack_bits(gather(reshape(packed, {70, 16}), any), 4), any.shape() + Shape{2, 16}),
+                 unsqueeze(gather(reshape(scales, {70, 2}), any), -1), middle);
+  const Value head = transpose(reshape(dequantize(unpack_bits(packed, 4), scales, middle), {70, 32}), {1, 0});
+  const Value rows = checked_index(call(Fn::clip, {any, number(any, 0), number(any, 63)}), 64, false);
+  const Value across =
+      dequantize(seeded_codes(b, {64, 3, 4}, 15, DType::i8), b.weights({64, 3, 1}), scalar(DType::i8, 1));
+  const Value down =
+      dequantize(seeded_codes(b, {4, 16, 5}, 255), b.weights({4, 1, 5}, 100), seeded_codes(b, {4, 1, 5}, 255));
+  return {tied, matmul(x, head), gather(slice(reshape(across, {64, 12}), 1, 0, 11), rows),
+          gather(reshape(down, {64, 5}), rows)};
+}
+
 /// Three layers: 4 bits by columns with one zero, 8 bits by rows with many, and a scale for each column.
 Values block_quantized_layers(Builder& b, const Value& x) {
   const auto weights = [&](const Extents& extents, const Extents& settings, double highest, bool has_zeros) {
-    const auto codes = [&](const Extents& shape) {
-      return cast(call(Fn::sigmoid, {b.weights(shape) * 3}) * (highest + 0.9), DType::u8);
-    };
+    const auto codes = [&](const Extents& shape) { return seeded_codes(b, shape, highest); };
     return dequantize(codes(extents), b.weights(settings, 10000), has_zeros ? codes(settings) : scalar(DType::u8, 8));
   };
   const Value first = transpose(reshape(weights({80, 11, 24}, {80, 11, 1}, 15, false), {80, 264}), {1, 0});
@@ -174,6 +217,8 @@ Values block_quantized_layers(Builder& b, const Value& x) {
 }
 
 void add_quantized(std::vector<Case>& cases) {
+  cases.push_back({"block_quantized_int8", block_quantized_int8, true});
+  cases.push_back({"block_quantized_look_ups", block_quantized_look_ups, true});
   cases.push_back({"block_quantized", [](Builder& b) { return block_quantized_layers(b, b.batch({264})); }, true});
   cases.push_back(
       {"block_quantized_by_five", [](Builder& b) { return block_quantized_layers(b, b.batch({5, 264})); }, true});

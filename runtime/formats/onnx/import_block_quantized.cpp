@@ -1,9 +1,10 @@
 // Weights of a few bits, with a scale for each block of neighbours.
 #include <array>
-#include <climits>
 
 #include "formats/onnx/domains.h"
+#include "ops/block_quantized.h"
 #include "ops/checks.h"
+#include "ops/evaluate.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
 
@@ -22,25 +23,15 @@ int64_t block_size_of(const ImportContext& context, int64_t absent) {
   return block;
 }
 
-/// A byte for each of the numbers that are packed along the last axis, lowest bits first.
 Value unpacked(const Value& packed, int64_t bits) {
   if (packed.dtype() != DType::u8) fail("packed numbers must be uint8, not {}", name_of(packed.dtype()));
-  if (bits == CHAR_BIT) return packed;
-  const int64_t each = CHAR_BIT / bits;
-  const Shape shape = with_axis(packed.shape(), -1, packed.dim(-1) * each);
-  const unsigned mask = (1U << bits) - 1;
-  // Weights are the bulk of a model, and a plain loop is many times as fast as folding the nodes below.
-  if (const Tensor* bytes = constant_of(packed)) {
-    const Tensor numbers(DType::u8, evaluate(shape, {}));
-    auto* next = numbers.data<uint8_t>();
-    for (const unsigned byte : std::span(bytes->data<uint8_t>(), bytes->size())) {
-      for (unsigned shift = 0; shift < CHAR_BIT; shift += bits) *next++ = byte >> shift & mask;
-    }
-    return constant(numbers);
-  }
-  const Value shifted = call(
-      Fn::shift_right, {unsqueeze(packed, packed.rank()), cast(iota(each) * static_cast<double>(bits), DType::u8)});
-  return reshape(call(Fn::bit_and, {shifted, scalar(DType::u8, mask)}), shape);
+  return unpack_bits(packed, bits);
+}
+
+/// Unlike the weights, their zeros are unpacked at once.
+Value unpacked_zeros(const Value& packed, int64_t bits) {
+  const Value zeros = unpacked(packed, bits);
+  return zeros.is(op::unpack_bits) ? constant(evaluate({{}, {zeros}}, {}, {})[0]) : zeros;
 }
 
 Value middle_of(int64_t bits) { return scalar(DType::u8, 1U << (bits - 1)); }
@@ -54,7 +45,7 @@ Values nbit_matmul(const ImportContext& context) {
   const Dim blocks = floor_div(inputs + (block - 1), block);
   const auto by_output = [&](const Value& x) { return reshape(x, {outputs, floor_div(product(x.shape()), outputs)}); };
   Value zeros = context.given(3) ? by_output(context[3]) : middle_of(bits);
-  if (context.given(3) && !is_real(zeros.dtype())) zeros = slice(unpacked(zeros, bits), 1, 0, blocks);
+  if (context.given(3) && !is_real(zeros.dtype())) zeros = slice(unpacked_zeros(zeros, bits), 1, 0, blocks);
 
   const Value numbers = reshape(unpacked(context[1], bits), {outputs, blocks, block});
   const auto of_blocks = [&](const Value& x) { return x.rank() == 0 ? x : reshape(x, {outputs, blocks, 1}); };
@@ -63,9 +54,13 @@ Values nbit_matmul(const ImportContext& context) {
   const auto of_inputs = [&](const Value& x) {
     return x.rank() == 0 ? x : gather(x, checked_index(slice(context[4], 0, 0, inputs), blocks, false), 1);
   };
+  constexpr int64_t kInt8Level = 4;
+  const Attributes accuracy =
+      context.integer("accuracy_level", 0) == kInt8Level ? Attributes{{"int8_operand", true}} : Attributes{};
+  const Value scales = by_output(context[2]);
   const Value weights = context.given(4)
-                            ? dequantize(trimmed(numbers), of_inputs(by_output(context[2])), of_inputs(zeros))
-                            : trimmed(dequantize(numbers, of_blocks(by_output(context[2])), of_blocks(zeros)));
+                            ? dequantize(trimmed(numbers), of_inputs(scales), of_inputs(zeros))
+                            : trimmed(apply(op::dequantize, {numbers, of_blocks(scales), of_blocks(zeros)}, accuracy));
   const Value result = matmul(context[0], transpose(weights, {1, 0}));
   return {context.given(5) ? result + context[5] : result};
 }
@@ -108,8 +103,8 @@ Values quantized_gather(const ImportContext& context) {
   if (is_packed && axis == data.rank() - 1) refuse("gathering along the packed axis is not supported");
   const Value given = as_index(context[1]);
   const Value indices = select(less(given, 0), given + size_value(data.dim(axis)), given);
-  const auto widened = [&](const Value& x) { return is_packed ? unpacked(x, bits_of(context)) : x; };
-  const Value numbers = widened(gather(data, indices, axis));
+  const Value rows = gather(data, indices, axis);
+  const Value numbers = is_packed ? unpacked(rows, bits_of(context)) : rows;
 
   const auto setting = [&](const Value& of_blocks) {
     if (axis == quantized_axis) {
@@ -119,7 +114,7 @@ Values quantized_gather(const ImportContext& context) {
     const int moved = quantized_axis + (axis < quantized_axis ? indices.rank() - 1 : 0);
     return slice(repeat_each(gather(of_blocks, indices, axis), moved, block), moved, 0, numbers.dim(moved));
   };
-  const Value zeros = context.given(3) ? setting(widened(context[3]))
+  const Value zeros = context.given(3) ? setting(is_packed ? unpacked_zeros(context[3], bits_of(context)) : context[3])
                       : is_packed      ? middle_of(bits_of(context))
                                        : number(data, 0);
   context.result_element_type = context.element_type(2);
