@@ -10,10 +10,19 @@ namespace cntk::converter {
 constexpr int64_t kOldestOpset = 17;
 constexpr int64_t kNewestOpset = 23;
 
+/// For weights with a scale for each block of neighbours, which need no calibration.
+struct BlockSettings {
+  int64_t bits = 4;
+  int64_t size = 32;
+  /// As MatMulNBits has it: 4 lets a runtime round the operand to int8, and 0 keeps it in float32.
+  int64_t accuracy_level = 4;
+};
+
 struct Settings {
   enum class Format : uint8_t { native, onnx, plan, cntk } format = Format::native;
   std::vector<std::string> nodes;  ///< if any, the model is cut down to these
   std::optional<DType> precision;
+  std::optional<BlockSettings> blocks;  ///< only with int8, which then stands for int4 too
   /// Typical inputs, which show the layers that must keep their precision.
   std::optional<DataSet> samples;
   bool calibrates = false;  ///< the samples were given for that; for int8, they also give the ranges of operands

@@ -8,6 +8,7 @@
 #include "converter/fold_affine.h"
 #include "converter/halve.h"
 #include "converter/quantize.h"
+#include "converter/quantize_blocks.h"
 #include "converter/sensitivity.h"
 #include "converter/verify.h"
 #include "cpu/gemm_int8.h"
@@ -36,6 +37,8 @@ class Lowering {
         source_(source),
         settings_(settings),
         notes_(notes),
+        in_blocks_(settings.blocks.has_value()),
+        blocks_(settings.blocks.value_or(BlockSettings{})),
         reduces_range_(settings.reduces_range.value_or(!cpu::byte_ops().has_dot_product)) {}
 
   onnx::Model run() {
@@ -58,11 +61,13 @@ class Lowering {
   Layers candidates() const {
     const auto possible = [&](bool is_calibrated) {
       return layers_of(model_, [&](const onnx::NodeData& layer, const Constants& constants) {
+        if (in_blocks_) return can_quantize_in_blocks(layer, constants);
         return !is_int8() || can_quantize(layer, constants, is_calibrated);
       });
     };
     const Layers found = possible(settings_.calibrates);
     const size_t needing_data = possible(true).size() - found.size();
+    if (in_blocks_ && found.empty()) refuse("the model has no product or table with float weights to quantise");
     if (is_int8() && found.empty()) {
       refuse("{}", needing_data > 0 ? "the model's layers are convolutions, which need --calibrate FILE"
                                     : "the model has no product or convolution with float weights to quantise");
@@ -73,30 +78,51 @@ class Lowering {
   }
 
   onnx::Model lowered(const NameSet& keys, bool is_trial) const {
+    if (in_blocks_) {
+      std::map<std::string, int64_t> bits;
+      for (const std::string& key : keys) bits[key] = eight_bits_.contains(key) ? 8 : blocks_.bits;
+      return quantized_in_blocks(model_, bits, blocks_);
+    }
     return is_int8() ? quantized(model_, keys, calibrations_, reduces_range_) : halved(model_, keys, is_trial);
   }
 
-  void spare(const NameSet& keys, std::string_view reason) {
+  void name_layers(const NameSet& keys, std::string_view what) {
     constexpr size_t kMostNamed = 4;
     Names labels;
-    const size_t count = std::erase_if(layers_, [&](const Layer& layer) {
-      if (keys.contains(layer.key) && labels.size() < kMostNamed) labels.push_back(quote(layer.label));
-      return keys.contains(layer.key);
-    });
-    if (count > kMostNamed) labels.push_back(format("and {} more", count - kMostNamed));
-    if (count > 0) notes_.push_back(format("these stay in fp32, because {}: {}", reason, join(labels)));
+    for (const Layer& layer : layers_) {
+      if (keys.contains(layer.key)) labels.push_back(quote(layer.label));
+    }
+    if (const size_t count = labels.size(); count > kMostNamed) {
+      labels.resize(kMostNamed);
+      labels.push_back(format("and {} more", count - kMostNamed));
+    }
+    if (!labels.empty()) notes_.push_back(format("these {}: {}", what, join(labels)));
+  }
+
+  void spare(const NameSet& keys, std::string_view reason) {
+    name_layers(keys, format("stay in fp32, because {}", reason));
+    std::erase_if(layers_, [&](const Layer& layer) { return keys.contains(layer.key); });
   }
 
   void learn_from(const DataSet& samples) {
-    if (is_int8() && settings_.calibrates) {
+    if (is_int8() && !in_blocks_ && settings_.calibrates) {
       if (const Names values = values_to_calibrate(model_, keys_of(layers_)); !values.empty())
         calibrations_ =
             calibrate(source_of(model_), values, compile_source(source_, settings_.nodes)->description(), samples);
     }
     const Reference reference(source_, settings_, samples);
-    spare_sensitive_layers(reference, samples.name);
+    const std::string reason = format("they cost the most accuracy on {}", samples.name);
+    // Before a layer is left in float32, 8 bits are tried in place of 4.
+    const bool has_two_steps = in_blocks_ && blocks_.bits < 8;
+    if (has_two_steps) eight_bits_ = keys_of(layers_);
+    spare(most_sensitive(reference), reason);
+    if (has_two_steps) {
+      eight_bits_.clear();
+      eight_bits_ = most_sensitive(reference);
+      name_layers(eight_bits_, "have 8 bits, because " + reason);
+    }
     // Whoever chooses the range has another processor in mind.
-    if (is_int8() && !settings_.reduces_range) spare_slow_layers(reference);
+    if (is_int8() && !in_blocks_ && !settings_.reduces_range) spare_slow_layers(reference);
   }
 
   /// Turning its operands into bytes and back costs a small layer more than it gains.
@@ -118,7 +144,7 @@ class Lowering {
     spare(slow, "the model would be slower than in fp32 on this processor");
   }
 
-  void spare_sensitive_layers(const Reference& reference, const std::string& data_name) {
+  NameSet most_sensitive(const Reference& reference) const {
     // As shares of what verifying allows. The first leaves room for other data.
     constexpr double kAim = 0.8;
     constexpr double kAimForOne = 0.2;
@@ -132,18 +158,22 @@ class Lowering {
       return reference.error_of(source_of(trial));
     };
     const double limit = reference.tolerance().limit;
-    spare(keys_at(sensitive_layers(layers_.size(), limit * kAim, limit * kAimForOne, error_of)),
-          format("they cost the most accuracy on {}", data_name));
+    return keys_at(sensitive_layers(layers_.size(), limit * kAim, limit * kAimForOne, error_of));
   }
 
   void report(const Layers& all) const {
     const auto count = [](const Layers& layers, bool tables) {
       return std::ranges::count(layers, tables, &Layer::is_table);
     };
-    std::string& line = notes_.emplace_back(
-        format("{} of {} layers became {}", count(layers_, false), count(all, false), is_int8() ? "int8" : "fp16"));
+    const std::string type = !in_blocks_ ? (is_int8() ? "int8" : "fp16")
+                                         : format("int{}{} in blocks of {}", blocks_.bits,
+                                                  eight_bits_.empty() ? "" : " or int8", blocks_.size);
+    std::string& line =
+        notes_.emplace_back(format("{} of {} layers became {}", count(layers_, false), count(all, false), type));
     if (count(all, true) > 0) line += format(", and {} of {} tables", count(layers_, true), count(all, true));
-    if (is_int8() && reduces_range_ && !settings_.reduces_range)
+    if (in_blocks_ && blocks_.accuracy_level != 0)
+      notes_.emplace_back("a CPU rounds their operands to int8, block by block; --accuracy-level 0 keeps float32");
+    if (is_int8() && !in_blocks_ && reduces_range_ && !settings_.reduces_range)
       notes_.emplace_back("the weights have a reduced range, because this processor has no VNNI");
     if (!settings_.samples && !layers_.empty())
       notes_.emplace_back(
@@ -154,8 +184,11 @@ class Lowering {
   const ModelSource& source_;
   const Settings& settings_;
   Names& notes_;
+  bool in_blocks_;
+  BlockSettings blocks_;
   bool reduces_range_;
-  Layers layers_;  // that are still to be lowered
+  Layers layers_;       // that are still to be lowered
+  NameSet eight_bits_;  // those of them for which 4 are too few
   Calibrations calibrations_;
 };
 
@@ -164,7 +197,11 @@ class Lowering {
 void change_precision(onnx::Model& model, const ModelSource& source, const Settings& settings, Names& notes) {
   constexpr std::array kReals{DType::f64, DType::bf16, DType::f16};
   make_float32(model, std::span(kReals).first(settings.precision == DType::f16 ? 2 : 3));
-  if (settings.precision == DType::i8 && settings.calibrates) model = with_affine_steps_folded(model);
+  if (settings.blocks) {
+    fuse_transposed_weights(model);
+  } else if (settings.precision == DType::i8 && settings.calibrates) {
+    model = with_affine_steps_folded(model);
+  }
   if (settings.precision != DType::f32) model = Lowering(model, source, settings, notes).run();
 }
 

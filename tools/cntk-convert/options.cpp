@@ -11,6 +11,7 @@ constexpr const char* kExamples = R"(  cntk-convert tagger.cmf -o tagger.onnx --
   cntk-convert old-models/ -o upgraded/
   cntk-convert resnet.model -o features.plan --node pool5
   cntk-convert resnet.model -o small.onnx --precision int8 --calibrate photos/ --crop 0.875
+  cntk-convert decoder.onnx -o small.onnx --precision int4 --verify prompts.npz
   cntk-convert resnet.model --info
 )";
 
@@ -27,7 +28,17 @@ void add_conversion_options(CLI::App& app, Options& options) {
                                        : Format::native;
   };
   const auto set_precision = [&](const std::string& name) {
-    settings.precision = name == "fp16" ? DType::f16 : name == "int8" ? DType::i8 : DType::f32;
+    settings.precision = name == "fp16" ? DType::f16 : name == "fp32" ? DType::f32 : DType::i8;
+    if (name == "int4") settings.blocks.emplace();
+  };
+  // Callbacks run in the order in which their options were added, so this follows --precision.
+  const auto set_block_size = [&](int64_t size) {
+    if (settings.precision != DType::i8) throw CLI::ValidationError("--block-size needs --precision int4 or int8");
+    settings.blocks = {.bits = settings.blocks ? 4 : 8, .size = size};
+  };
+  const auto set_accuracy_level = [&](int64_t level) {
+    if (!settings.blocks) throw CLI::ValidationError("--accuracy-level needs --precision int4, or --block-size");
+    settings.blocks->accuracy_level = level;
   };
   const auto set_verify = [&](const std::string& path) { options.verify = path; };
   for (CLI::Option* option :
@@ -36,10 +47,18 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->type_name(""),
         app.add_option_function<std::string>("--precision", set_precision,
                                              "Quantise the layers, halve the weights, or make everything float32")
-            ->check(CLI::IsMember({"int8", "fp16", "fp32"}))
+            ->check(CLI::IsMember({"int4", "int8", "fp16", "fp32"}))
+            ->type_name(""),
+        app.add_option_function<int64_t>("--block-size", set_block_size,
+                                         "Quantise only the weights, with a scale for so many; for int4, default 32")
+            ->check(CLI::IsMember({16, 32, 64, 128, 256}))
+            ->type_name(""),
+        app.add_option_function<int64_t>("--accuracy-level", set_accuracy_level,
+                                         "For blocks: 4, the default, rounds operands to int8, and 0 keeps float32")
+            ->check(CLI::IsMember({0, 4}))
             ->type_name(""),
         app.add_option("--calibrate", options.calibration,
-                       "For int8 or fp16: typical inputs, in any form that cntk-eval reads")
+                       "For a lower precision: typical inputs, in any form that cntk-eval reads")
             ->type_name("FILE"),
         app.add_flag("--reduce-range,!--full-range", settings.reduces_range,
                      "For int8: coarser weights for processors without VNNI; default: what suits this one"),
@@ -58,7 +77,7 @@ void add_conversion_options(CLI::App& app, Options& options) {
             ->default_str("")
             ->type_name("[FILE]"),
         app.add_option("--tolerance", settings.tolerance,
-                       "The error that --verify allows, as a share; default 2e-4, 0.02 for fp16, 0.25 for int8")
+                       "The error that --verify allows, as a share; default 2e-4, 0.02 for fp16, 0.25 for integers")
             ->check(CLI::PositiveNumber)
             ->type_name("SHARE"),
         app.add_flag("--overwrite", options.overwrite, "Allow the result to replace its source")}) {
@@ -100,11 +119,11 @@ void check_combination(const CLI::App& app, Options& options) {
   if (app.count("--opset") > 0 && options.settings.format != Settings::Format::onnx)
     throw CLI::ValidationError("--opset needs --to onnx");
   if (!options.calibration.empty() && options.settings.precision.value_or(DType::f32) == DType::f32)
-    throw CLI::ValidationError("--calibrate needs --precision int8 or fp16");
+    throw CLI::ValidationError("--calibrate needs --precision int8 or fp16, or int4");
   if (options.settings.tolerance && !options.verify && options.calibration.empty())
     throw CLI::ValidationError("--tolerance needs --verify or --calibrate");
-  if (options.settings.reduces_range && options.settings.precision != DType::i8)
-    throw CLI::ValidationError("--reduce-range needs --precision int8");
+  if (options.settings.reduces_range && (options.settings.precision != DType::i8 || options.settings.blocks))
+    throw CLI::ValidationError("--reduce-range needs --precision int8, without blocks");
   if (app.count("--device") > 0 && options.settings.format != Settings::Format::plan)
     throw CLI::ValidationError("--device needs --to plan");
 }
