@@ -103,10 +103,11 @@ CASES = {
         octets(8),
         normal(8),
     ),
-    # ONNX Runtime also rounds the input and the state of each step to 8 bits.
+    # ONNX Runtime also rounds the state of each step to 8 bits. The outlier makes the input's rounding coarse.
     "lstm": node(
         "DynamicQuantizeLSTM",
-        *(Fed(normal(5, 2, 6)), weights(2, 6, 16), weights(2, 4, 16), normal(2, 32), None, None, None, None),
+        Fed(normal(5, 2, 6) + 60 * np.eye(1, 60, dtype=np.float32).reshape(5, 2, 6)),
+        *(weights(2, 6, 16), weights(2, 4, 16), normal(2, 32), None, None, None, None),
         *(scales(2, 16) / 2, np.zeros((2, 16), np.int8), scales(2) / 2, np.zeros(2, np.int8)),
         hidden_size=4,
         direction="bidirectional",

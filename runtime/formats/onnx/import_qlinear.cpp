@@ -93,10 +93,13 @@ Values integer_matmul_to_real(const ImportContext& context) {
   return {result};
 }
 
-/// Only the weights are rounded: the input and the state stay real, so that the recurrence runs as one kernel.
+/// The input is rounded to bytes, which matters where it has outliers. The state lies within -1 and 1 and stays real,
+/// so that the recurrence runs as one kernel.
 Values dynamic_lstm(const ImportContext& context) {
   Values operands = context.inputs;
   operands.resize(8);
+  const Values input = quantize_dynamically(context[0]);
+  operands[0] = dequantize(input[0], input[1], input[2]);
   for (const size_t position : {1, 2}) {
     const Value& q = context[position];
     expect_rank(q.type(), 3, "the weights");

@@ -55,15 +55,6 @@ Values fourier_transform(const ImportContext& context) {
   return {reshape(move_axis(result, 2, 1), shape + Shape{result.dim(3)})};
 }
 
-/// A real signal's first and middle terms are real, and the phase of a negative one is pi. Exporters spell atan2 so
-/// that an imaginary part of zero gives minus pi, which a vocoder has never seen. So that part gets a trace above zero.
-Value with_positive_zeros(const Value& spectra, const Dim& period) {
-  constexpr double kTrace = 1e-20;
-  const Value terms = unsqueeze(iota(spectra.dim(-2)), 1);
-  const Value is_zero = maximum(equal(terms, 0), equal(terms * 2, size_value(period))) * iota(2);
-  return select(is_zero, maximum(slice(spectra, -1, 0, 1) * -kTrace, 0), spectra);
-}
-
 Values short_time_transform(const ImportContext& context) {
   const Value x = context[0].rank() == 2 ? unsqueeze(context[0], 2) : context[0];
   expect_rank(x.type(), 3, "the signal");
@@ -72,9 +63,8 @@ Values short_time_transform(const ImportContext& context) {
   const Value starts = iota(floor_div(x.dim(1) - length, step) + 1) * size_value(step);
   Value frames = gather(x, unsqueeze(starts, 1) + iota(length), 1);
   if (context.given(2)) frames = frames * unsqueeze(context[2], 1);
-  const Value spectra =
-      transform(context, frames, length, context.flag("onesided", true) ? floor_div(length, 2) + 1 : length, false);
-  return {x.dim(2) == 1 ? with_positive_zeros(spectra, length) : spectra};
+  const Dim count = context.flag("onesided", true) ? floor_div(length, 2) + 1 : length;
+  return {transform(context, frames, length, count, false)};
 }
 
 DType output_type(const ImportContext& context) {
