@@ -223,6 +223,13 @@ def test_each_way_of_saving(name, folder):
     assert not wrong, "\n".join(f"{way}: {found}" for way, found in wrong.items())
 
 
+@pytest.mark.parametrize("name", KINDS)
+def test_an_empty_file_is_refused(name, folder):
+    (folder / KINDS[name].file).write_text("")
+    found, message = outcome(folder, KINDS[name].command)
+    assert found is None and message
+
+
 @pytest.mark.parametrize("name", ["run.cntk", "BrainScript", "NDL", "MEL"])
 def test_a_script_that_was_copied_from_a_web_page(name, folder):
     kind = KINDS[name]

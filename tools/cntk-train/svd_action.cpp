@@ -34,6 +34,7 @@ std::vector<Group> groups_of(const Config& command, Log& log) {
       fail_located(group.place.describe("expected a pattern, and a share from 0 to 1"));
     groups.push_back(group);
   }
+  if (groups.empty()) fail("{}: the file is empty: it holds no patterns", file.path());
   return groups;
 }
 

@@ -104,6 +104,7 @@ class WriteVocabulary final : public Action {
       if (words.back() != end_ || words.size() == 1) words.push_back(end_);
       for (size_t i = begin_ == end_ ? 1 : 0; i < words.size(); ++i) ++counts[std::string(words[i])];
     }
+    if (counts.empty()) fail("{}: the file is empty: it holds no words", text_);
     std::vector<Word> all;
     for (const auto& [text, count] : counts) all.push_back({text, count});
     return all;

@@ -278,6 +278,7 @@ class Assignment {
       takers.push_back(i);
       needed += std::max<int64_t>(size_of(i), 1);
     }
+    if (free.empty()) fail("no column is headed {}, and none is left for it", quote(requests_[takers[0]].names[0]));
     const int64_t open = std::ranges::count(takers, -1, size_of);
     if (open > 1) fail("several inputs have open sizes, so their columns must be named after them");
     if (std::ssize(free) < needed || (std::ssize(free) > needed && open == 0)) refuse_count(free, needed);
