@@ -30,7 +30,6 @@ using Words = hn::Vec<decltype(kWords)>;
 using Integers = hn::Vec<decltype(kInts)>;
 
 constexpr bool kHasVnni = HWY_TARGET <= HWY_AVX3_DL;
-constexpr bool kManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM;
 constexpr int64_t kLineWords = 16;
 /// So many numbers of a row share a scale. Their products with 4-bit codes can just be summed in pairs in int16.
 constexpr int64_t kGroup = 32;
@@ -245,7 +244,8 @@ struct FixedPoint {
   static void multiply(const BlockPanel& panel, const std::byte* prepared, int64_t rows, float* sums) {
     static constexpr auto kTiles = []<int... I>(std::integer_sequence<int, I...>) {
       return std::array{std::array{multiply_tile<I + 1, false>...}, std::array{multiply_tile<I + 1, true>...}};
-    }(std::make_integer_sequence<int, kMostTileRows>{});
+    }
+    (std::make_integer_sequence<int, kMostTileRows>{});
     // The processor's own fetching stops at the end of each page. Several tiles share that of the next panel.
     constexpr int64_t kRowsAhead = 1024 / Bits;
     const int64_t tiles = ceil_div(rows, kMostTileRows);

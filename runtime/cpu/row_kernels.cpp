@@ -7,6 +7,7 @@
 #include "cpu/stream.h"
 #include "cpu/vector_indexing.h"
 #include "cpu/vector_ops.h"
+#include "cpu/vector_rows.h"
 #include "ops/checks.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
@@ -54,24 +55,27 @@ Launch bind_densify(const Call& call, ThreadPool& pool) {
   });
 }
 
-Launch bind_softmax(const Call& call, ThreadPool& pool) {
-  const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
-  const bool logarithm = call.attributes().flag("log");
-  return for_each_row(
-      pool, x.outer, x.extent * 4 + 64, [=, softmax = vector_ops().softmax](const Buffers& buffers, int64_t row) {
-        softmax(buffers.in<float>(0) + row * x.extent, buffers.out<float>() + row * x.extent, x.extent, logarithm);
-      });
+Launch bind_softmax(const AxisSplit& x, RowOps::Softmax kind, ThreadPool& pool) {
+  const int64_t results = kind == RowOps::Softmax::log_sum_exp ? 1 : x.extent;
+  return {[=, &pool](const Buffers& buffers) {
+    pool.for_ranges(x.outer, x.extent * 4 + 32, [&](int64_t begin, int64_t end) {
+      row_ops().softmax(buffers.in<float>(0) + begin * x.extent, buffers.out<float>() + begin * results, end - begin,
+                        x.extent, kind);
+    });
+  }};
 }
 
 Launch bind_normalize(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
   const auto epsilon = static_cast<float>(call.attributes().real("epsilon"));
   const bool centered = call.attributes().flag("centered");
-  return for_each_row(
-      pool, x.outer, x.extent + 64, [=, normalize = vector_ops().normalize](const Buffers& buffers, int64_t row) {
-        normalize(buffers.in<float>(0) + row * x.extent, buffers.in<float>(kWeights), buffers.in<float>(kBias),
-                  buffers.out<float>() + row * x.extent, x.extent, epsilon, centered);
-      });
+  return {[=, &pool](const Buffers& buffers) {
+    pool.for_ranges(x.outer, x.extent + 32, [&](int64_t begin, int64_t end) {
+      row_ops().normalize(buffers.in<float>(0) + begin * x.extent, buffers.in<float>(kWeights),
+                          buffers.in<float>(kBias), buffers.out<float>() + begin * x.extent, end - begin, x.extent,
+                          epsilon, centered);
+    });
+  }};
 }
 
 /// The most columns of a reduction that are taken at once.
@@ -99,6 +103,8 @@ void reduce_columns(const float* matrix, int64_t stride, int64_t rows, int64_t c
 
 Launch bind_reduce(const Call& call, ThreadPool& pool) {
   const AxisSplit x(call.in[0], call.attributes().integer("axis"));
+  if (call.attributes().text("kind") == "log_sum_exp")
+    return x.extent > 0 && x.inner == 1 ? bind_softmax(x, RowOps::Softmax::log_sum_exp, pool) : Launch{};
   const bool takes_maximum = call.attributes().text("kind") == "max";
   const bool takes_minimum = call.attributes().text("kind") == "min";
   if (x.extent > 0 && x.inner == 1 && (takes_maximum || takes_minimum)) {
@@ -136,7 +142,9 @@ class RowKernel final : public Kernel {
     if (call.node->is(op::densify)) return bind_densify(call, pool);
     if (call.node->is(op::lookup)) return bind_lookup(call, pool);
     if (call.node->is(op::normalize)) return bind_normalize(call, pool);
-    return call.node->is(op::softmax) ? bind_softmax(call, pool) : bind_reduce(call, pool);
+    if (call.node->is(op::reduce)) return bind_reduce(call, pool);
+    return bind_softmax(AxisSplit(call.in[0], std::ssize(call.in[0]) - 1),
+                        call.attributes().flag("log") ? RowOps::Softmax::logarithm : RowOps::Softmax::plain, pool);
   }
 };
 
@@ -147,8 +155,7 @@ bool accepts_rows(const Node& node) {
   if (!node.is(op::reduce))
     return node.is(op::lookup) || node.is(op::densify) || node.is(op::softmax) ||
            (node.is(op::normalize) && !node.attributes().has("groups"));
-  const std::string& kind = node.attributes().text("kind");
-  return kind == "sum" || kind == "mean" || kind == "max" || kind == "min";
+  return node.attributes().text("kind") != "product";
 }
 
 std::unique_ptr<Kernel> compile_rows(const Node& /*node*/) { return std::make_unique<RowKernel>(); }

@@ -87,12 +87,7 @@ struct Finishing {
   void run() const {
     for_vectors(sums.columns, [&](int64_t i, auto count) { finish_columns(i, count); });
     if (IsBare || layer.activation.other == nullptr) return;
-    // Rows that lie side by side are one run.
-    const int64_t joined = sums.stride == sums.columns ? sums.rows : 1;
-    for (int64_t row = 0; row < sums.rows; row += joined) {
-      float* values = sum_at(row, 0);
-      layer.activation.other(values, values, values, values, joined * sums.columns);
-    }
+    layer.activation.finish(sum_at(0, 0), sums.stride, sums.rows, sums.columns);
     for (int64_t row = 0; row < sums.rows; ++row)
       for_vectors(sums.columns, [&](int64_t i, auto count) { put(load(sum_at(row, i)), place_of(row, i), count); });
   }

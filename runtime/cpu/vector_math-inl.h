@@ -26,8 +26,13 @@ constexpr hn::Rebind<uint8_t, Tag> kNarrow;
 constexpr hn::Rebind<uint16_t, Tag> kHalves;
 constexpr hn::Rebind<hwy::bfloat16_t, Tag> kBf16;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
+/// 32 of them, rather than 16.
+constexpr bool kManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// How many numbers each lane adds up in float32. Longer sums lose too much, above all of numbers that are much alike.
+constexpr int64_t kShortSum = 64;
 
 /// Stands in for the count of a load or store that takes a whole vector.
 struct Whole {};
@@ -57,6 +62,22 @@ HWY_INLINE void for_vectors(int64_t length, const Work& work) {
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) work(i, Whole{});
   if (i < length) work(i, length - i);
+}
+
+/// Stores compute(position, count) for each vector of a run. A polynomial is one long chain of dependent instructions,
+/// so four are computed before any is stored, which lets the compiler interleave them.
+template <class Compute>
+HWY_INLINE void map_vectors(float* result, int64_t length, const Compute& compute) {
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
+    const Vec a = compute(i, Whole{}), b = compute(i + kLanes, Whole{});
+    const Vec c = compute(i + 2 * kLanes, Whole{}), d = compute(i + 3 * kLanes, Whole{});
+    store(a, result + i);
+    store(b, result + i + kLanes);
+    store(c, result + i + 2 * kLanes);
+    store(d, result + i + 3 * kLanes);
+  }
+  for (; i < length; i += kLanes) store(compute(i, std::min(kLanes, length - i)), result + i, length - i);
 }
 
 /// The rows of a product's next block. The last two blocks share what is left, so that neither is very thin.
@@ -119,6 +140,17 @@ HWY_INLINE Vec power_of_two(Vec x) {
   const Vec fraction = polynomial(x - (rounded - rounder), 0.00132647423F, 0.00967151798F, 0.0555073376F, 0.24022242F,
                                   0.693146978F, 1.0F);  // NOLINT(modernize-use-std-numbers): fitted, not ln 2
   return fraction * hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
+}
+
+HWY_INLINE Vec exponential(Vec x) {
+  const Vec held = clamped(x, all(-105), all(100));
+  const Vec power = hn::Round(held * all(kLog2E));
+  // The first part of ln 2 is so short that its multiples are exact.
+  constexpr float kHead = 0x1.63p-1F;  // NOLINT(modernize-use-std-numbers)
+  constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
+  const Vec rest = hn::NegMulAdd(power, all(kTail), hn::NegMulAdd(power, all(kHead), held));
+  return hn::MulByFloorPow2(
+      polynomial(rest, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F), power);
 }
 
 /// exp(x) for x <= 0. What is tiny becomes 0, because arithmetic on subnormal numbers is slow.

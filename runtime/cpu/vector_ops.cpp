@@ -18,24 +18,13 @@ namespace {
 
 HWY_INLINE Vec truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, all(1)); }
 
-HWY_INLINE Vec exponential(Vec x) {
-  const Vec held = clamped(x, all(-105), all(100));
-  const Vec power = hn::Round(held * all(kLog2E));
-  // The first part of ln 2 is so short that its multiples are exact.
-  constexpr float kHead = 0x1.63p-1F;  // NOLINT(modernize-use-std-numbers)
-  constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
-  const Vec rest = hn::NegMulAdd(power, all(kTail), hn::NegMulAdd(power, all(kHead), held));
-  return hn::MulByFloorPow2(
-      polynomial(rest, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F), power);
-}
-
 HWY_INLINE Vec logarithm(Vec x) {
   const Vec special = hn::IfThenElse(x == all(0), all(-kInfinity), hn::IfThenElse(x < all(0), hn::NaN(kTag), x));
   return hn::IfThenElse(hn::And(x > all(0), x < all(kInfinity)), hn::Log(kTag, x), special);
 }
 
 /// exp for gates, where a result beyond 1e37 or under 1e-37 is as good as exact.
-HWY_INLINE Vec bounded_exp(Vec x) { return power_of_two(clip(x * all(kLog2E), all(-124), all(124))); }
+HWY_INLINE Vec bounded_exp(Vec x) { return power_of_two(clamped(x * all(kLog2E), all(-124), all(124))); }
 
 HWY_INLINE Vec sigmoid(Vec x) { return all(1) / (all(1) + bounded_exp(hn::Neg(x))); }
 
@@ -69,7 +58,8 @@ HWY_INLINE Vec gelu_of(Vec x) {
 
 /// x * sigmoid(gate)
 HWY_INLINE Vec gated(Vec x, Vec gate) {
-  return hn::IfThenZeroElse(gate < all(-64), x) / (all(1) + bounded_exp(hn::Neg(gate)));
+  const Vec power = power_of_two(clamped(gate * all(-kLog2E), all(-124), all(124)));
+  return hn::IfThenZeroElse(gate < all(-64), x) / (all(1) + power);
 }
 
 template <Fn fn>
@@ -113,9 +103,9 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
 }
 
 template <Fn fn>
-void apply_vectorized(const float* a, const float* b, const float* c, float* result, int64_t length) {
-  for_vectors(length, [&](int64_t i, auto count) {
-    store(apply_to_vectors<fn>(load(a + i, count), load(b + i, count), load(c + i, count)), result + i, count);
+HWY_FLATTEN void apply_vectorized(const float* a, const float* b, const float* c, float* result, int64_t length) {
+  map_vectors(result, length, [&](int64_t i, auto count) {
+    return apply_to_vectors<fn>(load(a + i, count), load(b + i, count), load(c + i, count));
   });
 }
 
@@ -126,6 +116,19 @@ HWY_INLINE Vec positive_power(Vec a, Vec b) {
   const auto power = [&](auto x, auto y) { return hn::DemoteTo(half, hn::Exp(wide, y * hn::Log(wide, x))); };
   return hn::Combine(kTag, power(hn::PromoteUpperTo(wide, a), hn::PromoteUpperTo(wide, b)),
                      power(hn::PromoteLowerTo(wide, a), hn::PromoteLowerTo(wide, b)));
+}
+
+/// The same for a small b, where float32 will do if the exponent of a is multiplied apart from its fraction.
+HWY_INLINE Vec modest_power(Vec a, Vec b) {
+  const auto bits = hn::BitCast(kInts, a);
+  const auto exponent = hn::ShiftRight<23>(bits - hn::BitCast(kInts, all(std::numbers::sqrt2_v<float> / 2)));
+  const Vec fraction = hn::BitCast(kTag, bits - hn::ShiftLeft<23>(exponent));
+  // log(f) = 2 atanh(s)
+  const Vec s = (fraction - all(1)) / (fraction + all(1));
+  const Vec rest =
+      b * s * polynomial(s * s, 2 * kLog2E / 9, 2 * kLog2E / 7, 2 * kLog2E / 5, 2 * kLog2E / 3, 2 * kLog2E);
+  const Vec whole = hn::Round(b * hn::ConvertTo(kTag, exponent));
+  return hn::MulByFloorPow2(power_of_two(hn::MulSub(b, hn::ConvertTo(kTag, exponent), whole) + rest), whole);
 }
 
 /// Whether the vector form holds for these operands, and its result.
@@ -149,7 +152,9 @@ HWY_INLINE bool apply_in_domain(Vec a, [[maybe_unused]] Vec b, Vec& result) {
   if constexpr (fn == Fn::atanh) return result = hn::Atanh(kTag, a), within(a, -1, 1);
   if constexpr (fn == Fn::pow) {
     if (!within(a, 1e-18F, 1e18F) || !within(b, -16, 16)) return false;
-    return result = positive_power(a, b), true;
+    // Whole powers and square roots are expected to be exact where they can be.
+    const bool is_modest = HWY_NATIVE_FMA && within(b, -2, 2) && hn::AllFalse(kTag, hn::Round(b + b) == b + b);
+    return result = is_modest ? modest_power(a, b) : positive_power(a, b), true;
   }
   if constexpr (fn == Fn::log_add_exp) {
     const Vec gap = hn::Abs(a - b);
@@ -204,9 +209,6 @@ void add_scaled(const float* start, float factor, const float* row, float* resul
 void scale_row(float* row, float factor, int64_t length) {
   for_vectors(length, [&](int64_t i, auto count) { store(load(row + i, count) * all(factor), row + i, count); });
 }
-
-/// How many numbers each lane adds up in float32. Longer sums lose too much, above all of numbers that are much alike.
-constexpr int64_t kShortSum = 64;
 
 float sum(const float* row, int64_t count) {
   // Halving keeps the rounding error logarithmic in the length.
@@ -297,27 +299,7 @@ void rescale_columns(const float* matrix, int64_t rows, int64_t columns, const f
   }
 }
 
-void softmax(const float* row, float* result, int64_t length, bool take_logarithm) {
-  Vec largest = all(-kInfinity);
-  for_vectors(length, [&](int64_t i, auto count) {
-    largest = hn::Max(largest, padded(load(row + i, count), count, -kInfinity));
-  });
-  largest = hn::MaxOfLanes(kTag, largest);
-  for_vectors(length, [&](int64_t i, auto count) {
-    // Masked entries are common, and computing on the subnormal numbers beside them is slow.
-    const Vec x = load(row + i, count) - largest;
-    const auto vanishes = x < all(-104);
-    store(hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, x))), result + i, count);
-  });
-  const float total = sum(result, length);
-  const Vec adjustment = all(take_logarithm ? std::log(total) : 1 / total);
-  for_vectors(length, [&](int64_t i, auto count) {
-    store(take_logarithm ? load(row + i, count) - largest - adjustment : load(result + i, count) * adjustment,
-          result + i, count);
-  });
-}
-
-float unscaled_softmax(float* scores, float factor, const float* mask, float hidden, int64_t length) {
+HWY_FLATTEN float unscaled_softmax(float* scores, float factor, const float* mask, float hidden, int64_t length) {
   Vec largest = all(std::numeric_limits<float>::lowest());
   for_vectors(length, [&](int64_t i, auto count) {
     const Vec term = mask != nullptr ? load(mask + i, count) : all(0);
@@ -327,10 +309,10 @@ float unscaled_softmax(float* scores, float factor, const float* mask, float hid
   });
   largest = hn::MaxOfLanes(kTag, largest);
   Vec total = all(0);
-  for_vectors(length, [&](int64_t i, auto count) {
+  map_vectors(scores, length, [&](int64_t i, auto count) {
     const Vec power = decay(load(scores + i, count) - largest);
-    store(power, scores + i, count);
     total += padded(power, count, 0);
+    return power;
   });
   return hn::ReduceSum(kTag, total);
 }
@@ -339,33 +321,6 @@ void apply_factors(float* row, const float* factors, int64_t length) {
   for_vectors(length, [&](int64_t i, auto count) {
     const Vec factor = load(factors + i, count);
     store(hn::IfThenZeroElse(factor == all(0), load(row + i, count) * factor), row + i, count);
-  });
-}
-
-void normalize(const float* row, const float* scale, const float* bias, float* result, int64_t length, float epsilon,
-               bool centered) {
-  const Vec mean = all(centered ? sum(row, length) / static_cast<float>(length) : 0);
-  double deviations = 0;
-  double squares = 0;
-  for (int64_t first = 0; first < length; first += kShortSum * kLanes) {
-    Vec some_deviations = all(0);
-    Vec some_squares = all(0);
-    for_vectors(std::min(kShortSum * kLanes, length - first), [&](int64_t i, auto count) {
-      const Vec x = padded(load(row + first + i, count) - mean, count, 0);
-      some_deviations += x;
-      some_squares = hn::MulAdd(x, x, some_squares);
-    });
-    deviations += hn::ReduceSum(kTag, some_deviations);
-    squares += hn::ReduceSum(kTag, some_squares);
-  }
-  // What the mean has lost to rounding may be as large as the deviations are.
-  const double error = centered ? deviations / static_cast<double>(length) : 0;
-  const auto variance = static_cast<float>(std::max(squares / static_cast<double>(length) - error * error, 0.0));
-  const Vec correction = all(static_cast<float>(error));
-  const Vec factor = all(1 / std::sqrt(variance + epsilon));
-  for_vectors(length, [&](int64_t i, auto count) {
-    const Vec x = (load(row + i, count) - mean - correction) * factor;
-    store(hn::MulAdd(x, load(scale + i, count), load(bias + i, count)), result + i, count);
   });
 }
 
@@ -393,10 +348,8 @@ const VectorOps& target_ops() {
                               reduce_columns,
                               add_moments,
                               rescale_columns,
-                              softmax,
                               unscaled_softmax,
                               apply_factors,
-                              normalize,
                               extend_range};
   return kOps;
 }

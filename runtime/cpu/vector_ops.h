@@ -29,14 +29,11 @@ struct VectorOps {
   /// result = (matrix - centers) * factors + shifts, with a number of each for a column.
   void (*rescale_columns)(const float* matrix, int64_t rows, int64_t columns, const float* centers,
                           const float* factors, const float* shifts, float* result);
-  void (*softmax)(const float* row, float* result, int64_t count, bool logarithm);
   /// Takes softmax(factor * scores + mask) in place, but for the division: it returns the divisor, which is 0 if every
   /// score is minus infinity. The mask may be null. Where it is `hidden` or less, it replaces the score.
   float (*unscaled_softmax)(float* scores, float factor, const float* mask, float hidden, int64_t count);
   /// Multiplies in place. A factor of 0 gives 0, even for NaN.
   void (*apply_factors)(float* row, const float* factors, int64_t count);
-  void (*normalize)(const float* row, const float* scale, const float* bias, float* result, int64_t count,
-                    float epsilon, bool centered);
   /// Widens [low, high] to take in the row.
   void (*extend_range)(const float* row, int64_t count, float& low, float& high);
 };
@@ -53,6 +50,14 @@ struct Activation {
       : clips(fn == Fn::relu || fn == Fn::relu6),
         ceiling(fn == Fn::relu6 ? 6 : std::numeric_limits<float>::infinity()),
         other(fn && !clips ? vector_ops().function(*fn) : nullptr) {}
+
+  /// Applies one that does not clip, to results that have been stored.
+  void finish(float* results, int64_t stride, int64_t rows, int64_t columns) const {
+    if (other == nullptr) return;
+    // Rows that lie side by side are one run.
+    if (stride == columns) return other(results, results, results, results, rows * columns);
+    for (; rows > 0; --rows, results += stride) other(results, results, results, results, columns);
+  }
 
   bool clips = false;  ///< between 0 and the ceiling, which is cheap enough to do in registers
   float ceiling = 0;

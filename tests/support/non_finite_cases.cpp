@@ -36,6 +36,10 @@ void add_non_finite_cases(std::vector<Case>& cases) {
   for (const Convolution& c :
        std::vector<Convolution>{{"tiled", 16, 70, {13, 10}, {3, 3}, 1, 1, 1},
                                 {"tiled_by_terms", 240, 16, {7, 9}, {3, 3}, 1, 1, 1},
+                                {"tiled_dilated_line", 64, 64, {140}, {5}, 1, 4, 4, 2},
+                                {"small_groups", 20, 20, {12, 14}, {3, 3}, 1, 1, 1, 1, 5},
+                                {"thin", 21, 2, {12, 14}, {3, 3}, 1, 1, 1},
+                                {"atrous", 32, 20, {9, 10}, {3, 3}, 1, 5, 5, 5},
                                 {"of_colours", 3, 8, {12, 14}, {5, 5}, 2, 2, 2},
                                 {"depthwise", 8, 8, {12, 14}, {3, 3}, 1, 1, 1, 1, 8},
                                 {"transposed", 8, 8, {9, 8}, {3, 3}, 2, 1, 0, 1, 1, true},
@@ -62,7 +66,9 @@ void add_non_finite_cases(std::vector<Case>& cases) {
                   pool(x, window_over(x, c), Pooling::average),
                   global_pool(x, "max"),
                   global_pool(x, "mean"),
-                  reduce(flatten_from(x, 2), "max", {2})};
+                  reduce(flatten_from(x, 2), "max", {2}),
+                  reduce(x, "log_sum_exp", {3}),
+                  reduce(lowest, "log_sum_exp", {3})};
   });
   add(cases, "dense", [](Builder& b) {
     const Value x = move_axis(spoilt(b, b.batch({24, 50})), 1, 2);

@@ -70,8 +70,9 @@ struct Accumulate {
 
   CNTK_FN void operator()(Index i, const auto* x, auto* out) const {
     decltype(accumulator(x)) total = kind == Reduction::product ? 1 : 0;
-    for (Long j = 0; j < extent; ++j) {
-      const Long place = (i / Index(inner) * extent + (reverse != 0 ? extent - 1 - j : j)) * inner + i % Index(inner);
+    const Long step = reverse != 0 ? -inner : inner;
+    Long place = (i / Index(inner) * extent + (reverse != 0 ? extent - 1 : 0)) * inner + i % Index(inner);
+    for (Long j = 0; j < extent; ++j, place += step) {
       const auto before = total;
       total = kind == Reduction::product ? total * widen(x[place]) : total + widen(x[place]);
       store(out + place, exclusive != 0 ? before : total);
