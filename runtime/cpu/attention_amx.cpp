@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/tensor.h"
-#include "cpu/gemm_f32.h"
+#include "cpu/vector_copy.h"
 #include "cpu/vector_epilogue.h"
 
 namespace cntk::cpu {
@@ -77,7 +77,7 @@ void AmxAttention::pack(const Rows& keys, const Rows& values, void* scratch) con
     for (int64_t tile = 0; tile < key_pitch_ / kLines; ++tile) {
       const uint16_t* from = parts.staged + tile % 2 * kLines * key_pitch_ + tile / 2 * kBlock;
       uint16_t* to = parts.keys + first * key_pitch_ + tile * kTileElements;
-      gemm_ops().transpose(reinterpret_cast<const float*>(from), key_pitch_ / 2, reinterpret_cast<float*>(to), kLines,
+      copy_ops().transpose(reinterpret_cast<const float*>(from), key_pitch_ / 2, reinterpret_cast<float*>(to), kLines,
                            kLines, kLines);
     }
     stage_block(values, first, value_width_, value_pitch_);
@@ -108,7 +108,7 @@ void AmxAttention::score(const Rows& queries, int64_t count, int64_t visible, co
   alignas(AmxUnit::kLineBytes) BlockOfSums sums;
   for (int64_t first = 0; first < visible; first += kBlock) {
     multiply(parts.staged, key_pitch_, parts.keys + first * key_pitch_, sums.data());
-    gemm_ops().copy(sums.data(), kBlock, reinterpret_cast<float*>(scores.first) + first, scores.stride, count, kBlock);
+    copy_ops().copy(sums.data(), kBlock, reinterpret_cast<float*>(scores.first) + first, scores.stride, count, kBlock);
   }
 }
 

@@ -14,6 +14,8 @@ HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
+enum class Work : uint8_t { convolution, maximum, average };
+
 template <class X, int Pixels, int Vectors>
 HWY_INLINE void fetch_ahead(const DepthwiseRun& run, int64_t pixel, int64_t channel) {
   constexpr int64_t kCacheLine = 64 / sizeof(X);
@@ -33,43 +35,47 @@ void activate(const DepthwiseRun& run, int64_t pixel, int64_t pixels) {
   if (run.activation.other != nullptr) run.activation.other(results, results, results, results, pixels * run.channels);
 }
 
-template <class X, bool Pools, int Pixels, int Vectors>
+template <class X, Work work, int Pixels, int Vectors>
 HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
   const auto read = [&](const DepthwiseRun::Tap& tap, int p, int v) {
     return load(reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes, count);
   };
+  constexpr bool kPools = work != Work::convolution;
   Vec sums[Pixels][Vectors];
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      sums[p][v] = Pools ? read(run.taps[0], p, v) : load(run.bias + channel + v * kLanes, count);
+      sums[p][v] = kPools ? read(run.taps[0], p, v) : load(run.bias + channel + v * kLanes, count);
     }
   }
-  if (!Pools) fetch_ahead<X, Pixels, Vectors>(run, pixel, channel);
-  for (const DepthwiseRun::Tap& tap : run.taps.subspan(Pools ? 1 : 0)) {
+  if (!kPools) fetch_ahead<X, Pixels, Vectors>(run, pixel, channel);
+  for (const DepthwiseRun::Tap& tap : run.taps.subspan(kPools ? 1 : 0)) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      const Vec weights = Pools ? all(0) : load(tap.weights + channel + v * kLanes, count);
+      const Vec weights = kPools ? all(0) : load(tap.weights + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
         const Vec x = read(tap, p, v);
-        sums[p][v] = Pools ? larger(x, sums[p][v]) : hn::MulAdd(x, weights, sums[p][v]);
+        sums[p][v] = work == Work::maximum ? larger(x, sums[p][v])
+                     : kPools              ? x + sums[p][v]
+                                           : hn::MulAdd(x, weights, sums[p][v]);
       }
     }
   }
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      Pools ? store(sums[p][v], run.result + (pixel + p) * run.channels + channel + v * kLanes, count)
-            : finish(run, sums[p][v], pixel + p, channel + v * kLanes, count);
+      if (work == Work::average) sums[p][v] /= all(run.divisor);
+      kPools ? store(sums[p][v], run.result + (pixel + p) * run.channels + channel + v * kLanes, count)
+             : finish(run, sums[p][v], pixel + p, channel + v * kLanes, count);
     }
   }
 }
 
-template <class X, bool Pools, int Pixels, int Vectors>
+template <class X, Work work, int Pixels, int Vectors>
 void convolve_pixels(const DepthwiseRun& given, int64_t pixel) {
   const DepthwiseRun run = given;  // The compiler then knows that stores leave it alone.
   int64_t channel = 0;
   for (; channel + Vectors * kLanes <= run.channels; channel += Vectors * kLanes)
-    convolve_block<X, Pools, Pixels, Vectors>(run, pixel, channel, Whole{});
+    convolve_block<X, work, Pixels, Vectors>(run, pixel, channel, Whole{});
   for_vectors(run.channels - channel,
-              [&](int64_t i, auto count) { convolve_block<X, Pools, Pixels, 1>(run, pixel, channel + i, count); });
+              [&](int64_t i, auto count) { convolve_block<X, work, Pixels, 1>(run, pixel, channel + i, count); });
   activate(run, pixel, Pixels);
 }
 
@@ -122,12 +128,12 @@ void slide_any(const DepthwiseRun& run) {
   kWays[run.line.taps - 3 + run.line.stride - 1](run);
 }
 
-template <class X, bool Pools>
+template <class X, Work work>
 void convolve_run(const DepthwiseRun& run) {
   int64_t pixel = 0;
-  for (; pixel + 4 <= run.pixels; pixel += 4) convolve_pixels<X, Pools, 4, 2>(run, pixel);
-  for (; pixel + 2 <= run.pixels; pixel += 2) convolve_pixels<X, Pools, 2, 4>(run, pixel);
-  if (pixel < run.pixels) convolve_pixels<X, Pools, 1, 4>(run, pixel);
+  for (; pixel + 4 <= run.pixels; pixel += 4) convolve_pixels<X, work, 4, 2>(run, pixel);
+  for (; pixel + 2 <= run.pixels; pixel += 2) convolve_pixels<X, work, 2, 4>(run, pixel);
+  if (pixel < run.pixels) convolve_pixels<X, work, 1, 4>(run, pixel);
 }
 
 }  // namespace
@@ -138,9 +144,10 @@ void target_depthwise(const DepthwiseRun& run) {
     std::fill_n(run.result, run.pixels * run.channels, 0.0F);
     return;
   }
+  if (run.divisor != 0) return convolve_run<float, Work::average>(run);
   if (run.bias == nullptr)
-    return run.is_half ? convolve_run<hwy::bfloat16_t, true>(run) : convolve_run<float, true>(run);
-  run.is_half ? convolve_run<hwy::bfloat16_t, false>(run) : convolve_run<float, false>(run);
+    return run.is_half ? convolve_run<hwy::bfloat16_t, Work::maximum>(run) : convolve_run<float, Work::maximum>(run);
+  run.is_half ? convolve_run<hwy::bfloat16_t, Work::convolution>(run) : convolve_run<float, Work::convolution>(run);
 }
 
 }  // namespace cntk::cpu::HWY_NAMESPACE

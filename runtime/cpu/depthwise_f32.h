@@ -10,7 +10,7 @@ namespace cntk::cpu {
 /// registers.
 constexpr int kSlidingPixels = 7;
 
-/// Neighbouring pixels of a convolution in which each channel has a filter of its own, or of max pooling.
+/// Neighbouring pixels of a convolution in which each channel has a filter of its own, or of pooling.
 struct DepthwiseRun {
   /// One of the filter's taps, which meets no padding for any of these pixels.
   struct Tap {
@@ -19,6 +19,7 @@ struct DepthwiseRun {
   };
 
   std::span<const Tap> taps;
+  float divisor;        ///< of average pooling; otherwise 0
   bool is_half;         ///< x is in bfloat16
   int64_t x_step;       ///< from what a pixel reads to what the next does
   const float* bias;    ///< null for pooling, which has no weights either

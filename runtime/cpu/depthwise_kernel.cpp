@@ -1,4 +1,4 @@
-// Direct depthwise convolution, and max pooling.
+// Direct depthwise convolution, and pooling.
 //
 // Each weight serves one product, so copying the operand out with its padding would cost as much as the arithmetic.
 // Instead, pixels at the edges leave out the taps that fall in the padding.
@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "cpu/depthwise_f32.h"
-#include "cpu/gemm_f32.h"
 #include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
+#include "cpu/vector_copy.h"
 #include "cpu/vector_epilogue.h"
 #include "ops/plain_layers.h"
 
@@ -20,12 +20,27 @@ using Tap = DepthwiseRun::Tap;
 
 constexpr int64_t kStagedFloats = 2048;
 
+/// Pooling that leaves the last axes alone takes them as more channels.
+SlidingWindow window_of(const Call& call) {
+  SlidingWindow window(call);
+  while (call.node->is(op::pool_nhwc) && window.kernel.size() > 1 && window.kernel.back() == 1 &&
+         window.strides.back() == 1 && window.before.back() == 0 && window.wide.back() == window.narrow.back()) {
+    window.channels *= window.wide.back();
+    for (Ints* axes :
+         {&window.kernel, &window.strides, &window.dilations, &window.before, &window.wide, &window.narrow})
+      axes->pop_back();
+  }
+  return window;
+}
+
 class DepthwiseConvolution {
  public:
   /// Without weights, it pools.
   DepthwiseConvolution(const Call& call, const float* weights, const ThreadPool& pool)
-      : window_(call),
+      : window_(window_of(call)),
         weights_(weights),
+        averages_(call.attributes().flag("average")),
+        counts_padding_(call.attributes().flag("count_padding")),
         activation_(activation_of(*call.node)),
         sample_pixels_(element_count(window_.narrow)),
         pixels_(window_.batch * sample_pixels_),
@@ -56,7 +71,10 @@ class DepthwiseConvolution {
         const int64_t sample = pixel / sample_pixels_;
         const std::byte* x = buffers.in<std::byte>(0) + sample * x_strides_[0] * window_.wide[0] * pixel_bytes_;
         const int64_t start = pixel * window_.channels;
-        convolve_depthwise({.taps = {taps, list_taps(pixel, x, taps)},
+        const std::span listed(taps, list_taps(pixel, x, taps));
+        const int64_t divisor = counts_padding_ ? element_count(window_.kernel) : std::ssize(listed);
+        convolve_depthwise({.taps = listed,
+                            .divisor = averages_ ? static_cast<float>(divisor) : 0,
                             .is_half = window_.element_bytes == 2,
                             .x_step = window_.strides.back() * window_.channels,
                             .bias = weights_ != nullptr ? buffers.in<float>(kBias) : nullptr,
@@ -120,6 +138,7 @@ class DepthwiseConvolution {
 
   SlidingWindow window_;
   const float* weights_;
+  bool averages_, counts_padding_;
   Activation activation_;
   int64_t sample_pixels_, pixels_;
   int members_;
@@ -137,7 +156,7 @@ class DepthwiseKernel final : public Kernel {
     const int64_t channels = given.extents()[0];
     const int64_t taps = given.size() / channels;
     weights_ = Tensor(DType::f32, {taps, channels});
-    gemm_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
+    copy_ops().transpose(given.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
   }
 
   Launch bind(const Call& call, Stream& stream) const override {
@@ -154,9 +173,7 @@ class DepthwiseKernel final : public Kernel {
 
 }  // namespace
 
-bool accepts_depthwise(const Node& node) {
-  return is_depthwise_layer(node) || (node.is(op::pool_nhwc) && !node.attributes().flag("average"));
-}
+bool accepts_depthwise(const Node& node) { return is_depthwise_layer(node) || node.is(op::pool_nhwc); }
 
 std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }
 

@@ -17,8 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace cntk::cpu::HWY_NAMESPACE {
 namespace {
 
-// The product's block fills the registers: 32 of them with AVX-512 or on Arm, and 16 otherwise.
-constexpr bool kManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM;
+// The product's block fills the registers.
 constexpr int kMostVectors = kManyRegisters ? 4 : 3;
 constexpr int kMostRows = 8;
 constexpr int rows_for(int vectors) { return std::min(kMostRows, (kManyRegisters ? 24 : 12) / vectors); }
@@ -78,7 +77,8 @@ HWY_NOINLINE void multiply_block(const GemmTile& tile, int64_t first_row, const 
 void multiply(const GemmTile& tile) {
   static constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<std::min(I % kMostRows + 1, rows_for(I / kMostRows + 1)), I / kMostRows + 1>...};
-  }(std::make_integer_sequence<int, kMostRows * kMostVectors>{});
+  }
+  (std::make_integer_sequence<int, kMostRows * kMostVectors>{});
   const int64_t vectors = (tile.columns + kLanes - 1) / kLanes;
   const int64_t most = rows_for(static_cast<int>(vectors));
   const int64_t step = fetch_step(vectors * kLanes * int64_t{sizeof(float)}, (tile.rows + most - 1) / most);
@@ -86,40 +86,8 @@ void multiply(const GemmTile& tile) {
   for (int64_t row = 0; row < tile.rows; ahead += step * std::ssize(tile.runs) * tile.depth) {
     const int64_t rows = next_block_rows(tile.rows - row, most);
     kBlocks[(vectors - 1) * kMostRows + rows - 1](tile, row, ahead, step);
-    // Rows that lie side by side are one run.
-    const int64_t joined = tile.c_stride == tile.columns ? rows : 1;
-    for (int64_t i = 0; tile.activation.other != nullptr && i < rows; i += joined) {
-      float* run = tile.c + (row + i) * tile.c_stride;
-      tile.activation.other(run, run, run, run, joined * tile.columns);
-    }
+    tile.activation.finish(tile.c + row * tile.c_stride, tile.c_stride, rows, tile.columns);
     row += rows;
-  }
-}
-
-void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride)
-    for_vectors(columns, [&](int64_t i, auto count) { store(load(from + i, count), to + i, count); });
-}
-
-void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  constexpr hn::Full128<float> kFour;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      const auto line = [&](int64_t i) { return hn::LoadU(kFour, from + (row + i) * from_stride + column); };
-      const auto put = [&](int64_t i, auto even, auto odd) {
-        hn::StoreU(hn::InterleaveLower(kFour, even, odd), kFour, to + (column + i) * to_stride + row);
-        hn::StoreU(hn::InterleaveUpper(kFour, even, odd), kFour, to + (column + i + 1) * to_stride + row);
-      };
-      const auto a = line(0), b = line(1), c = line(2), d = line(3);
-      put(0, hn::InterleaveLower(kFour, a, c), hn::InterleaveLower(kFour, b, d));
-      put(2, hn::InterleaveUpper(kFour, a, c), hn::InterleaveUpper(kFour, b, d));
-    }
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column)
-      to[column * to_stride + row] = from[row * from_stride + column];
   }
 }
 
@@ -154,7 +122,7 @@ void vector_times(const float* matrix, int64_t stride, int64_t rows, int64_t col
 }  // namespace
 
 const GemmOps& target_products() {
-  static constexpr GemmOps kOps{kMostVectors * kLanes, multiply, copy, transpose, times_vector, vector_times};
+  static constexpr GemmOps kOps{kMostVectors * kLanes, multiply, times_vector, vector_times};
   return kOps;
 }
 

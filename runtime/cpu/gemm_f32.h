@@ -31,10 +31,6 @@ struct GemmOps {
   int64_t panel_width;  ///< the most columns in a tile
 
   void (*multiply)(const GemmTile& tile);
-  void (*copy)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
-  /// `from` has the rows and columns.
-  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-                    int64_t columns);
   /// result = matrix * vector
   void (*times_vector)(const float* matrix, int64_t stride, int64_t rows, int64_t columns, const float* vector,
                        float* result);

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "cpu/element_size.h"
-#include "cpu/gemm_f32.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/typed_loops.h"
+#include "cpu/vector_copy.h"
 #include "cpu/vector_epilogue.h"
 #include "cpu/vector_program.h"
 #include "ops/elementwise.h"
@@ -38,15 +38,22 @@ template <class T>
 void copy_elements(const Block& from, const Block& to, int64_t rows, int64_t columns) {
   const auto* source = static_cast<const T*>(from.data);
   auto* target = static_cast<T*>(to.data);
-  if constexpr (sizeof(T) == sizeof(float)) {
-    const auto* floats = static_cast<const float*>(from.data);
-    if (to.column_stride == 1 && from.column_stride == 1)
-      return gemm_ops().copy(floats, from.row_stride, static_cast<float*>(to.data), to.row_stride, rows, columns);
-    if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride != 0)
-      return gemm_ops().transpose(floats, from.column_stride, static_cast<float*>(to.data), to.row_stride, columns,
-                                  rows);
-  }
   const auto [from_stride, to_stride] = std::pair(from.column_stride, to.column_stride);
+  const bool transposes = to_stride == 1 && from.row_stride == 1 && from_stride > 1;
+  if constexpr (sizeof(T) == 1) {
+    if (transposes) return copy_ops().transpose_bytes(source, from_stride, target, to.row_stride, columns, rows);
+  }
+  if constexpr (sizeof(T) == sizeof(float)) {
+    const CopyOps& ops = copy_ops();
+    const auto* floats = static_cast<const float*>(from.data);
+    auto* results = static_cast<float*>(to.data);
+    if (transposes) return ops.transpose(floats, from_stride, results, to.row_stride, columns, rows);
+    if (to_stride == 1 && from_stride >= 0 && from_stride <= 2) {
+      const std::array moves{ops.broadcast, ops.copy, ops.copy_alternate};
+      return moves[from_stride](floats, from.row_stride, results, to.row_stride, rows, columns);
+    }
+  }
+  if (columns < 8 && rows > columns) return copy_elements<T>(from.transposed(), to.transposed(), columns, rows);
   for (int64_t row = 0; row < rows; ++row, source += from.row_stride, target += to.row_stride) {
     if (to_stride == 1 && from_stride == 0) {
       std::fill_n(target, columns, *source);
@@ -62,9 +69,9 @@ void copy_elements(const Block& from, const Block& to, int64_t rows, int64_t col
 void copy_block(const Block& from, const Block& to, int64_t rows, int64_t columns) {
   if (rows > 1 && from.is_contiguous(rows, columns) && to.is_contiguous(rows, columns))
     return copy_block(from, to, 1, rows * columns);
-  if (columns < 8 && rows > columns) return copy_block(from.transposed(), to.transposed(), columns, rows);
   if (from.dtype == to.dtype)
     return for_element_size(to.dtype, [&]<class T>(T) { copy_elements<T>(from, to, rows, columns); });
+  if (columns < 8 && rows > columns) return copy_block(from.transposed(), to.transposed(), columns, rows);
   const bool are_runs = from.column_stride == 1 && to.column_stride == 1;
   const auto from_size = static_cast<int64_t>(size_of(from.dtype));
   const auto to_size = static_cast<int64_t>(size_of(to.dtype));
@@ -89,25 +96,49 @@ VectorProgram program_of(const StridedMap& map) {
   return {only_copies(map) ? Expression{} : map.code, operands};
 }
 
+bool skips_elements(const View& view) { return std::abs(view.strides.back()) > 1; }
+
+/// Where a view transposes, the axis along which it is contiguous becomes that of the rows.
+StridedMap with_contiguous_rows(StridedMap map) {
+  const auto turned = std::ranges::find_if(map.views, skips_elements);
+  if (turned == map.views.end()) return map;
+  const auto axis = std::ranges::find(turned->strides, 1) - turned->strides.begin();
+  if (axis == std::ssize(map.extents)) return map;
+  const auto move_back = [&](Ints& values) {
+    std::rotate(values.begin() + axis, values.begin() + axis + 1, values.end() - 1);
+  };
+  move_back(map.extents);
+  for (View& view : map.views) move_back(view.strides);
+  return map;
+}
+
 /// Runs a map tile by tile. A tile is a run of one row, or several short rows; a view that is not contiguous over it,
 /// or holds halves, goes through a register.
 class TiledMap {
  public:
   explicit TiledMap(StridedMap map)
-      : map_(std::move(map)), program_(program_of(map_)), only_copies_(only_copies(map_)) {
-    const int64_t width = map_.extents.back();
-    height_ = map_.extents.end()[-2];
-    // A transposing view uses each cache line for several rows, so its tiles are closer to square.
-    constexpr int64_t kTransposingColumns = 32;
-    const bool transposes =
-        std::ranges::any_of(map_.views, [](const View& view) { return std::abs(view.strides.back()) > 1; });
+      : map_(with_contiguous_rows(std::move(map))),
+        program_(program_of(map_)),
+        only_copies_(only_copies(map_)),
+        width_(map_.extents.back()),
+        height_(map_.extents.end()[-2]) {
     // A copy needs no registers.
-    const int64_t area = only_copies_ && !transposes ? 8 * kRun : kRun;
-    tile_columns_ = std::min(width, transposes && height_ > 1 ? kTransposingColumns : area);
-    tile_rows_ = tile_columns_ >= kRun / 4 && !only_copies_ ? 1 : std::min(height_, area / tile_columns_);
-    across_ = ceil_div(width, tile_columns_);
+    const int64_t area = only_copies_ ? 8 * kRun : kRun;
+    // A transposing view uses each cache line for several rows, so its tiles are closer to square.
+    const bool transposes = std::ranges::any_of(
+        map_.views, [](const View& view) { return skips_elements(view) && view.strides.end()[-2] == 1; });
+    const int64_t side = only_copies_ ? 64 : 32;
+    tile_columns_ = std::min(width_, transposes ? std::max(side, area / height_ / side * side) : area);
+    // Long rows are better read where they lie than copied side by side.
+    const bool joins_rows =
+        only_copies_ || tile_columns_ < kRun / 4 || std::ranges::all_of(map_.views, [&](const View& view) {
+          return view.strides.back() != 1 || view.strides.end()[-2] == 0 || view.strides.end()[-2] == tile_columns_;
+        });
+    tile_rows_ = joins_rows ? std::min(height_, area / tile_columns_) : 1;
+    if (constexpr int64_t kLine = 16; transposes && tile_rows_ > kLine && tile_rows_ < height_)
+      tile_rows_ -= tile_rows_ % kLine;
+    across_ = ceil_div(width_, tile_columns_);
     down_ = ceil_div(height_, tile_rows_);
-    for (const View& view : map_.views) element_bytes_.push_back(static_cast<int64_t>(size_of(view.dtype)));
   }
 
   int members(const ThreadPool& pool) const { return pool.members_for(map_.size * std::ssize(map_.code.code) / 4); }
@@ -116,17 +147,10 @@ class TiledMap {
   }
 
   void run(const Buffers& buffers, ThreadPool& pool) const {
-    const int64_t tiles = map_.size / map_.extents.back() / height_ * down_ * across_;
+    const int64_t tiles = map_.size / width_ / height_ * down_ * across_;
     const int members = this->members(pool);
     pool.run(members, [&](int member) {
-      auto* scratch = pool.scratch_of<float>(member);
-      VectorProgram::Places places;
-      program_.start(places, scratch + map_.views.size() * program_.run_floats(), tile_rows_ * tile_columns_);
-      std::array<Staged, VectorProgram::kMaxPlaces> staged;
-      std::fill_n(staged.begin(), map_.views.size(), Staged{});
-      for (int64_t tile = tiles * member / members; tile < tiles * (member + 1) / members; ++tile) {
-        run_tile(tile, buffers, places, scratch, staged.data());
-      }
+      run_tiles(tiles * member / members, tiles * (member + 1) / members, buffers, pool.scratch_of<float>(member));
     });
   }
 
@@ -135,52 +159,93 @@ class TiledMap {
   struct Staged {
     const void* data;
     int64_t rows, columns;
-
-    bool operator==(const Staged&) const = default;
   };
 
-  void run_tile(int64_t tile, const Buffers& buffers, VectorProgram::Places& places, float* staging,
-                Staged* staged) const {
-    const int64_t column = tile % across_ * tile_columns_;
-    const int64_t row = tile / across_ % down_ * tile_rows_;
-    const int64_t flat_row = tile / across_ / down_ * height_ + row;
-    const int64_t rows = std::min(tile_rows_, height_ - row);
-    const int64_t columns = std::min(tile_columns_, map_.extents.back() - column);
-    const auto block_of = [&](size_t i) {
+  /// A view, in one matrix of the last two axes.
+  struct Cursor {
+    Block at(int64_t row, int64_t column) const {
+      Block block = matrix;
+      block.data =
+          static_cast<std::byte*>(block.data) + (row * block.row_stride + column * block.column_stride) * bytes;
+      return block;
+    }
+
+    Block matrix;
+    int64_t bytes;
+    Staged staged;
+    const char* next;  ///< what the next tile will probably want, if that is worth fetching
+  };
+
+  void run_tiles(int64_t tile, int64_t end, const Buffers& buffers, float* scratch) const {
+    VectorProgram::Places places;
+    program_.start(places, scratch + map_.views.size() * program_.run_floats(), tile_rows_ * tile_columns_);
+    std::array<Cursor, VectorProgram::kMaxPlaces> all;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const std::span cursors(all.data(), map_.views.size());
+    for (size_t i = 0; i < cursors.size(); ++i) {
       const View& view = map_.views[i];
-      const int64_t offset = map_.row_offset(view, flat_row) + column * view.strides.back();
-      return Block{static_cast<std::byte*>(buffers.pointers[view.buffer]) + offset * element_bytes_[i], view.dtype,
-                   view.strides.end()[-2], view.strides.back()};
-    };
+      cursors[i] = {{nullptr, view.dtype, view.strides.end()[-2], view.strides.back()},
+                    static_cast<int64_t>(size_of(view.dtype))};
+    }
+    int64_t column = tile % across_ * tile_columns_;
+    int64_t row = tile / across_ % down_ * tile_rows_;
+    for (int64_t matrix = tile / across_ / down_; tile < end; ++matrix, row = 0) {
+      for (size_t i = 0; i < cursors.size(); ++i) {
+        cursors[i].matrix.data = static_cast<std::byte*>(buffers.pointers[map_.views[i].buffer]) +
+                                 map_.row_offset(map_.views[i], matrix * height_) * cursors[i].bytes;
+      }
+      for (; row < height_ && tile < end; row += tile_rows_, column = 0) {
+        for (; column < width_ && tile < end; column += tile_columns_, ++tile)
+          run_tile(cursors, row, column, places, scratch);
+      }
+    }
+  }
+
+  void run_tile(std::span<Cursor> cursors, int64_t row, int64_t column, VectorProgram::Places& places,
+                float* staging) const {
+    const int64_t rows = std::min(tile_rows_, height_ - row);
+    const int64_t columns = std::min(tile_columns_, width_ - column);
+    if (only_copies_) return copy_block(cursors[0].at(row, column), cursors[1].at(row, column), rows, columns);
     const auto register_of = [&](size_t i) {
-      return Block{staging + i * program_.run_floats(), computed_as(map_.views[i].dtype), columns, 1};
+      return Block{staging + i * program_.run_floats(), computed_as(cursors[i].matrix.dtype), columns, 1};
     };
-    if (only_copies_) return copy_block(block_of(0), block_of(map_.views.size() - 1), rows, columns);
-    for (size_t i = 0; i < map_.views.size(); ++i) {
-      const Block block = block_of(i);
+    const size_t inputs = map_.input_count();
+    for (size_t i = 0; i < cursors.size(); ++i) {
+      const Block block = cursors[i].at(row, column);
       const bool in_place = !is_half(block.dtype) && block.is_contiguous(rows, columns);
       places[i] = static_cast<float*>(in_place ? block.data : register_of(i).data);
-      if (in_place && map_.size > kFetchedAhead) {
-        // The program passes over one view at a time, which gives the processor's own fetching no stream to follow.
-        const int64_t bytes = rows * columns * element_bytes_[i];
-        for (int64_t k = bytes; k < 2 * bytes; k += kCacheLine)
-          __builtin_prefetch(static_cast<const char*>(block.data) + k, 0, 2);
-      }
-      const Staged wanted{block.data, rows, columns};
-      if (!in_place && i < map_.input_count() && std::exchange(staged[i], wanted) != wanted)
-        copy_block(block, register_of(i), rows, columns);
+      cursors[i].next = in_place && (block.row_stride != 0 || height_ == 1)
+                            ? static_cast<const char*>(block.data) + rows * columns * cursors[i].bytes
+                            : nullptr;
+      Staged& staged = cursors[i].staged;
+      if (in_place || i >= inputs || (staged.data == block.data && staged.rows >= rows && staged.columns == columns))
+        continue;
+      staged = {block.data, rows, columns};
+      copy_block(block, register_of(i), rows, columns);
     }
-    program_.run(places, rows * columns);
-    for (size_t i = map_.input_count(); i < map_.views.size(); ++i) {
-      if (places[i] == register_of(i).data) copy_block(register_of(i), block_of(i), rows, columns);
+    run_program(cursors, places, rows * columns);
+    for (size_t i = inputs; i < cursors.size(); ++i) {
+      if (places[i] == register_of(i).data) copy_block(register_of(i), cursors[i].at(row, column), rows, columns);
+    }
+  }
+
+  /// The program passes over one view at a time, which gives the processor's own fetching no stream to follow. So each
+  /// step fetches a share of the next tile, and memory is busy while the others compute.
+  void run_program(std::span<const Cursor> cursors, const VectorProgram::Places& places, int64_t count) const {
+    const int64_t steps = program_.step_count();
+    if (steps < 2 || map_.size <= kFetchedAhead) return program_.run(places, count);
+    for (int64_t step = 0; step < steps; ++step) {
+      for (const Cursor& cursor : cursors) {
+        for (int64_t k = step * kCacheLine; cursor.next != nullptr && k < count * cursor.bytes; k += steps * kCacheLine)
+          __builtin_prefetch(cursor.next + k, 0, 3);
+      }
+      program_.run_step(step, places, count);
     }
   }
 
   StridedMap map_;
   VectorProgram program_;
   bool only_copies_;
-  Ints element_bytes_;
-  int64_t height_, tile_rows_, tile_columns_, across_, down_;
+  int64_t width_, height_, tile_rows_, tile_columns_, across_, down_;
 };
 
 /// Arithmetic on one tensor of bytes, such as an activation between quantised layers, has only 256 results.

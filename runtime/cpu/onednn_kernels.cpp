@@ -60,17 +60,11 @@ Launch with_activation(Launch layer, const Call& call, ThreadPool& pool) {
 int64_t most_work_of(const Call& call) {
   int64_t elements = element_count(call.out[0]);
   for (const Extents& operand : call.in) elements = std::max(elements, element_count(operand));
-  const int64_t taps = call.node->is(op::matmul) ? 1 : element_count(call.attributes().ints("kernel"));
-  return elements * taps * (call.node->is(op::pool_nhwc) ? 1 : call.in[0].back()) / 8;
+  const int64_t taps = element_count(call.attributes().ints("kernel"));
+  return elements * taps * call.in[0].back() / 8;
 }
 
-bool suits_onednn(const Call& call) {
-  if (element_count(call.in[0]) == 0) return false;
-  if (!call.node->is(op::matmul)) return !WindowSizes(call).has_spare_room();
-  // Making a primitive would cost more than it saves.
-  constexpr int64_t kSmallProduct = 1 << 14;
-  return element_count(call.out[0]) * call.in[0].back() >= kSmallProduct;
-}
+bool suits_onednn(const Call& call) { return element_count(call.in[0]) != 0 && !WindowSizes(call).has_spare_room(); }
 
 class OneDnnKernel final : public Kernel {
  public:
@@ -122,10 +116,7 @@ class OneDnnKernel final : public Kernel {
 }  // namespace
 
 bool accepts_onednn(const Node& node) {
-  if (node.is(op::matmul)) return true;
-  if (!node.is(op::pool_nhwc) && !node.is(op::pool_gradient) && !node.is(op::conv_nhwc) &&
-      !node.is(op::conv_weight_gradient))
-    return false;
+  if (!node.is(op::pool_gradient) && !node.is(op::conv_nhwc) && !node.is(op::conv_weight_gradient)) return false;
   const Shape& pads = node.attributes().shape("pads");
   return pads.size() <= kMaxSpatialAxes && std::ranges::all_of(pads, [](const Dim& pad) { return min(pad, 0) == 0; });
 }

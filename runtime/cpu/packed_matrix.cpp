@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/vector_copy.h"
+
 namespace cntk::cpu {
 
 void Panels::pack(const float* matrix, int64_t row_stride, int64_t column_stride, int64_t first, int64_t count) const {
@@ -21,9 +23,9 @@ void Panels::pack(const float* matrix, int64_t row_stride, int64_t column_stride
       for (int64_t row = 0; end == columns && row < rows; ++row)
         std::fill_n(to + row * stride + end - begin, panel + stride - end, 0.0F);
       if (column_stride == 1) {
-        ops.copy(from, row_stride, to, stride, rows, end - begin);
+        copy_ops().copy(from, row_stride, to, stride, rows, end - begin);
       } else {
-        ops.transpose(from, column_stride, to, stride, end - begin, rows);
+        copy_ops().transpose(from, column_stride, to, stride, end - begin, rows);
       }
     }
   }
@@ -54,7 +56,7 @@ void Panels::multiply(const Operands& operands, int64_t first, int64_t last) con
                   .a_stride = operands.x_stride,
                   .origins = operands.origins,
                   .runs = runs.subspan(top / run, slice_runs),
-                  .skipped = top % run,
+                  .skipped = operands.skipped + top % run,
                   .c_stride = operands.result_stride,
                   .rows = operands.rows,
                   .depth = slice_run,

@@ -20,6 +20,7 @@ struct Panels {
     /// In place of x: each row is made of equal runs, which begin at these offsets from its origin.
     const float* const* origins = nullptr;
     std::span<const int64_t> runs = {};
+    int64_t skipped = 0;  ///< is added to each of those offsets
     /// Takes the last panel first. Doing so in every other call finds in the cache what the call before read last.
     bool backwards = false;
     /// Stops short of the matrix's last rows.

@@ -78,9 +78,7 @@ void VectorProgram::start(Places& places, float* registers, int64_t longest) con
 }
 
 void VectorProgram::run(const Places& places, int64_t count) const {
-  for (const auto& [function, operands, result] : calls_) {
-    function(places[operands[0]], places[operands[1]], places[operands[2]], places[result], count);
-  }
+  for (int64_t step = 0; step < step_count(); ++step) run_step(step, places, count);
 }
 
 }  // namespace cntk::cpu

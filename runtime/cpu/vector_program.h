@@ -29,6 +29,12 @@ class VectorProgram {
   /// Points `places` at the registers, and fills in the constants for runs of up to `longest`.
   void start(Places& places, float* registers, int64_t longest) const;
   void run(const Places& places, int64_t count) const;
+  /// The same, a kernel at a time.
+  int64_t step_count() const { return std::ssize(calls_); }
+  void run_step(int64_t step, const Places& places, int64_t count) const {
+    const auto& [function, operands, result] = calls_[step];
+    function(places[operands[0]], places[operands[1]], places[operands[2]], places[result], count);
+  }
 
  private:
   struct VectorCall {

@@ -1,4 +1,4 @@
-// Convolution and pooling, their gradients, and batches of products, as oneDNN's primitives.
+// Convolution, and the gradients of convolution and pooling, as oneDNN's primitives.
 
 #include <algorithm>
 
@@ -137,7 +137,7 @@ void add_weight_gradient(const Call& call, OneDnnChain& chain) {
   chain.add_reorder(packed, chain.buffer(2, result));
 }
 
-void add_pooling(const Call& call, OneDnnChain& chain) {
+void add_pooling_gradient(const Call& call, OneDnnChain& chain) {
   using dnnl::algorithm;
   const WindowSizes window(call);
   // It has no answer for a window that meets only padding.
@@ -149,16 +149,13 @@ void add_pooling(const Call& call, OneDnnChain& chain) {
   const algorithm kind = !call.attributes().flag("average")        ? algorithm::pooling_max
                          : call.attributes().flag("count_padding") ? algorithm::pooling_avg_include_padding
                                                                    : algorithm::pooling_avg_exclude_padding;
-  const bool is_gradient = call.node->is(op::pool_gradient);
   const Layout x = channels_last(call.in[0]);
-  const Layout pooled = channels_last(is_gradient ? call.in[1] : call.out[0]);
+  const Layout pooled = channels_last(call.in[1]);
   const Ints gaps = gaps_of(window.dilations);
-  const dnnl::pooling_forward::primitive_desc forward(chain.engine(), is_gradient ? kTraining : kInference, kind, x,
-                                                      pooled, window.strides, window.kernel, gaps, window.before,
-                                                      window.after, OneDnnChain::attributes(), true);
+  const dnnl::pooling_forward::primitive_desc forward(chain.engine(), kTraining, kind, x, pooled, window.strides,
+                                                      window.kernel, gaps, window.before, window.after,
+                                                      OneDnnChain::attributes(), true);
   if (!forward) return;
-  if (!is_gradient)
-    return chain.add(forward, {{DNNL_ARG_SRC, chain.buffer(0, x)}, {DNNL_ARG_DST, chain.buffer(1, pooled)}});
 
   const dnnl::pooling_backward::primitive_desc backward(chain.engine(), kind, x, pooled, window.strides, window.kernel,
                                                         gaps, window.before, window.after, forward,
@@ -174,18 +171,6 @@ void add_pooling(const Call& call, OneDnnChain& chain) {
   chain.add(backward, arguments);
 }
 
-void add_product(const Call& call, OneDnnChain& chain) {
-  const int64_t k = call.in[0].back();
-  const int64_t n = call.out[0].back();
-  const int64_t batch = element_count(call.in[1]) / (k * n);
-  const int64_t m = element_count(call.out[0]) / (batch * n);
-  const std::array layouts{row_major({batch, m, k}), row_major({batch, k, n}), row_major({batch, m, n})};
-  chain.add(dnnl::matmul::primitive_desc(chain.engine(), layouts[0], layouts[1], layouts[2], OneDnnChain::attributes()),
-            {{DNNL_ARG_SRC, chain.buffer(0, layouts[0])},
-             {DNNL_ARG_WEIGHTS, chain.buffer(1, layouts[1])},
-             {DNNL_ARG_DST, chain.buffer(2, layouts[2])}});
-}
-
 Launch bind(const Call& call, const OneDnnHost& host) try {
   // It is never freed: a thread may still be scoring when the process ends.
   static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
@@ -194,10 +179,8 @@ Launch bind(const Call& call, const OneDnnHost& host) try {
     add_convolution(call, host, *chain);
   } else if (call.node->is(op::conv_weight_gradient)) {
     add_weight_gradient(call, *chain);
-  } else if (call.node->is(op::matmul)) {
-    add_product(call, *chain);
   } else {
-    add_pooling(call, *chain);
+    add_pooling_gradient(call, *chain);
   }
   return chain->is_empty() ? Launch{} : OneDnnChain::launch(chain);
 } catch (const dnnl::error& error) {

@@ -30,18 +30,18 @@ void add_reductions(std::vector<Case>& cases) {
                                    reduce(wide, "max", {1})};
                    }});
   for (const std::string kind : {"sum", "mean", "max", "min", "product", "log_sum_exp"}) {
-    cases.push_back({"reduce_" + kind, [kind](Builder& b) {
-                       const Value x = b.batch({5, 3, 19});
-                       return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}),
-                                     reduce(x, kind, {0})};
-                     }});
+    cases.push_back(
+        {"reduce_" + kind, [kind](Builder& b) {
+           const Value x = b.batch({5, 3, 19});
+           return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}), reduce(x, kind, {0})};
+         }});
   }
   for (const int64_t width : {1, 10, 129, 3000}) {
-    cases.push_back({"rows_of_" + std::to_string(width), [width](Builder& b) {
-                       const Value x = b.batch({2, width});
-                       return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}),
-                                     arg_best(x, 2, false)};
-                     }});
+    cases.push_back(
+        {"rows_of_" + std::to_string(width), [width](Builder& b) {
+           const Value x = b.batch({2, width});
+           return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}), arg_best(x, 2, false)};
+         }});
   }
   cases.push_back({"top_k", [](Builder& b) { return top_k(b.batch({21, 3}), 1, 4); }});
 }
@@ -51,6 +51,18 @@ void add_movements(std::vector<Case>& cases) {
                      const Value x = b.batch({3, 40, 36});
                      return Values{transpose(x, {0, 2, 3, 1}), transpose(x, {0, 1, 3, 2}), transpose(x, {3, 1, 0, 2}),
                                    transpose(transpose(x, {1, 0, 2, 3}) * 2, {1, 0, 2, 3})};
+                   }});
+  cases.push_back({"planes_and_pixels", [](Builder& b) {
+                     Values results;
+                     for (const int64_t channels : {2, 3, 4, 7}) {
+                       const Value x = b.batch({channels, 70});
+                       for (const Value& planes : {x, cast(x * 64, DType::u8)}) {
+                         results.push_back(move_axis(planes, 1, 2));
+                         results.push_back(move_axis(reshape(planes, {x.dim(0), 70, channels}), 1, 2));
+                       }
+                       results.push_back(slice(x, 2, channels, 32, 2));
+                     }
+                     return results;
                    }});
   cases.push_back({"slices", [](Builder& b) {
                      const Value x = b.batch({9, 200});
@@ -80,6 +92,13 @@ void add_arithmetic_cases(std::vector<Case>& cases) {
   add_scalar_functions(cases);
   add_reductions(cases);
   add_movements(cases);
+  cases.push_back({"fractional_powers", [](Builder& b) {
+                     const Value x = call(Fn::exp, {b.batch({90}) * 4});
+                     const auto ratio = [&](double power) {
+                       return call(Fn::pow, {x, number(x, power)}) / call(Fn::exp, {call(Fn::log, {x}) * power});
+                     };
+                     return Values{ratio(0.75), ratio(-0.3)};
+                   }});
   cases.push_back({"broadcasts", [](Builder& b) {
                      const Value x = b.batch({6, 5, 28});
                      return Values{x * b.weights({6, 1, 1}) + b.batch({1, 5, 1}), b.batch({1, 1, 28}) - x,
