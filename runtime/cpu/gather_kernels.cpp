@@ -148,6 +148,12 @@ Launch bind_weighted_gather(const Call& call, ThreadPool& pool) {
     pool.for_ranges(data.outer * count, taps * (data.inner / 4 + 4), [&](int64_t first, int64_t last) {
       for_parts(first, last, count, [&](int64_t line, int64_t begin, int64_t end) {
         const float* source = buffers.in<float>(0) + line * data.extent * data.inner;
+        // Listing the rows of each result repays itself only if they are long.
+        if (constexpr int64_t kShortRow = 64; data.inner <= kShortRow) {
+          return ops.weighted_pixels(source, data.extent, data.inner, buffers.in<int64_t>(1) + begin,
+                                     buffers.in<float>(2) + begin, taps, count,
+                                     buffers.out<float>() + (line * count + begin) * data.inner, end - begin);
+        }
         for (int64_t i = begin; i < end; ++i) {
           RowSum sum(ops, buffers.out<float>() + (line * count + i) * data.inner, data.inner);
           for (int64_t at = i; at < taps * count; at += count) {

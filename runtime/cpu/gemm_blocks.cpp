@@ -244,8 +244,7 @@ struct FixedPoint {
   static void multiply(const BlockPanel& panel, const std::byte* prepared, int64_t rows, float* sums) {
     static constexpr auto kTiles = []<int... I>(std::integer_sequence<int, I...>) {
       return std::array{std::array{multiply_tile<I + 1, false>...}, std::array{multiply_tile<I + 1, true>...}};
-    }
-    (std::make_integer_sequence<int, kMostTileRows>{});
+    }(std::make_integer_sequence<int, kMostTileRows>{});
     // The processor's own fetching stops at the end of each page. Several tiles share that of the next panel.
     constexpr int64_t kRowsAhead = 1024 / Bits;
     const int64_t tiles = ceil_div(rows, kMostTileRows);

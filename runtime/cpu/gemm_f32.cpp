@@ -77,8 +77,7 @@ HWY_NOINLINE void multiply_block(const GemmTile& tile, int64_t first_row, const 
 void multiply(const GemmTile& tile) {
   static constexpr auto kBlocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<std::min(I % kMostRows + 1, rows_for(I / kMostRows + 1)), I / kMostRows + 1>...};
-  }
-  (std::make_integer_sequence<int, kMostRows * kMostVectors>{});
+  }(std::make_integer_sequence<int, kMostRows * kMostVectors>{});
   const int64_t vectors = (tile.columns + kLanes - 1) / kLanes;
   const int64_t most = rows_for(static_cast<int>(vectors));
   const int64_t step = fetch_step(vectors * kLanes * int64_t{sizeof(float)}, (tile.rows + most - 1) / most);

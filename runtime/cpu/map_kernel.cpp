@@ -131,9 +131,12 @@ class TiledMap {
     tile_columns_ = std::min(width_, transposes ? std::max(side, area / height_ / side * side) : area);
     // Long rows are better read where they lie than copied side by side.
     const bool joins_rows =
-        only_copies_ || tile_columns_ < kRun / 4 || std::ranges::all_of(map_.views, [&](const View& view) {
-          return view.strides.back() != 1 || view.strides.end()[-2] == 0 || view.strides.end()[-2] == tile_columns_;
-        });
+        only_copies_ || tile_columns_ < kRun / 4 ||
+        std::ranges::all_of(
+            map_.views,
+            [&](const View& view) {
+              return view.strides.back() != 1 || view.strides.end()[-2] == 0 || view.strides.end()[-2] == tile_columns_;
+            });
     tile_rows_ = joins_rows ? std::min(height_, area / tile_columns_) : 1;
     if (constexpr int64_t kLine = 16; transposes && tile_rows_ > kLine && tile_rows_ < height_)
       tile_rows_ -= tile_rows_ % kLine;

@@ -51,6 +51,20 @@ void weighted_columns(const float* row, const int32_t* indices, const float* wei
   });
 }
 
+void weighted_pixels(const float* pixels, int64_t extent, int64_t width, const int64_t* indices, const float* weights,
+                     int64_t taps, int64_t stride, float* result, int64_t length) {
+  for (int64_t pixel = 0; pixel < length; ++pixel, result += width) {
+    for_vectors(width, [&](int64_t i, auto count) {
+      Vec sum = all(0);
+      for (int64_t at = pixel; at < pixel + taps * stride; at += stride) {
+        const bool is_inside = static_cast<uint64_t>(indices[at]) < static_cast<uint64_t>(extent);
+        sum = hn::MulAdd(all(weights[at]), is_inside ? load(pixels + indices[at] * width + i, count) : all(0), sum);
+      }
+      store(sum, result + i, count);
+    });
+  }
+}
+
 /// Of the numbers times the sign. NaN is passed over, and noted.
 HWY_INLINE float largest(const float* row, int64_t length, float sign, bool& has_nan) {
   Vec even = all(-kInfinity);
@@ -126,7 +140,8 @@ void best_of_columns(const float* first, int64_t stride, int64_t rows, int64_t c
 }  // namespace
 
 const IndexingOps& target_indexing_ops() {
-  static const IndexingOps kOps{weighted_rows, weighted_columns, extreme, best_of_row, best_of_columns, next_better};
+  static const IndexingOps kOps{weighted_rows, weighted_columns, weighted_pixels, extreme,
+                                best_of_row,   best_of_columns,  next_better};
   return kOps;
 }
 

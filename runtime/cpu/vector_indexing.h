@@ -15,6 +15,10 @@ struct IndexingOps {
   void (*weighted_columns)(const float* row, const int32_t* indices, const float* weights, int64_t taps, int64_t stride,
                            float* result, int64_t count);
 
+  /// The same for pixels of `width` numbers. An index outside the extent reads 0.
+  void (*weighted_pixels)(const float* pixels, int64_t extent, int64_t width, const int64_t* indices,
+                          const float* weights, int64_t taps, int64_t stride, float* result, int64_t count);
+
   /// NaN if there is any.
   float (*extreme)(const float* row, int64_t count, float sign);
   /// The first position of the best number. As in TopK, NaN is the worst.

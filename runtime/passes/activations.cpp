@@ -113,6 +113,19 @@ Values spell_out_powers(const NodePtr& node, const Uses& /*uses*/) {
   return power == 2 ? Values{x * x} : power == 3 ? Values{x * x * x} : Values{};
 }
 
+/// tanh(softplus(x)) is a ratio of polynomials in exp(x).
+Values simplify_mish(const NodePtr& node, const Uses& uses) {
+  if (function_of(*node) != Fn::tanh || !uses.read_once(node->input(0))) return {};
+  const auto softplus = with_number(node->input(0), Fn::log_add_exp);
+  if (!softplus || softplus->second != 0) return {};
+  // From here on it is 1, even in float64.
+  constexpr double kSaturated = 20;
+  const Value& x = softplus->first;
+  const Value power = call(Fn::exp, {call(Fn::min, {x, number(x, kSaturated)})});
+  const Value numerator = power * (power + 2);
+  return {numerator / (numerator + 2)};
+}
+
 Values recognize_clips(const NodePtr& node, const Uses& /*uses*/) {
   const Value result{node, 0};
   if (!is_real(result.dtype())) return {};

@@ -161,6 +161,23 @@ Value repeated_heads(const Value& value) {
   return source.type() == single ? squeeze(source, 2) : Value{};
 }
 
+/// The rows of which a value [batch, length, width] is some neighbouring columns, and the first of those. The slice may
+/// have been taken with the columns split into several axes, as from a joint projection [batch, length, 3, heads,
+/// width].
+std::optional<std::pair<Value, int64_t>> wider_rows(const Value& x) {
+  if (is_column_slice(x)) return std::pair(x.operand(0), x.attributes().shape("range")[0].constant());
+  if (!x.is(op::reshape) || !x.operand(0).is(op::slice)) return std::nullopt;
+  const Value& part = x.operand(0);
+  const Value& whole = part.operand(0);
+  const int64_t axis = part.attributes().integer("axis");
+  const Dim first = part.attributes().shape("range")[0] * product(axes_of(whole.shape(), axis + 1));
+  const Dim width = product(axes_of(whole.shape(), axis));
+  if (part.attributes().integer("step") != 1 || !is_static(Shape{first, width}) ||
+      product(axes_of(part.shape(), axis)) != x.dim(2))
+    return std::nullopt;
+  return std::pair(reshape(whole, {x.dim(0), x.dim(1), width}), first.constant());
+}
+
 }  // namespace
 
 Values recognize_attention(const NodePtr& node, const Uses& uses) {
@@ -220,10 +237,10 @@ Values read_heads_in_place(const NodePtr& node, const Uses& /*uses*/) {
     attributes.set("key_heads", keys.dim(1).constant());
   }
   for (size_t i = 0; i < columns.size(); ++i) {
-    const Value x = inputs[i];
-    if (columns[i] >= 0 && is_column_slice(x)) {
-      columns[i] += x.attributes().shape("range")[0].constant();
-      inputs[i] = x.operand(0);
+    const Value x = columns[i] < 0 ? with_transpose_outermost(inputs[i], false) : inputs[i];
+    if (const auto whole = columns[i] >= 0 ? wider_rows(x) : std::nullopt) {
+      columns[i] += whole->second;
+      inputs[i] = whole->first;
     } else if (columns[i] < 0 && x.is(op::transpose) && x.attributes().ints("perm") == Ints{0, 2, 1, 3}) {
       columns[i] = 0;
       inputs[i] = flatten_from(x.operand(0), 2);

@@ -79,6 +79,19 @@ Value weighted_gather(const Value& sum, const Uses& uses) {
   return fused({a.data, joined(a.indices, b.indices), joined(a.weights, b.weights), a.axis});
 }
 
+/// A change of layout after an enlargement is cheaper before it, unless that has it pick single numbers.
+Values transpose_before_enlarging(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::transpose)) return {};
+  const Value& enlarged = node->input(0);
+  if (!enlarged.is(op::weighted_gather) || enlarged.operand(1).rank() != 2 || !uses.read_once(enlarged)) return {};
+  const Ints& order = node->attributes().ints("perm");
+  const int64_t axis = std::ranges::find(order, axis_of(enlarged)) - order.begin();
+  const Dim growth = enlarged.shape()[axis_of(enlarged)] - enlarged.operand(0).shape()[axis_of(enlarged)];
+  if (axis == enlarged.rank() - 1 || (0 - growth).never_negative()) return {};
+  return {apply(op::weighted_gather, {transpose(enlarged.operand(0), order), enlarged.operand(1), enlarged.operand(2)},
+                {{"axis", axis}})};
+}
+
 }  // namespace
 
 void fuse_gathers(Graph& graph, const Target& target) {
@@ -87,7 +100,7 @@ void fuse_gathers(Graph& graph, const Target& target) {
     if (!fused) fused = weighted_gather({node, 0}, uses);
     return fused && target.accepts(*(fused.is(op::reshape) ? fused.operand(0) : fused).node) ? Values{fused} : Values{};
   };
-  if (rewrite(graph, fuse)) rewrite(graph, rules::fold_constants);
+  if (rewrite(graph, fuse)) rewrite(graph, std::vector<Rule>{rules::fold_constants, transpose_before_enlarging});
 }
 
 }  // namespace cntk

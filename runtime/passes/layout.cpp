@@ -2,11 +2,13 @@
 // towards the outputs until it meets its inverse, so the layout is kept from one such node to the next.
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
+#include "passes/patterns.h"
 #include "passes/rules.h"
 
 namespace cntk::rules {
@@ -27,6 +29,37 @@ Value merged(const Value& transposed, const Ints& permutation) {
   return transpose(transposed.operand(0), combined);
 }
 
+/// Neighbouring axes before a Reshape, and those after it that hold the same elements. Axes of size 1 are left out.
+struct Regrouping {
+  Ints before, after;
+};
+
+/// As many groups as can be told apart. None if the sizes can't be matched.
+std::vector<Regrouping> regroupings(const Shape& from, const Shape& to) {
+  const auto long_axes = [](const Shape& shape) {
+    Ints axes(shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
+    return axes;
+  };
+  std::vector<Regrouping> groups;
+  Regrouping group;
+  const Ints after = long_axes(to);
+  auto next = after.begin();
+  for (const int64_t axis : long_axes(from)) {
+    group.before.push_back(axis);
+    const Dim count = product(permuted(from, group.before));
+    for (auto end = next; end != after.end();) {
+      group.after.assign(next, ++end);
+      if (product(permuted(to, group.after)) != count) continue;
+      groups.push_back(std::exchange(group, {}));
+      next = end;
+      break;
+    }
+  }
+  return group.before.empty() && next == after.end() ? groups : std::vector<Regrouping>{};
+}
+
 /// What `value` was before it was transposed by `permutation`, if that takes no further copy at run time.
 Value before_transpose(const Value& value, const Ints& permutation) {
   const Ints inverse = inverse_permutation(permutation);
@@ -43,6 +76,37 @@ Value before_transpose(const Value& value, const Ints& permutation) {
 
 }  // namespace
 
+Value with_transpose_outermost(const Value& value, bool may_copy) {
+  if (!value.is(op::reshape) || !value.operand(0).is(op::transpose)) return value;
+  const Value& transposed = value.operand(0);
+  std::vector<Regrouping> groups = regroupings(transposed.shape(), value.shape());
+  if (groups.empty()) return value;
+  for (Regrouping& group : groups) {
+    for (int64_t& axis : group.before) axis = permutation_of(transposed)[axis];
+  }
+  std::ranges::sort(groups, {}, [](const Regrouping& group) { return std::ranges::min(group.before); });
+  Ints inner;
+  Ints outer;
+  for (const auto& [before, after] : groups) {
+    inner.insert(inner.end(), before.begin(), before.end());
+    outer.insert(outer.end(), after.begin(), after.end());
+  }
+  const bool copies = !std::ranges::is_sorted(inner);
+  const Value& source = transposed.operand(0);
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    if (source.dim(axis) == 1) inner.insert(inner.begin(), axis);
+  }
+  // An axis of size 1 can lie anywhere. It is put where it would be in an image with channels last.
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    if (value.dim(axis) != 1) continue;
+    const auto after_previous = std::ranges::find(outer, axis == 2 ? 0 : axis - 1);
+    outer.insert(axis == 0 ? outer.begin() : after_previous + 1, axis);
+  }
+  const Value regrouped = reshape(copies ? transpose(source, inner) : source, permuted(value.shape(), outer));
+  const Value result = transpose(regrouped, inverse_permutation(outer));
+  return !copies || (may_copy && value.rank() > 3 && leaves_channels_last(result)) ? result : value;
+}
+
 bool leaves_channels_last(const Value& value) {
   if (!value.is(op::transpose)) return false;
   const Ints& order = permutation_of(value);
@@ -55,12 +119,36 @@ Values merge_transposes(const NodePtr& node, const Uses& /*uses*/) {
   return {merged(node->input(0), node->attributes().ints("perm"))};
 }
 
+Values merge_transposes_across_reshape(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::transpose) || !node->input(0).is(op::reshape) || !node->input(0).operand(0).is(op::transpose))
+    return {};
+  const Ints& order = node->attributes().ints("perm");
+  const Value& reshaped = node->input(0);
+  if (const Value x = with_transpose_outermost(reshaped, false); x != reshaped)
+    return {x.is(op::transpose) ? merged(x, order) : transpose(x, order)};
+  // If the Reshape only merges axes, this Transpose can as well move their parts.
+  const Value& first = reshaped.operand(0);
+  const std::vector<Regrouping> groups = regroupings(first.shape(), reshaped.shape());
+  Ints parts;
+  for (int axis = 0; axis < first.rank(); ++axis) {
+    if (first.dim(axis) == 1) parts.push_back(axis);
+  }
+  for (const int64_t axis : order) {
+    const auto group = std::ranges::find(groups, Ints{axis}, &Regrouping::after);
+    if (group != groups.end()) parts.insert(parts.end(), group->before.begin(), group->before.end());
+  }
+  return std::ssize(parts) == first.rank() ? Values{reshape(merged(first, parts), node->types()[0].shape)} : Values{};
+}
+
 Values sink_transposes(const NodePtr& node, const Uses& /*uses*/) {
   const bool gathers_axis = node->is(op::gather) && node->input(1).rank() == 1;
   const bool has_axis = gathers_axis || node->is(op::concat) || node->is(op::slice) || node->is(op::reduce);
   if (!has_axis && (!node->is(op::elementwise) || node->attributes().has("columns"))) return {};
   Values inputs = node->inputs();
   const std::span data = std::span(inputs).first(gathers_axis ? 1 : inputs.size());
+  for (Value& input : data) {
+    if (input.shape().size() == node->types()[0].shape.size()) input = with_transpose_outermost(input, true);
+  }
   const auto claim = [&](const Value& input) {
     return !input.is(op::transpose) || input.shape().size() != node->types()[0].shape.size() ? 0
            : leaves_channels_last(input)                                                     ? 2
@@ -124,6 +212,27 @@ Values transpose_before_dense(const NodePtr& node, const Uses& uses) {
   const Value& x = layer.operand(0);
   if (!x.is(op::transpose) && x.dim(-1).constant() >= layer.dim(-1).constant()) return {};
   return {dense(transpose(x, order), layer.operand(kWeights), layer.operand(kBias))};
+}
+
+Values split_over_concat(const NodePtr& node, const Uses& uses) {
+  const auto joins_layers = [&](const Value& x) {
+    return x.is(op::concat) && x.attributes().integer("axis") == x.rank() - 1 && uses.read_once(x) &&
+           std::ranges::all_of(x.node->inputs(),
+                               [&](const Value& y) { return is_plain_layer(y) && uses.read_once(y); });
+  };
+  const std::optional<Fn> fn = function_of(*node);
+  if (!fn || std::ranges::none_of(node->inputs(), joins_layers)) return {};
+  const std::optional<ChannelStep> step = match_channel_step(*node);
+  if (!step && node->inputs().size() != 1) return {};
+  Values parts = (step ? step->operand : node->input(0)).node->inputs();
+  Dim column = 0;
+  for (Value& part : parts) {
+    Values operands{part};
+    if (step) operands.push_back(folded(slice(step->channels, 0, column, part.dim(-1))));
+    column = column + part.dim(-1);
+    part = call(*fn, operands);
+  }
+  return {concat(parts, -1)};
 }
 
 Values transpose_to_reshape(const NodePtr& node, const Uses& /*uses*/) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/conv_pool.h"
 #include "ops/matmul.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
@@ -51,20 +52,24 @@ Values recognize_normalization(const NodePtr& node, const Uses& /*uses*/) {
 
 /// Instance and group normalisation arrive as rows of an image with channels first.
 Values normalize_with_channels_last(const NodePtr& node, const Uses& uses) {
-  if (!node->is(op::reshape)) return {};
-  const Value& rows = node->input(0);
-  if (!rows.is(op::normalize) || rows.rank() != 3 || !uses.read_once(rows) || rows.attributes().has("groups") ||
-      !rows.attributes().flag("centered") || !rows.operand(0).is(op::reshape))
+  // The channels of a signal are rows already.
+  const bool is_reshaped = node->is(op::reshape);
+  const Value rows = is_reshaped ? node->input(0) : Value{node, 0};
+  if (!rows.is(op::normalize) || rows.rank() != 3 || (is_reshaped && !uses.read_once(rows)) ||
+      rows.attributes().has("groups") || !rows.attributes().flag("centered") ||
+      rows.operand(0).is(op::reshape) != is_reshaped)
     return {};
   const auto is_all = [&](size_t input, double number) {
     const Value& row = rows.operand(input);
     return uniform_number(is_copy(*row.node) ? row.operand(0) : row) == number;
   };
-  const Value& image = rows.operand(0).operand(0);
+  const Value& image = is_reshaped ? rows.operand(0).operand(0) : rows.operand(0);
   if (!is_all(kWeights, 1) || !is_all(kBias, 0) || !leaves_channels_last(image) || image.type() != node->types()[0] ||
       image.dim(0) != rows.dim(0) || !is_static(Shape{image.dim(1), rows.dim(1)}) || image.dim(1) * rows.dim(1) == 0 ||
       image.dim(1).constant() % rows.dim(1).constant() != 0)
     return {};
+  // Elsewhere this is rather a layer normalisation, whose scale and bias are yet to be taken in.
+  if (!is_reshaped && !image.operand(0).is(op::conv_nhwc)) return {};
   const Value plain = normalize(image.operand(0), rows.attributes().real("epsilon"), true);
   const Attributes grouped = plain.attributes().with("groups", rows.dim(1).constant());
   return {move_axis(apply(op::normalize, plain.node->inputs(), grouped), -1, 1)};

@@ -14,10 +14,13 @@ Rule share_subexpressions();
 
 // layout.cpp
 Values merge_transposes(const NodePtr& node, const Uses& uses);
+Values merge_transposes_across_reshape(const NodePtr& node, const Uses& uses);
 Values sink_transposes(const NodePtr& node, const Uses& uses);
 Values move_into_indices(const NodePtr& node, const Uses& uses);
 Values transpose_into_weights(const NodePtr& node, const Uses& uses);
 Values transpose_before_dense(const NodePtr& node, const Uses& uses);
+/// Moves a scale, shift or activation of joined layers to each of them, which can then take it in.
+Values split_over_concat(const NodePtr& node, const Uses& uses);
 Values transpose_to_reshape(const NodePtr& node, const Uses& uses);
 
 // layers.cpp
@@ -32,6 +35,7 @@ Values convolve_by_phases(const NodePtr& node, const Uses& uses);
 
 // activations.cpp
 Values spell_out_powers(const NodePtr& node, const Uses& uses);
+Values simplify_mish(const NodePtr& node, const Uses& uses);
 Values recognize_clips(const NodePtr& node, const Uses& uses);
 Values recognize_activations(const NodePtr& node, const Uses& uses);
 
@@ -67,6 +71,10 @@ Value folded(const Value& value);
 bool is_column_slice(const Value& value);
 /// Whether the value is a Transpose from channels last to channels first.
 bool leaves_channels_last(const Value& value);
+/// A Reshape of a Transpose, as a Transpose of a Reshape; any other value as it is. Where the Reshape merges axes that
+/// were apart, as a shuffle of channels or pixels does, a Transpose is left inside too. That is done only to keep
+/// channels last, and only if `may_copy`.
+Value with_transpose_outermost(const Value& value, bool may_copy);
 /// Whether the value is rows of a constant matrix.
 bool is_embedding(const Value& value);
 /// Whether the value is a Dequantize of constants.

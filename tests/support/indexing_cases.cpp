@@ -81,6 +81,10 @@ Values interpolation(Builder& b) {
     results.insert(results.end(),
                    {sum, reduce(many * reshape(b.weights({5, 40}, 40), Shape{5, 40} + spread), "sum", {axis + 1})});
   }
+  // Long rows, and a change of layout afterwards.
+  const Value image = b.batch({4, 3, 23});
+  const auto tap = [&](int count) { return gather(image, positions(9, count), 1) * b.weights({9, 1, 1}); };
+  results.push_back(move_axis(tap(4) + tap(3), 3, 1));
   const Value whole = gather(cast(x * 8, DType::i64), reshape(positions(6, 11), {2, 3}), 2);
   results.push_back(reduce(whole * iota(3), "sum", {3}));
   return results;
