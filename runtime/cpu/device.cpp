@@ -21,6 +21,7 @@ struct Tuned {
 
 constexpr std::array kTuned{
     Tuned{accepts_winograd, compile_winograd},
+    Tuned{accepts_narrow_layer, compile_narrow_layer},
     Tuned{accepts_layer, compile_layer},
     Tuned{accepts_depthwise, compile_depthwise},
     Tuned{accepts_quantizing, compile_quantizing, true},
@@ -63,7 +64,7 @@ class CpuDevice final : public Device {
     return accepts_half_layer(node) || accepts_quantized_layer(node) || find_tuned(node) != nullptr;
   }
   bool packs_weights(const Node& node) const override {
-    return accepts(node) && (accepts_layer(node) || accepts_quantized_layer(node));
+    return accepts(node) && (accepts_layer(node) || accepts_narrow_layer(node) || accepts_quantized_layer(node));
   }
 
   std::unique_ptr<Kernel> compile(const Node& node) const override {

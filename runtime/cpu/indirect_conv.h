@@ -36,6 +36,9 @@ class IndirectConv {
   Ints offsets(int64_t step) const;
   Ints byte_offsets(int64_t step) const;
 
+  /// From a pixel to the next along a spatial axis, in elements.
+  int64_t stride(size_t axis) const { return padded_strides_[axis] / window_.element_bytes; }
+
   /// What each member needs, in whole cache lines.
   int64_t scratch_bytes() const {
     return lines_start_ + round_up(most_slabs_ * padded_strides_[0] + staging_.overread, kCacheLine) + kCacheLine;

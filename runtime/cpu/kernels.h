@@ -11,7 +11,11 @@ namespace cntk::cpu {
 bool accepts_layer(const Node& node);
 std::unique_ptr<Kernel> compile_layer(const Node& node);
 
-/// The 3x3 convolutions for which Winograd's method pays: among those, and among any whose weights are learned.
+/// Such layers with groups, or with few outputs.
+bool accepts_narrow_layer(const Node& node);
+std::unique_ptr<Kernel> compile_narrow_layer(const Node& node);
+
+/// The convolutions for which Winograd's method pays: among those, and among any whose weights are learned.
 bool accepts_winograd(const Node& node);
 std::unique_ptr<Kernel> compile_winograd(const Node& node);
 
@@ -19,7 +23,7 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const AmxUnit& unit);
 
-/// ConvNHWC with a group for each channel, and max pooling.
+/// ConvNHWC with a group for each channel, and pooling.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
@@ -61,7 +65,7 @@ std::unique_ptr<Kernel> compile_top_k(const Node& node);
 bool accepts_rows(const Node& node);
 std::unique_ptr<Kernel> compile_rows(const Node& node);
 
-/// Gemm, and MatMul with one matrix on the right.
+/// Gemm and MatMul.
 bool accepts_gemm(const Node& node);
 std::unique_ptr<Kernel> compile_gemm(const Node& node);
 
@@ -69,7 +73,7 @@ std::unique_ptr<Kernel> compile_gemm(const Node& node);
 bool accepts_columns(const Node& node);
 std::unique_ptr<Kernel> compile_columns(const Node& node);
 
-/// Other convolutions, average pooling, the gradients of both kinds of layer, and batches of products.
+/// Other convolutions, and the gradients of convolution and pooling.
 bool accepts_onednn(const Node& node);
 std::unique_ptr<Kernel> compile_onednn(const Node& node);
 std::string onednn_version();

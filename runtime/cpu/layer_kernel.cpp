@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cpu/dilated_conv.h"
 #include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
@@ -15,58 +16,52 @@ namespace {
 
 constexpr int64_t kBlockRows = 192;
 
-const float* residual_at(const Buffers& buffers, int64_t place) {
-  return buffers.input_count > kResidual ? buffers.in<float>(kResidual) + place : nullptr;
-}
-
-/// A convolution is a product too, whose rows are the pixels under each window.
 class LayerKernel final : public FloatLayerKernel {
  public:
   explicit LayerKernel(const Node& node)
-      : FloatLayerKernel(node, constant_of(node.input(kWeights))->size() / constant_of(node.input(kBias))->size()),
-        activation_(activation_of(node)) {}
+      : FloatLayerKernel(node, constant_of(node.input(kWeights))->size() / constant_of(node.input(kBias))->size()) {}
 
   Launch bind(const Call& call, Stream& stream) const override {
-    ThreadPool& pool = CpuStream::pool_of(stream);
-    const int64_t depth = weights().depth;
-    const int64_t rows = element_count(call.out[0]) / columns();
-    // With few rows, reading the weights is the cost.
-    constexpr int64_t kRowsThatHideReading = 4;
-    const GemmGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * depth * columns() / 8), rows,
-                        weights().count(), kBlockRows, {});
-    const SlidingWindow window(call);
-    if (window.is_pointwise()) {
-      return {[=, this, &pool](const Buffers& buffers) {
-        grid.run(pool, [&](const GemmGrid::Block& block) {
-          multiply(buffers, block, {.x = buffers.in<float>(0) + block.first_row * depth, .x_stride = depth});
-        });
-      }};
-    }
-    const IndirectConv reader(window, kBlockRows);
-    pool.reserve_scratch(grid.members(), reader.scratch_bytes());
-    return {[=, this, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
-      grid.run(pool, [&](const GemmGrid::Block& block) {
-        void* scratch = pool.scratch_of(block.member);
-        multiply(buffers, block, {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
-      });
-    }};
+    return bind_layer(call, weights(), CpuStream::pool_of(stream));
   }
-
- private:
-  void multiply(const Buffers& buffers, const GemmGrid::Block& block, Panels::Operands operands) const {
-    const int64_t start = block.first_row * columns();
-    operands.result = buffers.out<float>() + start;
-    operands.result_stride = columns();
-    operands.rows = block.rows;
-    operands.residual = residual_at(buffers, start);
-    operands.activation = activation_;
-    weights().multiply(operands, block.first_panel, block.last_panel);
-  }
-
-  Activation activation_;
 };
 
 }  // namespace
+
+Launch bind_layer(const Call& call, const Panels& weights, ThreadPool& pool) {
+  const SlidingWindow window(call);
+  if (is_mostly_padding(window)) return bind_dilated_conv(call, weights, pool);
+  const int64_t rows = element_count(call.out[0]) / weights.columns;
+  // With few rows, reading the weights is the cost.
+  constexpr int64_t kRowsThatHideReading = 4;
+  const GemmGrid grid(pool.members_for(std::max(rows, kRowsThatHideReading) * weights.depth * weights.columns / 8),
+                      rows, weights.count(), kBlockRows, {});
+  const auto multiply = [weights, activation = Activation(activation_of(*call.node))](
+                            const Buffers& buffers, const GemmGrid::Block& block, Panels::Operands operands) {
+    const int64_t start = block.first_row * weights.columns;
+    operands.result = buffers.out<float>() + start;
+    operands.result_stride = weights.columns;
+    operands.rows = block.rows;
+    operands.residual = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + start : nullptr;
+    operands.activation = activation;
+    weights.multiply(operands, block.first_panel, block.last_panel);
+  };
+  if (window.is_pointwise()) {
+    return {[=, &pool, depth = weights.depth](const Buffers& buffers) {
+      grid.run(pool, [&](const GemmGrid::Block& block) {
+        multiply(buffers, block, {.x = buffers.in<float>(0) + block.first_row * depth, .x_stride = depth});
+      });
+    }};
+  }
+  const IndirectConv reader(window, kBlockRows);
+  pool.reserve_scratch(grid.members(), reader.scratch_bytes());
+  return {[=, &pool, runs = reader.offsets(taps_in_a_run(call.attributes()))](const Buffers& buffers) {
+    grid.run(pool, [&](const GemmGrid::Block& block) {
+      void* scratch = pool.scratch_of(block.member);
+      multiply(buffers, block, {.origins = reader.find(buffers.in<float>(0), 0, block, scratch), .runs = runs});
+    });
+  }};
+}
 
 PackedLayerKernel::PackedLayerKernel(const Node& node, int64_t column_multiple)
     : node_(node),

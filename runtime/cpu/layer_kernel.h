@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/thread_pool.h"
 #include "cpu/packed_matrix.h"
 #include "exec/device.h"
 
@@ -53,5 +54,8 @@ class FloatLayerKernel : public PackedLayerKernel {
  private:
   int64_t depth_;
 };
+
+/// A layer with one group as a plain product. A convolution is one too, whose rows are the pixels under each window.
+Launch bind_layer(const Call& call, const Panels& weights, ThreadPool& pool);
 
 }  // namespace cntk::cpu

@@ -47,27 +47,30 @@ HWY_INLINE void collect_line(const Vec (&sums)[kPatchSide], Vec (&results)[kTile
 }
 
 /// Transforms down the columns of read(row, column), and then along the rows into write(row, results).
-template <int Side, auto Transform, class Read, class Write>
-HWY_INLINE void transform_square(const Read& read, const Write& write) {
+template <int Axes, int Side, auto Transform, class Read, class Write>
+HWY_INLINE void transform_tile(const Read& read, const Write& write) {
   Vec halfway[kPatchSide][Side];
   Vec line[kPatchSide];
-  CNTK_UNROLLED(int column = 0; column < kPatchSide; ++column) {
+  CNTK_UNROLLED(int column = 0; Axes == 2 && column < kPatchSide; ++column) {
     CNTK_UNROLLED(int row = 0; row < kPatchSide; ++row) line[row] = read(row, column);
     Transform(line, halfway[column]);
   }
-  CNTK_UNROLLED(int row = 0; row < Side; ++row) {
-    CNTK_UNROLLED(int column = 0; column < kPatchSide; ++column) line[column] = halfway[column][row];
+  CNTK_UNROLLED(int row = 0; row < (Axes == 2 ? Side : 1); ++row) {
+    CNTK_UNROLLED(int column = 0; column < kPatchSide; ++column)
+    line[column] = Axes == 2 ? halfway[column][row] : read(0, column);
     Vec results[Side];
     Transform(line, results);
     CNTK_UNROLLED(int column = 0; column < Side; ++column) write(row, column, results[column]);
   }
 }
 
-void spread(const float* patch, int64_t line_stride, int64_t channels, float* terms, int64_t term_stride) {
+template <int Axes>
+void spread(const float* patch, int64_t line_stride, int64_t pixel_stride, int64_t channels, float* terms,
+            int64_t term_stride) {
   for_vectors(channels, [&](int64_t i, auto count) {
     float* next = terms + i;
-    transform_square<kPatchSide, spread_line>(
-        [&](int row, int column) { return load(patch + row * line_stride + column * channels + i, count); },
+    transform_tile<Axes, kPatchSide, spread_line>(
+        [&](int row, int column) { return load(patch + row * line_stride + column * pixel_stride + i, count); },
         [&](int, int, Vec term) {
           store(term, next);
           next += term_stride;
@@ -75,12 +78,13 @@ void spread(const float* patch, int64_t line_stride, int64_t channels, float* te
   });
 }
 
+template <int Axes>
 bool collect(const WinogradTile& given) {
   const WinogradTile tile = given;  // The compiler then knows that stores leave it alone.
   Vec squares = all(0);
   for_vectors(tile.channels, [&](int64_t i, auto count) {
     const Vec bias = load(tile.bias + i);
-    transform_square<kTileSide, collect_line>(
+    transform_tile<Axes, kTileSide, collect_line>(
         [&](int row, int column) { return load(tile.sums + (row * kPatchSide + column) * tile.term_stride + i); },
         [&](int row, int column, Vec sum) {
           // The windows of the four corners cover the patch.
@@ -92,20 +96,16 @@ bool collect(const WinogradTile& given) {
         });
   });
   if (!hn::AllTrue(kTag, squares < all(kInfinity))) return false;
-  for (int64_t row = 0; tile.activation.other != nullptr && row < tile.height; ++row) {
-    for (int64_t column = 0; column < tile.width; ++column) {
-      float* run = tile.result + row * tile.line_stride + column * tile.pixel_stride;
-      tile.activation.other(run, run, run, run, tile.channels);
-    }
-  }
+  for (int64_t row = 0; row < tile.height; ++row)
+    tile.activation.finish(tile.result + row * tile.line_stride, tile.pixel_stride, tile.width, tile.channels);
   return true;
 }
 
 }  // namespace
 
-const WinogradOps& target_winograd() {
-  static constexpr WinogradOps kOps{spread, collect};
-  return kOps;
+const WinogradOps& target_winograd(size_t axes) {
+  static constexpr std::array kOps{WinogradOps{spread<1>, collect<1>}, WinogradOps{spread<2>, collect<2>}};
+  return kOps[axes - 1];
 }
 
 }  // namespace cntk::cpu::HWY_NAMESPACE
@@ -117,7 +117,7 @@ namespace cntk::cpu {
 
 HWY_EXPORT(target_winograd);
 
-const WinogradOps& winograd_ops() { return HWY_DYNAMIC_DISPATCH(target_winograd)(); }
+const WinogradOps& winograd_ops(size_t axes) { return HWY_DYNAMIC_DISPATCH(target_winograd)(axes); }
 
 }  // namespace cntk::cpu
 #endif

@@ -3,6 +3,7 @@
 #include "cpu/vector_ops.h"
 
 // Winograd's F(4x4, 3x3) gets a 4x4 tile of a convolution from a 6x6 patch with 36 products instead of 144.
+// Along one axis, F(4, 3) gets 4 results from a patch of 6 with 6 products instead of 12.
 namespace cntk::cpu {
 
 constexpr int64_t kTileSide = 4;
@@ -14,7 +15,7 @@ constexpr int64_t kPatchTerms = kPatchSide * kPatchSide;
 constexpr float kNearPoint = 0.625F;
 constexpr float kFarPoint = 1.5F;
 
-/// What becomes of the 36 sums of a tile.
+/// What becomes of the sums of a tile.
 struct WinogradTile {
   const float* sums;  ///< padded to whole vectors
   int64_t term_stride;
@@ -27,13 +28,15 @@ struct WinogradTile {
 };
 
 struct WinogradOps {
-  /// Turns a patch of pixels into 36 terms, each of which is padded to whole vectors.
-  void (*spread)(const float* patch, int64_t line_stride, int64_t channels, float* terms, int64_t term_stride);
+  /// Turns a patch of pixels into its terms, each of which is padded to whole vectors.
+  void (*spread)(const float* patch, int64_t line_stride, int64_t pixel_stride, int64_t channels, float* terms,
+                 int64_t term_stride);
   /// False if a sum is huge or not finite. The method mixes all the pixels of a patch, so one such pixel spoils results
   /// whose windows don't hold it.
   bool (*collect)(const WinogradTile& tile);
 };
 
-const WinogradOps& winograd_ops();
+/// For one axis or two.
+const WinogradOps& winograd_ops(size_t axes);
 
 }  // namespace cntk::cpu

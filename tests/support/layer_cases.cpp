@@ -36,6 +36,19 @@ void add_convolutions(std::vector<Case>& cases) {
                                 {"pointwise", 24, 40, {5, 5}, {1, 1}, 2},
                                 {"dilated", 8, 8, {11, 9}, {3, 3}, 1, 2, 2, 2},
                                 {"grouped", 16, 32, {6, 6}, {3, 3}, 1, 1, 1, 1, 2},
+                                {"groups_of_4", 44, 44, {7, 5}, {3, 3}, 1, 1, 1, 1, 11},
+                                {"groups_of_8", 24, 24, {9, 8}, {3, 3}, 2, 1, 1, 1, 3},
+                                {"groups_of_16", 32, 32, {19}, {5}, 1, 4, 4, 2, 2},
+                                {"wide_groups", 10, 140, {4, 5}, {1, 1}, 1, 0, 0, 1, 2},
+                                {"thin", 37, 3, {6, 7}, {3, 3}, 2, 1, 1},
+                                {"thin_groups", 120, 12, {9}, {4}, 2, 1, 1, 1, 2},
+                                {"tiled_line", 50, 70, {45}, {7}, 1, 3, 3},
+                                {"tiled_dilated_line", 64, 48, {47}, {3}, 1, 3, 3, 3},
+                                {"tiled_columns", 64, 64, {11, 3}, {3, 1}, 1, 1, 1},
+                                {"tiled_in_pieces", 20, 40, {8, 7}, {5, 6}, 1, 2, 2},
+                                {"tiled_dilated", 32, 32, {7, 15}, {3, 3}, 1, 2, 2, 2},
+                                {"tiled_volume", 17, 32, {3, 4, 7}, {2, 3, 3}, 1, 1, 1},
+                                {"atrous", 33, 70, {5, 9}, {3, 3}, 1, 6, 6, 6},
                                 {"depthwise", 24, 24, {7, 7}, {3, 3}, 2, 1, 1, 1, 24},
                                 {"depthwise_mostly_padding", 75, 75, {2, 3}, {3, 5}, 1, 4, 5, 1, 75},
                                 {"depthwise_volume", 9, 9, {5, 4, 19}, {3, 2, 3}, 2, -1, 3, 2, 9},
@@ -79,13 +92,13 @@ void add_convolutions(std::vector<Case>& cases) {
                      const Value first = in_groups(convolve(b, image, {"", 3, 42, {}, {1, 1}}) + 3, 6);
                      return Values{in_groups(convolve(b, call(Fn::tanh, {first}), {"", 42, 5, {}, {1, 1}}), 5)};
                    }});
-  cases.push_back({"densely_connected", [](Builder& b) {
-                     Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};
-                     for (int64_t channels = 8; channels < 28; channels += 4)
-                       features.push_back(
-                           convolve(b, call(Fn::tanh, {concat(features, 1)}), {"", channels, 4, {}, {1, 1}}));
-                     return Values{concat(features, 1), concat({features[0], features[2], features[3]}, 1)};
-                   }});
+  cases.push_back(
+      {"densely_connected", [](Builder& b) {
+         Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};
+         for (int64_t channels = 8; channels < 28; channels += 4)
+           features.push_back(convolve(b, call(Fn::tanh, {concat(features, 1)}), {"", channels, 4, {}, {1, 1}}));
+         return Values{concat(features, 1), concat({features[0], features[2], features[3]}, 1)};
+       }});
   cases.push_back({"u_net", [](Builder& b) {
                      const Convolution first{"", 3, 18, {8, 10}, {3, 3}, 1, 1, 1};
                      const Convolution each{"", 18, 18, {}, {3, 3}, 1, 1, 1, 1, 18};
@@ -96,6 +109,26 @@ void add_convolutions(std::vector<Case>& cases) {
                      return Values{
                          convolve(b, concat({x, inner, call(Fn::sin, {convolve(b, x, {"", 18, 2, {}, {1, 1}})})}, 1),
                                   {"", 26, 5, {}, {1, 1}})};
+                   }});
+  cases.push_back({"shuffles", [](Builder& b) {
+                     const auto pointwise = [&](const Value& x, int64_t outputs) {
+                       return convolve(b, x, {"", x.dim(1).constant(), outputs, {}, {1, 1}});
+                     };
+                     const Value image = b.batch({3, Dim::symbol("height"), 5});
+                     const Dim &batch = image.dim(0), &height = image.dim(2);
+                     const Value joined = relu(normalized(b, concat({pointwise(image, 20), pointwise(image, 16)}, 1)));
+                     const Value halves = reshape(joined, {batch, 2, 18, height, 5});
+                     const Value mixed = reshape(transpose(halves, {0, 2, 1, 3, 4}), joined.shape());
+                     const Value cells = reshape(pointwise(slice(mixed, 1, 4, 30), 12), {batch, 3, 2, 2, height, 5});
+                     const Value large = reshape(transpose(cells, {0, 1, 4, 2, 5, 3}), {batch, 3, height * 2, 10});
+                     const Value tokens = flatten_from(pointwise(call(Fn::tanh, {large}), 7), 2);
+                     return Values{move_axis(tokens, 1, 2)};
+                   }});
+  cases.push_back({"signal_with_instance_norm", [](Builder& b) {
+                     const Value x = convolve(b, b.batch({2, 30}), {"", 2, 18, {}, {4}, 2});
+                     const Value normal = normalize(x, 1e-5, true) * b.positive({18, 1});
+                     const Value mish = normal * call(Fn::tanh, {call(Fn::log_add_exp, {normal * 9, number(x, 0)})});
+                     return Values{convolve(b, mish, {"", 18, 4, {}, {1}})};
                    }});
   cases.push_back({"residual_network", [](Builder& b) {
                      const Convolution same{"", 16, 16, {8, 8}, {3, 3}, 1, 1, 1};
@@ -110,6 +143,7 @@ void add_convolutions(std::vector<Case>& cases) {
 void add_poolings(std::vector<Case>& cases) {
   for (const Convolution& c : std::vector<Convolution>{{"padded", 16, 0, {9, 8}, {3, 3}, 2, 1, 1},
                                                        {"overhanging", 3, 0, {7, 7}, {2, 2}, 2, 0, 1},
+                                                       {"of_lines", 3, 0, {9, 8}, {4, 1}},
                                                        {"line", 5, 0, {12}, {4}, 3},
                                                        {"past_the_end", 20, 0, {6, 6}, {2, 2}, 3, 0, 2},
                                                        {"dilated", 35, 0, {7, 12}, {2, 3}, 1, 1, 2, 2},
@@ -130,7 +164,7 @@ void add_poolings(std::vector<Case>& cases) {
 
 void add_products(std::vector<Case>& cases) {
   for (const auto& [inputs, outputs] :
-       std::vector<std::pair<int, int>>{{1, 1}, {7, 3}, {64, 128}, {300, 129}, {1100, 70}}) {
+       std::vector<std::pair<int, int>>{{1, 1}, {7, 3}, {64, 128}, {300, 129}, {333, 6}, {1100, 70}}) {
     cases.push_back({"dense_" + std::to_string(inputs), [inputs, outputs](Builder& b) {
                        return Values{matmul(b.batch({inputs}), b.matrix(inputs, outputs)) + b.weights({outputs})};
                      }});
@@ -157,11 +191,18 @@ void add_products(std::vector<Case>& cases) {
                      const Value weights = softmax(matmul(x, transpose(b.batch({2, 12, 40}), {0, 1, 3, 2})) * 0.125);
                      return Values{matmul(weights, x), matmul(b.matrix(5, 12), x)};
                    }});
-  cases.push_back({"embedding", [](Builder& b) {
-                     const Value words = b.sequences({200}, true).frames;
-                     return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}),
-                                   words * 2};
+  cases.push_back({"joint_projection", [](Builder& b) {
+                     const Value x = matmul(b.batch({7, 10}), b.matrix(10, 48));
+                     const Value heads = transpose(reshape(x, {x.dim(0), 7, 3, 2, 8}), {2, 0, 3, 1, 4});
+                     const auto part = [&](int i) { return squeeze(slice(heads, 0, i, 1), 0); };
+                     const Value mixed = matmul(softmax(matmul(part(0), move_axis(part(1), 2, 3))), part(2));
+                     return Values{flatten_from(move_axis(mixed, 1, 2), 2)};
                    }});
+  cases.push_back(
+      {"embedding", [](Builder& b) {
+         const Value words = b.sequences({200}, true).frames;
+         return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}), words * 2};
+       }});
   cases.push_back({"embedding_by_index", [](Builder& b) {
                      const Value rows = gather(b.weights({20, 6}), checked_index(b.batch({3}) * 8, 20, true));
                      const Value loose = gather(b.weights({9, 6}), cast(b.batch({}) * 8, DType::i64));
@@ -169,10 +210,10 @@ void add_products(std::vector<Case>& cases) {
                      return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose),
                                    gather(b.weights({9, 264}), cast(b.batch({}) * 8, DType::i64))};
                    }});
-  cases.push_back({"one_hot_product", [](Builder& b) {
-                     return Values{
-                         matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
-                   }});
+  cases.push_back(
+      {"one_hot_product", [](Builder& b) {
+         return Values{matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
+       }});
 }
 
 }  // namespace
