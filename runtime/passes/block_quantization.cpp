@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
-#include <limits>
 #include <map>
 
 #include "ops/block_quantized.h"
@@ -76,22 +75,20 @@ struct CodeRange {
   int64_t bits = 4;
 };
 
-template <class Code>
-CodeRange range_of(const Tensor& codes) {
-  Code lowest = codes.data<Code>()[0];
-  Code highest = lowest;
-  for (const Code code : std::span(codes.data<Code>(), codes.size())) {
-    lowest = std::min(lowest, code);
-    highest = std::max(highest, code);
-    if (highest - lowest >= 16) return {std::numeric_limits<Code>::min(), 8};
-  }
-  return {lowest >= 0 && highest < 16 ? 0 : lowest, 4};
-}
-
 CodeRange range_of(const BlockMatrix& matrix) {
-  const Tensor& codes = *constant_of(matrix.codes);
   if (matrix.stored_bits < CHAR_BIT) return {};
-  return codes.dtype() == DType::i8 ? range_of<int8_t>(codes) : range_of<uint8_t>(codes);
+  const Tensor& tensor = *constant_of(matrix.codes);
+  const bool is_signed = tensor.dtype() == DType::i8;
+  const int lowest = is_signed ? -8 : 0;
+  // A run of a fixed length is vectorised.
+  constexpr size_t kRun = 256;
+  uint8_t bits_seen = 0;
+  std::span<const uint8_t> codes(tensor.data<uint8_t>(), tensor.size());
+  for (; codes.size() > kRun && bits_seen < 16; codes = codes.subspan(kRun)) {
+    for (const uint8_t code : codes.first<kRun>()) bits_seen |= code - lowest;
+  }
+  for (const uint8_t code : codes.first(std::min(kRun, codes.size()))) bits_seen |= code - lowest;
+  return bits_seen < 16 ? CodeRange{lowest, 4} : CodeRange{is_signed ? INT8_MIN : 0, CHAR_BIT};
 }
 
 /// The word that holds the codes `step` apart from `first` on.

@@ -38,7 +38,15 @@ Tensor unpacked(std::string_view bytes, const NarrowType& type, const Extents& e
   const Tensor table = Tensor::copy_of(numbers.data(), DType::f64, {codes}, type.widened);
   const Tensor result(type.widened, extents);
   const size_t width = size_of(type.widened);
-  for (size_t i = 0, bit = 0; std::cmp_less(i, result.size()); ++i, bit += stride) {
+  // Integers of 4 bits are the bulk of a language model.
+  const size_t pairs = width == 1 && stride == 4 ? result.size() / 2 : 0;
+  const auto* numbers_of = table.data<uint8_t>();
+  auto* next = result.data<uint8_t>();
+  for (const auto byte : std::span(reinterpret_cast<const uint8_t*>(bytes.data()), pairs)) {
+    *next++ = numbers_of[byte % 16];
+    *next++ = numbers_of[byte / 16];
+  }
+  for (size_t i = 2 * pairs, bit = i * stride; std::cmp_less(i, result.size()); ++i, bit += stride) {
     uint16_t pair = 0;
     std::memcpy(&pair, &bytes[bit / CHAR_BIT], std::min(sizeof pair, bytes.size() - bit / CHAR_BIT));
     const unsigned code = (unsigned{pair} >> bit % CHAR_BIT) % codes;
