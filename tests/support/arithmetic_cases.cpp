@@ -30,18 +30,18 @@ void add_reductions(std::vector<Case>& cases) {
                                    reduce(wide, "max", {1})};
                    }});
   for (const std::string kind : {"sum", "mean", "max", "min", "product", "log_sum_exp"}) {
-    cases.push_back(
-        {"reduce_" + kind, [kind](Builder& b) {
-           const Value x = b.batch({5, 3, 19});
-           return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}), reduce(x, kind, {0})};
-         }});
+    cases.push_back({"reduce_" + kind, [kind](Builder& b) {
+                       const Value x = b.batch({5, 3, 19});
+                       return Values{reduce(x, kind, {3}), reduce(x, kind, {1}), reduce(x, kind, {1, 2}),
+                                     reduce(x, kind, {0})};
+                     }});
   }
   for (const int64_t width : {1, 10, 129, 3000}) {
-    cases.push_back(
-        {"rows_of_" + std::to_string(width), [width](Builder& b) {
-           const Value x = b.batch({2, width});
-           return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}), arg_best(x, 2, false)};
-         }});
+    cases.push_back({"rows_of_" + std::to_string(width), [width](Builder& b) {
+                       const Value x = b.batch({2, width});
+                       return Values{softmax(x * 30), log_softmax(x), hardmax(x), reduce(x, "mean", {2}),
+                                     arg_best(x, 2, false)};
+                     }});
   }
   cases.push_back({"top_k", [](Builder& b) { return top_k(b.batch({21, 3}), 1, 4); }});
 }

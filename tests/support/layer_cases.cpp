@@ -92,13 +92,13 @@ void add_convolutions(std::vector<Case>& cases) {
                      const Value first = in_groups(convolve(b, image, {"", 3, 42, {}, {1, 1}}) + 3, 6);
                      return Values{in_groups(convolve(b, call(Fn::tanh, {first}), {"", 42, 5, {}, {1, 1}}), 5)};
                    }});
-  cases.push_back(
-      {"densely_connected", [](Builder& b) {
-         Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};
-         for (int64_t channels = 8; channels < 28; channels += 4)
-           features.push_back(convolve(b, call(Fn::tanh, {concat(features, 1)}), {"", channels, 4, {}, {1, 1}}));
-         return Values{concat(features, 1), concat({features[0], features[2], features[3]}, 1)};
-       }});
+  cases.push_back({"densely_connected", [](Builder& b) {
+                     Values features{convolve(b, b.batch({3, 5, 4}), {"", 3, 8, {}, {1, 1}})};
+                     for (int64_t channels = 8; channels < 28; channels += 4)
+                       features.push_back(
+                           convolve(b, call(Fn::tanh, {concat(features, 1)}), {"", channels, 4, {}, {1, 1}}));
+                     return Values{concat(features, 1), concat({features[0], features[2], features[3]}, 1)};
+                   }});
   cases.push_back({"u_net", [](Builder& b) {
                      const Convolution first{"", 3, 18, {8, 10}, {3, 3}, 1, 1, 1};
                      const Convolution each{"", 18, 18, {}, {3, 3}, 1, 1, 1, 1, 18};
@@ -198,11 +198,11 @@ void add_products(std::vector<Case>& cases) {
                      const Value mixed = matmul(softmax(matmul(part(0), move_axis(part(1), 2, 3))), part(2));
                      return Values{flatten_from(move_axis(mixed, 1, 2), 2)};
                    }});
-  cases.push_back(
-      {"embedding", [](Builder& b) {
-         const Value words = b.sequences({200}, true).frames;
-         return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}), words * 2};
-       }});
+  cases.push_back({"embedding", [](Builder& b) {
+                     const Value words = b.sequences({200}, true).frames;
+                     return Values{matmul(matmul(words, b.matrix(200, 24)), b.matrix(24, 37)) + b.weights({37}),
+                                   words * 2};
+                   }});
   cases.push_back({"embedding_by_index", [](Builder& b) {
                      const Value rows = gather(b.weights({20, 6}), checked_index(b.batch({3}) * 8, 20, true));
                      const Value loose = gather(b.weights({9, 6}), cast(b.batch({}) * 8, DType::i64));
@@ -210,10 +210,10 @@ void add_products(std::vector<Case>& cases) {
                      return Values{layer(reshape(transpose(rows, {1, 0, 2}), {rows.dim(0) * 3, 6})), layer(loose),
                                    gather(b.weights({9, 264}), cast(b.batch({}) * 8, DType::i64))};
                    }});
-  cases.push_back(
-      {"one_hot_product", [](Builder& b) {
-         return Values{matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
-       }});
+  cases.push_back({"one_hot_product", [](Builder& b) {
+                     return Values{
+                         matmul(one_hot(cast(b.batch({2}) * 8, DType::i64), 12, b.dtype), b.weights({12, 9}))};
+                   }});
 }
 
 }  // namespace

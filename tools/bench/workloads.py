@@ -184,14 +184,16 @@ WORKLOADS: Dict[str, Workload] = {
 }
 
 
-def median_milliseconds(call: Callable[[], Any], seconds: float) -> float:
+def median_milliseconds(
+    call: Callable[[], Any], seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """As `cntk-eval --bench` times: a warm-up of a fifth of the time, and then at least five calls."""
     times: List[float] = []
     for duration in (seconds / 5, seconds):
         times = []
-        end = time.perf_counter() + duration
-        while len(times) < 5 or time.perf_counter() < end:
-            start = time.perf_counter()
+        end = clock() + duration
+        while len(times) < 5 or clock() < end:
+            start = clock()
             call()
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
     return float(np.median(times)) * 1000
