@@ -11,15 +11,21 @@ import importlib
 import statistics
 import tempfile
 import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from cpu_peer import peak_megabytes
 from onnx import TensorProto, helper, numpy_helper
 
 WORDS, WIDTH, HIDDEN, LAYERS, HEADS, KEY_HEADS, HEAD, LONGEST, BLOCK = 49152, 576, 1536, 30, 9, 3, 64, 2048, 32
 CACHES = [f"{layer}.{kind}" for layer in range(LAYERS) for kind in ("key", "value")]
+LOADED: dict[str, Any] = {}
 
 
 class Decoder:
@@ -28,6 +34,7 @@ class Decoder:
         self.random = np.random.default_rng(0)
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.weight_bytes = 0
 
     def constant(self, array: Any) -> str:
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
@@ -42,6 +49,7 @@ class Decoder:
     def dense(self, x: str, inputs: int, outputs: int) -> str:
         codes = self.random.integers(0, 256, (outputs, inputs // BLOCK, BLOCK * self.bits // 8), np.uint8)
         scales = self.random.uniform(-4, 4, outputs * inputs // BLOCK) / 2**self.bits / np.sqrt(inputs)
+        self.weight_bytes += codes.nbytes + 4 * scales.size
         sizes = {"K": inputs, "N": outputs, "bits": self.bits, "block_size": BLOCK}
         level = {"accuracy_level": self.accuracy_level, "domain": "com.microsoft"}
         return self.node("MatMulNBits", x, codes, scales.astype(np.float32), **sizes, **level)
@@ -102,26 +110,57 @@ def generate(session: Any, prompt: Any, count: int) -> tuple[float, float, list[
     return times[0], statistics.median(times[1:]), tokens
 
 
+def load(module: str, path: Path, threads: int) -> None:
+    """In a process of its own, whose memory is then that of one runtime."""
+    runtime = importlib.import_module(module)
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    LOADED["before"] = peak_megabytes()
+    LOADED["session"] = runtime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+
+def measure(prompt: Any, count: int) -> tuple[float, float, list[int], float]:
+    """What generate() gives, and the peak megabytes."""
+    return *generate(LOADED["session"], prompt, count), peak_megabytes() - LOADED["before"]
+
+
+def bandwidth(size: int, threads: int) -> float:
+    """The most bytes a second at which the threads read so much memory over and over."""
+    passes = 8
+    parts = [np.ones(size // threads // 4, np.int32) for _ in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        times = timeit.repeat(lambda: list(pool.map(lambda x: [x.max() for _ in range(passes)], parts)), number=1)
+    return size * passes / min(times)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("bits", 4), ("threads", 2), ("batch", 1), ("prompt", 64), ("tokens", 64)):
+    for name, default in (("bits", 4), ("threads", 2), ("batch", 1), ("prompt", 64), ("tokens", 32), ("rounds", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     prompt = np.random.default_rng(1).integers(0, WORDS, (options.batch, options.prompt))
-    exact: list[int] = []
-    print("| runtime | prompt, ms | token, ms | tokens equal to the first row's |\n|---|--:|--:|--:|")
-    for module, level in (("onnxruntime", 0), ("onnxruntime", 4), ("cntk.onnxruntime", 0)):
-        runtime = importlib.import_module(module)
-        settings = runtime.SessionOptions()
-        settings.intra_op_num_threads = options.threads
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "decoder.onnx")
-            onnx.save(Decoder(options.bits, level).model(), path)
-            session = runtime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-            first, each, tokens = zip(*(generate(session, prompt, options.tokens) for _ in range(2)), strict=True)
-        exact = exact or tokens[0]
-        equal = int(np.equal(tokens[0], exact).sum())
-        print(f"| {module}, accuracy level {level} | {min(first):.1f} | {min(each):.2f} | {equal} of {len(exact)} |")
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        workers = {}
+        for level in 0, 4:
+            decoder = Decoder(options.bits, level)
+            onnx.save(decoder.model(), path := Path(folder, f"{level}.onnx"))
+            for module in "onnxruntime", "cntk.onnxruntime":
+                worker = ProcessPoolExecutor(1, get_context("spawn"), load, (module, path, options.threads))
+                workers[f"{module}, accuracy level {level}"] = stack.enter_context(worker)
+        rounds = [
+            [worker.submit(measure, prompt, options.tokens).result() for worker in workers.values()]
+            for _ in range(options.rounds)
+        ]
+    print("| runtime | prompt, ms | token, ms | weights, GB/s | peak MB | tokens equal to the first row's |")
+    print("|---|" + "--:|" * 5)
+    for name, results in zip(workers, zip(*rounds, strict=True), strict=True):
+        first, each, tokens, megabytes = zip(*results, strict=True)
+        equal = int(np.equal(tokens[0], rounds[0][0][2]).sum())
+        rate = decoder.weight_bytes / min(each) / 1e6
+        print(f"| {name} | {min(first):.1f} | {min(each):.2f} | {rate:.1f} | {max(megabytes):.0f} | {equal} |")
+    rate = bandwidth(decoder.weight_bytes, options.threads) / 1e9
+    print(f"\nThe threads can read the weights' {decoder.weight_bytes / 1e6:.0f} MB at {rate:.1f} GB/s.")
 
 
 if __name__ == "__main__":
