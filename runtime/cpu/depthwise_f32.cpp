@@ -16,6 +16,17 @@ namespace {
 
 enum class Work : uint8_t { convolution, maximum, average };
 
+template <class X>
+HWY_INLINE Vec load_operand(const DepthwiseRun& run, const X* from, auto count) {
+  if constexpr (std::is_same_v<X, uint8_t>) {
+    const auto bytes =
+        std::is_same_v<decltype(count), Whole> ? hn::LoadU(kNarrow, from) : hn::LoadN(kNarrow, from, lanes_of(count));
+    return hn::ConvertTo(kTag, hn::PromoteTo(kInts, bytes)) - all(run.zero);
+  } else {
+    return load(from, count);
+  }
+}
+
 template <class X, int Pixels, int Vectors>
 HWY_INLINE void fetch_ahead(const DepthwiseRun& run, int64_t pixel, int64_t channel) {
   constexpr int64_t kCacheLine = 64 / sizeof(X);
@@ -38,7 +49,8 @@ void activate(const DepthwiseRun& run, int64_t pixel, int64_t pixels) {
 template <class X, Work work, int Pixels, int Vectors>
 HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
   const auto read = [&](const DepthwiseRun::Tap& tap, int p, int v) {
-    return load(reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes, count);
+    return load_operand(run, reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes,
+                        count);
   };
   constexpr bool kPools = work != Work::convolution;
   Vec sums[Pixels][Vectors];
@@ -94,7 +106,7 @@ HWY_INLINE void slide_block(const DepthwiseRun& run, int64_t pixel, int64_t chan
 #pragma GCC unroll 20
     for (int column = 0; column < (kSlidingPixels - 1) * Stride + Taps; ++column, next += run.channels) {
       if (!IsInside && (first + column < run.line.begin || first + column >= run.line.end)) continue;
-      const Vec x = load(next, count);
+      const Vec x = load_operand(run, next, count);
       CNTK_UNROLLED(int p = 0; p < kSlidingPixels; ++p) {
         if (const int tap = column - p * Stride; tap >= 0 && tap < Taps) sums[p] = hn::MulAdd(x, weights[tap], sums[p]);
       }
@@ -136,18 +148,20 @@ void convolve_run(const DepthwiseRun& run) {
   if (pixel < run.pixels) convolve_pixels<X, work, 1, 4>(run, pixel);
 }
 
+template <class X>
+void convolve(const DepthwiseRun& run) {
+  run.line.slides() ? slide_any<X>(run) : convolve_run<X, Work::convolution>(run);
+}
+
 }  // namespace
 
 void target_depthwise(const DepthwiseRun& run) {
-  if (run.line.slides()) return run.is_half ? slide_any<hwy::bfloat16_t>(run) : slide_any<float>(run);
-  if (run.bias == nullptr && run.taps.empty()) {
-    std::fill_n(run.result, run.pixels * run.channels, 0.0F);
-    return;
-  }
+  const bool is_half = run.type == DType::bf16;
+  if (run.type == DType::u8) return convolve<uint8_t>(run);
+  if (run.bias != nullptr) return is_half ? convolve<hwy::bfloat16_t>(run) : convolve<float>(run);
+  if (run.taps.empty()) return void(std::fill_n(run.result, run.pixels * run.channels, 0.0F));
   if (run.divisor != 0) return convolve_run<float, Work::average>(run);
-  if (run.bias == nullptr)
-    return run.is_half ? convolve_run<hwy::bfloat16_t, Work::maximum>(run) : convolve_run<float, Work::maximum>(run);
-  run.is_half ? convolve_run<hwy::bfloat16_t, Work::convolution>(run) : convolve_run<float, Work::convolution>(run);
+  is_half ? convolve_run<hwy::bfloat16_t, Work::maximum>(run) : convolve_run<float, Work::maximum>(run);
 }
 
 }  // namespace cntk::cpu::HWY_NAMESPACE

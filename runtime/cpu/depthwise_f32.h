@@ -20,7 +20,8 @@ struct DepthwiseRun {
 
   std::span<const Tap> taps;
   float divisor;        ///< of average pooling; otherwise 0
-  bool is_half;         ///< x is in bfloat16
+  DType type;           ///< of x: float32, bfloat16, or for a convolution uint8
+  float zero;           ///< is taken from each uint8
   int64_t x_step;       ///< from what a pixel reads to what the next does
   const float* bias;    ///< null for pooling, which has no weights either
   const float* addend;  ///< laid out like the result; may be null

@@ -1,17 +1,20 @@
 // Direct depthwise convolution, and pooling.
 //
 // Each weight serves one product, so copying the operand out with its padding would cost as much as the arithmetic.
-// Instead, pixels at the edges leave out the taps that fall in the padding.
+// Instead, pixels at the edges leave out the taps that fall in the padding. A quantised layer reads and writes bytes,
+// but multiplies in float32: with one product for each lane, integers would be no faster.
 
 #include <algorithm>
 
 #include "cpu/depthwise_f32.h"
+#include "cpu/gemm_int8.h"
 #include "cpu/indirect_conv.h"
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
 #include "cpu/vector_copy.h"
 #include "cpu/vector_epilogue.h"
 #include "ops/plain_layers.h"
+#include "ops/quantized.h"
 
 namespace cntk::cpu {
 namespace {
@@ -39,6 +42,10 @@ class DepthwiseConvolution {
   DepthwiseConvolution(const Call& call, const float* weights, const ThreadPool& pool)
       : window_(window_of(call)),
         weights_(weights),
+        operand_type_(call.input_type(0)),
+        result_type_(call.output_type()),
+        residual_(call.node->is(op::quantized_layer) ? kQuantizedResidual : kResidual),
+        gives_reals_too_(call.attributes().flag("result_real_too")),
         averages_(call.attributes().flag("average")),
         counts_padding_(call.attributes().flag("count_padding")),
         activation_(activation_of(*call.node)),
@@ -51,8 +58,12 @@ class DepthwiseConvolution {
         ahead_step_(std::clamp<int64_t>(ceil_div(element_count(window_.wide), sample_pixels_), 1, 4)),
         lead_((window_.kernel[0] * window_.dilations[0] - window_.before[0]) * x_strides_[0]),
         pixel_bytes_(window_.channels * window_.element_bytes),
-        staged_pixels_(is_half(call.output_type()) ? round_up(ceil_div(kStagedFloats, window_.channels), kSlidingPixels)
-                                                   : 0) {}
+        staged_pixels_(result_type_ != DType::f32 ? round_up(ceil_div(kStagedFloats, window_.channels), kSlidingPixels)
+                                                  : 0) {
+    if (result_type_ != DType::u8) return;
+    result_scale_ = static_cast<float>(call.attributes().tensor("result_scale").at(0));
+    result_zero_ = static_cast<int32_t>(call.attributes().tensor("result_zero").at(0));
+  }
 
   void reserve_scratch(ThreadPool& pool) const {
     pool.reserve_scratch(
@@ -63,6 +74,7 @@ class DepthwiseConvolution {
     pool.run(members_, [&](int member) {
       auto* staged = pool.scratch_of<float>(member);
       auto* taps = reinterpret_cast<Tap*>(staged + staged_pixels_ * window_.channels);
+      const float zero = operand_type_ == DType::u8 ? static_cast<float>(*buffers.in<uint8_t>(kOperandZero)) : 0;
       const int64_t end = pixels_ * (member + 1) / members_;
       for (int64_t pixel = pixels_ * member / members_, count = 0; pixel < end; pixel += count) {
         const int64_t position = pixel % window_.narrow.back();
@@ -73,21 +85,29 @@ class DepthwiseConvolution {
         const int64_t start = pixel * window_.channels;
         const std::span listed(taps, list_taps(pixel, x, taps));
         const int64_t divisor = counts_padding_ ? element_count(window_.kernel) : std::ssize(listed);
+        float* reals = result_type_ == DType::f32 ? buffers.out<float>() + start
+                       : gives_reals_too_         ? buffers.out<float>(1) + start
+                                                  : staged;
         convolve_depthwise({.taps = listed,
                             .divisor = averages_ ? static_cast<float>(divisor) : 0,
-                            .is_half = window_.element_bytes == 2,
+                            .type = operand_type_,
+                            .zero = zero,
                             .x_step = window_.strides.back() * window_.channels,
                             .bias = weights_ != nullptr ? buffers.in<float>(kBias) : nullptr,
-                            .addend = buffers.input_count > kResidual ? buffers.in<float>(kResidual) + start : nullptr,
-                            .result = staged_pixels_ > 0 ? staged : buffers.out<float>() + start,
+                            .addend = buffers.input_count > residual_ ? buffers.in<float>(residual_) + start : nullptr,
+                            .result = reals,
                             .pixels = count,
                             .channels = window_.channels,
                             .activation = activation_,
                             .ahead = x + (pixel % sample_pixels_ * ahead_step_ + lead_) * pixel_bytes_,
                             .ahead_step = ahead_step_,
                             .line = line_at(position)});
-        if (staged_pixels_ > 0)
-          epilogue_ops().narrow(staged, buffers.out<uint16_t>() + start, count, window_.channels, window_.channels);
+        if (result_type_ == DType::bf16)
+          epilogue_ops().narrow(reals, buffers.out<uint16_t>() + start, count, window_.channels, window_.channels);
+        if (result_type_ == DType::u8) {
+          byte_ops().quantize(reals, result_scale_, result_zero_, false, buffers.out<uint8_t>() + start,
+                              count * window_.channels);
+        }
       }
     });
   }
@@ -138,21 +158,47 @@ class DepthwiseConvolution {
 
   SlidingWindow window_;
   const float* weights_;
-  bool averages_, counts_padding_;
+  DType operand_type_, result_type_;
+  size_t residual_;
+  bool gives_reals_too_, averages_, counts_padding_;
   Activation activation_;
   int64_t sample_pixels_, pixels_;
   int members_;
   Ints x_strides_, tap_strides_, result_strides_;  // in pixels
   int64_t ahead_step_, lead_;
   int64_t pixel_bytes_;
-  int64_t staged_pixels_;  // a result in bfloat16 is rounded from so many at a time
+  int64_t staged_pixels_;  // a result in a narrow type is rounded from so many at a time
+  float result_scale_ = 1;
+  int32_t result_zero_ = 0;
 };
+
+/// What each step of the operand's bytes is multiplied by.
+Tensor dequantized_weights(const Node& layer) {
+  const Tensor weights = constant_of(layer.input(kWeights))->converted(DType::f32);
+  const double step = constant_of(layer.input(kOperandScale))->at(0);
+  const int64_t taps = weights.size() / weights.extents()[0];
+  for (int64_t channel = 0; channel < weights.extents()[0]; ++channel) {
+    const double zero = layer.attributes().tensor("zeros").at(channel);
+    const double scale = layer.attributes().tensor("scales").at(channel) * step;
+    for (float& weight : std::span(weights.data<float>() + channel * taps, taps))
+      weight = static_cast<float>((weight - zero) * scale);
+  }
+  return weights;
+}
+
+bool is_quantized_depthwise_layer(const Node& node) {
+  if (!node.is(op::quantized_layer) || !node.attributes().has("kernel")) return false;
+  const Value& weights = node.input(kWeights);
+  return weights.is(op::constant) && node.input(kOperandScale).is(op::constant) && weights.dim(-1) == 1 &&
+         weights.dim(0) == node.attributes().integer("groups") && node.input(0).dtype() == DType::u8 &&
+         node.types()[0].dtype != DType::i8;
+}
 
 class DepthwiseKernel final : public Kernel {
  public:
   explicit DepthwiseKernel(const Node& node) {
     if (node.is(op::pool_nhwc)) return;
-    const Tensor& given = *constant_of(node.input(kWeights));
+    const Tensor given = node.is(op::quantized_layer) ? dequantized_weights(node) : *constant_of(node.input(kWeights));
     const int64_t channels = given.extents()[0];
     const int64_t taps = given.size() / channels;
     weights_ = Tensor(DType::f32, {taps, channels});
@@ -173,7 +219,10 @@ class DepthwiseKernel final : public Kernel {
 
 }  // namespace
 
-bool accepts_depthwise(const Node& node) { return is_depthwise_layer(node) || node.is(op::pool_nhwc); }
+bool accepts_depthwise(const Node& node) {
+  return is_quantized_depthwise_layer(node) ||
+         (computed_as(node.types()[0].dtype) == DType::f32 && (is_depthwise_layer(node) || node.is(op::pool_nhwc)));
+}
 
 std::unique_ptr<Kernel> compile_depthwise(const Node& node) { return std::make_unique<DepthwiseKernel>(node); }
 

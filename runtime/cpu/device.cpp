@@ -23,7 +23,7 @@ constexpr std::array kTuned{
     Tuned{accepts_winograd, compile_winograd},
     Tuned{accepts_narrow_layer, compile_narrow_layer},
     Tuned{accepts_layer, compile_layer},
-    Tuned{accepts_depthwise, compile_depthwise},
+    Tuned{accepts_depthwise, compile_depthwise, true},
     Tuned{accepts_quantizing, compile_quantizing, true},
     Tuned{accepts_attention, compile_attention},
     Tuned{accepts_maps, compile_maps, true},

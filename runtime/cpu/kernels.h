@@ -23,7 +23,7 @@ std::unique_ptr<Kernel> compile_winograd(const Node& node);
 bool accepts_half_layer(const Node& node);
 std::unique_ptr<Kernel> compile_half_layer(const Node& node, const AmxUnit& unit);
 
-/// ConvNHWC with a group for each channel, and pooling.
+/// ConvNHWC and QuantizedLayer with a group for each channel, and pooling.
 bool accepts_depthwise(const Node& node);
 std::unique_ptr<Kernel> compile_depthwise(const Node& node);
 
