@@ -1,6 +1,9 @@
-add_library(cntk_fuzz_targets OBJECT languages.cpp models.cpp mutation.cpp readers.cpp targets.cpp)
-target_include_directories(cntk_fuzz_targets PUBLIC ..)
-target_link_libraries(cntk_fuzz_targets PUBLIC cntk_sgd)
+add_library(cntk_fuzz_targets OBJECT dictionaries.cpp languages.cpp models.cpp mutation.cpp readers.cpp targets.cpp)
+target_include_directories(cntk_fuzz_targets PUBLIC .. PRIVATE ../../trainer/c/library ../../trainer/include)
+# libcntktrain's objects, because the library would hide its parser and have a budget of its own.
+target_link_libraries(cntk_fuzz_targets PUBLIC cntk_boundary cntk_operations cntk_plugins cntk_sgd cntk_training
+                                        INTERFACE $<TARGET_OBJECTS:cntktrain>)
+add_dependencies(cntk_fuzz_targets cntktrain)
 
 add_executable(cntk-fuzz-seeded seeded_main.cpp)
 target_link_libraries(cntk-fuzz-seeded PRIVATE cntk_fuzz_targets)

@@ -8,7 +8,7 @@ import onnx
 from onnx_cases import cases_folder
 
 TESTS = Path(__file__).parents[1]
-TARGETS = ["v1", "v2", "onnx", "plan", "checkpoint", "ctf", "readers", "config", "brainscript", "ndl"]
+TARGETS = ["v1", "v2", "onnx", "plan", "checkpoint", "dictionary", "ctf", "readers", "config", "brainscript", "ndl"]
 LARGEST = 40_000
 Seeds = Iterator[tuple[str, bytes]]
 
@@ -59,6 +59,8 @@ def seeds_in(folder: Path) -> Seeds:
             yield path.stem, data
         elif target := binary_target(data):
             yield target, data
+            if target == "v2":
+                yield "dictionary", data
         elif path.suffix == ".cntk":
             yield from config_seeds(path)
 

@@ -62,6 +62,7 @@ void try_input(std::string_view target, std::string_view bytes) {
                                                                               {"onnx", try_model},
                                                                               {"plan", try_model},
                                                                               {"checkpoint", try_checkpoint},
+                                                                              {"dictionary", try_dictionary},
                                                                               {"ctf", try_readers},
                                                                               {"readers", try_readers},
                                                                               {"config", try_config},

@@ -8,6 +8,8 @@ namespace cntk::fuzz {
 
 void try_model(std::string_view bytes);
 void try_checkpoint(std::string_view bytes);
+/// What `Dictionary::Load` reads, and what C++ and C# keep in checkpoints and user-defined functions.
+void try_dictionary(std::string_view bytes);
 
 // These take a bundle: a config, and after it any files that it names, each behind a line "=== NAME".
 void try_config(std::string_view bundle);
