@@ -64,6 +64,18 @@ static class LibraryTests
         Close(Numbers(Function.Load(model.Save(), Cpu).Parameters().Single(each => each.Name == "scale")), [3, 3]);
     }
 
+    public static void LeakyReLUHasTheSlopeOfOlderReleasesUnlessItIsGivenOne()
+    {
+        Func<Variable, string, Function> older = CNTKLib.LeakyReLU;
+        Variable x = Input(2);
+        foreach (var (bent, slope) in new[] { (older(x, "bent"), 0.01f), (CNTKLib.LeakyReLU(x, 0.5), 0.5f) })
+        {
+            var outputs = new Dictionary<Variable, Value?> { [bent.Output] = null };
+            bent.Evaluate(new Dictionary<Variable, Value> { [x] = Value.CreateBatch(x.Shape, new float[] { -1, 2 }, Cpu) }, outputs, Cpu);
+            Close([.. outputs[bent.Output]!.GetDenseData<float>(bent.Output)[0]], [-slope, 2]);
+        }
+    }
+
     public static void ASourceEndsAfterItsSweepAndGivesMeans()
     {
         File.WriteAllText($"{Scratch}/pairs.ctf", "|a 1 10 |b 2:1\n|a 3 30 |b 0:1\n");
