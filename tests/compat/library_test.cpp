@@ -228,6 +228,15 @@ TEST(CntkLibrary, SchedulesBeginNowOrAtTheStart) {
   EXPECT_DOUBLE_EQ(MomentumFromTimeConstant(10), std::exp(-0.1));
 }
 
+TEST(CntkLibrary, AModelIsSavedAsAV2File) {
+  const std::wstring path = scratch("model");
+  Tanh(Plus(Parameter({2}, 3.0F, cpu), batch_input({2})))->Save(path);
+  const Dictionary saved = Dictionary::Load(path);
+  std::remove(detail::narrow(path).c_str());
+  EXPECT_EQ(saved[L"type"].Value<std::wstring>(), L"CompositeFunction");
+  EXPECT_EQ(saved[L"primitive_functions"].Value<std::vector<DictionaryValue>>().size(), 2);
+}
+
 TEST(CntkLibrary, ADictionaryKeepsItsTypesInAFile) {
   Dictionary inner;
   inner.Add(L"axis", Axis::DefaultBatchAxis(), L"shape", NDShape{2, 3}, L"array", NDArrayView(1.5F, {2}));

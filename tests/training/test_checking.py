@@ -1,5 +1,7 @@
 """What a config's author is told, and what the command line means."""
 
+import re
+
 import numpy as np
 import pytest
 from conftest import results, run
@@ -32,6 +34,12 @@ def test_an_argument_is_one_value(tmp_path, path):
     (tmp_path / "c").write_text(f"train = {{ action = edit; {NETWORK % 'x'} }}")
     finished = run("cntk-train", "configFile=c", f"outputModelPath={path}", cwd=tmp_path)
     assert (tmp_path / path).exists() and "WARNING" not in finished.stderr, finished.stderr
+
+
+@pytest.mark.parametrize("z", ["ce", "SumElements (x)", "ce .* ParameterTensor {ce.dim}"])
+def test_a_criterion_has_the_shape_1(tmp_path, z):
+    (tmp_path / "c").write_text(f"train = {{ action = edit; outputModelPath = m; {NETWORK % z} }}")
+    assert re.search(r"result +\w+ : \[1\]\n", run("cntk-train", "configFile=c", "--check", cwd=tmp_path).stderr)
 
 
 @pytest.mark.parametrize(("z", "expected"), [("ce * Constant (0.5)", 2.5), ("ce * ce", 25), ("Slice (0, 1, ce)", 5)])
