@@ -84,7 +84,9 @@ class NativeWriter {
     add_entry(entries, "dynamic_axes", std::to_string(axes));
     if (axes == 2) add_entry(entries, "axis", attributes.text("axis"));
     if (attributes.flag("sparse")) add_entry(entries, "sparse", "1");
-    if (attributes.flag("placeholder")) add_entry(entries, "placeholder", "1");
+    for (const char* flag : {"placeholder", "needs_gradient"}) {
+      if (attributes.flag(flag)) add_entry(entries, flag, "1");
+    }
     if (attributes.has("headings")) add_entry(entries, "headings", attributes.text("headings"));
   }
 

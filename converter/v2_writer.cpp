@@ -110,14 +110,14 @@ class Writer {
   }
 
   Dictionary& add_variable(const std::string& uid, std::string_view name, Kind kind, int type, const Ints& shape,
-                           bool is_sparse) {
+                           bool is_sparse, bool needs_gradient = false) {
     Dictionary& variable = *add_item(variables_, Item::DICTIONARY).mutable_dictionary();
     introduce(variable, "Variable", kVariableVersion, uid, name);
     put_count(variable, "kind", static_cast<int>(kind));
     put_count(variable, "data_type", type);
     put_shape(variable, "shape", shape);
     put_flag(variable, "is_sparse", is_sparse);
-    put_flag(variable, "needs_gradient", kind == Kind::parameter);
+    put_flag(variable, "needs_gradient", needs_gradient || kind == Kind::parameter);
     return variable;
   }
 
@@ -138,8 +138,9 @@ class Writer {
     for (int64_t& size : shape) size = size > 0 ? size : kFree;
     const Kind kind = attributes.flag("placeholder") ? Kind::placeholder : Kind::input;
     if (kind == Kind::placeholder && shape == Ints{kFree}) return add_placeholder(uid, node.name, std::nullopt);
-    v2::List& axes =
-        put_list(add_variable(uid, node.name, kind, type, shape, attributes.flag("sparse")), "dynamic_axis");
+    v2::List& axes = put_list(
+        add_variable(uid, node.name, kind, type, shape, attributes.flag("sparse"), attributes.flag("needs_gradient")),
+        "dynamic_axis");
     if (attributes.has("axis"))
       add_dynamic_axis(axes, attributes.text("axis").empty() ? "defaultDynamicAxis" : attributes.text("axis"), true);
     if (attributes.has("axis") || attributes.flag("batch")) add_dynamic_axis(axes, "defaultBatchAxis", false);

@@ -126,6 +126,8 @@ class Reader {
     node.attributes.set("shape", sizes_of(at(variable, "shape").sizes()));
     node.attributes.set("sparse", at(variable, "is_sparse").flag());
     if (kind == Kind::placeholder) node.attributes.set("placeholder", true);
+    if (const Item* needs = find(variable, "needs_gradient"); kind == Kind::input && needs != nullptr && needs->flag())
+      node.attributes.set("needs_gradient", true);
     for (const Item& item : at(variable, "dynamic_axis").list().items()) {
       node.attributes.set("batch", 1);
       const bool is_sequence = axis_of(item.axis()) == special_axis::kSequence;

@@ -83,7 +83,9 @@ class Reader {
     for (const auto& dim : input.type().tensor().shape().dims() | std::views::drop(lead))
       named.push_back(dim.has_size() ? Dim(dim.size()) : dim.symbol().empty() ? Dim(-1) : Dim::symbol(dim.symbol()));
     if (!is_static(named) || product(named) == 0) node.attributes.set("named_sizes", named);
-    if (!entry_of(input.metadata(), "placeholder").empty()) node.attributes.set("placeholder", true);
+    for (const char* flag : {"placeholder", "needs_gradient"}) {
+      if (!entry_of(input.metadata(), flag).empty()) node.attributes.set(flag, true);
+    }
     if (const std::string_view headings = entry_of(input.metadata(), "headings"); !headings.empty())
       node.attributes.set("headings", std::string(headings));
     if (lead == 2) node.attributes.set("axis", std::string(entry_of(input.metadata(), "axis")));

@@ -72,6 +72,7 @@ void Flattened::fill(size_t index, Use use) {
   } else if (variable.kind == Variable::Kind::input) {
     node.operation = "Input";
     node.attributes = input_attributes(variable.type);
+    if (use == Use::file && variable.type.needs_gradient) node.attributes.set("needs_gradient", true);
     if (!variable.named_sizes.empty()) node.attributes.set("named_sizes", variable.named_sizes);
   } else if (variable.has_value()) {
     const bool learns = variable.kind == Variable::Kind::parameter;

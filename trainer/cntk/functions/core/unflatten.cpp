@@ -19,7 +19,9 @@ VariablePtr input_of(const NetworkNode& node) {
   if (attributes.flag("placeholder"))
     return make_placeholder(shape == Ints{kFree} ? VariableType{} : VariableType{.shape = shape, .axes = axes},
                             node.name);
-  const VariablePtr input = make_input({shape, attributes.dtype("dtype"), axes, attributes.flag("sparse")}, node.name);
+  const VariablePtr input =
+      make_input({shape, attributes.dtype("dtype"), axes, attributes.flag("sparse"), attributes.flag("needs_gradient")},
+                 node.name);
   if (attributes.has("named_sizes")) input->named_sizes = attributes.shape("named_sizes");
   return input;
 }
