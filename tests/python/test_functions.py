@@ -295,3 +295,38 @@ def test_a_crop_finds_its_offsets_through_convolutions(draw):
     inner = C.convolution(C.constant(centre), image, auto_padding=[False])
     data = draw(2, 1, 7, 9)
     np.testing.assert_allclose(C.crop_automatic(image, inner).eval(data), inner.eval(data), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda f: f.output,
+        lambda f: [f.outputs, f.output, {"own": C.user_function(f)}],
+        lambda f: (C.tanh(f) + f.inputs[0], f.forward),
+    ],
+)
+@pytest.mark.parametrize("recurs", [False, True])
+def test_a_user_function_that_holds_parts_of_its_graph_is_freed(keep, recurs):
+    state = L.ForwardDeclaration()
+    function = Scale(C.sequence.input_variable(1) + (C.sequence.past_value(state) if recurs else 0))
+    if recurs:
+        state.resolve_to(function)
+    function.kept = keep(function)
+    alive, output = weakref.ref(function), function.output
+    del function, state
+    gc.collect()
+    assert C.combine(output).eval([np.ones((2, 1))])[0].ravel().tolist() == [2, 6 if recurs else 2]
+    assert alive().kept is not None
+    del output
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("kind", [C.ModelFormat.CNTKv2, C.ModelFormat.NATIVE])
+def test_a_saved_input_still_has_its_gradient(kind, tmp_path):
+    x, y = C.input_variable(1, needs_gradient=True, name="x"), C.input_variable(1, name="y")
+    (x * y).save(tmp_path / "model", kind)
+    model = C.load_model(tmp_path / "model")
+    x, y = model.arguments
+    assert (x.needs_gradient, y.needs_gradient) == (True, False)
+    assert model.grad({x: [[2]], y: [[3]]}, [x]).tolist() == [[3]]

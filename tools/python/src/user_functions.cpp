@@ -1,5 +1,9 @@
 // A UserFunction as a custom operation. The methods called here are those of cntk/ops/_user.py.
+#include <algorithm>
+#include <unordered_map>
+
 #include "bindings.h"
+#include "functions/cycles.h"
 #include "functions/shape_inference.h"
 #include "operations/user_operation.h"
 
@@ -17,6 +21,49 @@ std::shared_ptr<PyObject> share(nb::object object) {
             Py_DECREF(held);
           }};
 }
+
+/// The functions and variables that can be reached only through one object. It runs no Python code, so the collector
+/// may use it.
+class Holdings {
+ public:
+  explicit Holdings(PyObject* owner) : owner_(owner), pending_{owner} {
+    while (!pending_.empty()) {
+      PyObject* object = pending_.back();
+      pending_.pop_back();
+      look_into(object);
+    }
+  }
+
+  /// The references to the owner from anywhere else.
+  Py_ssize_t outside_references() { return Py_REFCNT(owner_) - seen_[owner_]; }
+
+  std::vector<functions::Function*> functions;  ///< once for each handle of one, or of its output
+  std::vector<PyObject*> handles;               ///< those that are a function's
+
+ private:
+  static int visit(PyObject* object, void* holdings) {
+    Holdings& self = *static_cast<Holdings*>(holdings);
+    if (++self.seen_[object] == Py_REFCNT(object) && object != self.owner_) self.pending_.push_back(object);
+    return 0;
+  }
+
+  void look_into(PyObject* object) {
+    if (nb::isinstance<FunctionPtr>(object)) {
+      if (!nb::inst_ready(object)) return;
+      functions.push_back(nb::inst_ptr<FunctionPtr>(object)->get());
+      handles.push_back(object);
+    } else if (nb::isinstance<functions::VariablePtr>(object)) {
+      if (nb::inst_ready(object) && (*nb::inst_ptr<functions::VariablePtr>(object))->owner != nullptr)
+        functions.push_back((*nb::inst_ptr<functions::VariablePtr>(object))->owner);
+    } else if (PyObject_GC_IsTracked(object) != 0) {
+      reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse))(object, visit, this);
+    }
+  }
+
+  PyObject* owner_;
+  std::vector<PyObject*> pending_;
+  std::unordered_map<PyObject*, Py_ssize_t> seen_;
+};
 
 class PythonCode final : public operations::UserOperation {
  public:
@@ -37,11 +84,10 @@ class PythonCode final : public operations::UserOperation {
     function_ = target;
     object().attr("_handle") = nb::cast(FunctionPtr(target));
   }
-  int own_references() const override {
+  std::vector<functions::Function*> own_references() const override {
     const WithGil acquired;
-    if (Py_REFCNT(object().ptr()) != 1) return 0;
-    const nb::object handle = nb::getattr(object(), "_handle", nb::none());
-    return !handle.is_none() && Py_REFCNT(handle.ptr()) == 2 ? 1 : 0;
+    Holdings held(object().ptr());
+    return held.outside_references() == 1 ? std::move(held.functions) : std::vector<functions::Function*>{};
   }
   Attributes saved() override {
     const WithGil acquired;
@@ -90,8 +136,16 @@ int visit_user_object(PyObject* function, visitproc visit, void* arg) {
   if (!nb::inst_ready(function)) return 0;
   // The function has the code twice: as its user, and as an attribute. Anything more is a holder that Python can't see.
   const FunctionPtr& held = *nb::inst_ptr<FunctionPtr>(function);
-  if (held.use_count() != 1 || held->user.use_count() != 2) return 0;
-  if (const auto* code = dynamic_cast<const PythonCode*>(held->user.get())) Py_VISIT(code->object().ptr());
+  const auto* code = dynamic_cast<const PythonCode*>(held->user.get());
+  if (code == nullptr || held->user.use_count() != 2) return 0;
+  // The function has one reference, so one handle speaks for it: the only one that the object does not hold itself, or
+  // else the first that it does.
+  const Holdings own(code->object().ptr());
+  const auto first =
+      std::ranges::find(own.handles, held, [](PyObject* each) { return *nb::inst_ptr<FunctionPtr>(each); });
+  const bool is_own = std::ranges::count(own.handles, function) != 0;
+  if (references_left(*held, own.functions) == (is_own ? 0 : 1) && (!is_own || *first == function))
+    Py_VISIT(code->object().ptr());
   return 0;
 }
 

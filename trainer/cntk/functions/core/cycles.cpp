@@ -1,5 +1,6 @@
 #include "functions/cycles.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -49,21 +50,33 @@ void watch_for_cycles(const std::vector<FunctionPtr>& functions) {
   if (watched().members.size() > 2 * watched().survivors) free_unused_cycles();
 }
 
+int64_t references_left(const Function& function, std::vector<Function*> dropped) {
+  std::unordered_map<const Function*, int64_t> gone;
+  for (size_t next = 0; next < dropped.size(); ++next) {
+    const Function& held = *dropped[next];
+    if (++gone[&held] == held.weak_from_this().use_count())
+      std::ranges::copy(held_by(held), std::back_inserter(dropped));
+  }
+  return function.weak_from_this().use_count() - gone[&function];
+}
+
 // A function is in use if it has more references than the graphs account for, or is held by one that is in use.
 void free_unused_cycles() {
   const std::scoped_lock lock(watched().mutex);
   std::vector<FunctionPtr> functions;
   std::unordered_map<const Function*, int64_t> explained;
+  std::unordered_map<const Function*, std::vector<Function*>> holdings;
   const auto add = [&](Function* function) {
-    if (explained.contains(function)) return;
-    explained[function] = 1 + (function->user ? function->user->own_references() : 0);
+    if (!explained.emplace(function, 1).second) return;
     functions.push_back(function->shared_from_this());
+    std::vector<Function*>& held = holdings[function] = held_by(*function);
+    if (function->user) std::ranges::copy(function->user->own_references(), std::back_inserter(held));
   };
   for (const std::weak_ptr<Function>& member : watched().members) {
     if (const FunctionPtr function = member.lock()) add(function.get());
   }
   for (size_t next = 0; next < functions.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows
-    for (Function* held : held_by(*functions[next])) {
+    for (Function* held : holdings[functions[next].get()]) {
       add(held);
       ++explained[held];
     }
@@ -75,7 +88,7 @@ void free_unused_cycles() {
   }
   std::unordered_set<const Function*> in_use(pending.begin(), pending.end());
   for (size_t next = 0; next < pending.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows
-    for (const Function* held : held_by(*pending[next])) {
+    for (const Function* held : holdings[pending[next]]) {
       if (in_use.insert(held).second) pending.push_back(held);
     }
   }

@@ -13,6 +13,9 @@ std::vector<FunctionPtr> closing_cycles(const std::vector<FunctionPtr>& function
 /// calls free_unused_cycles().
 void watch_for_cycles(const std::vector<FunctionPtr>& functions);
 
+/// How many references to `function` there would be after one to each of `dropped` had gone.
+int64_t references_left(const Function& function, std::vector<Function*> dropped);
+
 /// Takes apart the recurrences that nothing else refers to.
 void free_unused_cycles();
 

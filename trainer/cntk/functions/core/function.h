@@ -21,8 +21,8 @@ class UserCode {
   virtual FunctionPtr clone(const VariableList& operands) = 0;
   /// Makes the code that of another function, which takes the place of its own.
   virtual void move_to(const FunctionPtr& function) = 0;
-  /// How many references to its function the code holds, if nothing but that function holds the code.
-  virtual int own_references() const { return 0; }
+  /// The functions that only the code has some reference to, once for each, if nothing but its function holds the code.
+  virtual std::vector<Function*> own_references() const { return {}; }
   /// What a file must hold for the function to be made again.
   virtual Attributes saved() = 0;
 };
