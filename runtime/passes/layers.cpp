@@ -9,6 +9,7 @@
 #include "ops/shape_ops.h"
 #include "passes/patterns.h"
 #include "passes/rules.h"
+#include "passes/sparse_inputs.h"
 
 namespace cntk::rules {
 namespace {
@@ -54,14 +55,8 @@ Values make_dense(const NodePtr& node, const Uses& /*uses*/) {
 
 Values make_lookup(const NodePtr& node, const Uses& /*uses*/) {
   if (!node->is(op::dense) || has_epilogue(*node)) return {};
-  const Value& given = node->input(0);
-  const Value& x = given.is(op::reshape) ? given.operand(0) : given;
-  const Value& table = node->input(kWeights);
-  if (x.rank() == 0 || x.dim(-1) != table.dim(0)) return {};
-  const Shape& shape = node->types()[0].shape;
-  if (x.is(op::one_hot)) return {reshape(gather(table, x.operand(0)), shape) + node->input(kBias)};
-  if (!x.is(op::densify)) return {};
-  return {reshape(apply(op::lookup, {x.operand(0), table, node->input(kBias), x.operand(1), x.operand(2)}), shape)};
+  const Value rows = look_up_sparse_rows(node->input(0), node->input(kWeights), node->input(kBias));
+  return rows ? Values{rows} : Values{};
 }
 
 Values fold_affine_after_layer(const NodePtr& node, const Uses& uses) {

@@ -11,4 +11,8 @@ bool profits_from_sparse(const ModelGraph& model, size_t index);
 /// other passes. The input must have rows, and samples of a fixed size.
 void take_as_sparse(ModelGraph& model, size_t index);
 
+/// x times a table, plus any bias, as look-ups. Empty unless x is sparse rows, which may have been sliced, delayed,
+/// joined or added since.
+Value look_up_sparse_rows(const Value& x, const Value& table, const Value& bias = {});
+
 }  // namespace cntk

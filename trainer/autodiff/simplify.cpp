@@ -10,6 +10,7 @@
 #include "ops/training.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
+#include "passes/sparse_inputs.h"
 
 namespace cntk {
 namespace {
@@ -19,17 +20,9 @@ bool has_learned_matrix(const Node& node) {
          is_real(node.input(1).dtype());
 }
 
-Values look_up_sparse_rows(const NodePtr& node, const Uses& /*uses*/) {
-  if (!has_learned_matrix(*node)) return {};
-  const Value& given = node->input(0);
-  const Value& x = given.is(op::reshape) ? given.operand(0) : given;
-  const Value& table = node->input(1);
-  if (x.rank() == 0 || x.dim(-1) != table.dim(0)) return {};
-  const Shape& shape = node->types()[0].shape;
-  if (x.is(op::one_hot)) return {reshape(gather(table, x.operand(0)), shape)};
-  if (!x.is(op::densify)) return {};
-  const Value no_bias = expand(number(table, 0), {table.dim(1)});
-  return {reshape(apply(op::lookup, {x.operand(0), table, no_bias, x.operand(1), x.operand(2)}), shape)};
+Values look_up_learned_rows(const NodePtr& node, const Uses& /*uses*/) {
+  const Value rows = has_learned_matrix(*node) ? look_up_sparse_rows(node->input(0), node->input(1)) : Value{};
+  return rows ? Values{rows} : Values{};
 }
 
 Values read_matrix_transposed(const NodePtr& node, const Uses& /*uses*/) {
@@ -85,8 +78,8 @@ void simplify_for_gradient(Graph& graph) {
   if (std::ranges::any_of(sorted_nodes(graph.outputs), may_attend))
     simplify_with(graph, {fold_constants, drop_identity, merge_transposes, recognize_attention}, {});
   simplify_with(graph,
-                {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes, look_up_sparse_rows,
-                 multiply_by_one_number, add_bias_in_convolution, tidy_feeds, hoist_invariants},
+                {fold_constants, drop_identity, lower_composite, merge_transposes, sink_transposes,
+                 look_up_learned_rows, multiply_by_one_number, add_bias_in_convolution, tidy_feeds, hoist_invariants},
                 {});
   rewrite(graph,
           std::vector<Rule>{transpose_to_reshape, drop_identity, read_matrix_transposed, transpose_learned_matrix});
