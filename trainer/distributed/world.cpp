@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/fork.h"
 #include "base/process.h"
 #include "base/system.h"
@@ -42,17 +43,44 @@ int number_in(const char* variable) {
   return text == nullptr ? 0 : static_cast<int>(std::strtol(text, nullptr, 10));
 }
 
+// NOLINTEND(concurrency-mt-unsafe)
+
+/// Empty if there is no such file.
+std::string text_of(const std::string& path) {
+  std::string text(1 << 16, '\0');
+  const OpenFile file = open_file(path);
+  text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
+  return text;
+}
+
+/// Open MPI 5 does not pass its options on to the ranks, so they are looked for in the launcher's command.
+bool launcher_has_option(std::initializer_list<std::string_view> options) {
+  constexpr std::string_view kParent = "\nPPid:";
+  const std::string status = text_of("/proc/self/status");
+  const size_t place = status.find(kParent);
+  if (place == std::string::npos) return false;
+  const std::string command =
+      text_of(format("/proc/{}/cmdline", std::strtol(&status[place + kParent.size()], nullptr, 10)));
+  return std::ranges::any_of(options, [&](std::string_view option) { return command.find(option) != command.npos; });
+}
+
 /// Unless it is told how to place them, Open MPI confines each of one or two ranks to a single core.
 bool is_bound_unasked() {
-  const auto is_set = [](const char* setting) {
-    return std::getenv(format("OMPI_MCA_{}", setting).c_str()) != nullptr;
+  const auto has_any = [](std::string_view prefix, std::initializer_list<std::string_view> names) {
+    return std::ranges::any_of(names, [&](std::string_view name) {
+      return environment_variable(format("{}{}", prefix, name).c_str()).has_value();
+    });
   };
-  constexpr std::array kPlacements{"hwloc_base_binding_policy", "hwloc_base_cpu_list",      "hwloc_base_cpu_set",
-                                   "rmaps_base_mapping_policy", "rmaps_base_cpus_per_rank", "orte_rankfile"};
-  return number_in("OMPI_COMM_WORLD_SIZE") <= 2 && is_set("orte_bound_at_launch") &&
-         std::ranges::none_of(kPlacements, is_set);
+  const int ranks = number_in("OMPI_COMM_WORLD_SIZE");
+  if (ranks < 1 || ranks > 2 ||
+      has_any("OMPI_MCA_", {"hwloc_base_binding_policy", "hwloc_base_cpu_list", "hwloc_base_cpu_set",
+                            "rmaps_base_mapping_policy", "rmaps_base_cpus_per_rank", "orte_rankfile"}) ||
+      has_any("PRTE_MCA_", {"hwloc_default_binding_policy", "hwloc_default_cpu_list", "rmaps_default_mapping_policy"}))
+    return false;
+  return has_any("OMPI_MCA_", {"orte_bound_at_launch"}) ||
+         (has_any("PRTE_", {"LAUNCHED"}) &&
+          !launcher_has_option({"-bind-to", "-map-by", "-cpu-set", "-cpu-list", "-cpus-per-", "-rankfile"}));
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 int narrowed(int64_t count) {
   if (count > INT32_MAX) refuse("MPI can't send {} elements at once", count);
