@@ -30,6 +30,15 @@ def speech(folder, broken):
     return C.io.HTKFeatureDeserializer(C.io.StreamDefs(x=C.io.StreamDef(shape=16, scp=folder / "data")))
 
 
+def binary(folder):
+    magic, count = b"nib_ktnc", len(SEQUENCES)
+    body = magic + struct.pack(f"<{1 + count}I", 1, *map(len, SEQUENCES))
+    body += b"".join(struct.pack("<I", len(rows)) + rows.tobytes() for rows in SEQUENCES)
+    header = magic + struct.pack("<IIBIcBiqII", 1, 1, 0, 1, b"x", 0, 16, 12, count, sum(map(len, SEQUENCES)))
+    (folder / "data").write_bytes(body + header + struct.pack("<q", len(body)))
+    return C.io.CBFDeserializer(folder / "data", C.io.StreamDefs(x=C.io.StreamDef("x", 16)))
+
+
 def share(deserializer, worker):
     source = C.io.MinibatchSource(deserializer, max_sweeps=1, randomization_window_in_samples=30)
     found = []
@@ -38,11 +47,18 @@ def share(deserializer, worker):
     return found
 
 
-@pytest.mark.parametrize(("make", "place"), [(text, "data:14: "), (speech, "data:8: ")])
-def test_a_worker_decodes_only_its_share(make, place, tmp_path):
-    shares = [share(make(tmp_path, None), worker) for worker in (0, 1)]
+def assert_all_are_in(shares):
     for found, expected in zip(sorted(shares[0] + shares[1], key=np.min), SEQUENCES, strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_the_shares_of_a_binary_file_make_up_all_of_it(tmp_path):
+    assert_all_are_in([share(binary(tmp_path), worker) for worker in (0, 1)])
+
+
+@pytest.mark.parametrize(("make", "place"), [(text, "data:14: "), (speech, "data:8: ")])
+def test_a_worker_decodes_only_its_share(make, place, tmp_path):
+    assert_all_are_in([share(make(tmp_path, None), worker) for worker in (0, 1)])
     outcomes = []
     for worker in (0, 1):
         try:

@@ -16,6 +16,8 @@ constexpr int64_t kWindow = 16;
 
 /// A stream as the file has it.
 struct Stored {
+  size_t value_bytes() const { return is_double ? sizeof(double) : sizeof(float); }
+
   std::string name;
   int64_t size;
   bool is_sparse;
@@ -61,21 +63,26 @@ class BinaryFile : public Deserializer {
   size_t chunk_count() const override { return chunks_.size(); }
 
   ChunkPtr read(size_t chunk) override {
-    // Mapped only meanwhile, so that the pages are let go.
-    const MappedFile file(name());
     data::Batch batch(streams());
-    with_context(name(), [&] {
-      const size_t end = chunk + 1 < chunks_.size() ? chunks_[chunk + 1] : blocks_.size();
-      for (const Block& block : std::span(blocks_).first(end).subspan(chunks_[chunk])) {
-        Bytes bytes(file.bytes(), block.offset);
-        read_block(bytes, block.sequences, batch);
-        for (int64_t i = 1; i <= block.sequences; ++i) batch.lines.push_back(block.first + i);
-      }
-    });
+    read_blocks(chunk, batch, [&](Bytes& bytes, int64_t sequences) { read_block(bytes, sequences, batch); });
     return chunk_of(std::move(batch));
   }
 
  protected:
+  /// Gives `take` each block of a chunk, and numbers the batch's sequences.
+  void read_blocks(size_t chunk, data::Batch& batch, const std::function<void(Bytes&, int64_t sequences)>& take) const {
+    // Mapped only meanwhile, so that the pages are let go.
+    const MappedFile file(name());
+    with_context(name(), [&] {
+      const size_t end = chunk + 1 < chunks_.size() ? chunks_[chunk + 1] : blocks_.size();
+      for (const Block& block : std::span(blocks_).first(end).subspan(chunks_[chunk])) {
+        Bytes bytes(file.bytes(), block.offset);
+        take(bytes, block.sequences);
+        for (int64_t i = 1; i <= block.sequences; ++i) batch.lines.push_back(block.first + i);
+      }
+    });
+  }
+
   virtual void read_block(Bytes& bytes, int64_t sequences, data::Batch& batch) const = 0;
 
   void add_block(int64_t offset, int64_t sequences) {
@@ -118,6 +125,33 @@ class BinaryFile : public Deserializer {
   std::vector<size_t> chunks_;  // the first block of each
 };
 
+/// For a reader of a share. It keeps dense streams as they are stored.
+struct CbfChunk final : Chunk {
+  struct Dense {
+    Stored stored;
+    std::string bytes;
+  };
+
+  explicit CbfChunk(const Requests& streams) : batch(streams), dense(streams.size()) {}
+
+  size_t size() const override { return batch.lines.size(); }
+  std::string key(size_t sequence) const override { return std::to_string(batch.lines[sequence] - 1); }
+  int64_t length(size_t sequence, size_t stream) const override { return batch.streams[stream].length(sequence); }
+  void copy(const Piece& piece, size_t stream, data::StreamData& to) const override {
+    const data::StreamData& from = batch.streams[stream];
+    const int64_t first = from.sequence_starts[piece.sequence] + piece.begin;
+    const int64_t count = piece.end - piece.begin;
+    if (from.is_sparse()) return to.add_sequence(from, first, first + count);
+    const auto& [stored, all] = dense[stream];
+    Bytes bytes(all, first * stored.size * static_cast<int64_t>(stored.value_bytes()));
+    Samples{take_values(bytes, count * stored.size, stored)}.add_to(to, 0, count);
+    end_sequence(to, count);
+  }
+
+  data::Batch batch;  ///< its dense streams have lengths, but no values
+  std::vector<Dense> dense;
+};
+
 class CbfFile final : public BinaryFile {
  public:
   CbfFile(const std::string& path, std::string_view file, Requests streams) : BinaryFile(path, std::move(streams)) {
@@ -144,12 +178,37 @@ class CbfFile final : public BinaryFile {
     }
   }
 
+  bool decodes_late() const override { return is_shared(); }
+
+  ChunkPtr read(size_t chunk) override {
+    if (!is_shared()) return BinaryFile::read(chunk);
+    const auto kept = std::make_shared<CbfChunk>(streams());
+    read_blocks(chunk, kept->batch,
+                [&](Bytes& bytes, int64_t sequences) { read_block(bytes, sequences, kept->batch, kept.get()); });
+    return kept;
+  }
+
  private:
   void read_block(Bytes& bytes, int64_t sequences, data::Batch& batch) const override {
+    read_block(bytes, sequences, batch, nullptr);
+  }
+
+  /// With `kept`, whose batch it is, dense samples are left to that.
+  void read_block(Bytes& bytes, int64_t sequences, data::Batch& batch, CbfChunk* kept) const {
     bytes.take(sequences, sizeof(uint32_t));
     for (const Stored& each : stored()) {
       for (int64_t i = 0; i < sequences; ++i) {
         const int64_t length = bytes.number<uint32_t>();
+        if (kept != nullptr && !each.is_sparse) {
+          const std::string_view values = bytes.take(length * each.size, each.value_bytes());
+          for_users(each, batch, [&](data::StreamData& stream) {
+            CbfChunk::Dense& dense = kept->dense[&stream - batch.streams.data()];
+            dense.stored = each;
+            dense.bytes += values;
+            stream.sequence_starts.push_back(stream.rows() + length);
+          });
+          continue;
+        }
         Samples samples =
             each.is_sparse ? Samples::sparse(bytes, each) : Samples{take_values(bytes, length * each.size, each)};
         if (each.is_sparse) {
