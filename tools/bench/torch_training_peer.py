@@ -44,7 +44,7 @@ class Block(nn.Module):  # type: ignore[misc]
         return torch.relu(self.branch(x) + self.shortcut(x))
 
 
-def resnet(name: str) -> Any:
+def resnet(name: str, layout: Any = torch.channels_last) -> Any:
     if name == "resnet20":
         layers, inputs = [layer(3, 16, 3), nn.ReLU()], 16
         for maps in [16] * 3 + [32] * 3 + [64] * 3:
@@ -59,7 +59,7 @@ def resnet(name: str) -> Any:
             layers.append(Block(inputs, 4 * maps, stride, *branch))
             inputs = 4 * maps
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, IMAGES[name][1])
-    return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
+    return nn.Sequential(*layers, *head).to(memory_format=layout)
 
 
 def sentence_batches(path: str, minibatch: int) -> list[tuple[Any, Any]]:
