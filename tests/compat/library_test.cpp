@@ -228,6 +228,19 @@ TEST(CntkLibrary, SchedulesBeginNowOrAtTheStart) {
   EXPECT_DOUBLE_EQ(MomentumFromTimeConstant(10), std::exp(-0.1));
 }
 
+TEST(CntkLibrary, ATrainerHasAPrecision) {
+  const Variable x = batch_input({1});
+  const FunctionPtr loss = ElementTimes(Parameter({1}, 3.0F, cpu), x);
+  const TrainerPtr trainer = CreateTrainer(loss, loss, {SGDLearner(loss->Parameters(), LearningRateSchedule(0.1))});
+  const std::unordered_map<Variable, ValuePtr> data{{x, Value::CreateBatch({1}, std::vector{2.0F}, cpu)}};
+  trainer->SetPrecision(L"fp16");
+  EXPECT_THROW(trainer->TrainMinibatch(data, false, cpu), std::exception);
+  trainer->SetPrecision(L"fp32");
+  trainer->SetRecomputation(true);
+  trainer->TrainMinibatch(data, false, cpu);
+  EXPECT_EQ(trainer->PreviousMinibatchLossAverage(), 6);
+}
+
 TEST(CntkLibrary, AModelIsSavedAsAV2File) {
   const std::wstring path = scratch("model");
   Tanh(Plus(Parameter({2}, 3.0F, cpu), batch_input({2})))->Save(path);

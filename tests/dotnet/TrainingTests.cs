@@ -26,6 +26,17 @@ static class TrainingTests
         Close(ValuesOf(Node.Load($"{Scratch}/line.onnx"), minibatch), [0.9f, 1.8f]);
     }
 
+    public static void ATrainerHasAPrecision()
+    {
+        Node x = Node.Input("x", [1]);
+        using var trainer = new Trainer(x.Dense(1), "sgd", [("rate", 0.1), ("precision", "fp16"), ("recompute", true)]);
+        using Minibatch minibatch = new Minibatch().Set(x, [1, 2]);
+        Throws<CNTKException>("needs a GPU", () => trainer.Train(minibatch));
+        trainer.SetPrecision("fp32");
+        trainer.Train(minibatch);
+        Equal(trainer.Progress().Samples, 2);
+    }
+
     public static void ARecurrenceRunsAlongEachSequence()
     {
         Node x = Node.Input("x", [1], ("sequence", true));

@@ -226,6 +226,19 @@ TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
   EXPECT_EQ(step.state().at("steps").at(0), 1);
 }
 
+TEST_P(StepOn, RecomputingGivesTheSameGradients) {
+  for (const char* name : {"tagger", "attention", "image-network"}) {
+    const TestNetwork network = fixture(name);
+    TrainStep keeping(module_of(network), *device, learning(0.002));
+    TrainStep recomputing(module_of(network), *device, {.rule = descent(0.002), .recomputes = true});
+    for (unsigned i = 0; i < 4; ++i) {
+      const Minibatch data(keeping, {0, 4, 5, 11}, i);
+      const double expected = data.run(keeping);
+      ASSERT_NEAR(data.run(recomputing), expected, 1e-5 * (1 + std::abs(expected))) << name;
+    }
+  }
+}
+
 TEST_P(StepOn, BatchNormalizationKeepsRunningStatistics) {
   TestNetwork network;
   const auto number = [&](double value, bool learns) { return network.parameter(tensor_of({1}, {value}), learns); };

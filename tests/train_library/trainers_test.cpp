@@ -42,6 +42,12 @@ TEST_F(Trainers, EachLearnerFollowsItsFormula) {
   expect_near(after_two_steps("adam", {{"rate", 0.1}}), {0.8, 0.8});
 }
 
+TEST_F(Trainers, TakeAPrecisionAndRecomputationAmongTheirSettings) {
+  expect_near(after_two_steps("sgd", {{"rate", 0.1}, {"precision", "fp32"}, {"recompute", true}}), {0.4, 0.2});
+  expect_error("needs a GPU", [&] { after_two_steps("sgd", {{"rate", 0.1}, {"precision", "bf16"}}); });
+  expect_error("must be 'fp32'", [&] { after_two_steps("sgd", {{"rate", 0.1}, {"precision", "half"}}); });
+}
+
 TEST_F(Trainers, ProgressCoversTheStepsSinceItWasAskedForAndOnlyChosenParametersLearn) {
   const Variable x = input("x", {}, {{"type", "float64"}});
   const Variable w = parameter({}, {{"value", 1}});

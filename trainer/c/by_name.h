@@ -17,6 +17,8 @@ void close_loop(const VariablePtr& state, const VariablePtr& next);
 /// With no `parameters`, it has all that the loss depends on.
 LearnerPtr make_learner(const std::string& name, const Settings& settings, const VariablePtr& loss,
                         VariableList parameters);
+/// From those of a trainer's settings that are not its learner's.
+StepChoices choices_of(const Settings& settings, StepChoices absent = {});
 cntk_progress progress_of(const std::vector<Total>& totals);
 double checked_rate(double rate);
 

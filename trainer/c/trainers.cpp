@@ -41,6 +41,7 @@ LearnerPtr learner_called(const std::string& name, const Settings& settings, Var
   if (rule.kind == Kind::adam) {
     schedules.variance_momentum = settings.number("variance_momentum", 0.999);
     rule.epsilon = settings.number("epsilon", rule.epsilon);
+    rule.is_lazy = settings.flag("lazy", false);
   }
   settings.expect_no_more();
   return std::make_shared<Learner>(std::move(parameters), rule, schedules);
@@ -53,10 +54,16 @@ double checked_rate(double rate) {
   return rate;
 }
 
+StepChoices choices_of(const Settings& settings, StepChoices absent) {
+  return {settings.has("precision") ? StepChoices::precision_called(settings.text("precision")) : absent.precision,
+          settings.flag("recompute", absent.recomputes)};
+}
+
 LearnerPtr make_learner(const std::string& name, const Settings& settings, const VariablePtr& loss,
                         VariableList parameters) {
   if (leaves_of_kind({loss}, Variable::Kind::input).empty()) fail("the loss depends on no input");
   if (parameters.empty()) parameters = leaves_of_kind({loss}, Variable::Kind::parameter);
+  choices_of(settings);
   return with_context(name, [&] { return learner_called(name, settings, parameters); });
 }
 
@@ -116,12 +123,14 @@ cntk_status cntk_trainer_create(const cntk_trainer_options* options, cntk_traine
     const cntk_trainer_options given = cntk::complete(&required(options, "options"));
     functions::VariableList criteria{required(given.loss, "loss").variable};
     if (given.metric != nullptr) criteria.push_back(given.metric->variable);
+    const functions::Settings settings(given.settings, given.setting_count);
     const functions::LearnerPtr learner =
-        functions::make_learner(&required(given.learner, "learner"), {given.settings, given.setting_count}, criteria[0],
+        functions::make_learner(&required(given.learner, "learner"), settings, criteria[0],
                                 functions::variables_of(given.parameters, given.parameter_count, "parameters"));
     const std::string device = functions::device_or_cpu(given.device);
     cntk::open_device(device);  // The first step would find this out too, but later.
     *trainer = new cntk_trainer(criteria, learner, device);
+    (*trainer)->trainer.step().choices() = functions::choices_of(settings);
   });
 }
 

@@ -69,6 +69,7 @@ class Rule {
 
   void apply(const Learnable& whole) {
     const Learnable parameter = passes_over_unused(whole) ? update_.used_rows(whole) : whole;
+    changes_ = is_lazy(parameter) ? parameter.gradient : Value{};
     const bool is_regularized =
         parameter.is_regularized && (learner_.regularizes_batch_normalization || !parameter.is_batch_normalization);
     const Value rate = rate_ * parameter.rate_multiplier;
@@ -81,17 +82,20 @@ class Rule {
       const Value threshold = rate * summed_ * learner_.l1;
       next = next - call(Fn::clip, {next, -threshold, threshold});
     }
-    update_.assign(parameter.value, next);
+    kept(parameter.value, next);
   }
 
  private:
   /// L2 gives every element a gradient.
   bool is_looked_up(const Learnable& parameter) const { return learner_.l2 == 0 && parameter.is_looked_up; }
 
+  bool is_lazy(const Learnable& parameter) const { return learner_.is_lazy && parameter.is_table; }
+
   /// Whether elements without a gradient, and their state, stay as they are.
   bool passes_over_unused(const Learnable& parameter) const {
-    const bool is_lazy = (learner_.kind == Kind::momentum || learner_.kind == Kind::adagrad) && is_looked_up(parameter);
-    return (learner_.kind == Kind::sgd || is_lazy) && learner_.l1 == 0 && learner_.l2 == 0 && !learner_.adds_noise;
+    if (is_lazy(parameter)) return true;
+    const bool skips = (learner_.kind == Kind::momentum || learner_.kind == Kind::adagrad) && is_looked_up(parameter);
+    return (learner_.kind == Kind::sgd || skips) && learner_.l1 == 0 && learner_.l2 == 0 && !learner_.adds_noise;
   }
 
   /// The number of this step, from 1.
@@ -101,7 +105,7 @@ class Rule {
   }
 
   Value kept(const Value& state, const Value& next) {
-    update_.assign(state, next);
+    update_.assign(state, changes_ ? choose(changes_, next, state) : next);
     return next;
   }
 
@@ -144,12 +148,12 @@ class Rule {
 
   Value with_momentum(const Learnable& parameter, const Value& gradient, const Value& rate) {
     // CNTK keeps the rate inside the velocity, except for look-ups. The two differ when the rate changes.
-    const bool is_lazy = learner_.kind == Kind::momentum && is_looked_up(parameter);
+    const bool skips = learner_.kind == Kind::momentum && is_looked_up(parameter);
     const Value before = update_.add_state(parameter, "velocity");
-    const Value push = gradient * (is_lazy ? gain_ : gain_ * rate);
+    const Value push = gradient * (skips ? gain_ : gain_ * rate);
     const Value velocity = before * momentum_ + push;
-    update_.assign(before, is_lazy ? choose(gradient, velocity, before) : velocity);
-    if (is_lazy) return choose(gradient, velocity * rate, number(velocity, 0));
+    update_.assign(before, skips ? choose(gradient, velocity, before) : velocity);
+    if (skips) return choose(gradient, velocity * rate, number(velocity, 0));
     return learner_.kind == Kind::nesterov ? velocity * momentum_ + push : velocity;
   }
 
@@ -225,6 +229,7 @@ class Rule {
   Value per_sample_;
   Value summed_;  // how many samples' gradients are added up in what the rule sees
   Value rate_, momentum_, variance_momentum_, gain_;
+  Value changes_;    // if the parameter in hand is updated lazily: not 0 where an element may change
   Value scale_;      // FSAdaGrad's factor, or Adam's correction
   Value has_begun_;  // RMSProp starts from the first gradient
 };

@@ -34,6 +34,8 @@ struct Learner {
   double epsilon = 1e-8;
   /// Adam and Adamax: the `cntk` program corrects their bias as if every step were the first.
   bool counts_steps = true;
+  /// Adam and Adamax: an element of a table that has no gradient stays as it is, and so does its state.
+  bool is_lazy = false;
   /// AdaDelta: how much of its averages each step keeps.
   double rho = 0.95;
 

@@ -7,6 +7,7 @@
 #include "api/devices.h"
 #include "ops/control.h"
 #include "ops/elementwise.h"
+#include "step/recomputation.h"
 #include "step/used_rows.h"
 
 namespace cntk {
@@ -107,12 +108,15 @@ void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, 
 
 }  // namespace
 
-std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const Exchange* exchange) {
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const StepOptions& options) {
   Graph graph = step.model.graph;
   const Target target = target_of(device, step.model.precision);
   for_each_control_body(graph, [&](Graph& body) { optimize(body, target); });
   optimize(graph, target);
+  if (options.recomputes && options.rule) recompute_activations(graph, Value(graph.outputs[step.criteria[0].output]));
   Values first = in_turn(graph);
+  // Otherwise a shallow gradient might be due, and with it a copy of its run, before the forward pass had ended.
+  if (options.recomputes) first.insert(first.begin(), graph.outputs[step.criteria[0].output]);
   std::ranges::copy(prerequisites(graph, step), std::back_inserter(first));
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
   auto program = std::make_unique<Program>(graph, device);
@@ -123,7 +127,7 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
     write_back(*program, uses, graph.outputs[first.size() + variable.output].node, program->inputs[variable.input],
                program->outputs[variable.output]);
   }
-  if (exchange != nullptr) attach(*exchange, *program);
+  if (options.exchange) attach(*options.exchange, *program);
   return program;
 }
 

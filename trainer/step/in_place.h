@@ -7,6 +7,6 @@ namespace cntk {
 
 /// Optimises and schedules a step so that its program leaves each variable's next value in the variable's own memory.
 /// The positions of inputs and outputs are the graph's.
-std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const Exchange* exchange);
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const StepOptions& options);
 
 }  // namespace cntk

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/subnormals.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "step/diagnosis.h"
 #include "step/in_place.h"
+#include "step/memory_advice.h"
 #include "step/step_inputs.h"
 
 namespace cntk {
@@ -43,7 +45,7 @@ class TrainStep::Runner {
         module_(std::move(module)),
         device_(device),
         options_(options),
-        program_(compile_in_place(graph, device, options.exchange.get())),
+        program_(compile_in_place(graph, device, options)),
         stream_(device.open_stream(threads_for(options.threads))),
         executor_(*program_, *stream_, kSizesKept),
         inputs_(graph, device, *stream_, threads_for(options.threads)),
@@ -83,10 +85,7 @@ class TrainStep::Runner {
     inputs_.send(addresses_);
     for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
     const WithoutSubnormals mode;
-    {
-      const VariableBinding::Lease lease(variables_);
-      executor_.run(sizes_);
-    }
+    execute();
     stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
     if (graph.shared_samples >= 0)
       stream_->copy(shared_samples(), executor_.output(graph.shared_samples), samples.size() * sizeof(double));
@@ -119,6 +118,13 @@ class TrainStep::Runner {
       fill(state.input, executor_.output(state.output),
            element_count(evaluate(last.shape(), sizes_)) * size_of(last.dtype()));
     }
+  }
+
+  std::vector<double> latest_sums() {
+    finish();
+    std::vector<double> sums;
+    for (const int sum : graph.sums) sums.push_back(read_output(sum).at(0));
+    return sums;
   }
 
   int64_t latest_samples(size_t criterion) const {
@@ -200,6 +206,27 @@ class TrainStep::Runner {
 
  private:
   const Value& output(int position) const { return graph.model.graph.outputs[position]; }
+
+  void execute() {
+    const VariableBinding::Lease lease(variables_);
+    try {
+      executor_.run(sizes_);
+    } catch (const std::bad_alloc&) {
+      fail_with_advice("out of memory");
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::device || std::strstr(error.what(), "out of memory") == nullptr) throw;
+      fail_with_advice(error.what());
+    }
+  }
+
+  [[noreturn]] void fail_with_advice(std::string_view problem) {
+    const Dim& counted = graph.criteria[0].samples;
+    std::vector<std::string> symbols;
+    counted.collect_symbols(symbols);
+    if (symbols.empty() || !sizes_.has(symbols[0]) || counted.evaluate(sizes_) == 0) fail_device("{}", problem);
+    fail_device("{}: {}{}", problem, advise_on_memory(*program_, sizes_, counted.evaluate(sizes_), *stream_),
+                options_.rule && !options_.recomputes ? ", and the option 'recompute' makes room for more" : "");
+  }
 
   double* shared_samples() const { return reinterpret_cast<double*>(verdict_.data()) + 1; }
 
@@ -305,10 +332,8 @@ void TrainStep::set_totals(const std::vector<Total>& totals) {
 }
 
 std::vector<Total> TrainStep::latest() {
-  runner_->finish();
   std::vector<Total> added;
-  for (const int sum : runner_->graph.sums)
-    added.push_back({runner_->read_output(sum).at(0), latest_samples(added.size())});
+  for (const double sum : runner_->latest_sums()) added.push_back({sum, latest_samples(added.size())});
   return added;
 }
 

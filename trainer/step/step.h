@@ -19,6 +19,8 @@ struct StepOptions {
   bool carries_state = false;
   /// float16 or bfloat16 to multiply in half precision, which only a GPU does. Otherwise the module's own is used.
   DType precision = DType::f32;
+  /// Keeps few of the forward pass's values, and computes the others again for the backward pass.
+  bool recomputes = false;
   int64_t seed = 0;
   int threads = 0;  ///< 0 for every core
   /// With one, gradients, totals and the verdict on a step are those of all processes.

@@ -235,6 +235,9 @@ class StepBuilder final : public Update, public Exchange::Memory {
     auto of_tap = first + std::ssize(parameters);
     for (const auto& [port, tap] : graph_.taps) watch_gradient(port, *of_tap++ / cast(scale, tap.dtype()));
 
+    for (size_t i = 0; i < parameters.size(); ++i)
+      parameters[i].is_table = parameters[i].is_looked_up || is_of_look_ups(gradients[i]);
+
     Value unscaling = number(scale, 1) / scale;
     Value applies = outputs_[graph_.is_finite];
     samples_ = cast(size_value(graph_.criteria[0].samples), type_);

@@ -17,6 +17,7 @@ struct Learnable {
   bool is_batch_normalization = false;  ///< the scale or bias of one
   bool is_regularized = true;           ///< false if that one has disableRegularization
   bool is_looked_up = false;            ///< it only multiplies sparse inputs
+  bool is_table = false;                ///< that, or it is only indexed, so most of its gradient is zero
 };
 
 /// What a learner builds its update from. Everything is float32, or float64 in a network of doubles.

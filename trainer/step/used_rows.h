@@ -18,7 +18,9 @@ struct UsedRows {
   Value gradient;  ///< of each of them
 };
 
-/// Nothing unless the gradient of a table is that of one look-up.
+/// Whether the gradient of a table is that of look-ups alone.
+bool is_of_look_ups(const Value& gradient);
+/// Nothing unless it is.
 std::optional<UsedRows> find_used_rows(const Value& gradient);
 
 /// The next value of a table with `count` rows. A row of -1 is not written.

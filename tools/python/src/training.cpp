@@ -71,6 +71,7 @@ void bind_rules(nb::module_& module) {
       .def_rw("l2", &Rule::l2)
       .def_rw("normalizes_multipliers", &Rule::normalizes_multipliers)
       .def_rw("epsilon", &Rule::epsilon)
+      .def_rw("is_lazy", &Rule::is_lazy)
       .def_rw("rho", &Rule::rho)
       .def("set_rms_prop", [](Rule& self, double gamma, double increase, double decrease, double smallest,
                               double largest) { self.rms_prop = {gamma, increase, decrease, smallest, largest}; });
@@ -192,6 +193,10 @@ void bind_trainers(nb::module_& module) {
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<VariableList, const VariableList&, std::vector<LearnerPtr>, std::optional<Distribution>>(), arg(),
            arg(), arg(), arg().none())
+      .def("configure",
+           [](Trainer& self, const std::string& precision, bool recomputes) {
+             self.step().choices() = {functions::StepChoices::precision_called(precision), recomputes};
+           })
       .def("train", &train)
       .def(
           "latest", [](Trainer& self) { return sums_of(self.latest()); }, Unlocked())

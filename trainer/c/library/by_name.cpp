@@ -11,6 +11,7 @@ functions::Settings settings_of(const Datum& dictionary) {
   std::vector<cntk_setting> all;
   for (const Datum& entry : dictionary.items) {
     std::vector<double>& own = numbers.emplace_back();
+    if (entry.kind == CNTK_DATUM_BOOL) own.push_back(entry.flag() ? 1 : 0);
     for (const Datum& item : entry.items) own.push_back(item.number());
     all.push_back(
         {entry.key.c_str(), entry.kind == CNTK_DATUM_TEXT ? entry.string.c_str() : nullptr, own.data(), own.size()});
@@ -21,6 +22,11 @@ functions::Settings settings_of(const Datum& dictionary) {
 Datum learner(const Datum& a) {
   return std::make_shared<LearnerView>(functions::make_learner(a["name"].text(), settings_of(a["settings"]),
                                                                a["loss"].variable(), a["parameters"].variables()));
+}
+
+void configure(const Datum& a) {
+  functions::StepChoices& choices = trainer_of(a).trainer.step().choices();
+  choices = functions::choices_of(settings_of(a["settings"]), choices);
 }
 
 Datum means_of(const std::vector<Total>& totals) {
@@ -69,6 +75,7 @@ Table by_name_entries() {
           {"Learner.SetRate", without_result([](const Datum& a) {
              learner_of(a["self"]).reset_rate(functions::checked_rate(a["rate"].number()));
            })},
+          {"Trainer.Configure", without_result(configure)},
           {"Trainer.Progress", progress},
           {"Trainer.Test", test},
           {"Trainer.SaveWithReader", checkpointing(functions::save_checkpoint)},

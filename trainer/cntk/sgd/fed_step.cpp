@@ -16,6 +16,7 @@ StepOptions options_for(const loader::ReaderSettings& reader, const std::optiona
   return {.rule = learning ? update_rule(learning->learner) : nullptr,
           .carries_state = reader.truncation() > 0,
           .precision = machine.precision(),
+          .recomputes = learning && learning->recomputes,
           .seed = learning ? learning->seed : 0,
           .threads = machine.threads()};
 }

@@ -16,6 +16,7 @@ class FedStep {
   struct Learning {
     Learner learner;
     int64_t seed = 0;
+    bool recomputes = false;
   };
 
   FedStep(const Network& network, const Criteria& criteria, const loader::ReaderSettings& reader,

@@ -34,6 +34,7 @@ SgdSettings::SgdSettings(const Keys& keys, int64_t size_factor)
     : epochs(keys.section.at("maxEpochs").integer_from(0)),
       epoch_size(keys.integer("epochSize", 0)),
       minibatch_sizes(keys.sizes("minibatchSize", {{kUsualMinibatchSize}})),
+      recomputes(keys.section.flag("recompute", false)),
       keys_(keys),
       rate_key_(keys.one_of({"learningRatesPerSample", "learningRatesPerMB"})),
       dropout_rates_(keys.numbers("dropoutRate", Range::kFraction)),
@@ -68,7 +69,7 @@ void SgdSettings::read_rule() {
   learner.multiplier_scale = keys_.number("fsAdagradTargetAvDenom", learner.multiplier_scale);
 
   const bool is_adam = kind == Kind::adam || kind == Kind::adamax;
-  keys_.need(is_adam, {"adam_meanMomentum", "adam_varMomentum", "adam_epsilon", "adam_countSteps"},
+  keys_.need(is_adam, {"adam_meanMomentum", "adam_varMomentum", "adam_epsilon", "adam_countSteps", "adam_lazy"},
              "unless gradUpdateType is adam or adamax");
   if (is_adam) {
     constexpr double kUsualVarianceMomentum = 0.999;
@@ -78,6 +79,7 @@ void SgdSettings::read_rule() {
                           PerSamples::kAnySize};
     learner.epsilon = keys_.number("adam_epsilon", learner.epsilon);
     learner.counts_steps = keys_.section.flag("adam_countSteps", true);
+    learner.is_lazy = keys_.section.flag("adam_lazy", false);
   }
 
   keys_.need(kind == Kind::ada_delta, {"adaDelta_rho", "adaDelta_epsilon"}, "unless gradUpdateType is adaDelta");

@@ -28,6 +28,7 @@ class SgdSettings {
   int64_t epoch_size;  ///< in samples; 0 is a sweep
   Schedule<int64_t> minibatch_sizes;
   Schedule<double> rates;  ///< as they were given
+  bool recomputes;
   Learner learner;
 
  private:

@@ -32,7 +32,7 @@ class Training {
         criteria_(job.criteria_of(network_)),
         is_summed_(graph_of(network_, {criteria_.nodes[0]}).outputs[0].layout == Layout::tensor),
         learning_(job.objective ? job.objective(network_) : network_, criteria_, job.reader,
-                  {{job.sgd.learner, job.seed}}, job.tracer, machine, log),
+                  {{job.sgd.learner, job.seed, job.sgd.recomputes}}, job.tracer, machine, log),
         step_(learning_.step()),
         team_(
             job.parallel, [this]() -> TrainStep& { return step_; }, learning_.device()),

@@ -23,8 +23,19 @@ namespace CNTK
                        IReadOnlyCollection<Node>? parameters = null, DeviceDescriptor? device = null)
             : this(null, loss.Variable, metric?.Variable.ToFunction(), [parameters?.Count == 0
                 ? throw new ArgumentException("there are no parameters to train")
-                : Native.Call<Learner>("Learner.FromName", ("name", learner), ("settings", Node.Packed(settings)), ("loss", loss), ("parameters", parameters))]) =>
+                : Native.Call<Learner>("Learner.FromName", ("name", learner), ("settings", Node.Packed(settings)), ("loss", loss), ("parameters", parameters))])
+        {
             this.device = device ?? this.device;
+            Configure(settings);
+        }
+
+        /// <summary>Not in CNTK. The precision of products: "fp32", or on a GPU "fp16" or "bf16".</summary>
+        public void SetPrecision(string precision) => Configure([("precision", precision)]);
+
+        /// <summary>Not in CNTK. Saves memory, by computing the forward pass's values again for the backward pass.</summary>
+        public void SetRecomputation(bool on) => Configure([("recompute", on)]);
+
+        private void Configure(IReadOnlyCollection<(string Name, object Value)> settings) => Get<object?>("Configure", ("settings", Node.Packed(settings)));
 
         private IList<Variable> Inputs => inputs ??= CNTKLib.Combine([loss, EvaluationFunction() ?? loss]).Arguments;
 

@@ -36,6 +36,7 @@ class Rule:
     normalizes_multipliers: bool
     epsilon: float
     rho: float
+    is_lazy: bool
     def __init__(self, kind: RuleKind, /) -> None: ...
     def set_rms_prop(self, gamma: float, up: float, down: float, smallest: float, largest: float, /) -> None: ...
 
@@ -97,6 +98,7 @@ class Trainer:
         distribution: Distribution | None,
         /,
     ) -> None: ...
+    def configure(self, precision: str, recomputes: bool, /) -> None: ...
     def train(
         self,
         arguments: list[tuple[Variable, _Data]],

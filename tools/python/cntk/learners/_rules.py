@@ -63,6 +63,7 @@ def _learner(kind: native.RuleKind, given: dict[str, Any]) -> Learner:
     rule.clips_elements = bool(given["gradient_clipping_with_truncation"])
     rule.normalizes_multipliers = bool(given.get("need_ave_multiplier", True))
     rule.epsilon, rule.rho = given.get("epsilon", rule.epsilon), given.get("rho", rule.rho)
+    rule.is_lazy = bool(given.get("lazy"))
     if kind is _Kind.rms_prop:
         rule.set_rms_prop(given["gamma"], given["inc"], given["dec"], given["min"], given["max"])
 
@@ -194,8 +195,14 @@ def adam(
     adamax: bool = False,
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
+    *,
+    lazy: bool = False,
 ) -> Learner:
-    """Adam, or with `adamax` its variant that divides by the largest recent gradient."""
+    """Adam, or with `adamax` its variant that divides by the largest recent gradient.
+
+    With `lazy`, an element of an embedding that has no gradient keeps its value and its moments. A step then costs the
+    same for any vocabulary.
+    """
     return _learner(_Kind.adamax if adamax else _Kind.adam, locals())
 
 

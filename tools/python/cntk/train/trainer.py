@@ -40,6 +40,9 @@ class Trainer(Evaluator):
 
     `criterion` is a loss, or a pair of a loss and a metric, or a function with those outputs. `model` is only saved in
     checkpoints, and may be None. A parameter that no learner has stays as it is.
+
+    `precision` is that of products, in place of `set_precision`'s: "fp32", or on a GPU "fp16" or "bf16". `recompute`
+    saves memory: the backward pass computes most of the forward pass's values again, with the same results.
     """
 
     _get_loss_metric = staticmethod(_loss_and_metric)
@@ -50,6 +53,9 @@ class Trainer(Evaluator):
         criterion: Operand | Sequence[Operand | None],
         parameter_learners: Learner | Iterable[Learner],
         progress_writers: Writers = None,
+        *,
+        precision: str | None = None,
+        recompute: bool = False,
     ) -> None:
         self._loss, metric = _loss_and_metric(criterion)
         super().__init__(metric, progress_writers)
@@ -70,6 +76,7 @@ class Trainer(Evaluator):
             [learner._handle for learner in self._learners],
             None if self._plan is None else self._plan.distribution(),
         )
+        self._trainer.configure(precision or "", bool(recompute))
         self._samples = 0
 
     @property

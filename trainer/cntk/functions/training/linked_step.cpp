@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/devices.h"
+#include "base/text.h"
 #include "base/thread_pool.h"
 #include "distributed/world.h"
 #include "functions/computation.h"
@@ -55,14 +56,21 @@ struct LinkedStep::Compiled {
   std::unique_ptr<Device> device;
   std::unique_ptr<TrainStep> step;
   bool is_profiling = false;
-
-  /// What a step depends on, besides its graph and its call.
-  static Ints form_of(const std::vector<Learner*>& learners) {
-    Ints form{thread_count(), static_cast<int64_t>(precision().value_or(DType::f64))};
-    for (const Learner* learner : learners) form.push_back(learner->rule_version_);
-    return form;
-  }
 };
+
+std::optional<DType> StepChoices::precision_called(std::string_view name) {
+  if (name.empty()) return std::nullopt;
+  if (name != "fp32" && name != "fp16" && name != "bf16")
+    fail("the precision must be 'fp32', 'fp16' or 'bf16', not {}", quote(name));
+  return name == "fp32" ? DType::f32 : name == "fp16" ? DType::f16 : DType::bf16;
+}
+
+Ints LinkedStep::form() const {
+  Ints form{thread_count(), static_cast<int64_t>(choices_.precision.value_or(precision().value_or(DType::f64))),
+            choices_.recomputes ? 1 : 0};
+  for (const Learner* learner : learners_) form.push_back(learner->rule_version_);
+  return form;
+}
 
 LinkedStep::LinkedStep(VariableList criteria, const std::vector<Learner*>& learners)
     : criteria_(std::move(criteria)), learners_(learners) {}
@@ -77,7 +85,7 @@ bool LinkedStep::suits(const Arguments& arguments, const Call& call) const {
   const auto is_watched = [&](const VariablePtr& output) { return std::ranges::count(own.call.outputs, output) != 0; };
   const auto is_given = [&](const VariablePtr& input) { return data_for(arguments, input) != nullptr; };
   return own.graph.is_current(finder(arguments)) && own.step->shares_with_writers() && call.device == own.call.device &&
-         own.form == Compiled::form_of(learners_) && (own.carries_state || with_flags(arguments) == nullptr) &&
+         own.form == form() && (own.carries_state || with_flags(arguments) == nullptr) &&
          std::ranges::all_of(call.outputs, is_watched) &&
          // Outputs that are no longer wanted may need inputs of their own.
          (own.call.outputs == call.outputs || arguments.empty() || std::ranges::all_of(own.graph.inputs(), is_given));
@@ -108,11 +116,12 @@ void LinkedStep::check_gradients() const {
 void LinkedStep::compile(const Arguments& arguments, const Call& call) {
   const distributed::World& world = distributed::world();
   const bool carries_state = (compiled_ && compiled_->carries_state) || with_flags(arguments) != nullptr;
-  auto next = std::make_unique<Compiled>(link(call.outputs, arguments), call, Compiled::form_of(learners_),
-                                         carries_state, open_device(call.device));
+  auto next =
+      std::make_unique<Compiled>(link(call.outputs, arguments), call, form(), carries_state, open_device(call.device));
   LinkedGraph& graph = next->graph;
   StepOptions options{
       .carries_state = carries_state,
+      .recomputes = choices_.recomputes,
       .threads = thread_count() != 0 ? thread_count() : std::max(available_cores() / world.sharing_cores(), 1),
       .exchange = compiled_ ? step().exchange() : nullptr,
       .share_state = [learners = learners_](Module::Variable& state) {
@@ -134,8 +143,10 @@ void LinkedStep::compile(const Arguments& arguments, const Call& call) {
                                        .training = !learners_.empty(),
                                        .rank = world.rank()},
                                       true);
-  const std::optional<DType> chosen = precision();
-  if (chosen && module.model.precision != DType::f64) {
+  const std::optional<DType> chosen = choices_.precision ? choices_.precision : precision();
+  if (module.model.precision == DType::f64) {
+    options.precision = choices_.precision.value_or(DType::f32);  // The step refuses half precision.
+  } else if (chosen) {
     module.model.precision = DType::f32;
     if (!learners_.empty() || next->device->multiplies_in(*chosen)) options.precision = *chosen;
   }

@@ -11,6 +11,15 @@ using Arguments = std::vector<std::pair<VariablePtr, Batch>>;
 /// The entries whose names have this beginning, which is taken off.
 TrainStep::State part_of(const TrainStep::State& state, std::string_view prefix);
 
+/// How a trainer computes.
+struct StepChoices {
+  /// From "fp32", "fp16" or "bf16"; or "" for none.
+  static std::optional<DType> precision_called(std::string_view name);
+
+  std::optional<DType> precision;  ///< of products, in place of precision()
+  bool recomputes = false;         ///< as in StepOptions
+};
+
 /// A compiled step that follows a graph of variables, and its learners.
 ///
 /// It works in the storage of the parameters, and of the learners' state. It is compiled when first run, and again if
@@ -54,12 +63,17 @@ class LinkedStep {
   /// If no state of sequences is given, all those of the next run begin anew.
   void restore_own_state(TrainStep::State state);
 
+  /// They hold from the next run.
+  StepChoices& choices() { return choices_; }
+
   void set_profiling(bool on) { is_profiling_ = on; }
   std::vector<TimedKernel> take_profile();
 
  private:
   struct Compiled;
 
+  /// What a step depends on, besides its graph and its call.
+  Ints form() const;
   bool suits(const Arguments& arguments, const Call& call) const;
   LinkedGraph link(const VariableList& outputs, const Arguments& arguments) const;
   void compile(const Arguments& arguments, const Call& call);
@@ -67,6 +81,7 @@ class LinkedStep {
 
   VariableList criteria_;
   std::vector<Learner*> learners_;
+  StepChoices choices_;
   std::unique_ptr<Compiled> compiled_;
   std::optional<TrainStep::State> restored_;
   bool begins_anew_ = false;

@@ -39,7 +39,7 @@ class Trainer {
   /// Returns the note. Changes nothing if it fails.
   std::string restore_checkpoint(const std::string& path);
 
-  /// For profiling.
+  /// For its choices, and for profiling.
   LinkedStep& step() { return step_; }
 
  private:

@@ -300,6 +300,10 @@ class Trainer : public Evaluator {
            : unit == DataUnit::Sample ? first.TotalNumberOfSamplesSeen()
                                       : first.TotalNumberOfMinibatchesSeen();
   }
+  /// Not in CNTK. The precision of products: L"fp32", or on a GPU L"fp16" or L"bf16".
+  void SetPrecision(const std::wstring& precision) { Configure(L"precision", precision); }
+  /// Not in CNTK. Saves memory, by computing the forward pass's values again for the backward pass.
+  void SetRecomputation(bool on) { Configure(L"recompute", on); }
   /// Does nothing, as there are no progress writers.
   void SummarizeTrainingProgress() {}
 
@@ -316,6 +320,12 @@ class Trainer : public Evaluator {
   const std::vector<LearnerPtr>& ParameterLearners() const { return learners_; }
 
  private:
+  void Configure(const std::wstring& name, const DictionaryValue& value) {
+    Dictionary settings;
+    settings[name] = value;
+    detail::call("Trainer.Configure", {{"self", handle_}, {"settings", settings}});
+  }
+
   bool Teach(Learner& learner, bool ends_sweep) {
     const auto listed = detail::call<std::vector<NDArrayViewPtr>>("Trainer.Gradients",
                                                                   {{"self", handle_}, {"learner", learner.Pack()}});
