@@ -176,3 +176,16 @@ def test_ranks_need_the_switch_and_one_process_needs_no_launcher(pair):
     finished = launch(pair[0], *program(2, "parallelTrain=false"))
     assert finished.returncode != 0 and "needs parallelTrain = true" in finished.stderr
     assert "Training in one process" in pair[0].log("parallelTrain=true", EXACT)
+
+
+def test_ranks_that_parse_their_own_lines_of_a_table_give_what_one_process_gives(pair):
+    lines = [f"{label} {a} {b}\n" for (a, b), label in zip(*points(201), strict=True)]
+    table = """readerType=UCIFastReader; chunkSizeInBytes=500; randomizationWindow=2
+        x=[start=1; dim=2]; y=[start=0; dim=1; labelDim=3]"""
+    for project in pair:
+        (project / "data.ctf").write_text("".join([*lines[:50], " \n", *lines[50:]]))
+    pair[0].log(reader(table))
+    log_of(pair[1], 2, EXACT, reader(table))
+    assert_same_weights(*pair)
+    (pair[1] / "data.ctf").write_text("".join([*lines[:99], "1 2 oops\n", *lines[99:]]))
+    assert "data.ctf:100: " in launch(pair[1], *program(2, EXACT, reader(table), "makeMode=false")).stderr

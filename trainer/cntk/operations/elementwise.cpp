@@ -59,10 +59,7 @@ Table elementwise_operations() {
       {"Sigmoid", as_primitive("StableSigmoid")},
       {"ZerosLike", filled(0)},
       {"OnesLike", filled(1)},
-      {"Square",
-       [](const Call& x) {
-         return op("ElementTimes", {x[0], x[0]}, {}, x.name);
-       }},
+      {"Square", [](const Call& x) { return op("ElementTimes", {x[0], x[0]}, {}, x.name); }},
       {"Ceil", [](const Call& x) { return op("Negate", {op("Floor", {op("Negate", {x[0]})})}, {}, x.name); }},
       {"Round", [](const Call& x) { return op("Floor", {x[0] + 0.5}, {}, x.name); }},
       {"ElementDivide", as_block("ElementDivide", [](const Call& x) { return x[0] * op("Reciprocal", {x[1]}); })},
@@ -71,16 +68,11 @@ Table elementwise_operations() {
       {"Sum", as_block("Sum", sum)},
       {"Mean",
        as_block("Mean", [](const Call& x) { return op("Sum", x.operands) / static_cast<double>(x.operands.size()); })},
-      {"ElementNot", as_block("Not",
-                              [](const Call& x) {
-                                return op("LessEqual", {x[0], 0});
-                              })},
+      {"ElementNot", as_block("Not", [](const Call& x) { return op("LessEqual", {x[0], 0}); })},
       {"ElementAnd", as_block("And", [](const Call& x) { return is_positive(x[0]) * is_positive(x[1]); })},
       {"ElementOr", as_block("Or", [](const Call& x) { return is_positive(op("ElementMax", x.operands)); })},
-      {"ElementXor", as_block("Xor",
-                              [](const Call& x) {
-                                return op("NotEqual", {is_positive(x[0]), is_positive(x[1])});
-                              })},
+      {"ElementXor",
+       as_block("Xor", [](const Call& x) { return op("NotEqual", {is_positive(x[0]), is_positive(x[1])}); })},
       {"ELU",
        [](const Call& x) {
          return x.settings.real_or("alpha", 1) == 1 ? primitive("ELU", x.operands, {}, x.name)
@@ -93,10 +85,7 @@ Table elementwise_operations() {
        [](const Call& x) {
          return Call{{x[1], x[0]}, {}, x.name}.block("PReLU", [](const Call& y) { return bend(y[0], y[1] * y[0]); });
        }},
-      {"Softplus", as_block("Softplus",
-                            [](const Call& x) {
-                              return op("LogAddExp", {x[0], 0});
-                            })},
+      {"Softplus", as_block("Softplus", [](const Call& x) { return op("LogAddExp", {x[0], 0}); })},
       {"Softsign", as_block("Softsign", [](const Call& x) { return x[0] / (Term(op("Abs", {x[0]})) + 1); })},
       {"HardSigmoid", as_block("HardSigmoid", hard_sigmoid)}};
   for (const char* name : {"Abs",          "Acos",         "Asin",

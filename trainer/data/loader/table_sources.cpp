@@ -191,17 +191,26 @@ Sources uci_sources(const Config& section) {
       width = std::max(width, wanted.back().first + wanted.back().count);
     }
     file.size();  // It says what is wrong with a pipe or a folder.
-    const auto parse = [dialect = dialect.suited_to(file.path, width), wanted, width,
-                        requests = mappings.named(opening.streams)](data::Lines lines, const Skip& skip) {
+    const UciDialect suited = dialect.suited_to(file.path, width);
+    const Requests requests = mappings.named(opening.streams);
+    const auto parse = [=](data::Lines lines, const Skip& skip) {
       return parse_lines(lines, requests, skip, [&](std::string_view line, std::vector<data::StreamData>& streams) {
-        const std::vector<std::string_view> words = dialect.cells_of(line, width);
+        const std::vector<std::string_view> words = suited.cells_of(line, width);
         if (words.empty()) return false;
-        for (size_t i = 0; i < streams.size(); ++i) parse_columns(words, wanted[i], requests[i], dialect, streams[i]);
+        for (size_t i = 0; i < streams.size(); ++i) parse_columns(words, wanted[i], requests[i], suited, streams[i]);
         return true;
       });
     };
+    const auto index = [=](data::Lines lines, const Skip& /*skip*/, std::function<void()> explain) {
+      return index_lines(
+          lines, [&](std::string_view line) { return line.find_first_not_of(" \t" + suited.delimiter) < line.size(); },
+          [=](std::string_view line, size_t i, data::StreamData& to) {
+            parse_columns(suited.cells_of(line, width), wanted[i], requests[i], suited, to);
+          },
+          std::move(explain));
+    };
     const bool needs_keys = opening.needs_keys;
-    return file.open({parse, needs_keys}, std::move(opening));
+    return file.open({.parse = parse, .numbers_lines = needs_keys, .index = index}, std::move(opening));
   };
   return {source};
 }

@@ -94,6 +94,28 @@ class TextDeserializer final : public Deserializer {
   std::map<int64_t, int64_t> line_counts_{{0, 0}};  // before each of some offsets
 };
 
+struct IndexedLines final : Chunk {
+  size_t size() const override { return numbers.size(); }
+  std::string key(size_t sequence) const override { return std::to_string(numbers[sequence] - 1); }
+  int64_t length(size_t /*sequence*/, size_t /*stream*/) const override { return 1; }
+
+  void copy(const Piece& piece, size_t stream, data::StreamData& to) const override {
+    try {
+      parse(std::string_view(text).substr(starts[piece.sequence], starts[piece.sequence + 1] - starts[piece.sequence]),
+            stream, to);
+    } catch (const Error&) {
+      explain();
+      throw;
+    }
+  }
+
+  std::string text;
+  std::vector<size_t> starts{0};
+  Ints numbers;
+  std::function<void(std::string_view, size_t, data::StreamData&)> parse;
+  std::function<void()> explain;
+};
+
 }  // namespace
 
 void Tolerance::admit(const Error& error) {
@@ -143,6 +165,21 @@ ChunkPtr parse_lines(data::Lines& lines, const Requests& streams, const Skip& sk
     }
   }
   return chunk_of(std::move(batch));
+}
+
+ChunkPtr index_lines(data::Lines& lines, const std::function<bool(std::string_view line)>& holds_sample,
+                     std::function<void(std::string_view line, size_t stream, data::StreamData& to)> parse,
+                     std::function<void()> explain) {
+  const auto chunk = std::make_shared<IndexedLines>();
+  chunk->parse = std::move(parse);
+  chunk->explain = std::move(explain);
+  while (const auto line = lines.next()) {
+    if (!holds_sample(*line)) continue;
+    chunk->starts.push_back(chunk->text.append(*line).size());
+    chunk->numbers.push_back(lines.number());
+  }
+  chunk->text.shrink_to_fit();
+  return chunk;
 }
 
 }  // namespace cntk::loader

@@ -59,4 +59,10 @@ struct TextFile {
 ChunkPtr parse_lines(data::Lines& lines, const Requests& streams, const Skip& skip,
                      const std::function<bool(std::string_view line, std::vector<data::StreamData>& streams)>& parse);
 
+/// For a reader of a share, where each line that `holds_sample` has one for each stream. Chunk::copy has `parse` append
+/// it.
+ChunkPtr index_lines(data::Lines& lines, const std::function<bool(std::string_view line)>& holds_sample,
+                     std::function<void(std::string_view line, size_t stream, data::StreamData& to)> parse,
+                     std::function<void()> explain);
+
 }  // namespace cntk::loader
