@@ -70,9 +70,9 @@ static class LibraryTests
         Variable x = Input(2);
         foreach (var (bent, slope) in new[] { (older(x, "bent"), 0.01f), (CNTKLib.LeakyReLU(x, 0.5), 0.5f) })
         {
-            var outputs = new Dictionary<Variable, Value?> { [bent.Output] = null };
+            var outputs = new Dictionary<Variable, Value> { [bent.Output] = null };
             bent.Evaluate(new Dictionary<Variable, Value> { [x] = Value.CreateBatch(x.Shape, new float[] { -1, 2 }, Cpu) }, outputs, Cpu);
-            Close([.. outputs[bent.Output]!.GetDenseData<float>(bent.Output)[0]], [-slope, 2]);
+            Close([.. outputs[bent.Output].GetDenseData<float>(bent.Output)[0]], [-slope, 2]);
         }
     }
 
