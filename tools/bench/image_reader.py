@@ -10,14 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
+from image_files import IMAGES, write_images
 from torchvision import datasets
 from torchvision.transforms import v2
 from training import EPOCHS, later_epochs
 
-IMAGES, MINIBATCH, SIDE, JITTER = 1024, 64, 224, 0.4
+MINIBATCH, SIDE, JITTER = 64, 224, 0.4
 CONFIG = f"""
 modelPath = "$folder$/model" ; makeMode = false ; deviceId = cpu
 train = {{
@@ -45,16 +44,6 @@ train = {{
 """
 
 
-def write_images(folder: Path) -> None:
-    """Blots with some grain, which compress about as well as photographs."""
-    random = np.random.default_rng(0)
-    folder.mkdir(parents=True)
-    for i in range(IMAGES):
-        blots = Image.fromarray(random.integers(20, 236, (30, 40, 3), np.uint8)).resize((500, 375))
-        grain = random.integers(-12, 12, (375, 500, 1), np.int16)
-        Image.fromarray((np.asarray(blots) + grain).clip(0, 255).astype(np.uint8)).save(folder / f"{i}.jpg", quality=92)
-
-
 def torchvision_seconds(folder: Path, workers: int, jitter: float) -> float:
     torch.set_num_threads(1)
     colours = [v2.ColorJitter(jitter, jitter, jitter)] if jitter else []
@@ -77,8 +66,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_images(folder / "images/all")
-        (folder / "map.txt").write_text("".join(f"images/all/{i}.jpg\t{i % 2}\n" for i in range(IMAGES)))
+        write_images(folder)
         (folder / "train.cntk").write_text(CONFIG)
         command = [options.build / "bin/cntk-train", f"configFile={folder}/train.cntk", f"folder={folder}"]
         print("| colour jitter | our images a second | torchvision's | times as fast |\n|--:|--:|--:|--:|")

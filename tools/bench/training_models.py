@@ -83,12 +83,13 @@ def texts(count: int) -> list[Any]:
     return [(random.integers(PIECES, size=(count, TOKENS)), random.integers(2, size=count))]
 
 
-def sentences(sizes: list[int], mean: int, count: int) -> list[Any]:
+def sentences(sizes: list[int], mean: int, count: int, vary: bool = True) -> list[Any]:
     """Minibatches of ever new lengths. The last two streams go word by word."""
     random = np.random.default_rng(1)
     batches = []
     for _ in range(40):
         lengths = list(2 + random.negative_binomial(mean - 2, 0.5, (len(sizes) - 1, count)))
+        lengths = lengths if vary else [np.full(count, mean)] * len(lengths)
         streams = zip(sizes, [*lengths, lengths[-1]], strict=True)
         batches.append([[random.integers(size, size=each).tolist() for each in own] for size, own in streams])
     return batches
@@ -100,6 +101,7 @@ class Workload:
     draw: Callable[[int], list[Any]]  #: minibatches of so many samples, each with its labels last
     uses_adam: bool = True
     build: Callable[[Any], tuple[Any, list[Any]]] | None = None  #: our scores and inputs, if it is ragged
+    reads_files: bool = False
 
     def model(self) -> Any:
         torch.manual_seed(1)
@@ -119,9 +121,11 @@ class Workload:
 
 MODELS = {
     "resnet50": Workload(partial(resnet, "resnet50", torch.contiguous_format), images, False),
+    "jpeg": Workload(partial(resnet, "resnet50", torch.contiguous_format), images, False, reads_files=True),
     "mobilenet": Workload(lambda: importlib.import_module("torchvision").models.mobilenet_v2(dropout=0), images, False),
     "minilm": Workload(partial(Bert, 384, 6), texts),
     "bert": Workload(partial(Bert, 768, 12), texts),
     "tagger": Workload(Tagger, partial(sentences, [WORDS, TAGS], 12), build=our_tagger),
+    "even": Workload(Tagger, partial(sentences, [WORDS, TAGS], 12, vary=False), build=our_tagger),
     "seq2seq": Workload(Translator, partial(sentences, [TRANSLATED_WORDS] * 3, 25), build=our_translator),
 }

@@ -1,8 +1,10 @@
 """Times an epoch of cntk-train on several ranks of one thread each, and prints the ratios.
 
-scaling: ResNet-20 with a fixed minibatch for each rank, beside one rank.
+scaling: ResNet-20 on JPEG files with a fixed minibatch for each rank, beside one rank. Separate runs at the same time,
+which exchange nothing, show what the machine itself allows.
 link: a wide perceptron on two ranks in network namespaces of their own, joined by a rate-limited link, for each way of
 sending gradients. Bytes are those that one rank sends. It needs root, and iproute2.
+memory: the same two ranks, joined by shared memory.
 """
 
 import argparse
@@ -11,11 +13,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from training import EPOCHS, WORKLOADS, later_epochs, write_data
+from image_files import write_images
+from training import EPOCHS, WORKLOADS, later_epochs
 
 PERCEPTRON = f"""
 BrainScriptNetworkBuilder = {{
@@ -30,6 +34,17 @@ reader = {{
     readerType = "CNTKTextFormatReader" ; file = $data$ ; keepDataInMemory = true
     input = {{ x = {{ dim = 16 ; format = "dense" }} ; y = {{ dim = 10 ; format = "sparse" }} }}
 }}
+"""
+
+IMAGE_READER = """
+reader = { deserializers = ({
+    type = "ImageDeserializer" ; file = "$folder$/map.txt"
+    input = {
+        x = { transforms = ({ type = "Crop" ; cropType = "randomSide" ; sideRatio = 0.8 ; jitterType = "uniRatio" } :
+                            { type = "Scale" ; width = 32 ; height = 32 ; channels = 3 } : { type = "Transpose" }) }
+        y = { labelDim = 10 }
+    }
+}) }
 """
 
 FORMATS = {
@@ -52,15 +67,42 @@ def trainer(build: Path, folder: Path, config: str, minibatch: int, minibatches:
 
 
 def scaling(options: argparse.Namespace, folder: Path) -> None:
-    each, minibatches = 64, 4
-    write_data("resnet20", each * max(options.ranks), folder / "data.ctf")
-    alone = trainer(options.build, folder, WORKLOADS["resnet20"][0], each, minibatches)
-    base = min(later_epochs(alone))
-    print(f"| ranks | s | share of linear speed |\n|--:|--:|--:|\n| no MPI | {base:.3f} | 100% |")
+    each, minibatches = 64, 8
+    write_images(folder, 40, 40)
+    config = WORKLOADS["resnet20"][0].partition("reader = ")[0] + IMAGE_READER.replace("$folder$", str(folder))
+
+    def seconds(*first: object, minibatch: int = each) -> float:
+        own = Path(tempfile.mkdtemp(dir=folder))
+        return min(later_epochs([*first, *trainer(options.build, own, config, minibatch, minibatches)]))
+
+    base = seconds()
+    print("| ranks | s | share of linear speed | that of as many separate runs |\n|--:|--:|--:|--:|")
+    print(f"| no MPI | {base:.3f} | 100% | |")
     for ranks in options.ranks:
-        command = trainer(options.build, folder, WORKLOADS["resnet20"][0], each * ranks, minibatches)
-        seconds = min(later_epochs([options.build / "bin/mpirun", "-n", ranks, "--bind-to", "none", *command]))
-        print(f"| {ranks} | {seconds:.3f} | {base / seconds:.0%} |", flush=True)
+        together = seconds(*launcher(options, ranks), minibatch=each * ranks)
+        with ThreadPoolExecutor(ranks) as pool:
+            apart = max(pool.map(lambda _: seconds(), range(ranks)))
+        print(f"| {ranks} | {together:.3f} | {base / together:.0%} | {base / apart:.0%} |", flush=True)
+
+
+def launcher(options: argparse.Namespace, ranks: int) -> list[object]:
+    return [options.build / "bin/mpirun", "-n", ranks, "--oversubscribe", "--bind-to", "none"]
+
+
+def write_rows(count: int, folder: Path) -> None:
+    rows = np.random.RandomState(1).randint(10, size=(count, 16))
+    (folder / "data.ctf").write_text("".join(f"|x {' '.join(map(str, row))} |y {row[0]}:1\n" for row in rows))
+
+
+def memory(options: argparse.Namespace, folder: Path) -> None:
+    minibatch, minibatches = 256, 10
+    write_rows(minibatch * minibatches, folder)
+    print(f"| gradients | s for {minibatches} steps | times as fast |\n|---|--:|--:|")
+    times = []
+    for name, keys in FORMATS.items():
+        command = trainer(options.build, folder, PERCEPTRON, minibatch, minibatches, keys)
+        times.append(min(later_epochs([*launcher(options, 2), *command])))
+        print(f"| {name} | {times[-1]:.2f} | {times[0] / times[-1]:.2f} |", flush=True)
 
 
 def shell(command: str) -> str:
@@ -87,8 +129,7 @@ def two_hosts(rate: str) -> Iterator[list[str]]:
 
 def link(options: argparse.Namespace, folder: Path) -> None:
     minibatch, few, many = 256, 2, 20
-    rows = np.random.RandomState(1).randint(10, size=(minibatch * many, 16))
-    (folder / "data.ctf").write_text("".join(f"|x {' '.join(map(str, row))} |y {row[0]}:1\n" for row in rows))
+    write_rows(minibatch * many, folder)
     print(f"| gradients | MB a step | times fewer | other MB an epoch | s for {many} steps | times as fast |")
     print("|---|--:|--:|--:|--:|--:|")
     with two_hosts(options.rate) as hosts:
@@ -119,7 +160,7 @@ def link(options: argparse.Namespace, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["scaling", "link"])
+    parser.add_argument("what", choices=["scaling", "link", "memory"])
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--rate", default="1gbit", help="of the link, as tc writes it")
@@ -128,7 +169,7 @@ def main() -> None:
         sys.exit("making network namespaces needs root")
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     with tempfile.TemporaryDirectory() as folder:
-        (scaling if options.what == "scaling" else link)(options, Path(folder))
+        {"scaling": scaling, "link": link, "memory": memory}[options.what](options, Path(folder))
 
 
 if __name__ == "__main__":
