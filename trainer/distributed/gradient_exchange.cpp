@@ -9,7 +9,6 @@
 #include "distributed/quantizer.h"
 #include "distributed/tensor_math.h"
 #include "ops/elementwise.h"
-#include "ops/reductions.h"
 #include "ops/shape_ops.h"
 #include "step/finite.h"
 #include "step/used_rows.h"
@@ -52,11 +51,11 @@ Value joined(const Values& parts, DType dtype) {
 /// Builds the nodes that add up one step's gradients.
 class Summation {
  public:
-  Summation(const Exchange::Share& share, const GradientFormat& format, Collectives& collectives,
-            Exchange::Memory& memory)
+  Summation(const Exchange::Share& share, const GradientFormat& format, const Quantizer& quantizer,
+            Collectives& collectives, Exchange::Memory& memory)
       : share_(share),
         format_(format),
-        quantizer_(format.bits, format.splits_at_zero),
+        quantizer_(quantizer),
         collectives_(collectives),
         memory_(memory),
         sums_{share.gradients, share.samples},
@@ -167,11 +166,9 @@ class Summation {
   void gather_stripes(const Bucket& bucket, const Values& stripes) {
     Values parts;
     for (size_t k = 0; k < bucket.size(); ++k) {
-      const Value terms = quantizer_.restore({stripes[2 * k], stripes[2 * k + 1]});
-      const int64_t rows = terms.dim(0).constant() / world().size();
-      const Value sum = reduce(reshape(terms, {1, world().size(), terms.dim(1) * rows}), "sum", {1});
-      const auto [words, levels] = with_feedback(reshape(sum, {rows, terms.dim(1)}), rows,
-                                                 share_.uids[bucket[k]] + std::string(kUnsentOfStripe));
+      const Value sum = quantizer_.restore_sum({stripes[2 * k], stripes[2 * k + 1]});
+      const auto [words, levels] =
+          with_feedback(sum, sum.dim(0).constant(), share_.uids[bucket[k]] + std::string(kUnsentOfStripe));
       parts.insert(parts.end(), {words, levels});
     }
     const Values all = collectives_.all_gather(parts, format_.is_late);
@@ -193,13 +190,16 @@ class Summation {
 
 class GradientExchange final : public Exchange {
  public:
-  GradientExchange(Transport& transport, const GradientFormat& format) : format_(format), collectives_(transport) {}
+  GradientExchange(Transport& transport, const GradientFormat& format, const Device& device)
+      : format_(format),
+        quantizer_(format.bits, format.splits_at_zero, device.shares_host_memory()),
+        collectives_(transport) {}
 
   bool may_overflow() const override { return format_.in_half; }
 
   Value add_up(const Value& numbers) override { return collectives_.sum({numbers})[0]; }
   Sums add_up(const Share& share, Memory& memory) override {
-    return Summation(share, format_, collectives_, memory).build(capacities_);
+    return Summation(share, format_, quantizer_, collectives_, memory).build(capacities_);
   }
   std::unique_ptr<Kernel> compile(const Node& node) const override { return collectives_.compile(node); }
 
@@ -219,14 +219,15 @@ class GradientExchange final : public Exchange {
 
  private:
   GradientFormat format_;
+  Quantizer quantizer_;
   Collectives collectives_;
   std::vector<Dim> capacities_;
 };
 
 }  // namespace
 
-std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientFormat& format) {
-  return std::make_shared<GradientExchange>(transport, format);
+std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientFormat& format, const Device& device) {
+  return std::make_shared<GradientExchange>(transport, format, device);
 }
 
 void merge_unsent(TrainStep::State& state) {

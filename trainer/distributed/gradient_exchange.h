@@ -18,7 +18,7 @@ struct GradientFormat {
   bool operator==(const GradientFormat&) const = default;
 };
 
-std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientFormat& format);
+std::shared_ptr<Exchange> make_exchange(Transport& transport, const GradientFormat& format, const Device& device);
 
 // What quantising has lost so far is in each rank's own state. A checkpoint has the sum, which suits any number of
 // them.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "distributed/sign_bits.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
 #include "ops/shape_ops.h"
@@ -53,6 +54,12 @@ Value Quantizer::place_values(DType dtype, int sign) const {
 }
 
 Quantizer::Result Quantizer::quantize(const Value& matrix, int64_t rows) const {
+  if (has_kernels(matrix.dtype()) && splits_at_zero_) {
+    const Packed packed = pack_signs(matrix, rows);
+    const Value levels = slice(packed.levels, 0, 0, matrix.dim(0));
+    const Value is_high = call(Fn::greater_equal, {matrix, number(matrix, 0)});
+    return {packed, matrix - (slice(levels, 1, 0, 1) + is_high * slice(levels, 1, 1, 1))};
+  }
   const auto [codes, lowest, step] =
       bits_ == 1 ? in_two_levels(matrix, splits_at_zero_) : in_even_levels(matrix, bits_);
   const Value grouped = reshape(with_rows(codes, rows), {rows / rows_per_word(), rows_per_word(), matrix.dim(1)});
@@ -65,11 +72,18 @@ Value Quantizer::restore(const Packed& packed) const {
   const DType dtype = packed.levels.dtype();
   const Dim width = packed.words.dim(-1);
   const Dim groups = floor_div(product(packed.words.shape()), width);
+  if (has_kernels(dtype)) return add_up_signs({reshape(packed.words, {1, groups, width}), packed.levels});
   const Value levels = reshape(packed.levels, {groups, rows_per_word(), 2});
   const Value shifted =
       call(Fn::floor, {cast(reshape(packed.words, {groups, 1, width}), dtype) * place_values(dtype, -1)});
   const Value codes = shifted - call(Fn::floor, {shifted * std::ldexp(1, -bits_)}) * std::ldexp(1, bits_);
   return reshape(slice(levels, 2, 0, 1) + codes * slice(levels, 2, 1, 1), {groups * rows_per_word(), width});
+}
+
+Value Quantizer::restore_sum(const Packed& packed) const {
+  if (has_kernels(packed.levels.dtype())) return add_up_signs(packed);
+  const Shape shape{packed.words.dim(1) * rows_per_word(), packed.words.dim(2)};
+  return reshape(reduce(reshape(restore(packed), {1, packed.words.dim(0), product(shape)}), "sum", {1}), shape);
 }
 
 }  // namespace cntk::distributed

@@ -12,9 +12,10 @@ using Method = Settings::Method;
 int64_t at_epoch(const Ints& schedule, int64_t epoch) { return schedule.at(std::min(epoch, std::ssize(schedule) - 1)); }
 
 /// It keeps its transport alive, as a step may outlive its team.
-std::shared_ptr<Exchange> exchange_over(const std::shared_ptr<Transport>& transport, const GradientFormat& format) {
+std::shared_ptr<Exchange> exchange_over(const std::shared_ptr<Transport>& transport, const GradientFormat& format,
+                                        const Device& device) {
   const auto both = std::make_shared<std::pair<std::shared_ptr<Transport>, std::shared_ptr<Exchange>>>(
-      transport, make_exchange(*transport, format));
+      transport, make_exchange(*transport, format, device));
   return {both, both->second.get()};
 }
 
@@ -39,7 +40,7 @@ std::optional<std::string> Team::enter(int64_t epoch) {
   if (format && !transport_) transport_ = open_transport(device_);
   if (format != format_) {
     TrainStep::State before = state();
-    step_().set_exchange(format ? exchange_over(transport_, *format) : nullptr);
+    step_().set_exchange(format ? exchange_over(transport_, *format, device_) : nullptr);
     restore(std::move(before));
   }
   // A GPU does not give the same bits twice, so ranks that have each trained alone differ a little.
