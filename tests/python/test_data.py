@@ -105,12 +105,10 @@ def test_a_tensor_on_a_gpu_is_not_read_as_host_memory():
     with pytest.raises(TypeError, match="must be contiguous"):
         C.relu(x).eval(SaidToBeOnAGpu(np.ones((2, 4), np.float32)[:, ::2]))
     loss = C.squared_error(x, C.parameter(2))
-    for elsewhere in (
-        C.Trainer(None, loss, C.sgd(loss.parameters, 1)).train_minibatch,
-        lambda data: C.asvalue(x, data),
-    ):
-        with pytest.raises(TypeError, match="in host memory"):
-            elsewhere(tensor)
+    with pytest.raises(ValueError, match="said to be on a GPU, but the model runs on"):
+        C.Trainer(None, loss, C.sgd(loss.parameters, 1)).train_minibatch(tensor, device=C.cpu())
+    with pytest.raises(TypeError, match="in host memory"):
+        C.asvalue(x, tensor)
 
 
 def test_a_value_shows_its_sequences_padded():

@@ -226,6 +226,46 @@ TEST_P(StepOn, ANonFiniteLossNamesItsNodeAndChangesNothing) {
   EXPECT_EQ(step.state().at("steps").at(0), 1);
 }
 
+TEST_P(StepOn, TheLatestLossIsThatOfTheLastRunOrItsError) {
+  TestNetwork network;
+  network.add("Exp", {network.add("ElementTimes", {network.input(1), network.parameter(tensor_of({1}, {2}))})});
+  TrainStep step(module_of(network), *device, learning(0));
+  const Extents shape{1, 1};
+  const auto loss_of = [&](float x) {
+    step.run({{{DType::f32, &x, shape}}});
+    return step.latest().at(0).sum;
+  };
+  // A GPU replays the later ones.
+  for (const float x : {1.0F, 0.0F, 2.0F, -1.0F, 0.5F}) EXPECT_NEAR(loss_of(x), std::exp(2 * x), 1e-4);
+  EXPECT_TRUE(fails_with("is not finite", [&] { loss_of(100); }));
+  EXPECT_EQ(step.finish(), 5);
+}
+
+TEST_P(StepOn, DataOnAGpuIsFreeAgainWhenARunReturns) {
+  TestNetwork network;
+  network.add("ElementTimes", {network.input(1), network.parameter(tensor_of({1}, {2}))});
+  TrainStep step(module_of(network), *device, learning(0));
+  const std::unique_ptr<Stream> stream = device->open_stream(1);
+  const std::shared_ptr<std::byte> memory = stream->allocate(4 * sizeof(float), Place::device);
+  const auto set = [&](float x) {
+    const std::array numbers{0.0F, x, x, x};
+    stream->copy(memory.get(), numbers.data(), sizeof numbers);
+    stream->synchronize();
+  };
+  const Extents shape{3, 1};
+  const StepData data{{{.values = memory.get() + sizeof(float), .shape = shape, .on_gpu = true}}};
+  if (device->shares_host_memory()) {
+    EXPECT_TRUE(fails_with("said to be on a GPU", [&] { step.run(data); }));
+    return;
+  }
+  for (const float x : {1.0F, 2.0F, 3.0F, 4.0F}) {
+    set(x);
+    step.run(data);
+    set(-1);
+    EXPECT_EQ(step.latest().at(0).sum, 6 * x);
+  }
+}
+
 TEST_P(StepOn, RecomputingGivesTheSameGradients) {
   for (const char* name : {"tagger", "attention", "image-network"}) {
     const TestNetwork network = fixture(name);

@@ -47,10 +47,12 @@ Values in_turn(const Graph& graph) {
   return starts;
 }
 
-void attach(const Exchange& exchange, Program& program) {
+void attach(const Report& report, const Exchange* exchange, Program& program) {
   for (Program::Segment& segment : program.segments) {
     for (Program::Step& step : segment.steps) {
-      std::unique_ptr<Kernel> kernel = step.kernel ? exchange.compile(*step.node) : nullptr;
+      if (!step.kernel) continue;
+      if (std::unique_ptr<Kernel> sender = report.compile(*step.node)) step.kernel = std::move(sender);
+      std::unique_ptr<Kernel> kernel = exchange != nullptr ? exchange->compile(*step.node) : nullptr;
       if (!kernel) continue;
       step.kernel = std::move(kernel);
       segment.replayable = false;
@@ -108,7 +110,8 @@ void write_back(Program& program, LastUses& uses, const NodePtr& node, int old, 
 
 }  // namespace
 
-std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const StepOptions& options) {
+std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& device, const StepOptions& options,
+                                          const Report& report) {
   Graph graph = step.model.graph;
   const Target target = target_of(device, step.model.precision);
   for_each_control_body(graph, [&](Graph& body) { optimize(body, target); });
@@ -117,6 +120,7 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
   Values first = in_turn(graph);
   // Otherwise a shallow gradient might be due, and with it a copy of its run, before the forward pass had ended.
   if (options.recomputes) first.insert(first.begin(), graph.outputs[step.criteria[0].output]);
+  first.push_back(Report::sending(graph.outputs[step.report]));
   std::ranges::copy(prerequisites(graph, step), std::back_inserter(first));
   graph.outputs.insert(graph.outputs.begin(), first.begin(), first.end());
   auto program = std::make_unique<Program>(graph, device);
@@ -127,7 +131,7 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
     write_back(*program, uses, graph.outputs[first.size() + variable.output].node, program->inputs[variable.input],
                program->outputs[variable.output]);
   }
-  if (options.exchange) attach(*options.exchange, *program);
+  attach(report, options.exchange.get(), *program);
   return program;
 }
 

@@ -45,8 +45,9 @@ class TrainStep::Runner {
         module_(std::move(module)),
         device_(device),
         options_(options),
-        program_(compile_in_place(graph, device, options)),
         stream_(device.open_stream(threads_for(options.threads))),
+        report_(graph.model.graph.outputs[graph.report].dim(0).constant(), *stream_),
+        program_(compile_in_place(graph, device, options, report_)),
         executor_(*program_, *stream_, kSizesKept),
         inputs_(graph, device, *stream_, threads_for(options.threads)),
         variables_(uses_of(graph.model), device, *stream_),
@@ -54,7 +55,6 @@ class TrainStep::Runner {
         memory_(addresses_.size()) {
     for (size_t i = 0; i < graph.model.variables.size(); ++i)
       addresses_[graph.model.variables[i].input] = variables_.address(i);
-    verdict_.reserve((1 + samples.size()) * sizeof(double), Place::host, *stream_);
   }
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
@@ -85,10 +85,8 @@ class TrainStep::Runner {
     inputs_.send(addresses_);
     for (size_t i = 0; i < addresses_.size(); ++i) executor_.set_input(i, addresses_[i]);
     const WithoutSubnormals mode;
+    report_.expect();
     execute();
-    stream_->copy(verdict_.data(), executor_.output(graph.is_finite), size_of(output(graph.is_finite).dtype()));
-    if (graph.shared_samples >= 0)
-      stream_->copy(shared_samples(), executor_.output(graph.shared_samples), samples.size() * sizeof(double));
     is_pending_ = true;
     // Processes must all learn of a failure at the same point.
     if (device_.shares_host_memory() || options_.exchange) finish();
@@ -100,9 +98,7 @@ class TrainStep::Runner {
     if (!std::exchange(is_pending_, false)) return;
     stream_->synchronize();
     note_times();
-    double is_finite = 0;
-    convert(verdict_.data(), output(graph.is_finite).dtype(), 1, &is_finite, DType::f64, 1, 1);
-    if (is_finite == 0) {
+    if (report_[0] == 0) {
       std::string origin = find_not_finite();
       if (options_.exchange) origin = options_.exchange->first_of(origin);
       throw NotFinite("the criterion is not finite; the first value that is not is that of " +
@@ -120,16 +116,16 @@ class TrainStep::Runner {
     }
   }
 
-  std::vector<double> latest_sums() {
-    finish();
-    std::vector<double> sums;
-    for (const int sum : graph.sums) sums.push_back(read_output(sum).at(0));
-    return sums;
+  std::vector<Total> latest() {
+    if (is_pending_ && (!report_.arrives() || report_[0] == 0)) finish();
+    std::vector<Total> added(samples.size());
+    for (size_t i = 0; i < added.size(); ++i) added[i] = {report_[1 + i], latest_samples(i)};
+    return added;
   }
 
   int64_t latest_samples(size_t criterion) const {
-    return graph.shared_samples < 0 ? graph.criteria.at(criterion).samples.evaluate(sizes_)
-                                    : static_cast<int64_t>(shared_samples()[criterion]);
+    return options_.exchange ? static_cast<int64_t>(report_[1 + samples.size() + criterion])
+                             : graph.criteria.at(criterion).samples.evaluate(sizes_);
   }
 
   Tensor read_input(int position) { return download(input_type(position), addresses_[position]); }
@@ -228,8 +224,6 @@ class TrainStep::Runner {
                 options_.rule && !options_.recomputes ? ", and the option 'recompute' makes room for more" : "");
   }
 
-  double* shared_samples() const { return reinterpret_cast<double*>(verdict_.data()) + 1; }
-
   void fill(int position, const void* source, size_t bytes) {
     memory_[position].reserve(bytes, Place::device, *stream_);
     addresses_[position] = memory_[position].data();
@@ -262,15 +256,15 @@ class TrainStep::Runner {
   TrainingModule module_;
   const Device& device_;
   StepOptions options_;
-  std::unique_ptr<Program> program_;
   std::unique_ptr<Stream> stream_;
+  Report report_;
+  std::unique_ptr<Program> program_;
   Executor executor_;
   StepInputs inputs_;
   VariableBinding variables_;
   std::vector<const void*> addresses_;  // of each input
   std::vector<Arena> memory_;           // of each input that is carried state
   std::map<int, Tensor> downloads_;     // of watched outputs, by position
-  Arena verdict_;
   Sizes sizes_;
   bool is_pending_ = false;
   bool is_profiling_ = false;
@@ -331,11 +325,7 @@ void TrainStep::set_totals(const std::vector<Total>& totals) {
   }
 }
 
-std::vector<Total> TrainStep::latest() {
-  std::vector<Total> added;
-  for (const double sum : runner_->latest_sums()) added.push_back({sum, latest_samples(added.size())});
-  return added;
-}
+std::vector<Total> TrainStep::latest() { return runner_->latest(); }
 
 int64_t TrainStep::latest_samples(size_t criterion) const { return runner_->latest_samples(criterion); }
 

@@ -30,7 +30,8 @@ struct StepOptions {
 };
 
 struct StepData {
-  /// In the order of TrainStep::inputs(), dense or sparse. The memory is free again when run() returns.
+  /// In the order of TrainStep::inputs(), dense or sparse. The memory is free again when run() returns. Data on a GPU
+  /// is read after the work that is queued on CUDA's default stream.
   std::vector<TensorView> inputs;
   /// With carried state: for each sequence, the one of the last minibatch that it continues, or -1. Empty is all -1.
   Ints continues;
@@ -93,7 +94,7 @@ class TrainStep {
   std::vector<Total> totals();
   void reset_totals();
   void set_totals(const std::vector<Total>& totals);
-  /// What the last step added to each.
+  /// What the last step added to each. It waits only for the forward pass.
   std::vector<Total> latest();
   /// Only the samples of that, which needs no waiting.
   int64_t latest_samples(size_t criterion) const;

@@ -69,10 +69,10 @@ class StepBuilder final : public Update, public Exchange::Memory {
     arrange_parameters(graph_, device_);
     const size_t unlearned = variables_.size();
     const Values sums = add_up_criteria();
-    graph_.is_finite = graph_.model.add_output(options_.rule ? is_finite(sums[0]) : scalar(type_, 1));
+    is_finite_ = graph_.model.add_output(options_.rule ? is_finite(sums[0]) : scalar(type_, 1));
     for (size_t i = 0; i < sums.size(); ++i) add_total(i, sums[i]);
-    const int has_run =
-        options_.exchange ? graph_.model.add_output(outputs_[graph_.is_finite] * has_samples()) : graph_.is_finite;
+    add_report(sums);
+    const int has_run = options_.exchange ? graph_.model.add_output(outputs_[is_finite_] * has_samples()) : is_finite_;
     for (size_t i = 0; i < unlearned; ++i) {
       if (variables_[i].output >= 0) changes_.push_back({has_run, {i}});
     }
@@ -129,7 +129,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
     return graph_.model.add_variable(filled_variable(Kind::state, name, type.dtype, evaluate(type.shape, {})));
   }
 
-  void assign_own(const Value& state, const Value& next) override { assign_if(graph_.is_finite, state, next); }
+  void assign_own(const Value& state, const Value& next) override { assign_if(is_finite_, state, next); }
 
  private:
   /// Variables of one type that take their next values in one kernel, if the output `condition` is not 0.
@@ -166,7 +166,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
     for (Value& each : numbers) each = reshape(cast(each, DType::f64), {1});
     const Value all = options_.exchange->add_up(concat(numbers, 0));
     const int64_t count = std::ssize(sums);
-    graph_.shared_samples = graph_.model.add_output(slice(all, 0, count, count));
+    shared_samples_ = graph_.model.add_output(slice(all, 0, count, count));
     for (int64_t i = 0; i < count; ++i) {
       if (graph_.criteria[i].samples != 0) sums[i] = cast(reshape(slice(all, 0, i, 1), {}), type_);
     }
@@ -176,8 +176,14 @@ class StepBuilder final : public Update, public Exchange::Memory {
   void add_total(size_t criterion, const Value& sum) {
     const Value total = graph_.model.add_variable(filled_variable(Kind::total, total_name(criterion), DType::f64, {}));
     const Value term = cast(sum, DType::f64);
-    graph_.sums.push_back(graph_.model.add_output(sum));
-    assign_if(graph_.is_finite, total, graph_.criteria[criterion].samples == 0 ? term : total + term);
+    assign_if(is_finite_, total, graph_.criteria[criterion].samples == 0 ? term : total + term);
+  }
+
+  void add_report(Values numbers) {
+    numbers.insert(numbers.begin(), outputs_[is_finite_]);
+    for (Value& each : numbers) each = reshape(cast(each, DType::f64), {1});
+    if (options_.exchange) numbers.push_back(outputs_[shared_samples_]);
+    graph_.report = graph_.model.add_output(concat(numbers, 0));
   }
 
   void replace_input(int position, const Value& given, const Value& in_its_place) {
@@ -239,7 +245,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
       parameters[i].is_table = parameters[i].is_looked_up || is_of_look_ups(gradients[i]);
 
     Value unscaling = number(scale, 1) / scale;
-    Value applies = outputs_[graph_.is_finite];
+    Value applies = outputs_[is_finite_];
     samples_ = cast(size_value(graph_.criteria[0].samples), type_);
     if (options_.exchange) {
       gradients = exchanged(parameters, gradients, scale);
@@ -254,7 +260,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
       checked[i] = used->gradient;
       used_rows_[parameters[i].value] = {used->rows, used->gradient * unscaling};
     }
-    applies_ = options_.exchange ? graph_.model.add_output(applies) : graph_.is_finite;
+    applies_ = options_.exchange ? graph_.model.add_output(applies) : is_finite_;
     if (scales) adjust_scale(scale, all_finite(checked));
     // What all the updates share would otherwise be counted as the first one's.
     label_new_nodes({outputs_[applies_]}, "update");
@@ -262,7 +268,7 @@ class StepBuilder final : public Update, public Exchange::Memory {
   }
 
   Values exchanged(const std::vector<Learnable>& parameters, const Values& gradients, const Value& scale) {
-    const Value counts = outputs_[graph_.shared_samples];
+    const Value counts = outputs_[shared_samples_];
     Exchange::Share share{
         .scale = scale, .has_samples = has_samples(), .samples = cast(reshape(slice(counts, 0, 0, 1), {}), type_)};
     for (size_t i = 0; i < parameters.size(); ++i) {
@@ -358,7 +364,10 @@ class StepBuilder final : public Update, public Exchange::Memory {
   Values& outputs_;
   std::deque<Module::Variable>& variables_;
   DType type_ = DType::f32;
-  int applies_ = -1;  // the output that says whether the learner's update is kept
+  // Outputs, since the gradient makes their values anew.
+  int is_finite_ = -1;       // 0 if the step has failed
+  int applies_ = -1;         // whether the learner's update is kept
+  int shared_samples_ = -1;  // with an exchange: those of each criterion on all processes
   Value samples_;
   std::vector<Change> changes_;
   std::map<std::tuple<int, size_t, std::string>, size_t> change_for_;  // by condition, owner and type

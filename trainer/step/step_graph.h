@@ -6,10 +6,9 @@ namespace cntk {
 
 /// A module with the gradients and updates of a step added. Its `continues` holds StepData's.
 struct StepGraph : TrainingModule {
-  /// For each criterion, the output that has its sum over a minibatch.
-  std::vector<int> sums;
-  int shared_samples = -1;  ///< with an exchange: an output that has them for all processes, as float64
-  int is_finite = -1;       ///< an output that is 0 if the step has failed
+  /// An output of float64. It begins with 0 if the step has failed, and goes on with each criterion's sum over the
+  /// minibatch. With an exchange, each one's samples on all processes follow.
+  int report = -1;
   /// By the position among the output ports.
   std::map<size_t, Port> watched_gradients;
 };

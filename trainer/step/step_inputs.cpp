@@ -10,9 +10,7 @@ namespace cntk {
 namespace {
 
 /// A parcel of so many bytes crosses to the device while the last step still runs.
-constexpr int64_t kLarge = 256 << 10;
-/// One thread copies a minibatch of large images more slowly than a GPU trains on it.
-constexpr int kMostCopiers = 4;
+constexpr size_t kLarge = 256 << 10;
 
 void set_size(Sizes& sizes, const Dim& dim, int64_t size) {
   if (dim.is_constant()) return;
@@ -28,37 +26,34 @@ void set_size(Sizes& sizes, const Dim& dim, int64_t size) {
 
 StepInputs::StepInputs(const StepGraph& graph, const Device& device, Stream& stream, int threads)
     : graph_(graph),
+      device_(device),
       stream_(stream),
-      uploads_(device.shares_host_memory() ? nullptr : device.open_stream(1)),
-      copiers_(std::min(threads, kMostCopiers)),
+      uploads_(device.shares_host_memory() ? nullptr : device.open_stream(threads)),
       host_(open_device("cpu")),
       feeds_(graph.model.inputs.size()),
       scalars_(graph.settings.size() + 1) {}
 
-void StepInputs::stage(Parcel& parcel, const void* source, size_t bytes, Place place) {
+void StepInputs::stage(Parcel& parcel, const void* source, size_t bytes, Place place, bool on_gpu) {
   parcel.source = source;
   parcel.bytes = bytes;
   parcel.place = place;
   if (!uploads_ || bytes == 0) return;
-  Arena& pinned = parcel.pinned[turn_];
-  pinned.reserve(bytes, Place::host, stream_);
-  parcel.source = pinned.data();
-  const auto size = static_cast<int64_t>(bytes);
-  copiers_.for_ranges(ceil_div(size, kLarge), 1024, [&](int64_t begin, int64_t end) {
-    std::memcpy(pinned.data() + begin * kLarge, static_cast<const std::byte*>(source) + begin * kLarge,
-                std::min(end * kLarge, size) - begin * kLarge);
-  });
-  if (place == Place::host || size < kLarge) return;
-  Arena& uploaded = parcel.uploaded[turn_];
-  uploaded.reserve(bytes, Place::device, stream_);
-  uploads_->copy(uploaded.data(), pinned.data(), bytes);
+  const Place between = on_gpu || bytes >= kLarge ? place : Place::host;
+  Arena& kept = (between == Place::host ? parcel.pinned : parcel.uploaded)[turn_];
+  kept.reserve(bytes, between, stream_);
+  parcel.source = kept.data();
+  if (between == Place::host && !on_gpu) {
+    std::memcpy(kept.data(), source, bytes);
+    return;
+  }
+  if (on_gpu) uploads_->follow(nullptr);
+  uploads_->copy(kept.data(), source, bytes);
   uploads_->synchronize();
-  parcel.source = uploaded.data();
 }
 
-void StepInputs::stage(int input, const void* source, size_t bytes) {
+void StepInputs::stage(int input, const void* source, size_t bytes, bool on_gpu) {
   const bool stays = graph_.model.graph.inputs[input].attributes().flag("host");
-  stage(parcels_[input], source, bytes, stays ? Place::host : Place::device);
+  stage(parcels_[input], source, bytes, stays ? Place::host : Place::device, on_gpu);
 }
 
 const void* StepInputs::deliver(Parcel& parcel) {
@@ -76,7 +71,7 @@ void StepInputs::prepare_port(size_t index, const TensorView& data, Sizes& sizes
   const std::vector<Port>& ports = graph_.model.inputs;
   const Port& port = ports[index];
   Feed& feed = feeds_[index];
-  feed.assign(port, data, port.sparse_starts >= 0, *host_, stream_);
+  feed.assign(port, data, port.sparse_starts >= 0, data.on_gpu ? device_ : *host_, stream_);
   if (port.layout == Layout::sequence) {
     set_size(sizes, Dim::symbol(std::string(kBatch)), std::ssize(feed.sequence_starts) - 1);
     const size_t first = std::ranges::find(ports, port.offsets, &Port::offsets) - ports.begin();
@@ -85,7 +80,8 @@ void StepInputs::prepare_port(size_t index, const TensorView& data, Sizes& sizes
     stage(port.offsets, feed.sequence_starts.data(), feed.sequence_starts.size_bytes());
   }
   for (size_t axis = 0; axis < feed.extents.size(); ++axis) set_size(sizes, port.type.shape[axis], feed.extents[axis]);
-  stage(port.position, feed.values.address(), feed.entries * size_of(port.type.dtype));
+  stage(port.position, data.on_gpu ? data.values : feed.values.address(), feed.entries * size_of(port.type.dtype),
+        data.on_gpu);
   if (!feed.is_sparse) return;
   set_size(sizes, graph_.model.graph.inputs[port.position].dim(0), feed.entries);
   stage(port.sparse_starts, feed.row_starts.address(), (feed.extents[0] + 1) * sizeof(int64_t));

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "base/thread_pool.h"
 #include "step/step_graph.h"
 
 namespace cntk {
 
-/// What a step is given from the host: data, settings and the number of the step. It is taken in two stages, so that
+/// What a step is given: data, settings and the number of the step. It is taken in two stages, so that
 /// the host's share of the work overlaps the last step on a GPU.
 class StepInputs {
  public:
@@ -27,14 +26,14 @@ class StepInputs {
   };
 
   void prepare_port(size_t index, const TensorView& data, Sizes& sizes);
-  void stage(Parcel& parcel, const void* source, size_t bytes, Place place);
-  void stage(int input, const void* source, size_t bytes);
+  void stage(Parcel& parcel, const void* source, size_t bytes, Place place, bool on_gpu = false);
+  void stage(int input, const void* source, size_t bytes, bool on_gpu = false);
   const void* deliver(Parcel& parcel);
 
   const StepGraph& graph_;
+  const Device& device_;
   Stream& stream_;
   std::unique_ptr<Stream> uploads_;  // null if the device reads the host's memory in place
-  ThreadPool copiers_;
   std::unique_ptr<Device> host_;
   std::vector<Feed> feeds_;
   std::map<int, Parcel> parcels_;  // by the position of the input

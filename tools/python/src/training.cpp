@@ -33,7 +33,7 @@ using Rule = LiveLearner::Rule;
 Arguments to_arguments(const nb::list& pairs) {
   Arguments arguments;
   for (const nb::handle pair : pairs)
-    arguments.emplace_back(nb::cast<functions::VariablePtr>(pair[0]), to_batch(pair[1]));
+    arguments.emplace_back(nb::cast<functions::VariablePtr>(pair[0]), to_session_input(pair[1]));
   return arguments;
 }
 

@@ -135,7 +135,7 @@ class Trainer(Evaluator):
 
     @property
     def previous_minibatch_loss_average(self) -> float:
-        """For each sample. On a GPU, reading it waits for the step."""
+        """For each sample. On a GPU, reading it waits for the step's forward pass."""
         return self._trainer.latest()[0] / self._samples
 
     @property

@@ -25,9 +25,9 @@ class Trainer {
   Trained train(Arguments arguments, bool ends_sweep = false, const VariableList& outputs = {},
                 const std::string& device = "cpu");
 
-  /// For each criterion, the sum over the last minibatch. Fails if that had no samples. These wait for the device.
+  /// For each criterion, the sum over the last minibatch. Fails if that had no samples. It waits for the forward pass.
   std::vector<Total> latest();
-  /// The same since reset_totals().
+  /// The same since reset_totals(). It waits for the device.
   std::vector<Total> totals();
   void reset_totals();
   /// Those of the last minibatch, for a learner whose owner makes the updates.
