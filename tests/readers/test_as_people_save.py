@@ -135,12 +135,7 @@ KINDS = {
     "UCI": Kind(
         "data.uci",
         show(UCI + "data.uci"),
-        {
-            **ONLY_UTF8,
-            "commas": 'customDelimiter = ","',
-            "semicolons": 'customDelimiter = ";"',
-            "decimal commas": 'customDecimalPoint = ","',
-        },
+        {**ONLY_UTF8, **dict.fromkeys(("semicolons", "decimal commas"), 'customDecimalPoint = ","')},
         is_table=True,
     ),
     "European UCI": Kind(

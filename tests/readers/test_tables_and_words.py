@@ -115,6 +115,8 @@ def test_uci(tmp_path):
     ("text", "keys", "message"),
     [
         ("cat\t\t2\t9", "", "data:1: column 2 is empty"),
+        ("cat,,2", "", "data:1: column 2 is empty"),
+        ("Cats,\ncat,1,2", "", "data:1: expected at least 3 columns, found 1; a table with a title"),
         ("\t1\t2\t9", "", "data:1: column 1 is empty"),
         (",1,2,9", '; customDelimiter = ","', "data:1: column 1 is empty"),
         ("cat;1 000;2", '; customDelimiter = ";"', "data:1: column 2 has a space in it"),

@@ -56,8 +56,8 @@ struct UciDialect {
     for (const std::string mark : {";", ","}) {
       const std::vector<std::string_view> cells = data::words_of(*line, mark);
       const auto is_one_word = [](std::string_view cell) { return data::words_of(cell).size() <= 1; };
-      if (mark != decimal_point && std::ssize(cells) >= count && std::ranges::all_of(cells, is_one_word))
-        return {mark, decimal_point};
+      const bool has_enough = std::ranges::count(*line, mark[0]) + 1 >= count;
+      if (mark != decimal_point && has_enough && std::ranges::all_of(cells, is_one_word)) return {mark, decimal_point};
     }
     return *this;
   }
@@ -69,8 +69,11 @@ struct UciDialect {
     check_gaps(line, std::span(cells).first(std::min<size_t>(cells.size(), count + 1)), count);
     if (std::ssize(cells) < count) {
       const size_t mark = line.find(';') != std::string_view::npos ? line.find(';') : line.find(',');
+      const bool is_text = line.find_first_of("0123456789") == std::string_view::npos;
       fail("expected at least {} columns, found {}{}", count, cells.size(),
-           delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark]) : "");
+           is_text                                   ? "; a table with a title or a header needs CSVReader"
+           : delimiter.empty() && mark < line.size() ? format("; give customDelimiter = \"{}\"", line[mark])
+                                                     : "");
     }
     cells.resize(count);
     for (std::string_view& cell : cells) {
