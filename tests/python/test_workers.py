@@ -44,6 +44,22 @@ def train_and_resume(folder):
     return {method: [train(folder, method, 99), train(folder, method, 198)] for method in METHODS}
 
 
+def counts_after_a_restore(folder):
+    """Each worker counts the frames of a sequence of its own, two at a time."""
+    rank = C.Communicator.rank()
+    x = C.sequence.input_variable(1)
+    count = C.layers.Recurrence(C.plus)(x)
+    loss = count * C.parameter(1)
+    for is_first in (True, False):
+        trainer = C.Trainer(None, loss, C.data_parallel_distributed_learner(C.sgd(loss.parameters, 0.1)))
+        if not is_first:
+            trainer.restore_from_checkpoint(Path(folder, "counts"))
+        piece = ({x: [np.full((2, 1), 1 + rank, np.float32)]}, [is_first])
+        [counts] = trainer.train_minibatch(piece, [count])[1][count]
+        trainer.save_checkpoint(Path(folder, "counts"))
+    return counts.ravel().tolist()
+
+
 def test_two_workers(tmp_path):
     from conftest import BUILD
 
@@ -67,5 +83,6 @@ def test_two_workers(tmp_path):
 
 
 if __name__ == "__main__":
+    assert counts_after_a_restore(sys.argv[1]) == [[3, 4], [6, 8]][C.Communicator.rank()]
     Path(sys.argv[1], f"{C.Communicator.rank()}.json").write_text(json.dumps(train_and_resume(sys.argv[1])))
     C.Communicator.finalize()

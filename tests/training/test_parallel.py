@@ -149,6 +149,25 @@ def test_a_run_goes_on_with_another_number_of_ranks(pair):
     assert_same_weights(*pair)
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_truncated_sequences_keep_their_state_through_a_resume(tmp_path, ranks):
+    lines = ctf_lines(*points(600), ids=np.arange(600) // 50)
+    unbroken, broken = Project(tmp_path / "unbroken", lines), Project(tmp_path / "broken", lines)
+    arguments = [
+        model("RecurrentLSTMLayer {4} : LinearLayer {3}"),
+        reader("truncated=true; truncationLength=3"),
+        sgd("maxEpochs=1; minibatchSize=15; checkpointSeconds=1e-9"),
+        EXACT,
+    ]
+    log_of(unbroken, 2, *arguments)
+    # Validation fails, which leaves the last checkpoint within the epoch.
+    (broken / "bad.ctf").write_text("".join([*lines, "99 |x one two |y 0:1\n"]))
+    validation = f"train=[cvReader={READER.replace('$file$', 'bad.ctf')}]"
+    assert launch(broken, *program(2, *arguments, validation)).returncode != 0
+    assert "Resuming at epoch 1, minibatch 49" in log_of(broken, ranks, *arguments)
+    assert_same_weights(unbroken, broken)
+
+
 @pytest.mark.parametrize(
     "how", [method("DataParallelSGD", "gradientBits=1"), method("BlockMomentumSGD", "blockSize=40")]
 )

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "converter/network_edits.h"
+#include "distributed/carried_state.h"
 #include "distributed/team.h"
 #include "sgd/evaluation.h"
 #include "sgd/interrupt.h"
@@ -119,9 +120,13 @@ class Training {
     team_.settle();
     store_parameters(step_, network_);
     Progress progress = progress_;
-    // The other ranks' recurrent state is not saved, so truncated sequences will go on from their initial state.
-    for (loader::Cursor::Lane& lane : progress.cursor.lanes) lane.piece = world().size() > 1 ? -1 : lane.piece;
-    const TrainStep::State state = team_.state();
+    TrainStep::State state = team_.state();
+    if (team_.splits_minibatches()) {
+      Ints rows;
+      for (const loader::Cursor::Lane& lane : progress.cursor.lanes) rows.push_back(lane.piece);
+      distributed::merge_carried(state, rows);
+      for (size_t lane = 0; lane < rows.size(); ++lane) progress.cursor.lanes[lane].piece = rows[lane];
+    }
     on_leader([&] { last_good_ = job_.files.save_partial(network_, progress, state); });
     since_saved_ = {};
   }

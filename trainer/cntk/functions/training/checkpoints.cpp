@@ -4,6 +4,7 @@
 #include "base/file_system.h"
 #include "base/inputs.h"
 #include "checkpoint/checkpoint.h"
+#include "distributed/carried_state.h"
 #include "distributed/world.h"
 #include "formats/cntk_v2/reader.h"
 #include "functions/files.h"
@@ -18,6 +19,9 @@ using distributed::world;
 
 constexpr std::string_view kStep = "step/";
 constexpr std::string_view kWorkers = "workers/";
+
+/// Another number of workers shares the sequences out differently, and so can't use what these have carried.
+std::string worker_prefix(size_t rank, size_t count) { return format("worker {} of {}/", rank, count); }
 
 /// In an order that depends only on the structure of the graph, as uids differ from run to run.
 VariableList values_behind(const VariableList& roots) {
@@ -54,13 +58,16 @@ void Trainer::save_checkpoint(const std::string& path, const std::string& note) 
   Checkpoint saved;
   if (workers_) add_part(saved.state, kWorkers, workers_->settle());
   const std::vector<std::string> notes = workers_ ? world().gather(note) : std::vector{note};
+  TrainStep::State own = step_.own_state();
+  if (notes.size() > 1) {
+    for (size_t rank = 0; const TrainStep::State& carried : distributed::gather_carried(own))
+      add_part(saved.state, worker_prefix(rank++, notes.size()), carried);
+    std::erase_if(own, [](const auto& entry) { return entry.first.starts_with("carried/"); });
+  }
   if (!workers_ || world().leads()) {
     for (size_t rank = 0; rank < notes.size(); ++rank)
       saved.state[note_name(rank)] =
           Tensor::copy_of(notes[rank].data(), DType::u8, {std::ssize(notes[rank])}, DType::u8);
-    TrainStep::State own = step_.own_state();
-    // Each worker has sequences of its own.
-    if (notes.size() > 1) std::erase_if(own, [](const auto& entry) { return entry.first.starts_with("carried/"); });
     add_part(saved.state, kStep, own);
     for (size_t i = 0; i < learners_.size(); ++i) add_part(saved.state, state_prefix(i), learners_[i]->checkpoint());
     const VariableList leaves = values_behind(roots_);
@@ -95,7 +102,9 @@ std::string Trainer::restore_checkpoint(const std::string& path) {
 
   for (size_t i = 0; i < leaves.size(); ++i) restore_value(*leaves[i], saved.parameters.at(std::to_string(i)));
   for (size_t i = 0; i < learners_.size(); ++i) learners_[i]->restore(part_of(saved.state, state_prefix(i)));
-  step_.restore_own_state(part_of(saved.state, kStep));
+  TrainStep::State own = part_of(saved.state, kStep);
+  if (workers_) own.merge(part_of(saved.state, worker_prefix(world().rank(), world().size())));
+  step_.restore_own_state(std::move(own));
   if (workers_) {
     workers_->restore(part_of(saved.state, kWorkers));
     // Nobody may write the next checkpoint before all have read this one.
