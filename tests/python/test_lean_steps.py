@@ -140,3 +140,15 @@ def test_a_trainer_has_a_precision_of_its_own(precision, message):
     z = L.Dense(1)(C.input_variable(1))
     with pytest.raises((RuntimeError, ValueError), match=message):
         C.Trainer(z, z, C.sgd(z.parameters, 1), precision=precision).train_minibatch([[1]], device=C.cpu())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_loss_over_many_classes_takes_large_scores_and_impossible_ones(dtype):
+    scores = np.random.RandomState(1).randn(3, 100).astype(dtype) * [[1], [1000], [1]]
+    scores[2, 5:] = -np.inf
+    z = C.input_variable(100, dtype) + C.parameter(100, dtype=dtype)
+    trainer = C.Trainer(z, C.reduce_log_sum_exp(z), C.sgd(z.parameters, 1))
+    trainer.train_minibatch(scores)
+    expected = np.logaddexp.reduce(scores, axis=1)
+    assert trainer.previous_minibatch_loss_average == pytest.approx(expected.mean())
+    np.testing.assert_allclose(z.parameters[0].value, -np.exp(scores - expected[:, None]).mean(0), atol=1e-5)

@@ -5,13 +5,28 @@
 #include <unordered_set>
 
 #include "api/devices.h"
+#include "graph/rewrite.h"
 #include "ops/control.h"
 #include "ops/elementwise.h"
+#include "ops/reductions.h"
+#include "step/finite.h"
 #include "step/recomputation.h"
 #include "step/used_rows.h"
 
 namespace cntk {
 namespace {
+
+/// A device without a kernel for it would give each row to one thread, and a loss has few rows of many classes.
+Values spell_out_log_sum(const NodePtr& node, const Device& device) {
+  constexpr int64_t kFewestClasses = 64;
+  if (!node->is(op::reduce) || node->attributes().text("kind") != "log_sum_exp" || device.accepts(*node)) return {};
+  const Value& x = node->input(0);
+  const int64_t axis = node->attributes().integer("axis");
+  if (!x.shape()[axis].is_constant() || x.shape()[axis].constant() < kFewestClasses) return {};
+  const Value top = reduce(x, "max", {axis});
+  const Value shift = call(Fn::select, {is_finite(top), top, number(top, 0)});
+  return {call(Fn::log, {reduce(call(Fn::exp, {x - shift}), "sum", {axis})}) + shift};
+}
 
 /// All that the updates read, and the other outputs. Computing these first leaves no later reader of an old value.
 /// Shallow ones come first, so the backward pass is done with each layer before it goes on to the next.
@@ -115,6 +130,7 @@ std::unique_ptr<Program> compile_in_place(const StepGraph& step, const Device& d
   Graph graph = step.model.graph;
   const Target target = target_of(device, step.model.precision);
   for_each_control_body(graph, [&](Graph& body) { optimize(body, target); });
+  rewrite(graph, [&](const NodePtr& node, const Uses&) { return spell_out_log_sum(node, device); });
   optimize(graph, target);
   if (options.recomputes && options.rule) recompute_activations(graph, Value(graph.outputs[step.criteria[0].output]));
   Values first = in_turn(graph);

@@ -31,7 +31,7 @@ bool may_repeat(const Node& node) {
          !node.attributes().has("turn") && !node.attributes().has("channel") && !is_control(node);
 }
 
-const Value& buffer_of(const Value& value) { return value.is(op::reshape) ? buffer_of(value.operand(0)) : value; }
+Value buffer_of(const Value& value) { return value.is(op::reshape) ? buffer_of(value.operand(0)) : value; }
 
 /// The values of the forward pass that are not computed again.
 ValueSet choose_checkpoints(const std::vector<NodePtr>& forward, const ValueSet& read_later) {
