@@ -33,7 +33,7 @@ struct PackSigns {
       for (int64_t row = 0; row < present; ++row) {
         const float* x = matrix + (first_row + row) * width + first;
         const int32_t bit = 1 << row;
-        for (int64_t i = 0; i < count; ++i) bits[i] |= x[i] >= 0 ? bit : 0;
+        for (int64_t i = 0; i < count; ++i) bits[i] |= bit & -static_cast<int32_t>(x[i] >= 0);
       }
       uint8_t* to = words + group * width + first;
       for (int64_t i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(bits[i]);
