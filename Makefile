@@ -1,9 +1,14 @@
 # Needs only python3 and make. Everything else is installed into .deps/, without root.
-BUILD ?= build
+# CROSS=windows or CROSS=arm64 builds, installs or packages for that platform.
+CROSS ?=
+BUILD ?= build$(CROSS:%=-%)
 CMAKE_FLAGS ?=
 TARGETS ?= all
 BENCH_FLAGS ?= --chart docs/speed.svg
-PACKAGE := cntk-$(shell sed -n 's/^project.cntk VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)-linux-x86_64
+PLATFORM_ := linux-$(shell uname -m)
+PLATFORM_arm64 := linux-aarch64
+PLATFORM_windows := windows-x86_64
+PACKAGE := cntk-$(shell sed -n 's/^project.cntk VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)-$(PLATFORM_$(CROSS))
 
 DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
@@ -13,7 +18,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
 .PHONY: all demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize \
-    sanitize-runtime fuzz clean
+    sanitize-runtime fuzz clean windows arm64 test-windows test-arm64 check-ports
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
@@ -36,6 +41,17 @@ test-cpp: all
 # Each worker takes whole files, so a file's fixtures are made once. The tests that call make get none of our flags.
 test-python: all $(DEPS)/python/.peer $(DEPS)/dotnet/.installed
 	MAKEFLAGS= CNTK_BUILD=$(BUILD) $(DEPS)/python/bin/python -m pytest -q tests -n $$(nproc) --maxprocesses 8 --dist loadfile
+
+windows arm64:
+	$(MAKE) CROSS=$@
+
+# Files cross between this machine's build and the other's, so both are needed.
+test-windows test-arm64: test-%: % all $(DEPS)/python/.peer
+	tools/cross/test $*
+
+# Compiles only what differs on the other platforms, for which their libraries' headers will do.
+check-ports: $(ENV)/.installed $(DEPS)/windows/.installed $(DEPS)/arm64/.installed
+	tools/cross/check
 
 lint: all $(DEPS)/python/.peer $(DEPS)/lint/.installed
 	tools/lint $(BUILD)
@@ -60,12 +76,17 @@ install: all
 
 package: all
 	rm -rf $(BUILD)/$(PACKAGE)
-	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE)
+	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE) $(if $(CROSS),--strip)
 	cmake --install $(BUILD) --prefix $(BUILD)/$(PACKAGE) --component relocate
+ifeq ($(CROSS),windows)
+	cd $(BUILD) && cmake -E tar cf $(PACKAGE).zip --format=zip $(PACKAGE) && rm -r $(PACKAGE)
+else
 	tar -C $(BUILD) --owner=0 --group=0 --remove-files -czf $(BUILD)/$(PACKAGE).tar.gz $(PACKAGE)
+endif
 
-nuget: all $(DEPS)/dotnet/.installed
-	python3 tools/packaging/nuget.py $(BUILD) $(BUILD)/nuget
+# ALSO='windows arm64' adds those platforms' libraries.
+nuget: all $(ALSO) $(DEPS)/dotnet/.installed
+	python3 tools/packaging/nuget.py $(BUILD) $(ALSO:%=build-%) $(BUILD)/nuget
 
 # Sanitizers intercept the C++ library's functions by name, so these builds have no renamed copy of it.
 SANITIZED = -DCNTK_CUDA=OFF -DCNTK_BUNDLE_FROM= -DPython_EXECUTABLE= -DCMAKE_BUILD_TYPE=None
@@ -97,11 +118,23 @@ fuzz: all $(DEPS)/python/.peer $(DEPS)/lint/.installed
 clean:
 	rm -rf $(BUILD)
 
+CONFIGURE = cmake -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCNTK_PRECOMPILE=ON
+ifdef CROSS
+PYTHON_arm64 := $(CURDIR)/tools/cross/python-arm64
+$(BUILD)/build.ninja: $(DEPS)/$(CROSS)/target/.built $(if $(PYTHON_$(CROSS)),$(DEPS)/$(CROSS)-python/.installed)
+	$(CONFIGURE) --toolchain tools/cross/$(CROSS).cmake -DCNTK_CUDA=OFF -DCNTK_ONEDNN=OFF \
+	    -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON -DCNTK_LICENCES_FROM=$(DEPS)/$(CROSS) \
+	    -DPython_EXECUTABLE=$(PYTHON_$(CROSS)) $(CMAKE_FLAGS)
+
+$(DEPS)/$(CROSS)/target/.built: $(DEPS)/$(CROSS)/.installed | $(ENV)/.installed
+	python3 tools/cross/build_libraries.py tools/cross/$(CROSS).cmake $(@D)
+	touch $@
+else
 $(BUILD)/build.ninja: $(ENV)/.installed $(DEPS)/python/.installed
 	rm -rf $(BUILD)/lib $(BUILD)/bin
-	cmake -B $(BUILD) -G Ninja -DCMAKE_PREFIX_PATH=$(ENV) -DCNTK_BUNDLE_FROM=$(ENV) -DCMAKE_C_COMPILER=gcc \
-	    -DCMAKE_CXX_COMPILER=g++ -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD \
-	    -DPython_EXECUTABLE=$(DEPS)/python/bin/python $(CMAKE_FLAGS)
+	$(CONFIGURE) -DCMAKE_PREFIX_PATH=$(ENV) -DCNTK_BUNDLE_FROM=$(ENV) -DCMAKE_C_COMPILER=gcc -DCMAKE_CXX_COMPILER=g++ \
+	    -DCMAKE_LINKER_TYPE=MOLD -DPython_EXECUTABLE=$(DEPS)/python/bin/python $(CMAKE_FLAGS)
+endif
 
 $(ENV)/.installed: environment.yml
 	python3 tools/environments/install.py $< $(@D)

@@ -1,8 +1,16 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
+find_package(hwy 1.3 REQUIRED)
 
 cntk_layer(base base LIBRARIES fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+# For the release of Debian 13, which cross builds use.
+if(fmt_VERSION VERSION_LESS 11)
+  file(CONFIGURE OUTPUT old_fmt/fmt/base.h CONTENT "#include <fmt/core.h>\n")
+  target_include_directories(cntk_base SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/old_fmt)
+endif()
+if(WIN32)
+  target_link_libraries(cntk_base PRIVATE bcrypt)
+endif()
 cntk_layer(graph graph USES base)
 cntk_layer(ops ops USES graph)
 # A model's own integers wrap round, as they do on a GPU.
@@ -17,6 +25,10 @@ cntk_layer(cpu cpu USES exec)
 # AVX2 and AVX-512 cover what their later variants would add to float32 kernels.
 target_compile_definitions(cntk_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Plain NEON has all that they use, but for the dot product of bytes, which gemm_int8.cpp chooses for itself.
+  target_compile_definitions(cntk_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()
 # These leave their vectors to the compiler.
 set_source_files_properties(cpu/typed_loops.cpp cpu/map_kernel.cpp cpu/gather_kernels.cpp PROPERTIES
                             COMPILE_OPTIONS "-fwrapv;-fno-math-errno;-fno-trapping-math;$<$<CONFIG:Release>:-O3>")

@@ -6,6 +6,12 @@ if(NOT Protobuf_FOUND)
     target_compile_definitions(protobuf::libprotobuf-lite INTERFACE PROTOBUF_USE_DLLS)
   endif()
 endif()
+# A library for another platform comes without a compiler that runs here.
+if(NOT TARGET protobuf::protoc)
+  find_program(PROTOC protoc REQUIRED)
+  add_executable(protobuf::protoc IMPORTED)
+  set_target_properties(protobuf::protoc PROPERTIES IMPORTED_LOCATION ${PROTOC})
+endif()
 
 add_library(cntk_schema STATIC cntk_v2.proto onnx.proto)
 protobuf_generate(TARGET cntk_schema)

@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/fuzz/")
+cntk_keep_own_platform(sources)
 if(NOT CNTK_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "/tests/cuda/")
 endif()
@@ -12,13 +13,18 @@ target_compile_definitions(cntk-tests PRIVATE CNTK_FIXTURES="${CMAKE_CURRENT_SOU
 get_property(layers GLOBAL PROPERTY CNTK_LAYERS)
 target_link_libraries(cntk-tests PRIVATE ${layers} cntk::eval cntk::train GTest::gtest_main)
 add_dependencies(cntk-tests sample-fasta sample-snake)
+set_source_files_properties(train_library/trainers_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  [[CNTK_FASTA_PLUGIN="$<TARGET_FILE:sample-fasta>";CNTK_SNAKE_PLUGIN="$<TARGET_FILE:sample-snake>"]])
 cntk_ship(cntk-tests)
 add_test(NAME cntk-tests COMMAND cntk-tests)
-add_subdirectory(fuzz)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(fuzz)
+endif()
 
 # For the sanitizers' short runs, which need build no more than the library.
-file(GLOB runtime_sources CONFIGURE_DEPENDS base/*.cpp exec/*.cpp graph/*.cpp kernels/*.cpp ops/*.cpp passes/*.cpp
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS base/*.cpp exec/*.cpp graph/*.cpp kernels/*.cpp ops/*.cpp passes/*.cpp
      support/*.cpp)
+cntk_keep_own_platform(runtime_sources)
 add_executable(cntk-runtime-tests EXCLUDE_FROM_ALL ${runtime_sources})
 target_include_directories(cntk-runtime-tests PRIVATE .)
 target_compile_definitions(cntk-runtime-tests PRIVATE CNTK_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -28,13 +28,21 @@ os.environ.update(OMPI_MCA_orte_tmpdir_base=MPI_FOLDER.name)
 needs_shared = pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="the public cases are not here")
 
 
-def tool(name):
-    """One that the build uses, by the name of its CMake variable."""
-    return re.search(rf"^CMAKE_{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+def tool(name, build=BUILD):
+    """One that the build uses, by the name of its CMake variable. Empty if it has none."""
+    found = re.search(rf"^CMAKE_{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
+    return found[1] if found else ""
 
 
-def run(program, *arguments, **options):
-    command = [BUILD / "bin" / program, *map(str, arguments)]
+def command_for(program, build=BUILD, installed=None):
+    """What starts a program of a build, which may be for another platform, or its copy in `installed`."""
+    path = (installed or build) / "bin" / program
+    emulator = tool("CROSSCOMPILING_EMULATOR", build)
+    return [emulator, f"{path}.exe" if emulator.endswith("windows") else path] if emulator else [path]
+
+
+def run(program, *arguments, build=BUILD, installed=None, **options):
+    command = [*command_for(program, build, installed), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, **options)
 
 

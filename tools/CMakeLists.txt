@@ -19,7 +19,14 @@ set_source_files_properties(command_line/command_line.cpp input/input_options.cp
 
 file(GLOB sources CONFIGURE_DEPENDS cntk-eval/*.cpp)
 add_executable(cntk-eval ${sources})
-target_link_libraries(cntk-eval PRIVATE cntk::eval cntk_input nlohmann_json::nlohmann_json)
+target_link_libraries(cntk-eval PRIVATE cntk_input nlohmann_json::nlohmann_json)
+if(WIN32)
+  # A program whose DLL is missing ends without a word.
+  target_link_libraries(cntk-eval PRIVATE $<TARGET_OBJECTS:cntkeval> cntk_boundary)
+  add_dependencies(cntk-eval cntkeval)
+else()
+  target_link_libraries(cntk-eval PRIVATE cntk::eval)
+endif()
 cntk_ship(cntk-eval)
 install(TARGETS cntk-eval)
 

@@ -15,14 +15,15 @@ namespace {
 const DeviceModule& cuda_module() {
   if (CNTK_WITH_CUDA == 0)
     fail_device("this build has no GPU support: no CUDA toolkit with cuDNN was found when it was made");
+  const std::string name = format("libcntkeval_cuda{}", kLibraryExtension);
   ModuleEntry entry = nullptr;
   try {
-    entry = reinterpret_cast<ModuleEntry>(Library("libcntkeval_cuda.so").find(kModuleEntry));
+    entry = reinterpret_cast<ModuleEntry>(Library(name).find(kModuleEntry));
   } catch (const Error& error) {
     fail_device("the GPU module, which needs CUDA 13 and cuDNN 9, can't be loaded: {}", error.what());
   }
   const DeviceModule* module = entry(version());
-  if (module == nullptr) fail_device("libcntkeval_cuda.so does not belong to libcntkeval {}", version());
+  if (module == nullptr) fail_device("{} does not belong to libcntkeval {}", name, version());
   return *module;
 }
 

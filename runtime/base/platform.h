@@ -28,6 +28,10 @@ void unmap_file(void* address, size_t size);
 /// Lets a part of a mapped file leave memory until it is read again.
 void evict(std::string_view part);
 
+/// Straight from the system, to which they return when freed. Null if it has no more.
+void* allocate_pages(size_t bytes);
+void free_pages(void* address, size_t bytes);
+
 /// Makes the file and locks it, without waiting. Gives a descriptor; or -1, with EWOULDBLOCK in errno if it is taken.
 int lock_file(const std::string& path);
 /// An empty path leaves the file where it is.

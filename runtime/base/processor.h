@@ -18,4 +18,7 @@ extern const uint64_t kFlushToZero;
 /// length. Neither array need be aligned.
 int64_t convert_halves(const void* from, void* to, bool narrows, int64_t count);
 
+/// Whether an instruction multiplies bytes and sums them in fours: VNNI's, or Arm's SDOT.
+bool has_byte_dot_product();
+
 }  // namespace cntk::processor

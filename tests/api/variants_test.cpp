@@ -46,8 +46,8 @@ TEST(Variants, AnOptionalInputOverridesItsDefaultUntilItIsUnset) {
 
 TEST(Variants, AFileThatHasBeenWrittenOverIsNotReadAgain) {
   const std::filesystem::path path = std::filesystem::path(testing::TempDir()) / "variants.onnx";
-  std::ofstream(path) << scaling_model();
-  eval::Session session{eval::Model(path)};
+  std::ofstream(path, std::ios::binary) << scaling_model();
+  eval::Session session{eval::Model(path.string())};
   session.set_input(0, eval::Tensor::dense(kRows, {2, 2}));
   session.run();
   std::ofstream(path) << "something else";

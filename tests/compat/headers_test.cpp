@@ -1,6 +1,7 @@
 // CNTK's two C++ interfaces.
 #include <fstream>
 
+#include "base/process.h"
 #include "brainscript/build.h"
 #include "cntk/compat/CNTKLibrary.h"
 #include "cntk/compat/Eval.h"
@@ -186,7 +187,7 @@ TEST(CntkEval, TheExtendedEvaluatorTakesSparseDataAndBorrowedBuffers) {
 TEST(CntkEval, InputsAreInAlphabeticalOrderAsInAV1File) {
   const Config script = Config::from_text(
       "BrainScriptNetworkBuilder = { c = Input {1} ; a = Input {1} ; B = Input {1} ; outputNodes = (c + a + B) }");
-  const std::string path = testing::TempDir() + "inputs" + std::to_string(getpid());
+  const std::string path = testing::TempDir() + "inputs" + std::to_string(process_id());
   sgd::save_network(build_network(script, {}).network, path);
   v1::IEvaluateModelExtended<float>* model = nullptr;
   v1::GetEvalExtendedF(&model);

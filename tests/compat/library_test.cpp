@@ -1,8 +1,7 @@
 // Building, differentiating and training with CNTKLibrary.h.
-#include <unistd.h>
-
 #include <fstream>
 
+#include "base/process.h"
 #include "cntk/compat/CNTKLibrary.h"
 #include "support/checks.h"
 
@@ -32,7 +31,7 @@ Floats evaluate(const FunctionPtr& function, const Floats& frames) {
 }
 
 std::wstring scratch(const std::string& name) {
-  return detail::widen(testing::TempDir() + name + std::to_string(getpid()));
+  return detail::widen(testing::TempDir() + name + std::to_string(cntk::process_id()));
 }
 
 /// x times a factor, which is its attribute.

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/process.h"
+
 namespace cntk {
 namespace {
 
@@ -32,7 +34,7 @@ class ConfigFiles : public testing::Test {
   }
 
  private:
-  std::filesystem::path folder_ = testing::TempDir() + "cntk-config-" + std::to_string(getpid());
+  std::filesystem::path folder_ = testing::TempDir() + "cntk-config-" + std::to_string(process_id());
 };
 
 TEST(Config, TakesBothBracketStylesAndIgnoresCase) {

@@ -151,7 +151,7 @@ def test_the_samples_build_against_the_archive(unpacked, tmp_path):
 def sources_with(pattern):
     sources = [path for top in ("converter", "runtime", "tools", "trainer") for path in (ROOT / top).rglob("*.[ch]*")]
     found = [path for path in sources if path.is_file() and re.search(pattern, path.read_text(errors="replace"))]
-    return {str(path.relative_to(ROOT)) for path in found if path.parent.name not in ("posix", "windows")}
+    return {str(path.relative_to(ROOT)) for path in found if path.parent.name not in ("posix", "windows", "arm64")}
 
 
 def test_system_calls_are_in_one_place():

@@ -4,10 +4,14 @@
 #include <fstream>
 #include <numbers>
 
+#include "base/process.h"
 #include "train_library/support.h"
 
 namespace train_test {
 namespace {
+
+/// Windows allows no double quote in a name.
+constexpr char kQuote = std::filesystem::path::preferred_separator == '/' ? '"' : '\'';
 
 class Trainers : public testing::Test {
  protected:
@@ -28,7 +32,8 @@ class Trainers : public testing::Test {
   }
 
   // Signs that mean something in a config must stay as they are.
-  const std::string folder = testing::TempDir() + "train $a$ \"#;" + std::to_string(getpid()) + "/";
+  const std::string folder =
+      testing::TempDir() + "train $a$ " + kQuote + "#;" + std::to_string(cntk::process_id()) + "/";
 };
 
 TEST_F(Trainers, EachLearnerFollowsItsFormula) {
@@ -128,9 +133,8 @@ TEST_F(Trainers, AReaderJoinsAListOfDeserializersAndTellsWhatItLeavesOut) {
 }
 
 TEST_F(Trainers, PluginsReadAndComputeAndEachLibraryIsToldOfItsOwn) {
-  const std::string libraries = std::filesystem::canonical("/proc/self/exe").parent_path() / "../lib/";
-  add_plugin(libraries + "libsample-fasta.so");
-  add_plugin(libraries + "libsample-snake.so");
+  add_plugin(CNTK_FASTA_PLUGIN);
+  add_plugin(CNTK_SNAKE_PLUGIN);
   const Variable bases = input("bases", {4}, {{"sequence", true}});
   const Variable y = make("Snake", {make("sequence_sum", {bases})}, {{"frequency", 2}});
   const auto snake = [](float x) { return x + std::sin(2 * x) * std::sin(2 * x) / 2; };
@@ -138,7 +142,7 @@ TEST_F(Trainers, PluginsReadAndComputeAndEachLibraryIsToldOfItsOwn) {
   expect_near(values_of(y, reader.next(10).value_or(Minibatch())), {snake(2), snake(1), 0, snake(1)});
 
   y.save(folder + "model");
-  const cntk::eval::Network network(folder + "model", {libraries + "libsample-snake.so"});
+  const cntk::eval::Network network(folder + "model", {CNTK_SNAKE_PLUGIN});
   cntk::eval::Session session{cntk::eval::Model(network)};
   const Floats frame{0, 3, 0, 0};
   session.set_input(0, Tensor::dense(frame, {1, 4}));

@@ -17,8 +17,8 @@ cntk_pkg_config(cntktrain "cntktrain -lcntkeval" "" "Builds and trains networks"
 cntk_pkg_config(cntk-compat "cntktrain -lcntkeval" " -I\${includedir}/cntk/compat" "CNTK's own interfaces")
 
 # For what leaves this machine. It is installed last, and only on request.
-if(CNTK_BUNDLE_FROM)
+if(CNTK_LICENCES_FROM)
   install(CODE "execute_process(COMMAND python3 \"${PROJECT_SOURCE_DIR}/tools/packaging/relocate.py\"
-                \"\${CMAKE_INSTALL_PREFIX}\" \"${CNTK_BUNDLE_FROM}\" COMMAND_ERROR_IS_FATAL ANY)"
+                \"\${CMAKE_INSTALL_PREFIX}\" \"${CNTK_LICENCES_FROM}\" COMMAND_ERROR_IS_FATAL ANY)"
           COMPONENT relocate EXCLUDE_FROM_ALL)
 endif()

@@ -62,6 +62,15 @@ if(CNTK_BUNDLE_FROM)
 endif()
 
 function(cntk_ship target)
+  if(WIN32)
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL EXECUTABLE)
+      target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/program.rc)
+      target_include_directories(${target} PRIVATE $<$<COMPILE_LANGUAGE:RC>:${CMAKE_CURRENT_FUNCTION_LIST_DIR}>)
+      target_link_options(${target} PRIVATE LINKER:--stack=8388608)  # as on Linux
+    endif()
+    return()
+  endif()
   set(libraries "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
   set_target_properties(${target} PROPERTIES BUILD_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON
                                              INSTALL_RPATH "${libraries};${libraries}/cntk")
@@ -77,6 +86,9 @@ endfunction()
 # For a library that exports our C interfaces and nothing else.
 function(cntk_seal target)
   target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+  if(WIN32)
+    target_link_options(${target} PRIVATE LINKER:--export-all-symbols)  # that the script allows
+  endif()
   # A sanitizer's functions come from the program.
   if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
     target_link_options(${target} PRIVATE LINKER:--no-undefined)

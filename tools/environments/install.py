@@ -29,12 +29,18 @@ def listed_under(key: str, text: str) -> list[str]:
 
 async def install(text: str, prefix: Path) -> None:
     rattler = importlib.import_module("rattler")
+    named = re.search(r"^platform: (\S+)", text, flags=re.MULTILINE)
+    platform = rattler.Platform(named[1]) if named else rattler.Platform.current()
+    # Some packages have the platform in their name.
+    wanted = [line.replace("_linux-64", f"_{platform}") for line in listed_under("dependencies", text)]
     packages = await rattler.solve(
         listed_under("channels", text),
-        listed_under("dependencies", text),
+        wanted,
+        platforms=[platform, "noarch"],
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(packages, prefix, cache_dir=prefix.parent / "packages", show_progress=sys.stderr.isatty())
+    cache = prefix.parent / "packages"
+    await rattler.install(packages, prefix, cache_dir=cache, platform=platform, show_progress=sys.stderr.isatty())
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
-"""nuget.py BUILD FOLDER writes the NuGet package: the .NET library, and the native ones that it needs."""
+"""nuget.py BUILD... FOLDER writes the NuGet package: the .NET library, and the native ones of each build."""
 
 from __future__ import annotations
 
+import platform
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+RUNTIMES = {"x86_64": "linux-x64", "aarch64": "linux-arm64", "arm64": "linux-arm64", "windows": "win-x64"}
 
 
 def output_of(*command: str | Path) -> str:
@@ -18,7 +20,6 @@ def output_of(*command: str | Path) -> str:
 
 def gather(installed: Path, native: Path, patchelf: str) -> None:
     """.NET copies native files into one folder, so that is where each looks for the others."""
-    native.mkdir(parents=True)
     pending = [*installed.glob("lib/libcntk*.so")]
     while pending:
         library = pending.pop()
@@ -31,16 +32,34 @@ def gather(installed: Path, native: Path, patchelf: str) -> None:
         pending += [installed / "lib/cntk" / name for name in output_of(patchelf, "--print-needed", copy).split()]
 
 
+def settings_of(build: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+):\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
+
+
+def add_runtime(build: Path, installed: Path, files: Path) -> None:
+    cache = settings_of(build)
+    cross = Path(cache.get("CMAKE_TOOLCHAIN_FILE", "")).stem
+    for options in ["--strip"] if cross else [], ["--component", "relocate"]:
+        output_of(cache["CMAKE_COMMAND"], "--install", build, "--prefix", installed, *options)
+    runtime = RUNTIMES[cross or platform.machine()]
+    native = files / "runtimes" / runtime / "native"
+    native.mkdir(parents=True)
+    if cross:  # Its libraries need no others.
+        for library in *installed.glob("bin/*.dll"), *installed.glob("lib/libcntk*.so"):
+            shutil.copy(library, native)
+    else:
+        gather(installed, native, cache["PATCHELF"])
+    shutil.copytree(installed / "share/doc/cntk/third-party", files / "third-party" / runtime)
+
+
 def main() -> None:
-    build, folder = (Path(argument).resolve() for argument in sys.argv[1:])
-    cache = dict(re.findall(r"^(\w+):\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
+    *builds, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    cache = settings_of(builds[0])
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        installed, files = Path(scratch, "installed"), Path(scratch, "files")
-        for component in [], ["--component", "relocate"]:
-            output_of(cache["CMAKE_COMMAND"], "--install", build, "--prefix", installed, *component)
-        gather(installed, files / "runtimes/linux-x64/native", cache["PATCHELF"])
-        shutil.copytree(installed / "share/doc/cntk/third-party", files / "third-party")
+        files = Path(scratch, "files")
+        for number, build in enumerate(builds):
+            add_runtime(build, Path(scratch, f"installed-{number}"), files)
         generated = Path(scratch, "CNTKLib.cs")
         generated.write_text(output_of(sys.executable, ROOT / "tools/bindings/generate.py", "csharp"))
         properties = [f"-p:Version={cache['CMAKE_PROJECT_VERSION']}", f"-p:NativeFiles={files}"]

@@ -13,6 +13,8 @@ from pathlib import Path
 
 # Packages whose code is compiled into ours, and so leaves no library of its own.
 COMPILED_IN = {"cli11", "fast_float", "flatbuffers", "nanobind", "nlohmann_json"}
+# A cross build links these statically too.
+LINKED_IN = ("libgcc-devel_", "libstdcxx-devel_", "mingw-w64-ucrt-x86_64-crt", "mingw-w64-ucrt-x86_64-winpthreads")
 
 
 def is_binary(path: Path) -> bool:
@@ -20,6 +22,11 @@ def is_binary(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(4) == b"\x7fELF"
+
+
+def is_cross(environment: Path) -> bool:
+    """Then its libraries are static, and tools/cross/build_libraries.py has built them."""
+    return (environment / "target/licences").is_dir()
 
 
 def forget(environment: Path, binary: Path) -> None:
@@ -34,10 +41,15 @@ def copy_licences(environment: Path, installed: Path) -> None:
     bundled = {"lib/" + path.name.replace("-cntk.so", ".so") for path in installed.glob("lib/cntk/*")}
     records = (json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json"))
     packages = {record["name"]: record for record in records}
-    for package in packages.values():
-        if package["name"] not in COMPILED_IN and bundled.isdisjoint(package["files"]):
+    [linker] = (package for name, package in packages.items() if name.startswith("ld_impl_"))
+    notices = installed / "share/doc/cntk/third-party"
+    if is_cross(environment):
+        shutil.copytree(environment / "target/licences", notices, ignore=shutil.ignore_patterns("googletest"))
+    for name, package in packages.items():
+        is_linked_in = is_cross(environment) and name.startswith(LINKED_IN)
+        if name not in COMPILED_IN and not is_linked_in and bundled.isdisjoint(package["files"]):
             continue
-        folder = installed / "share/doc/cntk/third-party" / package["name"]
+        folder = notices / name
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "PACKAGE").write_text("{name} {version}, as built by conda-forge: {license}\n".format(**package))
         for place in "info/licenses", "share/licenses":
@@ -45,13 +57,14 @@ def copy_licences(environment: Path, installed: Path) -> None:
                 shutil.copytree(texts, folder, dirs_exist_ok=True)
         # GCC's libraries come with their exception to the GPL, but only the linker comes with the GPL itself.
         if package["license"].startswith("GPL-3.0"):
-            shutil.copy(Path(packages["ld_impl_linux-64"]["extracted_package_dir"], "info/licenses/COPYING3"), folder)
+            shutil.copy(Path(linker["extracted_package_dir"], "info/licenses/COPYING3"), folder)
 
 
 def main() -> None:
     installed, environment = (Path(argument).resolve() for argument in sys.argv[1:])
-    for binary in filter(is_binary, installed.rglob("*")):
-        forget(environment, binary)
+    if not is_cross(environment):
+        for binary in filter(is_binary, installed.rglob("*")):
+            forget(environment, binary)
     copy_licences(environment, installed)
 
 

@@ -1,7 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include <absl/crc/crc32c.h>
-
 #include <cstring>
 
 #include "base/error.h"
@@ -9,6 +7,7 @@
 #include "base/file_system.h"
 #include "base/output.h"
 #include "checkpoint.pb.h"
+#include "checkpoint/checksum.h"
 #include "formats/onnx/tensors.h"
 #include "formats/parse_message.h"
 
@@ -140,7 +139,7 @@ Checkpoint parse(std::string_view whole) {
   std::string_view bytes = whole;
   const checkpoint::Header header = take_header(bytes);
   std::string_view tail = whole.substr(whole.size() - sizeof(uint32_t));
-  const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(whole.substr(0, whole.size() - tail.size())));
+  const uint32_t checksum = crc32c(whole.substr(0, whole.size() - tail.size()));
   if (take_number<uint32_t>(tail) != checksum) fail_damaged();
   return {header.model_checksum(), progress_of(header.progress()), take_tensors(bytes, header.state()),
           take_tensors(bytes, header.parameters())};
@@ -159,10 +158,10 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
 
   make_folders_for(path);
   AtomicFile file(path);
-  absl::crc32c_t checksum{0};
+  uint32_t checksum = 0;
   const auto write = [&](const void* data, size_t size) {
     const std::string_view bytes(static_cast<const char*>(data), size);
-    checksum = absl::ExtendCrc32c(checksum, bytes);
+    checksum = crc32c(bytes, checksum);
     file.write(bytes);
   };
   const uint64_t header_size = header_bytes.size();
@@ -172,7 +171,7 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   for (const Checkpoint::Tensors* tensors : {&checkpoint.state, &checkpoint.parameters}) {
     for (const auto& [name, tensor] : *tensors) write(tensor.data(), tensor.bytes());
   }
-  const auto last = static_cast<uint32_t>(checksum);
+  const uint32_t last = checksum;
   write(&last, sizeof last);
   file.commit();
 }

@@ -1,5 +1,3 @@
-#include <sched.h>
-
 #include <algorithm>
 #include <charconv>
 #include <climits>
@@ -8,17 +6,11 @@
 
 #include "base/system.h"
 #include "base/tensor.h"
-#include "base/thread_pool.h"
 
 namespace cntk {
 namespace {
 
 namespace fs = std::filesystem;
-
-int cores_in_affinity() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 /// 0 if the file is missing, or that word is no number.
 int64_t number_in(const fs::path& path, int position = 0) {
@@ -55,12 +47,5 @@ int cpu_quota(const std::string& root) {
   }
   return static_cast<int>(cores);
 }
-
-int available_cores() {
-  static const int kQuota = cpu_quota();
-  return std::min(cores_in_affinity(), kQuota);
-}
-
-int threads_for(int asked) { return asked == 0 ? available_cores() : std::min(asked, cores_in_affinity()); }
 
 }  // namespace cntk

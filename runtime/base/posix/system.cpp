@@ -8,10 +8,9 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <new>
 
 #include "base/error.h"
-#include "base/tensor.h"
+#include "base/platform.h"
 
 namespace cntk {
 
@@ -54,18 +53,16 @@ bool request_tile_registers() {
 #endif
 }
 
-std::shared_ptr<std::byte> allocate_aligned(size_t bytes) {
-  // The heap keeps large blocks when they are freed, but a mapping goes back to the system.
-  constexpr size_t kSmallestMapped = 1 << 20;
-  if (bytes >= kSmallestMapped) {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return {static_cast<std::byte*>(memory), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
-  }
-  constexpr std::align_val_t kAlignment{64};
-  return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-          [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+namespace platform {
+
+void* allocate_pages(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
 }
 
+void free_pages(void* address, size_t bytes) { munmap(address, bytes); }
+
+}  // namespace platform
 }  // namespace cntk

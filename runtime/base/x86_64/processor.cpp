@@ -32,4 +32,6 @@ int64_t convert_halves(const void* from, void* to, bool narrows, int64_t count) 
   return __builtin_cpu_supports("f16c") ? convert_groups(from, to, narrows, count) : 0;
 }
 
+bool has_byte_dot_product() { return __builtin_cpu_supports("avx512vnni") != 0; }
+
 }  // namespace cntk::processor

@@ -11,7 +11,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(__GNUC__) && !defined(_WIN32)
 #define CNTK_EVAL_API __attribute__((visibility("default")))
+#else
+#define CNTK_EVAL_API
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -13,6 +13,12 @@
 #define CNTK_PLUGIN_VERSION 1
 #define CNTK_PLUGIN_MAX_RANK 12
 
+#ifdef _WIN32
+#define CNTK_PLUGIN_API __declspec(dllexport)
+#else
+#define CNTK_PLUGIN_API CNTK_EVAL_API
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -128,7 +134,7 @@ typedef struct cntk_plugin {
 } cntk_plugin;
 
 /* The one function that a plug-in defines. The result, and all that it points to, must stay valid for ever. */
-CNTK_EVAL_API const cntk_plugin* cntk_plugin_entry(void);
+CNTK_PLUGIN_API const cntk_plugin* cntk_plugin_entry(void);
 
 #ifdef __cplusplus
 }

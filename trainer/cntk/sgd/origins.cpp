@@ -1,12 +1,11 @@
 #include "sgd/origins.h"
 
-#include <absl/crc/crc32c.h>
-
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_system.h"
+#include "checkpoint/checksum.h"
 
 namespace cntk::sgd {
 namespace {
@@ -64,12 +63,12 @@ uint32_t fingerprint_of_file(const std::string& path) {
   constexpr size_t kMostBlocks = 256;
   const MappedFile mapped(path);
   const FileBytes file(mapped.bytes(), mapped.owner());
-  absl::crc32c_t checksum = absl::ComputeCrc32c(std::to_string(file.bytes.size()));
+  uint32_t checksum = crc32c(std::to_string(file.bytes.size()));
   for (size_t start = 0; start < file.bytes.size(); start += std::max(kBlock, file.bytes.size() / kMostBlocks)) {
-    checksum = absl::ExtendCrc32c(checksum, file.bytes.substr(start, kBlock));
+    checksum = crc32c(file.bytes.substr(start, kBlock), checksum);
     file.evict(file.bytes.substr(start, kBlock));
   }
-  return static_cast<uint32_t>(checksum);
+  return checksum;
 }
 
 uint32_t fingerprint_of(const Network& network) {
@@ -83,7 +82,7 @@ uint32_t fingerprint_of(const Network& network) {
       text += name + "=" + text_of(value, node.attributes.flag("learnable"));
   }
   for (const auto& [tag, nodes] : network.tags) add_nodes(tag, nodes);
-  return static_cast<uint32_t>(absl::ComputeCrc32c(text));
+  return crc32c(text);
 }
 
 bool learns_same_shapes(const Network& a, const Network& b) { return learned_shapes(a) == learned_shapes(b); }

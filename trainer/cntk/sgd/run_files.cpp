@@ -1,7 +1,5 @@
 #include "sgd/run_files.h"
 
-#include <absl/crc/crc32c.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
@@ -11,14 +9,14 @@
 #include "base/inputs.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "checkpoint/checksum.h"
 #include "converter/artifact.h"
 #include "sgd/models.h"
 
 namespace cntk::sgd {
 namespace {
 
-uint32_t checksum_of(std::string_view model) { return static_cast<uint32_t>(absl::ComputeCrc32c(model)); }
-uint32_t checksum_of_file(const std::string& path) { return checksum_of(MappedFile(path).bytes()); }
+uint32_t checksum_of_file(const std::string& path) { return crc32c(MappedFile(path).bytes()); }
 
 std::optional<Checkpoint> checkpoint_for(const std::string& model, const std::string& path) {
   if (!file_exists(model) || !is_checkpoint(path)) return std::nullopt;
@@ -161,7 +159,7 @@ void RunFiles::forget() const {
 std::string RunFiles::save(const Network& network, const Progress& progress, Checkpoint::Tensors state) const {
   std::string path = progress.has_stopped ? final_ : model_after(progress.epochs);
   const converter::Artifact model = serialized(network, path);
-  write_checkpoint(own(path + ".ckp"), {checksum_of(model.model), progress, std::move(state)});
+  write_checkpoint(own(path + ".ckp"), {crc32c(model.model), progress, std::move(state)});
   model.write(own(path));
 
   remove_checkpoint(partial());

@@ -1,6 +1,5 @@
 #include "sgd/tensorboard.h"
 
-#include <absl/crc/crc32c.h>
 #include <png.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "base/file_system.h"
 #include "base/output.h"
 #include "base/process.h"
+#include "checkpoint/checksum.h"
 #include "tensorboard.pb.h"
 
 namespace cntk::sgd {
@@ -35,7 +35,7 @@ std::string bytes_of(T number) {
 std::string with_checksum(std::string_view bytes) {
   constexpr uint32_t kMask = 0xa282ead8;
   constexpr int kRotation = 15;
-  return std::string(bytes) + bytes_of(std::rotr(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)), kRotation) + kMask);
+  return std::string(bytes) + bytes_of(std::rotr(crc32c(bytes), kRotation) + kMask);
 }
 
 /// `planes` has a channel after another.

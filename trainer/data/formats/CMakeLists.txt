@@ -1,6 +1,6 @@
 find_package(FastFloat CONFIG REQUIRED)
-# Their own CMake packages would demand the headers of every compression library.
-foreach(name zip jpeg png16 tiff webp webpdemux)
+# Their own CMake packages would demand the headers of every compression library. Static ones need this order.
+foreach(name tiff zip png16 jpeg webpdemux webp z)
   find_library(CNTK_LIBRARY_${name} ${name} REQUIRED)
   list(APPEND libraries ${CNTK_LIBRARY_${name}})
 endforeach()

@@ -6,12 +6,13 @@
 namespace cntk {  // NOLINT(modernize-concat-nested-namespaces): C++11
 namespace compat {
 
-static_assert(sizeof(wchar_t) == 4, "a wide character is taken to be a whole code point");
+// Wide strings are UTF-16 on Windows, and UTF-32 elsewhere.
 
 inline std::string narrow(const std::wstring& text) {
   std::string bytes;
-  for (const wchar_t wide : text) {
-    const auto point = static_cast<unsigned>(wide);  // NOLINT(bugprone-signed-char-misuse): it is not a char
+  for (size_t i = 0; i < text.size(); ++i) {
+    auto point = static_cast<unsigned>(text[i]);  // NOLINT(bugprone-signed-char-misuse): it is not a char
+    if (point >> 10U == 0x36 && text[i + 1] >> 10 == 0x37) point = ((point - 0xd7c0) << 10U) + (text[++i] & 0x3ff);
     int tail = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
     bytes += static_cast<char>(tail == 0 ? point : (0xff80U >> tail) | (point >> (6 * tail)));
     while (tail-- > 0) bytes += static_cast<char>(0x80U | ((point >> (6 * tail)) & 0x3fU));
@@ -21,12 +22,13 @@ inline std::string narrow(const std::wstring& text) {
 
 inline std::wstring widen(const std::string& bytes) {
   std::wstring text;
-  for (const unsigned char byte : bytes) {
-    if (byte >= 0x80 && byte < 0xc0 && !text.empty()) {
-      text.back() = static_cast<wchar_t>(static_cast<unsigned>(text.back()) << 6U | (byte & 0x3fU));
-    } else {
-      text += static_cast<wchar_t>(byte & (byte < 0xc0 ? 0xffU : byte < 0xe0 ? 0x1fU : byte < 0xf0 ? 0x0fU : 0x07U));
-    }
+  for (size_t i = 0; i < bytes.size();) {
+    unsigned point = static_cast<unsigned char>(bytes[i++]);
+    point &= point < 0xc0 ? 0xffU : point < 0xe0 ? 0x1fU : point < 0xf0 ? 0x0fU : 0x07U;
+    while ((bytes[i] & 0xc0) == 0x80) point = point << 6U | (bytes[i++] & 0x3f);
+    const bool is_pair = sizeof(wchar_t) == 2 && point > 0xffff;
+    if (is_pair) text += static_cast<wchar_t>(0xd7c0 + (point >> 10U));
+    text += static_cast<wchar_t>(is_pair ? 0xdc00 | (point & 0x3ffU) : point);
   }
   return text;
 }

@@ -130,6 +130,9 @@ struct Wire<void> {
 template <typename T>
 struct Wire<T, typename std::enable_if<std::is_integral<T>::value || std::is_enum<T>::value>::type> {
   static Datum pack(T value) {
+    // A seed has this type, which on Windows has 32 bits. The one that asks for any seed is -3 to the library.
+    if (std::is_same<T, unsigned long>::value)
+      return Datum::Of(CNTK_DATUM_SIZE, static_cast<unsigned long>(value) == ~2UL ? -3 : static_cast<int64_t>(value));
     return Datum::Of(std::is_same<T, bool>::value ? CNTK_DATUM_BOOL
                      : sizeof(T) > sizeof(int)    ? CNTK_DATUM_SIZE
                                                   : CNTK_DATUM_INT,

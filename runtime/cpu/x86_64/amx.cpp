@@ -7,8 +7,6 @@
 #include "base/system.h"
 
 namespace cntk::cpu {
-
-#ifdef __x86_64__
 namespace {
 
 // Registers 0 to 3 hold the sums, 4 and 5 the inputs, and 6 and 7 the weights. GCC's intrinsics don't tell the compiler
@@ -93,8 +91,5 @@ const AmxUnit* native_amx() {
       __builtin_cpu_supports("amx-int8") != 0 && __builtin_cpu_supports("amx-bf16") != 0 && request_tile_registers();
   return has_it ? &kAmx : nullptr;
 }
-#else
-const AmxUnit* native_amx() { return nullptr; }
-#endif
 
 }  // namespace cntk::cpu

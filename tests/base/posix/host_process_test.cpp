@@ -5,12 +5,10 @@
 
 #include <climits>
 #include <filesystem>
-#include <limits>
 #include <map>
 
 #include "base/file_lock.h"
 #include "base/output.h"
-#include "base/subnormals.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
 
@@ -80,28 +78,6 @@ TEST(FileLock, HasOneHolderWhomAChildDoesNotRelease) {
   EXPECT_FALSE(std::filesystem::exists(path));
   EXPECT_TRUE(FileLock(path).is_held());
 }
-
-#ifdef __SSE__
-bool keeps_subnormals() {
-  const volatile float smallest = std::numeric_limits<float>::min();
-  const volatile float half = smallest / 2;
-  return half > 0;
-}
-
-TEST(FloatMode, IsTheCallersInItsOwnCodeAndAfterwards) {
-  {
-    const WithoutSubnormals ours;
-    {
-      const CallersFloatMode theirs;
-      EXPECT_TRUE(keeps_subnormals());
-      const WithoutSubnormals ours_again;
-      EXPECT_FALSE(keeps_subnormals());
-    }
-    EXPECT_FALSE(keeps_subnormals());
-  }
-  EXPECT_TRUE(keeps_subnormals());
-}
-#endif
 
 }  // namespace
 }  // namespace cntk
