@@ -1,9 +1,11 @@
 // Top-k selection by threshold: a vector scan skips all that can't enter the best so far.
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/kernels.h"
 #include "cpu/stream.h"
+#include "cpu/vector_copy.h"
 #include "cpu/vector_indexing.h"
 #include "ops/checks.h"
 #include "ops/reductions.h"
@@ -34,6 +36,32 @@ void best_of_row(const IndexingOps& ops, const float* row, int64_t length, int64
   for (int64_t i = k; (i = ops.next_better(row, i, length, sign, values[k - 1])) < length; ++i) insert(i, k - 1);
 }
 
+constexpr int64_t kTurnedRows = 64;
+constexpr int64_t kLongestTurned = 64;
+
+/// Short rows are turned into columns, whose best are taken out one rank after another, with no branch.
+void best_of_short_rows(const IndexingOps& ops, const float* rows, int64_t length, int64_t k, float sign, float* values,
+                        int64_t* positions) {
+  // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init)
+  std::array<float, kLongestTurned * kTurnedRows> columns;
+  std::array<float, kTurnedRows> best;
+  std::array<int64_t, kTurnedRows> places;
+  // NOLINTEND(cppcoreguidelines-pro-type-member-init)
+  copy_ops().transpose(rows, length, columns.data(), kTurnedRows, kTurnedRows, length);
+  for (int64_t rank = 0; rank < k; ++rank) {
+    ops.best_of_columns(columns.data(), kTurnedRows, length, kTurnedRows, sign, best.data(), places.data());
+    for (int64_t row = 0; row < kTurnedRows; ++row) {
+      values[row * k + rank] = std::exchange(columns[places[row] * kTurnedRows + row], NAN);
+      positions[row * k + rank] = places[row];
+    }
+  }
+  // A row's own NaN can't be told from what was taken out.
+  for (int64_t row = 0; row < kTurnedRows; ++row) {
+    if (std::isnan(best[row]))
+      best_of_row(ops, rows + row * length, length, k, sign, values + row * k, positions + row * k);
+  }
+}
+
 class TopKKernel final : public Kernel {
  public:
   Launch bind(const Call& call, Stream& stream) const override {
@@ -43,11 +71,15 @@ class TopKKernel final : public Kernel {
     const float sign = call.attributes().flag("largest") ? 1 : -1;
     const IndexingOps& ops = indexing_ops();
     if (x.inner == 1) {
+      const bool are_short =
+          k > 0 && k <= std::min<int64_t>(x.extent, 8) && x.extent <= (k == 1 ? kLongestTurned / 2 : kLongestTurned);
       return {[=, &ops, &pool](const Buffers& buffers) {
         pool.for_ranges(x.outer, x.extent / 2 + k * 64, [&](int64_t begin, int64_t end) {
-          for (int64_t row = begin; row < end; ++row) {
-            best_of_row(ops, buffers.in<float>(0) + row * x.extent, x.extent, k, sign, buffers.out<float>(0) + row * k,
-                        buffers.out<int64_t>(1) + row * k);
+          for (int64_t row = begin, count = 0; row < end; row += count) {
+            count = are_short && row + kTurnedRows <= end ? kTurnedRows : 1;
+            (count > 1 ? best_of_short_rows : best_of_row)(ops, buffers.in<float>(0) + row * x.extent, x.extent, k,
+                                                           sign, buffers.out<float>(0) + row * k,
+                                                           buffers.out<int64_t>(1) + row * k);
           }
         });
       }};

@@ -142,15 +142,55 @@ HWY_INLINE Vec power_of_two(Vec x) {
   return fraction * hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
 }
 
+/// exp(x) as 2^whole * (1 + excess), for an x whose size is at most some hundreds.
+struct ExpParts {
+  HWY_INLINE explicit ExpParts(Vec x) {
+    // Adding this rounds, and leaves the whole number in the low bits.
+    const Vec rounder = all(0x1.8p23F);
+    const Vec rounded = hn::MulAdd(x, all(kLog2E), rounder);
+    bits = hn::BitCast(kInts, rounded);
+    whole = rounded - rounder;
+    // The first part of ln 2 is so short that its multiples are exact.
+    constexpr float kHead = 0x1.63p-1F;  // NOLINT(modernize-use-std-numbers)
+    constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
+    const Vec rest = hn::NegMulAdd(whole, all(kTail), hn::NegMulAdd(whole, all(kHead), x));
+    excess = hn::MulAdd(polynomial(rest, 0.00138580531F, 0.0083667459F, 0.0416675992F, 0.16666542F, 0.49999997F),
+                        rest * rest, rest);
+  }
+
+  /// 2^(whole + shift), which must be a normal number.
+  HWY_INLINE Vec power(int shift = 0) const {
+    return hn::BitCast(kTag, hn::ShiftLeft<23>(bits + hn::Set(kInts, 127 + shift)));
+  }
+
+  hn::Vec<decltype(kInts)> bits;
+  Vec whole, excess;
+};
+
 HWY_INLINE Vec exponential(Vec x) {
-  const Vec held = clamped(x, all(-105), all(100));
-  const Vec power = hn::Round(held * all(kLog2E));
-  // The first part of ln 2 is so short that its multiples are exact.
-  constexpr float kHead = 0x1.63p-1F;  // NOLINT(modernize-use-std-numbers)
-  constexpr auto kTail = static_cast<float>(std::numbers::ln2 - kHead);
-  const Vec rest = hn::NegMulAdd(power, all(kTail), hn::NegMulAdd(power, all(kHead), held));
-  return hn::MulByFloorPow2(
-      polynomial(rest, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F), power);
+  const ExpParts parts(clamped(x, all(-105), all(100)));
+#if HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(parts.excess + all(1), parts.whole);
+#else
+  // The power of two may be out of range, but its halves are not.
+  const auto whole = hn::ShiftLeft<23>(parts.bits);
+  const auto half = hn::ShiftLeft<23>(hn::ShiftRight<1>(parts.bits));
+  const auto one = hn::BitCast(kInts, all(1));
+  const Vec first = hn::BitCast(kTag, one + half);
+  return hn::MulAdd(parts.excess, first, first) * hn::BitCast(kTag, one + whole - half);
+#endif
+}
+
+/// exp(x) for x <= 0. Masked scores are common, so what is too small even for a subnormal number is never made one.
+HWY_INLINE Vec exponential_of_negative(Vec x) {
+  const ExpParts parts(clamped(x, all(-105), all(0)));
+  return hn::MulAdd(parts.excess, all(0x1p-32F), all(0x1p-32F)) * hn::IfThenZeroElse(x < all(-104), parts.power(32));
+}
+
+/// exp(x) - 1 for x <= 0.
+HWY_INLINE Vec exponential_less_one(Vec x) {
+  const ExpParts parts(clamped(x, all(-32), all(0)));
+  return hn::MulAdd(parts.excess, parts.power(), parts.power() - all(1));
 }
 
 /// exp(x) for x <= 0. What is tiny becomes 0, because arithmetic on subnormal numbers is slow.

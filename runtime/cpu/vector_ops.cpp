@@ -29,10 +29,17 @@ HWY_INLINE Vec bounded_exp(Vec x) { return power_of_two(clamped(x * all(kLog2E),
 HWY_INLINE Vec sigmoid(Vec x) { return all(1) / (all(1) + bounded_exp(hn::Neg(x))); }
 
 HWY_INLINE Vec hyperbolic_tangent(Vec x) {
-  // Near zero the quotient would cancel, and the series is exact to rounding.
-  const Vec square = x * x;
-  const Vec series = polynomial(square, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
-  return hn::IfThenElse(square < all(0.1F), series * x, all(1) - all(2) / (bounded_exp(x + x) + all(1)));
+  const Vec fall = exponential_less_one(hn::Abs(x) * all(-2));
+  return hn::CopySign(fall / (fall + all(2)), x);
+}
+
+HWY_INLINE Vec log_of_sum(Vec a, Vec b) {
+  // Equal infinities are no distance apart.
+  const Vec ratio = exponential_of_negative(hn::IfThenZeroElse(a == b, hn::Neg(hn::Abs(a - b))));
+  // log(1 + r) = 2 atanh(s / 2)
+  const Vec s = ratio / hn::MulAdd(ratio, all(0.5F), all(1));
+  const Vec series = polynomial(s * s, 1.0F / 53248, 1.0F / 11264, 1.0F / 2304, 1.0F / 448, 1.0F / 80, 1.0F / 12, 1.0F);
+  return hn::MulAdd(s, series, hn::Max(a, b));
 }
 
 /// Beyond this, the tail of the normal distribution is under 1e-9.
@@ -47,7 +54,7 @@ HWY_INLINE Vec normal_tail(Vec x) {
 HWY_INLINE Vec error_function(Vec x) {
   const Vec square = x * x;
   const Vec series = polynomial(square, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F) * all(1.12837917F);
-  const Vec tail = normal_tail(clip(hn::Abs(x) * all(std::numbers::sqrt2_v<float>), all(0), all(kLongestTail)));
+  const Vec tail = normal_tail(clamped(hn::Abs(x) * all(std::numbers::sqrt2_v<float>), all(0), all(kLongestTail)));
   return hn::IfThenElse(square < all(0.16F), series * x, hn::CopySign(all(1) - all(2) * tail, x));
 }
 
@@ -75,17 +82,18 @@ HWY_INLINE Vec apply_to_vectors([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, 
   if constexpr (fn == Fn::gelu) return gelu_of(a);
   if constexpr (fn == Fn::gelu_tanh) return gated(a, a * polynomial(a * a, 0.0713548163F, 1.59576912F));
   if constexpr (fn == Fn::silu) return gated(a, a);
-  if constexpr (fn == Fn::relu6) return clip(a, all(0), all(6));
+  if constexpr (fn == Fn::relu6) return clamped(a, all(0), all(6));
   if constexpr (fn == Fn::hard_swish) return a * hn::Min(hn::Max(polynomial(a, 1.0F / 6, 0.5F), all(0)), all(1));
   if constexpr (fn == Fn::exp) return exponential(a);
   if constexpr (fn == Fn::log) return logarithm(a);
   if constexpr (fn == Fn::sqrt) return hn::Sqrt(a);
   if constexpr (fn == Fn::sigmoid) return sigmoid(a);
   if constexpr (fn == Fn::tanh) return hyperbolic_tangent(a);
-  if constexpr (fn == Fn::elu) return hn::IfThenElse(a < all(0), hn::Expm1(kTag, clip(a, all(-80), all(0))), a);
+  if constexpr (fn == Fn::elu) return hn::IfThenElse(a < all(0), exponential_less_one(a), a);
   if constexpr (fn == Fn::guarded_log) return hn::IfThenElse(a < all(1e-37F), all(-85.1F), logarithm(a));
   if constexpr (fn == Fn::guarded_sqrt) return hn::Sqrt(relu(a));
   if constexpr (fn == Fn::guarded_reciprocal) return hn::IfThenZeroElse(a == all(0), all(1) / a);
+  if constexpr (fn == Fn::log_add_exp) return log_of_sum(a, b);
   if constexpr (fn == Fn::add) return a + b;
   if constexpr (fn == Fn::sub) return a - b;
   if constexpr (fn == Fn::mul) return a * b;
@@ -139,8 +147,11 @@ HWY_INLINE bool apply_in_domain(Vec a, [[maybe_unused]] Vec b, Vec& result) {
   };
   // Further out, their reduction of the angle loses digits.
   constexpr float kWidestAngle = 4096;
+  constexpr float kWidestTangent = 4;
   if constexpr (fn == Fn::sin) return result = hn::Sin(kTag, a), within(a, -kWidestAngle, kWidestAngle);
   if constexpr (fn == Fn::cos) return result = hn::Cos(kTag, a), within(a, -kWidestAngle, kWidestAngle);
+  if constexpr (fn == Fn::tan)
+    return result = hn::Sin(kTag, a) / hn::Cos(kTag, a), within(a, -kWidestTangent, kWidestTangent);
   if constexpr (fn == Fn::asin) return result = hn::Asin(kTag, a), within(a, -1, 1);
   if constexpr (fn == Fn::acos) return result = hn::Acos(kTag, a), within(a, -1, 1);
   if constexpr (fn == Fn::atan) return result = hn::Atan(kTag, a), within(a, -kInfinity, kInfinity);
@@ -155,10 +166,6 @@ HWY_INLINE bool apply_in_domain(Vec a, [[maybe_unused]] Vec b, Vec& result) {
     // Whole powers and square roots are expected to be exact where they can be.
     const bool is_modest = HWY_NATIVE_FMA && within(b, -2, 2) && hn::AllFalse(kTag, hn::Round(b + b) == b + b);
     return result = is_modest ? modest_power(a, b) : positive_power(a, b), true;
-  }
-  if constexpr (fn == Fn::log_add_exp) {
-    const Vec gap = hn::Abs(a - b);
-    return result = hn::Max(a, b) + hn::Log1p(kTag, exponential(hn::Neg(gap))), within(gap, -1, kInfinity);
   }
 }
 
@@ -194,10 +201,11 @@ VectorOps::Function function(Fn fn) {
   const VectorOps::Function vectorized =
       find_vectorized<neg, abs, relu, floor, ceil, exp, log, sqrt, sigmoid, tanh, elu, guarded_log, guarded_sqrt,
                       guarded_reciprocal, add, sub, mul, div, min, max, equal, less, less_equal, greater, greater_equal,
-                      select, clip, round, sign, not_equal, erf, gelu, gelu_tanh, silu, relu6, hard_swish>(fn);
+                      select, clip, round, sign, not_equal, erf, gelu, gelu_tanh, silu, relu6, hard_swish, log_add_exp>(
+          fn);
   return vectorized != nullptr
              ? vectorized
-             : find_guarded<sin, cos, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, pow, log_add_exp>(fn);
+             : find_guarded<sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, pow>(fn);
 }
 
 void add_scaled(const float* start, float factor, const float* row, float* result, int64_t length) {

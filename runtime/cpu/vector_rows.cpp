@@ -6,6 +6,9 @@
 #include <array>
 #include <cmath>
 
+#include "cpu/vector_copy.h"
+#include "cpu/vector_ops.h"
+
 // Highway compiles the rest of this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vector_rows.cpp"
@@ -54,20 +57,18 @@ struct Totals {
 template <int Rows>
 HWY_FLATTEN void softmax_of(const float* x, float* result, int64_t length, RowOps::Softmax kind) {
   using enum RowOps::Softmax;
-  Vec shifts[Rows];
-  CNTK_UNROLLED(Vec & shift : shifts) shift = all(-kInfinity);
+  Vec largest[Rows];
+  CNTK_UNROLLED(Vec & each : largest) each = all(-kInfinity);
   for_rows<Rows>(length, 0, length, [&](int row, int64_t place, auto count) {
-    shifts[row] = hn::Max(shifts[row], padded(load(x + place, count), count, -kInfinity));
+    largest[row] = hn::Max(largest[row], padded(load(x + place, count), count, -kInfinity));
   });
-  CNTK_UNROLLED(Vec & shift : shifts) {
-    shift = hn::MaxOfLanes(kTag, shift);
-    if (kind == log_sum_exp) shift = hn::IfThenElseZero(hn::IsFinite(shift), shift);
+  Vec shifts[Rows];
+  CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
+    shifts[row] = largest[row] = hn::MaxOfLanes(kTag, largest[row]);
+    if (kind == log_sum_exp) shifts[row] = hn::IfThenElseZero(hn::IsFinite(largest[row]), largest[row]);
   }
   const Totals<Rows> totals(length, [&](int row, int64_t place, auto count) {
-    // Masked entries are common, and computing on the subnormal numbers beside them is slow.
-    const Vec shifted = padded(load(x + place, count) - shifts[row], count, 0);
-    const auto vanishes = shifted < all(-104);
-    const Vec power = hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, shifted)));
+    const Vec power = exponential_of_negative(load(x + place, count) - shifts[row]);
     if (kind == plain) store(power, result + place, count);
     return power;
   });
@@ -75,7 +76,7 @@ HWY_FLATTEN void softmax_of(const float* x, float* result, int64_t length, RowOp
   CNTK_UNROLLED(int row = 0; row < Rows; ++row) {
     const auto total = static_cast<float>(totals.sums[row]);
     adjustments[row] = all(kind == plain ? 1 / total : std::log(total));
-    if (kind == log_sum_exp) result[row] = hn::GetLane(shifts[row] + adjustments[row]);
+    if (kind == log_sum_exp) result[row] = hn::GetLane(largest[row] + adjustments[row]);
   }
   if (kind == log_sum_exp) return;
   for_rows<Rows>(length, 0, length, [&](int row, int64_t place, auto count) {
@@ -85,9 +86,46 @@ HWY_FLATTEN void softmax_of(const float* x, float* result, int64_t length, RowOp
   });
 }
 
+HWY_INLINE Vec logarithm_of(Vec x) {
+  HWY_ALIGN float numbers[kLanes];
+  store(x, numbers);
+  vector_ops().function(Fn::log)(numbers, numbers, numbers, numbers, kLanes);
+  return load(numbers);
+}
+
+/// Rows that are too short to fill vectors are turned into columns, so many at a time.
+constexpr int64_t kTurnedRows = 64;
+constexpr int64_t kLongestTurned = 4 * kLanes - 1;
+
+HWY_FLATTEN void softmax_of_short_rows(const float* x, float* result, int64_t length, bool takes_logarithm) {
+  HWY_ALIGN float columns[kLongestTurned * kTurnedRows];
+  copy_ops().transpose(x, length, columns, kTurnedRows, kTurnedRows, length);
+  for (float* first = columns; first < columns + kTurnedRows; first += kLanes) {
+    const auto for_each = [&](const auto& work) {
+      for (int64_t i = 0; i < length; ++i) work(first + i * kTurnedRows);
+    };
+    Vec largest = all(-kInfinity);
+    for_each([&](float* place) { largest = hn::Max(largest, load(place)); });
+    Vec total = all(0);
+    for_each([&](float* place) {
+      const Vec shifted = load(place) - largest;
+      const Vec power = exponential_of_negative(shifted);
+      store(takes_logarithm ? shifted : power, place);
+      total += power;
+    });
+    const Vec adjustment = takes_logarithm ? logarithm_of(total) : all(1) / total;
+    for_each(
+        [&](float* place) { store(takes_logarithm ? load(place) - adjustment : load(place) * adjustment, place); });
+  }
+  copy_ops().transpose(columns, kTurnedRows, result, length, length, kTurnedRows);
+}
+
 void softmax(const float* x, float* result, int64_t rows, int64_t length, RowOps::Softmax kind) {
   const int64_t step = kind == RowOps::Softmax::log_sum_exp ? 1 : length;
   int64_t row = 0;
+  for (; kind != RowOps::Softmax::log_sum_exp && length <= kLongestTurned && row + kTurnedRows <= rows;
+       row += kTurnedRows)
+    softmax_of_short_rows(x + row * length, result + row * length, length, kind == RowOps::Softmax::logarithm);
   for (; row + kTogether <= rows; row += kTogether)
     softmax_of<kTogether>(x + row * length, result + row * step, length, kind);
   for (; row < rows; ++row) softmax_of<1>(x + row * length, result + row * step, length, kind);

@@ -70,6 +70,11 @@ void add_non_finite_cases(std::vector<Case>& cases) {
                   reduce(x, "log_sum_exp", {3}),
                   reduce(lowest, "log_sum_exp", {3})};
   });
+  add(cases, "short_rows", [](Builder& b) {
+    const Value x = move_axis(spoilt(b, b.batch({6, 200})), 1, 2);
+    return Values{softmax(x),          log_softmax(x),     top_k(x, -1, 5, true)[1], call(Fn::log_add_exp, {x, x * 2}),
+                  call(Fn::tanh, {x}), call(Fn::elu, {x}), call(Fn::exp, {x * 60})};
+  });
   add(cases, "dense", [](Builder& b) {
     const Value x = move_axis(spoilt(b, b.batch({24, 50})), 1, 2);
     const Value infinite = call(Fn::select, {b.batch({50, 1}), number(x, 1), number(x, HUGE_VAL)});

@@ -63,6 +63,12 @@ Value folded(const ImportContext& context, Fn fn) {
 Value where_negative(const Value& x, const Value& negative) { return select(less(x, 0), negative, x); }
 Value softplus(const Value& x) { return call(Fn::log_add_exp, {x, number(x, 0)}); }
 
+Values elu(const ImportContext& context) {
+  const Value plain = call(Fn::elu, {context[0]});
+  const double alpha = context.real("alpha", 1);
+  return {alpha == 1 ? plain : where_negative(context[0], plain * alpha)};
+}
+
 Values selu(const ImportContext& context) {
   const Value negative = call(Fn::elu, {context[0]}) * context.real("alpha", 1.67326319217681884765625);
   return {where_negative(context[0], negative) * context.real("gamma", 1.05070102214813232421875)};
@@ -70,6 +76,7 @@ Values selu(const ImportContext& context) {
 
 Values celu(const ImportContext& context) {
   const double alpha = context.real("alpha", 1);
+  if (alpha == 1) return elu(context);
   return {where_negative(context[0], (call(Fn::exp, {context[0] / alpha}) - 1) * alpha)};
 }
 
@@ -112,6 +119,8 @@ Values modulo(const ImportContext& context) {
 
 Values is_infinite(const ImportContext& context) {
   const Value& x = context[0];
+  if (context.flag("detect_negative", true) && context.flag("detect_positive", true))
+    return {cast(equal(call(Fn::abs, {x}), HUGE_VAL), DType::boolean)};
   const auto detected = [&](std::string_view name, double value) {
     return equal(x, context.flag(name, true) ? value : NAN);
   };
@@ -234,9 +243,7 @@ constexpr auto kImports = std::to_array<Import>({
     {"Cos", function<Fn::cos>},
     {"Cosh", function<Fn::cosh>},
     {"Div", function<Fn::div>, kOldBroadcast},
-    {"Elu",
-     [](const ImportContext& s) { return Values{where_negative(s[0], call(Fn::elu, {s[0]}) * s.real("alpha", 1))}; },
-     "alpha"},
+    {"Elu", elu, "alpha"},
     {"Equal", comparison<Fn::equal>, kOldBroadcast},
     {"Erf", function<Fn::erf>},
     {"Exp", function<Fn::exp>},

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "formats/onnx/import.h"
 #include "ops/checks.h"
@@ -73,7 +74,7 @@ Values unit_norm(const ImportContext& context) {
   const int64_t power = context.integer("p", 2);
   if (power != 1 && power != 2) refuse("the attribute 'p' is {}, which is not supported", power);
   const Value sum = reduce(power == 1 ? call(Fn::abs, {x}) : x * x, "sum", {context.axis(-1)});
-  return {select(sum, x / (power == 1 ? sum : call(Fn::sqrt, {sum})), 0)};
+  return {x / select(sum, power == 1 ? sum : call(Fn::sqrt, {sum}), HUGE_VAL)};
 }
 
 /// Before opset 9, each sample had its own statistics.
