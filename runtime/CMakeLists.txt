@@ -31,7 +31,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 # These leave their vectors to the compiler.
 set_source_files_properties(cpu/typed_loops.cpp cpu/map_kernel.cpp cpu/gather_kernels.cpp PROPERTIES
-                            COMPILE_OPTIONS "-fwrapv;-fno-math-errno;-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
+                            COMPILE_OPTIONS "-fwrapv;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;$<$<CONFIG:Release>:-O3>")
 cntk_layer(plugins plugins USES formats LIBRARIES cntk_headers)
 cntk_layer(api api USES formats passes cpu)
 target_link_libraries(cntk_api PRIVATE cntk_plugins)

@@ -40,6 +40,8 @@ void copy_elements(const Block& from, const Block& to, int64_t rows, int64_t col
   auto* target = static_cast<T*>(to.data);
   const auto [from_stride, to_stride] = std::pair(from.column_stride, to.column_stride);
   const bool transposes = to_stride == 1 && from.row_stride == 1 && from_stride > 1;
+  if (!transposes && columns < 4 && rows > columns)
+    return copy_elements<T>(from.transposed(), to.transposed(), columns, rows);
   if constexpr (sizeof(T) == 1) {
     if (transposes) return copy_ops().transpose_bytes(source, from_stride, target, to.row_stride, columns, rows);
   }
@@ -98,13 +100,18 @@ VectorProgram program_of(const StridedMap& map) {
 
 bool skips_elements(const View& view) { return std::abs(view.strides.back()) > 1; }
 
-/// Where a view transposes, the axis along which it is contiguous becomes that of the rows.
-StridedMap with_contiguous_rows(StridedMap map) {
-  const auto turned = std::ranges::find_if(map.views, skips_elements);
-  if (turned == map.views.end()) return map;
-  const auto axis = std::ranges::find(turned->strides, 1) - turned->strides.begin();
-  if (axis == std::ssize(map.extents)) return map;
-  const auto move_back = [&](Ints& values) {
+/// The axis that is best taken as that of the rows: where a view transposes, the one along which it is contiguous; and
+/// where a matrix of the last two would be tiny, a longer one.
+int64_t row_axis_of(const StridedMap& map) {
+  const int64_t given = std::ssize(map.extents) - 2;
+  if (const auto turned = std::ranges::find_if(map.views, skips_elements); turned != map.views.end())
+    return std::min(std::ranges::find(turned->strides, 1) - turned->strides.begin(), given);
+  const bool is_tiny = given > 0 && map.extents[given] * map.extents.back() <= kRun / 2;
+  return is_tiny && map.extents[given - 1] > 2 * map.extents[given] ? given - 1 : given;
+}
+
+StridedMap with_best_rows(StridedMap map) {
+  const auto move_back = [axis = row_axis_of(map)](Ints& values) {
     std::rotate(values.begin() + axis, values.begin() + axis + 1, values.end() - 1);
   };
   move_back(map.extents);
@@ -117,13 +124,13 @@ StridedMap with_contiguous_rows(StridedMap map) {
 class TiledMap {
  public:
   explicit TiledMap(StridedMap map)
-      : map_(with_contiguous_rows(std::move(map))),
+      : map_(with_best_rows(std::move(map))),
         program_(program_of(map_)),
         only_copies_(only_copies(map_)),
         width_(map_.extents.back()),
         height_(map_.extents.end()[-2]) {
     // A copy needs no registers.
-    const int64_t area = only_copies_ ? 8 * kRun : kRun;
+    const int64_t area = only_copies_ ? 8 * kRun : program_.longest();
     // A transposing view uses each cache line for several rows, so its tiles are closer to square.
     const bool transposes = std::ranges::any_of(
         map_.views, [](const View& view) { return skips_elements(view) && view.strides.end()[-2] == 1; });

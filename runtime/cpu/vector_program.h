@@ -10,7 +10,7 @@ namespace cntk::cpu {
 /// Each run is in its instruction's own type, whatever the type of the pointer; halves are held as float32.
 class VectorProgram {
  public:
-  /// The longest run.
+  /// The longest run that any program takes.
   static constexpr int64_t kRun = 512;
   static constexpr size_t kMaxPlaces = 512;
 
@@ -22,6 +22,8 @@ class VectorProgram {
   /// Where a run finds its operands, and then its results, and then its own registers.
   using Places = std::array<float*, kMaxPlaces>;
 
+  /// One that has only bytes takes more.
+  int64_t longest() const { return longest_; }
   /// The room of a run of the widest type that it has.
   int64_t run_floats() const { return run_floats_; }
   /// The floats that start() needs.
@@ -53,6 +55,7 @@ class VectorProgram {
   int first_register_;
   int registers_ = 0;
   int64_t run_floats_ = kRun;
+  int64_t longest_ = kRun;
 };
 
 }  // namespace cntk::cpu

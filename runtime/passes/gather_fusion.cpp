@@ -27,6 +27,24 @@ Value gather_2d(const Value& outer, const Uses& uses) {
                {{"axis", axis_of(first)}, {"fill", fill}});
 }
 
+/// Cropping an image is two slices.
+Value cropped(const Value& outer, const Uses& uses) {
+  const auto is_crop = [](const Value& x) {
+    return x.is(op::slice) && x.attributes().integer("step") == 1 && axis_of(x) > 0;
+  };
+  if (!is_crop(outer) || outer.rank() < 4 || !is_real(outer.dtype())) return {};
+  const Value& inner = outer.operand(0);
+  if (!is_crop(inner) || !uses.read_once(inner) || axis_of(outer) != axis_of(inner) + 1 ||
+      inner.operand(0).is(op::constant))
+    return {};
+  const auto positions = [](const Value& x) {
+    const Shape& range = x.attributes().shape("range");
+    return iota(range[1]) + size_value(range[0]);
+  };
+  return apply(op::gather_2d, {inner.operand(0), positions(inner), positions(outer)},
+               {{"axis", axis_of(inner)}, {"fill", 0.0}});
+}
+
 /// Indices and weights [taps, ...] along an axis of some data.
 struct Taps {
   Value data, indices, weights;
@@ -97,6 +115,7 @@ Values transpose_before_enlarging(const NodePtr& node, const Uses& uses) {
 void fuse_gathers(Graph& graph, const Target& target) {
   const Rule fuse = [&](const NodePtr& node, const Uses& uses) -> Values {
     Value fused = gather_2d({node, 0}, uses);
+    if (!fused) fused = cropped({node, 0}, uses);
     if (!fused) fused = weighted_gather({node, 0}, uses);
     return fused && target.accepts(*(fused.is(op::reshape) ? fused.operand(0) : fused).node) ? Values{fused} : Values{};
   };

@@ -92,6 +92,37 @@ void add_arithmetic_cases(std::vector<Case>& cases) {
   add_scalar_functions(cases);
   add_reductions(cases);
   add_movements(cases);
+  cases.push_back(
+      {"pairs_of_steps",
+       [](Builder& b) {
+         const Value x = b.batch({75}), y = b.batch({75}), z = b.weights({75});
+         const auto less = [](const Value& first, const Value& second) { return call(Fn::less, {first, second}); };
+         const Value steps = cast(x * 4, DType::i64), others = cast(y * 4, DType::i64);
+         return Values{
+             z - (x * y + z - y) * z,
+             z * (x + y) * (x - z),
+             call(Fn::min, {call(Fn::max, {x, z}), y}),
+             call(Fn::select, {less(x, z), x * y, x}),
+             call(Fn::select, {less(z, y), y, x}),
+             cast(less(y, x), DType::boolean),
+             cast(less(steps, others), DType::boolean),
+             cast(call(Fn::equal, {steps, others}), x.dtype()),
+             cast(cast(call(Fn::floor, {z * 4}) * call(Fn::sign, {x}) * 0x1p30, DType::i64) + 0x1p30, x.dtype())};
+       },
+       true});
+  cases.push_back({"short_rows",
+                   [](Builder& b) {
+                     const Value x = b.batch({70, 11});
+                     const Value ties = call(Fn::floor, {b.batch({70, 40}) * 4});
+                     return Values{softmax(x), log_softmax(x * 3), top_k(ties, -1, 1, false)[1],
+                                   top_k(ties, -1, 5, true)[1]};
+                   },
+                   true});
+  cases.push_back({"crops_and_tiles", [](Builder& b) {
+                     const Value x = b.batch({3, 9, 20});
+                     return Values{slice(slice(x, 2, 1, 7), 3, 2, 17),
+                                   expand(unsqueeze(x, 3), {x.dim(0), 3, 9, 2, 20}) * 2};
+                   }});
   cases.push_back({"fractional_powers", [](Builder& b) {
                      const Value x = call(Fn::exp, {b.batch({90}) * 4});
                      const auto ratio = [&](double power) {
