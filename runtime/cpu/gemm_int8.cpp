@@ -32,6 +32,18 @@ constexpr uint8_t shift_of(bool is_signed) { return is_signed ? 128 : 0; }
 
 void quantize(const float* from, float scale, int32_t zero, bool is_signed, uint8_t* to, int64_t length) {
   const uint8_t shift = shift_of(is_signed);
+  // Narrowing four vectors costs little more than narrowing one.
+  constexpr hn::ScalableTag<int16_t> kShorts;
+  for (; length >= kByteLanes; length -= kByteLanes, from += kByteLanes, to += kByteLanes) {
+    const auto steps = [&](int v) {
+      return hn::NearestInt(hn::Min(hn::Max(load(from + v * kLanes) / all(scale), all(-255)), all(255)));
+    };
+    const auto half = [&](int v) {
+      return hn::OrderedDemote2To(kShorts, steps(v), steps(v + 1)) +
+             hn::Set(kShorts, static_cast<int16_t>(zero + shift));
+    };
+    hn::StoreU(hn::Xor(hn::OrderedDemote2To(kBytes, half(0), half(2)), hn::Set(kBytes, shift)), kBytes, to);
+  }
   for_vectors(length, [&](int64_t i, auto count) {
     const auto bytes = to_bytes(load(from + i, count) / all(scale), zero + shift);
     hn::StoreN(hn::Xor(bytes, hn::Set(kNarrow, shift)), kNarrow, to + i, lanes_of(count));

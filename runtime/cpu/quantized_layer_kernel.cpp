@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/gemm_amx.h"
 #include "cpu/gemm_grid.h"
@@ -57,13 +58,24 @@ int32_t signed_sum(const uint8_t* from, int shift, int64_t count) {
   }
 }
 
+int64_t groups_of(const Node& layer) { return layer.attributes().integer_or("groups", 1); }
+int64_t outputs_in_a_group(const Node& layer) { return layer.input(kBias).dim(0).constant() / groups_of(layer); }
+
+/// No panel has columns of two groups.
+int64_t panel_width_for(const Node& layer) {
+  return groups_of(layer) == 1 ? byte_ops().panel_width : std::gcd(byte_ops().panel_width, outputs_in_a_group(layer));
+}
+
 class QuantizedLayerKernel final : public PackedLayerKernel {
  public:
   QuantizedLayerKernel(const Node& node, const AmxUnit* unit)
       : PackedLayerKernel(node, byte_ops().lanes),
         depth_(product(node.input(kWeights).shape()).constant() / columns()),
-        run_(taps_in_a_run(node.attributes()) * node.input(kWeights).dim(by_columns() ? -1 : 0).constant()),
+        joined_taps_(groups_of(node) == 1 ? taps_in_a_run(node.attributes()) : 1),
+        run_(joined_taps_ * node.input(kWeights).dim(by_columns() ? -1 : 0).constant()),
         padded_depth_(depth_ / run_ * round_up(run_, kQuad)),
+        panel_width_(panel_width_for(node)),
+        group_width_(outputs_in_a_group(node)),
         zeros_(padded(node.attributes().tensor("zeros"), DType::i32)),
         scales_(padded(node.attributes().tensor("scales"), DType::f32)),
         activation_(activation_of(node)) {
@@ -71,7 +83,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
       zero -= weight_shift();
       needs_row_sums_ |= zero != 0;
     }
-    if (unit != nullptr && !needs_row_sums_) tiled_.emplace(*unit, node);
+    if (unit != nullptr && !needs_row_sums_ && groups_of(node) == 1) tiled_.emplace(*unit, node);
     if (!node.attributes().has("result_zero")) return;
     result_scale_ = static_cast<float>(node.attributes().tensor("result_scale").at(0));
     result_zero_ = static_cast<int32_t>(node.attributes().tensor("result_zero").at(0));
@@ -87,7 +99,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
                         panel_count(), kBlockRows, {});
     const IndirectConv reader(SlidingWindow(call), kBlockRows, {.overread = round_up(run_, kQuad) - run_});
     pool.reserve_scratch(grid.members(), reader.scratch_bytes());
-    const Ints runs = reader.offsets(taps_in_a_run(call.attributes()));
+    const Ints runs = reader.offsets(joined_taps_);
     Ints large_places = part(kLargeQuads).to_ints();
     const int64_t quads = ceil_div(run_, kQuad);
     for (int64_t& place : large_places) place = runs.at(place / quads) + place % quads * kQuad;
@@ -120,7 +132,7 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
 
   /// The kernel's weights are signed.
   int weight_shift() const { return node().input(kWeights).dtype() == DType::u8 ? 128 : 0; }
-  int64_t panel_count() const { return ceil_div(columns(), ops_.panel_width); }
+  int64_t panel_count() const { return ceil_div(columns(), panel_width_); }
   int8_t* panel_at(int64_t column) const { return part(kPanels).data<int8_t>() + column * padded_depth_; }
 
   bool by_columns() const { return node().attributes().has("kernel"); }
@@ -144,8 +156,8 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     const int64_t row_stride = by_columns() ? 1 : columns();
     const int64_t column_stride = by_columns() ? depth_ : 1;
     const int shift = weight_shift();
-    for (int64_t first = 0; first < columns(); first += ops_.panel_width) {
-      const int64_t count = std::min(ops_.panel_width, columns() - first);
+    for (int64_t first = 0; first < columns(); first += panel_width_) {
+      const int64_t count = std::min(panel_width_, columns() - first);
       uint8_t* to = panels.data<uint8_t>() + first * padded_depth_;
       for (int64_t row = 0, rows = 0; row < depth_; row += rows, to += kQuad * round_up(count, ops_.lanes)) {
         rows = std::min(kQuad, run_ - row % run_);
@@ -174,8 +186,8 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
     Ints large_quads;
     std::vector<int8_t> vectors;
     for (int64_t panel = 0; panel < panel_count(); ++panel) {
-      const int64_t column = panel * ops_.panel_width;
-      const int64_t across = std::min(ops_.panel_width, padded_columns() - column) / ops_.lanes;
+      const int64_t column = panel * panel_width_;
+      const int64_t across = std::min(panel_width_, padded_columns() - column) / ops_.lanes;
       int8_t* first = panels.data<int8_t>() + column * padded_depth_;
       int64_t large = ops_.has_dot_product ? quads * across : 0;
       for (int64_t i = 0; !ops_.has_dot_product && i < quads * across; ++i) large += has_large_pair(first + i * bytes);
@@ -198,26 +210,31 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
   void multiply(const Epilogue& epilogue, const GemmGrid::Block& block, const uint8_t* const* origins, const Ints& runs,
                 const Ints& large_places) const {
     std::array<int32_t, kBlockRows> row_sums{};
-    for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
-      for (const int64_t run : runs) row_sums[row] += ops_.sum(origins[row] + run, run_);
-    }
+    std::array<const uint8_t*, kBlockRows> group_origins{};
     for (int64_t panel = block.first_panel; panel < block.last_panel; ++panel) {
-      const int64_t column = panel * ops_.panel_width;
-      ops_.multiply(
-          {.origins = origins,
-           .runs = runs,
-           .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
-           .b = panel_at(column),
-           .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * ops_.panel_width),
-           .has_small_pairs = part(kSmallPairs).data<uint8_t>()[panel] != 0,
-           .large = {part(kLargeStarts).data<int32_t>() + column / ops_.lanes, large_places.data(),
-                     part(kLargeVectors).data<int8_t>()},
-           .first_row = block.first_row,
-           .rows = block.rows,
-           .quads = ceil_div(run_, kQuad),
-           .first_column = column,
-           .columns = std::min(ops_.panel_width, columns() - column),
-           .epilogue = &epilogue});
+      const int64_t column = panel * panel_width_;
+      if (panel == block.first_panel || column % group_width_ == 0) {
+        const int64_t first_input = column / group_width_ * run_;
+        for (int64_t row = 0; row < block.rows; ++row) group_origins[row] = origins[row] + first_input;
+        for (int64_t row = 0; needs_row_sums_ && row < block.rows; ++row) {
+          row_sums[row] = 0;
+          for (const int64_t run : runs) row_sums[row] += ops_.sum(group_origins[row] + run, run_);
+        }
+      }
+      ops_.multiply({.origins = group_origins.data(),
+                     .runs = runs,
+                     .row_sums = needs_row_sums_ ? row_sums.data() : nullptr,
+                     .b = panel_at(column),
+                     .next_b = panel_at((panel + 1 < block.last_panel ? panel + 1 : block.first_panel) * panel_width_),
+                     .has_small_pairs = part(kSmallPairs).data<uint8_t>()[panel] != 0,
+                     .large = {part(kLargeStarts).data<int32_t>() + column / ops_.lanes, large_places.data(),
+                               part(kLargeVectors).data<int8_t>()},
+                     .first_row = block.first_row,
+                     .rows = block.rows,
+                     .quads = ceil_div(run_, kQuad),
+                     .first_column = column,
+                     .columns = std::min(panel_width_, columns() - column),
+                     .epilogue = &epilogue});
     }
   }
 
@@ -239,7 +256,8 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
   }
 
   const ByteOps& ops_ = byte_ops();
-  int64_t depth_, run_, padded_depth_;  // Each run is padded to whole quads.
+  int64_t depth_, joined_taps_, run_, padded_depth_;  // Each run is padded to whole quads.
+  int64_t panel_width_, group_width_;
   Tensor zeros_, scales_;
   Activation activation_;
   bool needs_row_sums_ = false;
@@ -253,9 +271,9 @@ class QuantizedLayerKernel final : public PackedLayerKernel {
 bool accepts_quantized_layer(const Node& node) {
   // Beyond this depth, a sum could overflow int32.
   constexpr int64_t kDeepest = INT32_MAX / UINT8_MAX / UINT8_MAX;
-  return node.is(op::quantized_layer) && node.attributes().integer_or("groups", 1) == 1 &&
-         node.input(0).dtype() == DType::u8 && node.types()[0].dtype != DType::i8 &&
+  return node.is(op::quantized_layer) && node.input(0).dtype() == DType::u8 && node.types()[0].dtype != DType::i8 &&
          node.input(kWeights).is(op::constant) && node.input(kBias).is(op::constant) &&
+         panel_width_for(node) % byte_ops().lanes == 0 &&
          product(node.input(kWeights).shape()).constant() / node.input(kBias).dim(0).constant() <= kDeepest;
 }
 

@@ -77,7 +77,7 @@ bool accepts_quantizing(const Node& node) {
   // After arithmetic, it is better decomposed and fused, unless its scale has to wait for the whole result.
   const Value& x = node.input(0);
   return x.dtype() == DType::f32 && node.input(1).dtype() == DType::f32 &&
-         !(x.is(op::elementwise) && node.input(1).is(op::constant));
+         !((x.is(op::elementwise) || x.is(op::dequantize)) && node.input(1).is(op::constant));
 }
 
 std::unique_ptr<Kernel> compile_quantizing(const Node& /*node*/) { return std::make_unique<ConversionKernel>(); }

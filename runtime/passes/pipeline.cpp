@@ -53,11 +53,12 @@ void simplify_with(Graph& graph, const std::vector<Rule>& rules, const std::vect
 
 void recognize(Graph& graph) {
   using namespace rules;  // NOLINT(google-build-using-namespace)
-  simplify_with(graph,
-                {fold_unless_quantized, drop_identity, merge_transposes, spell_out_powers, recognize_clips,
-                 recognize_activations, recognize_normalization, recognize_attention, prefer_unsigned_bytes,
-                 drop_requantization, reshape_before_dequantizing, recognize_quantized_layer},
-                {});
+  simplify_with(
+      graph,
+      {fold_unless_quantized, drop_identity, merge_transposes, spell_out_powers, recognize_clips, recognize_activations,
+       recognize_normalization, recognize_attention, prefer_unsigned_bytes, drop_requantization,
+       reshape_before_dequantizing, quantize_before_joining, pool_before_rounding, recognize_quantized_layer},
+      {});
 }
 
 void simplify(Graph& graph, const Target& target) {

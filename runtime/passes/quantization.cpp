@@ -124,6 +124,30 @@ Values reshape_before_dequantizing(const NodePtr& node, const Uses& uses) {
   return {converted_like(x.node, with_inputs(node, {x.operand(0)})[0])};
 }
 
+Values quantize_before_joining(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::quantize) || !is_per_tensor(*node)) return {};
+  const Value& joined = node->input(0);
+  if (!joined.is(op::concat) || !uses.read_once(joined)) return {};
+  Values parts = joined.node->inputs();
+  if (!std::ranges::all_of(parts, [](const Value& part) { return part.is(op::dequantize); })) return {};
+  for (Value& part : parts) part = converted_like(node, part);
+  return with_inputs(joined.node, parts);
+}
+
+Values pool_before_rounding(const NodePtr& node, const Uses& uses) {
+  if (!node->is(op::pool) || node->attributes().flag("average")) return {};
+  const Value& rounded = node->input(0);
+  if (!rounded.is(op::dequantize) || !rounded.operand(0).is(op::quantize)) return {};
+  const Value& bytes = rounded.operand(0);
+  const auto keeps_order = [&](const Value& x) {
+    return uses.read_once(x) && is_per_tensor(*x.node) && uniform_number(x.operand(1)) > 0;
+  };
+  // A window that lies wholly in the padding gives 0, which must stay 0.
+  const std::optional<double> zero = uniform_number(bytes.operand(2));
+  if (!keeps_order(rounded) || !keeps_order(bytes) || !zero || zero != uniform_number(rounded.operand(2))) return {};
+  return {converted_like(rounded.node, converted_like(bytes.node, with_inputs(node, {bytes.operand(0)})[0]))};
+}
+
 Values recognize_quantized_layer(const NodePtr& node, const Uses& /*uses*/) {
   if (node->types()[0].dtype != DType::f32) return {};
   if (const Value layer = as_quantized_layer({node, 0})) return {layer};

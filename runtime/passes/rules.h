@@ -54,6 +54,9 @@ Values fold_unless_quantized(const NodePtr& node, const Uses& uses);
 Values prefer_unsigned_bytes(const NodePtr& node, const Uses& uses);
 Values drop_requantization(const NodePtr& node, const Uses& uses);
 Values reshape_before_dequantizing(const NodePtr& node, const Uses& uses);
+Values quantize_before_joining(const NodePtr& node, const Uses& uses);
+/// Rounding keeps the order of numbers, so it can wait until max pooling has left fewer.
+Values pool_before_rounding(const NodePtr& node, const Uses& uses);
 Values recognize_quantized_layer(const NodePtr& node, const Uses& uses);
 Values sink_transposes_through_quantization(const NodePtr& node, const Uses& uses);
 Values fold_affine_after_quantized_layer(const NodePtr& node, const Uses& uses);

@@ -220,11 +220,8 @@ void add_quantized(std::vector<Case>& cases) {
   cases.push_back({"block_quantized_int8", block_quantized_int8, true});
   cases.push_back({"block_quantized_look_ups", block_quantized_look_ups, true});
   cases.push_back({"block_quantized", [](Builder& b) { return block_quantized_layers(b, b.batch({264})); }, true});
-  cases.push_back({"block_quantized_by_five",
-                   [](Builder& b) {
-                     return block_quantized_layers(b, b.batch({5, 264}));
-                   },
-                   true});
+  cases.push_back(
+      {"block_quantized_by_five", [](Builder& b) { return block_quantized_layers(b, b.batch({5, 264})); }, true});
   cases.push_back({"spoilt_block_quantized",
                    [](Builder& b) {
                      const Value x = b.batch({264});
@@ -262,6 +259,21 @@ void add_quantized(std::vector<Case>& cases) {
                      return Values{stored(layer(x, 3, 1) + x), layer(x, 9, 1)};
                    },
                    true});
+  cases.push_back({"quantized_groups",
+                   [stored](Builder& b) {
+                     const Value x = stored(quantized_conv(b, stored(b.batch({14, 5, 6})), 64, 3, 1, 2));
+                     return Values{quantized_conv(b, x, 192, 1, 1, 4)};
+                   },
+                   true});
+  cases.push_back({"quantized_joins_and_pooling",
+                   [stored](Builder& b) {
+                     const Value x = stored(b.batch({5, 21, 23}));
+                     const Value coarse = rounded(quantized_conv(b, x, 12, 1), 0.25, scalar(DType::u8, 77));
+                     const Value joined = stored(concat({x, coarse}, 1));
+                     const Value own = stored(quantized_conv(b, joined, 9, 1));
+                     return Values{quantized_conv(b, stored(pool(own, square_window(own, 3, 2), Pooling::max)), 3, 1)};
+                   },
+                   true});
   cases.push_back({"quantized_real_residual",
                    [stored](Builder& b) {
                      const Value x = call(Fn::relu, {quantized_conv(b, stored(b.batch({64, 5, 7})), 72, 1)});
@@ -283,16 +295,16 @@ void add_quantized(std::vector<Case>& cases) {
                      return Values{layer(x, 12), layer(x, 0)};
                    },
                    true});
-  cases.push_back(
-      {"quantized_activations",
-       [](Builder& b) {
-         const Value zero = scalar(DType::i8, -3);
-         const Value bytes = quantize(b.batch({9, 500}), scalar(b.dtype, 1.0 / 64), zero);
-         const Value x = dequantize(reshape(bytes, {bytes.dim(0), 4500}), scalar(b.dtype, 1.0 / 16), zero);
-         const Value y = dequantize(transpose(bytes, {1, 0, 2}), scalar(b.dtype, 1.0 / 16), zero);
-         return Values{call(Fn::tanh, {x}) * x + 1, quantize(y * y * 0.5, number(y, 0.25), scalar(DType::u8, 9))};
-       },
-       true});
+  cases.push_back({"quantized_activations",
+                   [](Builder& b) {
+                     const Value zero = scalar(DType::i8, -3);
+                     const Value bytes = quantize(b.batch({9, 500}), scalar(b.dtype, 1.0 / 64), zero);
+                     const Value x = dequantize(reshape(bytes, {bytes.dim(0), 4500}), scalar(b.dtype, 1.0 / 16), zero);
+                     const Value y = dequantize(transpose(bytes, {1, 0, 2}), scalar(b.dtype, 1.0 / 16), zero);
+                     return Values{call(Fn::tanh, {x}) * x + 1,
+                                   quantize(y * y * 0.5, number(y, 0.25), scalar(DType::u8, 9))};
+                   },
+                   true});
   cases.push_back({"dynamically_quantized",
                    [](Builder& b) {
                      // The range is then -2 to 5.96875, in steps of 1/32.
