@@ -2,9 +2,12 @@
 
 It needs PyTorch, torchvision, timm, transformers and onnxscript. A model that the folder has already is skipped.
 Transformers keep their real widths but have two layers, since the others would only repeat them.
+FOLDER/int8 gets some of the models as ONNX Runtime quantises them, with weights that no peer saturates.
 """
 
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -147,6 +150,15 @@ MODELS: dict[str, Callable[[], Model]] = {
         num_attention_heads=4, intermediate_size=1024, max_source_positions=1000,
     ),
 }  # fmt: skip
+QUANTIZED = "resnet18", "squeezenet1_1", "mobilenet_v2", "efficientnet_b0", "regnet_x_800mf", "bert", "t5"
+
+
+def quantize(model: Path) -> None:
+    folder, inputs = model.parent / "int8", model.with_suffix(".npz")
+    folder.mkdir(exist_ok=True)
+    script = Path(__file__).with_name("peer_quantizer.py")
+    subprocess.run([sys.executable, "-P", script, model, folder / model.name, inputs, "--reduce-range"], check=True)
+    shutil.copy(inputs, folder)
 
 
 def main(folder: Path, only: str = "") -> None:
@@ -168,6 +180,8 @@ def main(folder: Path, only: str = "") -> None:
                 verbose=False,
             )
         np.savez(inputs, **{name: value.numpy() for name, value in model.inputs.items()})
+        if name in QUANTIZED:
+            quantize(inputs.with_suffix(".onnx"))
         print(name, flush=True)
 
 

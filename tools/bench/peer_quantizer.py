@@ -16,7 +16,7 @@ def main() -> None:
     feed = dict(np.load(inputs))
     settings = {"per_channel": True, "reduce_range": weight_range == "--reduce-range"}
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
-    if feed["x"].dtype == np.int64:
+    if any(array.dtype == np.int64 for array in feed.values()):
         quantization.quantize_dynamic(target, target, **settings)
     else:
         feeds = iter([feed])

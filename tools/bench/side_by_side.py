@@ -19,6 +19,7 @@ Check = Callable[[np.ndarray, np.ndarray], None]
 def parser_for(description: str | None, seconds: float) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--peer", choices=LOADERS, help="only this one")
     parser.add_argument("--seconds", type=float, default=seconds, help="for each side of each round")
     return parser
 
@@ -26,7 +27,8 @@ def parser_for(description: str | None, seconds: float) -> argparse.ArgumentPars
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.loaders = {"our": onnxruntime_loader("cntk.onnxruntime")[1], **dict(each() for each in LOADERS.values())}
+        peers = dict(each() for name, each in LOADERS.items() if options.peer in (None, name))
+        self.loaders = {"our": onnxruntime_loader("cntk.onnxruntime")[1], **peers}
         self.times: dict[str, dict[str, float]] = {}
 
     def add(self, name: str, path: str, inputs: Arrays, check: Check) -> None:
