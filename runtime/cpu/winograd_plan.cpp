@@ -54,10 +54,12 @@ std::optional<WinogradPlan> WinogradPlan::best_for(const Node& node) {
       if (suits(down) && (!best || plan.cost(positions) < best->cost(positions))) best = plan;
     }
   }
-  // The packed weights are several times as large, which a small gain would not justify.
+  // The packed weights are several times as large, which a small gain would not justify, nor one that is only guessed.
   constexpr double kMostShare = 0.8;
-  constexpr int64_t kMostWeights = 1 << 24;
-  return best && best->pays(positions, kMostShare) && best->packed_rows() * best->outputs <= kMostWeights
+  const Shape& shape = node.types()[0].shape;
+  const int64_t most_if_guessed = shape.size() == 3 ? 1 << 20 : 1 << 22;
+  const int64_t most_weights = is_static(axes_of(shape, 1)) ? 1 << 24 : most_if_guessed;
+  return best && best->pays(positions, kMostShare) && best->packed_rows() * best->outputs <= most_weights
              ? best
              : std::nullopt;
 }
