@@ -11,6 +11,7 @@
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
+#include "ops/kv_cache.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
@@ -55,8 +56,8 @@ Values fold_for_export(const NodePtr& node, const Uses& uses) {
   return stays ? Values{} : rules::fold_constants(node, uses);
 }
 
-Values lower_shift(const NodePtr& node, const Uses& /*uses*/) {
-  return node->is(op::shift) ? node->operation().decompose(*node) : Values{};
+Values lower_to_gathers(const NodePtr& node, const Uses& /*uses*/) {
+  return node->is(op::shift) || node->is(op::tensor_scatter) ? node->operation().decompose(*node) : Values{};
 }
 
 /// ONNX has a scale for the whole tensor, or for each position of one axis.
@@ -202,8 +203,8 @@ void simplify_for_export(Graph& graph) {
   keep_pads(graph);
   simplify_with(
       graph,
-      {fold_for_export, drop_identity, lower_shift, merge_transposes, make_dense, make_lookup, fold_affine_after_layer,
-       fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
+      {fold_for_export, drop_identity, lower_to_gathers, merge_transposes, make_dense, make_lookup,
+       fold_affine_after_layer, fold_affine_before_dense, fold_affine_after_convolution, tidy_feeds, hoist_invariants},
       {split_dense_of_concat, slice_before_elementwise});
 }
 

@@ -24,6 +24,18 @@ void check_sparse(const TensorView& data, int64_t rows, int64_t width) {
 
 }  // namespace
 
+void take_extents(const Port& port, std::span<const int64_t> given, Extents& extents) {
+  const Shape& shape = port.type.shape;
+  extents.assign(given.begin(), given.end());
+  const auto fits = [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; };
+  if (std::ranges::equal(given, shape, fits) || is_any_shape(shape)) return;
+  if (port.layout == Layout::tensor || given.size() != 2 || product(axes_of(shape, 1)) != given[1]) {
+    fail("expected the shape {}, found {}", to_string(shape), to_string(given));
+  }
+  extents.resize(1);
+  for (const Dim& dim : std::span(shape).subspan(1)) extents.push_back(dim.constant());
+}
+
 void check_on_gpu(const void* address, const Device& device, const Stream& stream) {
   if (!stream.is_device_memory(address))
     fail("the buffer is said to be on a GPU, but {} {}",
@@ -54,16 +66,12 @@ void DeviceCopy::refresh(Stream& stream) const {
   if (!misaligned_.empty()) stream.copy(arena_.data(), misaligned_.data(), misaligned_.size());
 }
 
-void Feed::take_extents(const Port& port, std::span<const int64_t> given) {
-  const Shape& shape = port.type.shape;
-  extents.assign(given.begin(), given.end());
-  const auto fits = [](int64_t size, const Dim& dim) { return !dim.is_constant() || dim == size; };
-  if (std::ranges::equal(given, shape, fits) || is_any_shape(shape)) return;
-  if (port.layout == Layout::tensor || given.size() != 2 || product(axes_of(shape, 1)) != given[1]) {
-    fail("expected the shape {}, found {}", to_string(shape), to_string(given));
-  }
-  extents.resize(1);
-  for (const Dim& dim : std::span(shape).subspan(1)) extents.push_back(dim.constant());
+void Feed::assign_past(const Port& port, std::span<const int64_t> shape, std::shared_ptr<const CacheBlock> block) {
+  is_set = false;
+  take_extents(port, shape, extents);
+  entries = element_count(extents);
+  cache = std::move(block);
+  is_set = true;
 }
 
 void Feed::take_sequences(std::span<const int64_t> given, Stream& stream) {
@@ -132,7 +140,8 @@ TensorView Feed::stand_in(const Port& port, TensorView given) {
 
 void Feed::assign(const Port& port, const TensorView& given, bool as_sparse, const Device& device, Stream& stream) {
   is_set = false;
-  take_extents(port, given.shape);
+  cache = nullptr;
+  take_extents(port, given.shape, extents);
   const int64_t size = element_count(extents);
   const int64_t rows = extents.empty() ? 1 : extents[0];
   const int64_t width = extents.empty() ? 1 : element_count(std::span(extents).subspan(1));

@@ -27,6 +27,11 @@ inline bool is_aligned_for_gpu(const void* address) {
 /// Fails unless the address is in the memory of the stream's GPU.
 void check_on_gpu(const void* address, const Device& device, const Stream& stream);
 
+/// Finds the shape of data for a port, whose samples may have been given flat. Fails if it does not suit.
+void take_extents(const Port& port, std::span<const int64_t> given, Extents& extents);
+
+struct CacheBlock;
+
 /// Host data, where a device can read it: in place if it shares memory, else in a copy that is reused.
 class DeviceCopy {
  public:
@@ -49,6 +54,9 @@ class Feed {
   /// On failure the input is left unset.
   void assign(const Port& port, const TensorView& given, bool as_sparse, const Device& device, Stream& stream);
 
+  /// For a past that lies in a KV cache. The block is null if each sequence has its own.
+  void assign_past(const Port& port, std::span<const int64_t> shape, std::shared_ptr<const CacheBlock> block);
+
   /// Data of the given shape, which is zeros unless it has values. The arrays belong to this feed.
   TensorView stand_in(const Port& port, TensorView given);
 
@@ -58,9 +66,9 @@ class Feed {
   int64_t entries = 0;  ///< of sparse data
   DeviceCopy values, row_starts, columns;
   std::span<const int64_t> sequence_starts;
+  std::shared_ptr<const CacheBlock> cache;  ///< of a past that lies there, and has no `values`
 
  private:
-  void take_extents(const Port& port, std::span<const int64_t> given);
   void take_sequences(std::span<const int64_t> given, Stream& stream);
   TensorView compressed(const TensorView& dense, int64_t rows, int64_t width);
   TensorView expanded(const TensorView& sparse, int64_t rows, int64_t width);

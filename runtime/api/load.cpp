@@ -8,6 +8,7 @@
 #include "formats/onnx/reader.h"
 #include "formats/stored_size.h"
 #include "ops/scan.h"
+#include "passes/kv_cache.h"
 #include "passes/streaming.h"
 #include "plugins/operations.h"
 
@@ -68,11 +69,13 @@ std::shared_ptr<Model> compile(ModelSource source, const std::function<Reader()>
     retranslator = std::make_unique<Retranslator>(keep(), request, onnx::optional_inputs(*source.onnx, request));
   source = {};
 
-  const bool streams = options.streaming && !graph.graph.outputs.empty();
+  const bool is_decoder = options.streaming && !options.streaming_is_optional && has_presents(graph);
+  const bool streams = options.streaming && !is_decoder && !graph.graph.outputs.empty();
   const std::string obstacle = streams ? try_streaming(graph, options.streaming_is_optional) : "";
   const DType precision = options.precision.value_or(graph.precision);
   auto model = std::make_shared<Model>(std::move(graph), std::move(device), precision, std::move(retranslator));
   if (streams) model->obstacle_to_streaming = obstacle;
+  if (is_decoder) model->stream_as_decoder();
   return model;
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/control.h"
+#include "passes/kv_cache.h"
 #include "passes/passes.h"
 #include "passes/sparse_inputs.h"
 
@@ -25,6 +26,7 @@ Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision,
   if (source.continues < 0) obstacle_to_streaming = kNotForStreaming;
   if (retranslator_ && source.graph.outputs.empty()) {
     description_ = std::move(source);
+    is_open_ = true;
     return;
   }
   int64_t widest = 0;
@@ -40,6 +42,7 @@ Model::Model(ModelGraph source, std::unique_ptr<Device> device, DType precision,
   }
   if (optional_sparse_ >= 0) take_as_sparse(sparse_source_ = source, optional_sparse_);
   description_ = variants_.emplace_back(compile(std::move(source)))->description;
+  open_caches();
   // The first variant may be dropped, and its constants should go with it.
   if (retranslator_ && description_.carried.empty()) description_.graph = {};
 }
@@ -58,6 +61,21 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device, std::uniqu
     }
     variants_.push_back(std::make_shared<Variant>(std::move(variant), std::move(places), *device_));
   }
+  open_caches();
+}
+
+void Model::open_caches() {
+  is_open_ = true;
+  const std::optional<CacheLayout>& layout = variants_[0]->cache;
+  if (!layout) return;
+  const bool is_half = description_.outputs[layout->parts[0].present].is_half;
+  caches_ = std::make_unique<CachePool>(*layout, is_half ? DType::f16 : DType::f32, *device_);
+}
+
+void Model::stream_as_decoder() {
+  if (!caches_) refuse("the model can't stream: no attention of a form that we know reads its pasts, and nothing else");
+  decoder_.emplace(*variants_[0]);
+  obstacle_to_streaming.clear();
 }
 
 StateRows& Model::state_rows() const {
@@ -77,6 +95,15 @@ std::shared_ptr<const Variant> Model::compile(ModelGraph model) const {
   Target target = target_of(*device_, precision_);
   if (!device_->shares_host_memory())
     target.overlaps_stages = [this](const Node& scan) { return device_->overlaps_stages(scan, precision_); };
+  if ((!is_open_ || caches_) && has_presents(model)) {
+    // Blocks pass from one variant to another, so all that have a cache have the same.
+    ModelGraph cached = model;
+    keep_caches_in_place(cached, target);
+    const std::optional<CacheLayout> layout = CacheLayout::of(cached);
+    if (layout &&
+        (!caches_ || (layout->parts == caches_->layout().parts && layout->update == caches_->layout().update)))
+      model = std::move(cached);
+  }
   for_each_control_body(model.graph, [&](Graph& body) { optimize(body, target); });
   optimize(model.graph, target);
   ValueMap<Tensor> weights =
@@ -109,6 +136,15 @@ size_t Model::find_input(std::string_view name) const {
   }
   fail("the outputs need no input called {}; {}", quote(name),
        names.empty() ? "they need none at all" : "the nearest are " + nearest_names(name, names));
+}
+
+size_t Model::find_callers_input(std::string_view name) const {
+  const size_t index = find_input(name);
+  if (!decoder_) return index;
+  const std::vector<Port>& ports = decoder_->ports.inputs;
+  const auto found = std::ranges::find(ports, static_cast<int>(index), &Port::position);
+  if (found == ports.end()) fail("the input {} is not the caller's to set while the model streams", quote(name));
+  return found - ports.begin();
 }
 
 void Model::compile_sparse_variant() const {

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "api/cache_pool.h"
+#include "api/decoder.h"
 #include "api/retranslator.h"
 #include "api/state_rows.h"
 #include "api/variant.h"
@@ -46,6 +48,14 @@ class Model {
   /// Where the states of its sequences live.
   StateRows& state_rows() const;
 
+  /// Null unless it has a KV cache that stays in place.
+  CachePool* caches() const { return caches_.get(); }
+  /// Makes callers see it as a Decoder. Fails if it has no such cache.
+  void stream_as_decoder();
+  const ModelGraph& callers_ports() const { return decoder_ ? decoder_->ports : description_; }
+  size_t find_callers_input(std::string_view name) const;
+  const Decoder* decoder() const { return decoder_ ? &*decoder_ : nullptr; }
+
   /// Why a sequence can't go on from an earlier call; empty if it can.
   std::string obstacle_to_streaming;
   /// Of the files that it came from, which bounds what it may demand. A graph that a program built has no bound.
@@ -53,6 +63,7 @@ class Model {
 
  private:
   std::shared_ptr<const Variant> compile(ModelGraph model) const;
+  void open_caches();
   void compile_sparse_variant() const;
   /// Empty if no graph could be other than the first.
   std::optional<ModelGraph> retranslate(std::span<const Feed> feeds, onnx::CallSizes call) const;
@@ -63,6 +74,9 @@ class Model {
   ModelGraph description_;
   std::unique_ptr<Retranslator> retranslator_;
   int optional_sparse_ = -1;
+  bool is_open_ = false;  // whether it has a cache has been settled
+  std::unique_ptr<CachePool> caches_;
+  std::optional<Decoder> decoder_;
 
   mutable std::once_flag has_state_rows_;
   mutable std::optional<StateRows> state_rows_;

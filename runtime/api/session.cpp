@@ -1,14 +1,27 @@
 #include "api/session.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "exec/foresight.h"
 
 namespace cntk {
+namespace {
+
+/// It has no early exit, so that it is vectorised.
+bool are_finite(std::span<const float> values) {
+  constexpr uint32_t kExponent = 0x7f800000;
+  uint32_t found = 0;
+  for (const float value : values)
+    found |= static_cast<uint32_t>((std::bit_cast<uint32_t>(value) & kExponent) == kExponent);
+  return found == 0;
+}
+
+}  // namespace
 
 Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
     : model_(std::move(model)),
@@ -20,19 +33,39 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
   if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
   // Threads beyond the cores would spin at barriers while those that they wait for stand still.
   stream_ = model_->device().open_stream(threads_for(threads));
+  if (CachePool* pool = model_->caches()) caches_.emplace(*pool, model_->device(), *stream_);
 }
 
-Session::~Session() = default;
+Session::~Session() {
+  // Other sessions may take over the blocks of its cache.
+  try {
+    if (caches_) wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to hear of it
+  }
+}
 
 void Session::set_input(size_t index, const TensorView& data) {
   const Port& port = model_->input(index);
   if (index >= feeds_.size()) feeds_.resize(index + 1);
   has_outputs_ = false;
   stream_->activate();
-  if (is_pending_ && port.layout == Layout::sequence) wait();  // The GPU may yet read the last sequence starts.
+  // The GPU may yet read the last sequence starts, or the last past.
+  if (is_pending_ && (port.layout == Layout::sequence || feeds_[index].cache)) wait();
   try {
     feeds_[index].assign(port, data, model_->takes_sparse(index, data.row_starts != nullptr), model_->device(),
                          *stream_);
+  } catch (Error& error) {
+    error.add_context("input " + quote(port.name));
+    throw;
+  }
+}
+
+void Session::set_past(size_t index, std::span<const int64_t> shape, std::shared_ptr<const CacheBlock> block) {
+  const Port& port = model_->input(index);
+  has_outputs_ = false;
+  wait();
+  try {
+    feeds_[index].assign_past(port, shape, std::move(block));
   } catch (Error& error) {
     error.add_context("input " + quote(port.name));
     throw;
@@ -133,14 +166,45 @@ void Session::bind_inputs() {
 void Session::feed_states(std::span<State* const> states) {
   const ModelGraph& model = runner_->variant->description;
   if (!states.empty() && !model_->obstacle_to_streaming.empty()) fail("{}", model_->obstacle_to_streaming);
-  if (std::ranges::any_of(states, [&](const State* state) { return &state->model() != model_.get(); }))
-    fail("a state belongs to another model");
+  check_states(states, *model_);
   if (model.continues >= 0 && sizes_.has(kBatch))
     carrier_.feed(states, sizes_.get(kBatch), *model_, model, *runner_->executor, *stream_);
 }
 
+void Session::feed_caches() {
+  const Variant& variant = *runner_->variant;
+  if (!variant.cache && !cache_rows_.empty())
+    refuse("at these sizes, the model's attention can't read its cache in place");
+  if (!cache_rows_.empty()) return caches_->feed(*variant.cache, cache_rows_, *runner_->executor);
+  if (variant.cache) return caches_->feed(*variant.cache, feeds_, sizes_, shows_presents_, *runner_->executor);
+  const std::vector<CacheLayout::Part>& parts = model_->caches()->layout().parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (const Feed& feed = feeds_[parts[i].past]; feed.cache)
+      runner_->executor->set_input(variant.description.inputs[parts[i].past].position, caches_->past(i, feed));
+  }
+}
+
+std::span<const int64_t> Session::cache_starts() {
+  const CacheLayout& layout = *runner_->variant->cache;
+  if (layout.starts < 0) return {};
+  return {static_cast<const int64_t*>(download(layout.starts)), bytes_of(layout.starts) / sizeof(int64_t)};
+}
+
+int Session::present_at(int position) const {
+  const std::vector<int>& parts = runner_->variant->presents;
+  return parts.empty() ? -1 : parts[position];
+}
+
+const void* Session::result(int position) {
+  const int part = present_at(position);
+  return part < 0 ? runner_->executor->output(position) : caches_->present(part);
+}
+
 size_t Session::bytes_of(int position) const {
-  const Type& type = runner_->variant->description.graph.outputs[position].type();
+  const Variant& variant = *runner_->variant;
+  const int part = present_at(position);
+  const Type& type = part < 0 ? variant.description.graph.outputs[position].type()
+                              : variant.description.outputs[variant.cache->parts[part].present].type;
   size_t bytes = size_of(type.dtype);
   for (const Dim& dim : type.shape) bytes *= dim.evaluate(sizes_);
   return bytes;
@@ -155,6 +219,7 @@ void Session::offer_destinations() {
   for (size_t i = 0; i < destinations_.size(); ++i) {
     const auto& [values, bytes, on_gpu, is_offer] = destinations_[i];
     const int position = runner_->variant->description.outputs[i].position;
+    if (present_at(position) >= 0) continue;
     const bool suits =
         on_gpu ? is_on_gpu(position) && is_aligned_for_gpu(values) : model_->device().shares_host_memory();
     runner_->executor->set_output(position,
@@ -166,8 +231,7 @@ void Session::fill_destinations() {
   for (size_t i = 0; i < destinations_.size(); ++i) {
     const OutputBuffer& destination = destinations_[i];
     const Port& port = runner_->variant->description.outputs[i];
-    const void* result = runner_->executor->output(port.position);
-    if (destination.values == nullptr || destination.values == result) continue;
+    if (destination.values == nullptr || destination.values == runner_->executor->output(port.position)) continue;
     if (destination.is_offer) {
       destinations_[i] = {};
       continue;
@@ -175,12 +239,14 @@ void Session::fill_destinations() {
     const size_t bytes = bytes_of(port.position);
     if (bytes > destination.bytes)
       fail("the output {} needs {} bytes, but its buffer has {}", quote(port.name), bytes, destination.bytes);
-    stream_->copy(destination.values, result, bytes);
+    stream_->copy(destination.values, result(port.position), bytes);
   }
 }
 
 void Session::attempt(std::span<State* const> states) {
+  if (caches_) wait();  // The last run's block is given back.
   is_pending_ = true;
+  for (Download& download : downloads_) download.is_queued = false;
   int64_t input_bytes = 0;
   for (size_t i = 0; i < feeds_.size(); ++i)
     input_bytes += feeds_[i].entries * static_cast<int64_t>(size_of(model_->input(i).type.dtype));
@@ -188,8 +254,13 @@ void Session::attempt(std::span<State* const> states) {
   try {
     bind_inputs();
     feed_states(states);
+    if (caches_) feed_caches();
     offer_destinations();
+    if (const Variant& variant = *runner_->variant; !variant.has_run && !variant.has_run.exchange(true))
+      compile_for_any_sizes(variant.program, sizes_, *stream_);
+    runner_->executor->set_records_soon(is_preparing_);
     runner_->executor->run(sizes_);
+    if (runner_->variant->cache && cache_rows_.empty()) caches_->collect(cache_starts());
     fill_destinations();
     carrier_.collect(states, runner_->variant->description, *runner_->executor, *stream_);
   } catch (...) {
@@ -219,9 +290,28 @@ void Session::queue(std::span<State* const> states) {
 void Session::run(std::span<State* const> states) {
   stream_->activate();
   queue(states);
+  const int outputs = static_cast<int>(runner_->variant->description.graph.outputs.size());
+  for (int position = 0; position < outputs; ++position) {
+    if (std::exchange(downloads_[position].is_wanted, false) && present_at(position) < 0) queue_download(position);
+  }
   wait();
   carrier_.commit(states);
   has_outputs_ = true;
+}
+
+void Session::run_on(std::span<const portable::CacheRow> rows) {
+  cache_rows_ = rows;
+  const std::shared_ptr<void> forget(nullptr, [this](void*) { cache_rows_ = {}; });
+  run();
+  if (const std::span starts = cache_starts();
+      !starts.empty() && !std::ranges::equal(starts, rows, {}, {}, &portable::CacheRow::start)) {
+    has_outputs_ = false;
+    refuse("the model does not write new tokens right after the past, so it can't stream");
+  }
+}
+
+std::shared_ptr<const CacheBlock> Session::shown_presents() const {
+  return has_outputs_ && runner_->variant->cache && shows_presents_ ? caches_->block() : nullptr;
 }
 
 void Session::run_with_resets(std::span<const uint8_t> resets) {
@@ -263,10 +353,11 @@ void Session::prepare(std::span<const TensorView> inputs) {
   if (inputs.size() != required) fail("the model has {} inputs, not {}", required, inputs.size());
   const std::shared_ptr<void> leave_no_trace(nullptr, [this, calls = calls_, kept = destinations_](void*) mutable {
     for (Feed& feed : feeds_) feed.is_set = false;
-    has_outputs_ = false;
+    has_outputs_ = is_preparing_ = false;
     calls_ = calls;
     destinations_.swap(kept);
   });
+  is_preparing_ = true;
   std::ranges::fill(destinations_, OutputBuffer{});
   for (size_t i = 0; i < inputs.size(); ++i)
     set_input(i, feeds_[i].stand_in(model_->description().inputs[i], inputs[i]));
@@ -283,8 +374,11 @@ void Session::trim() {
   runner_ = nullptr;
   stream_->trim();
   for (Feed& feed : feeds_) feed = {};
-  for (Arena& download : downloads_) download = {};
+  for (Download& download : downloads_) download = {};
   carrier_ = {};
+  if (!caches_) return;
+  caches_.emplace(*model_->caches(), model_->device(), *stream_);
+  model_->caches()->trim();
 }
 
 int64_t Session::preparations() const {
@@ -293,14 +387,24 @@ int64_t Session::preparations() const {
   return count;
 }
 
-const void* Session::download(int position) {
-  const void* address = runner_->executor->output(position);
-  if (!is_on_gpu(position)) return address;
+void Session::queue_download(int position) {
+  Download& download = downloads_[position];
+  if (download.is_queued || !is_on_gpu(position)) return;
   const size_t bytes = bytes_of(position);
-  downloads_[position].reserve(bytes, Place::host, *stream_);
-  stream_->copy(downloads_[position].data(), address, bytes);
-  stream_->synchronize();
-  return downloads_[position].data();
+  download.memory.reserve(bytes, Place::host, *stream_);
+  stream_->copy(download.memory.data(), result(position), bytes);
+  download.is_queued = true;
+}
+
+const void* Session::download(int position) {
+  if (!is_on_gpu(position)) return result(position);
+  Download& download = downloads_[position];
+  download.is_wanted = true;
+  if (!download.is_queued) {
+    queue_download(position);
+    stream_->synchronize();
+  }
+  return download.memory.data();
 }
 
 TensorView Session::output(size_t index) {
@@ -319,8 +423,7 @@ TensorView Session::output(size_t index) {
   view.on_gpu = destination.on_gpu;
   if (model_->precision() == DType::f16 && view.dtype == DType::f32 && !view.on_gpu) {
     const std::span values(static_cast<const float*>(view.values), element_count(extents));
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-      runner_->executor->find_overflow(sizes_);
+    if (!are_finite(values)) runner_->executor->find_overflow(sizes_);
   }
   if (port.layout == Layout::sequence) {
     view.sequence_starts = std::span(static_cast<const int64_t*>(download(port.offsets)),

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "api/cache_carrier.h"
 #include "api/feed.h"
 #include "api/model.h"
 #include "api/state.h"
@@ -27,7 +28,10 @@ class Session {
   ~Session();
 
   const Model& model() const { return *model_; }
+  const std::shared_ptr<const Model>& shared_model() const { return model_; }
+  Stream& stream() const { return *stream_; }
 
+  const Port& input(size_t index) const { return model_->input(index); }
   void set_input(size_t index, const TensorView& data);
   /// An input that has a default gets it again.
   void unset_input(size_t index);
@@ -42,6 +46,17 @@ class Session {
   void wait();
   /// At its destination; otherwise in host memory, until the next input or run.
   TensorView output(size_t index);
+
+  // For a model with a KV cache.
+
+  /// Sets an input to the first rows of a block's part. Without a block, only run_on() may follow.
+  void set_past(size_t index, std::span<const int64_t> shape, std::shared_ptr<const CacheBlock> block);
+  /// While on, runs leave their presents where the host can read them in place, and where a later run can extend them.
+  void set_shows_presents(bool on) { shows_presents_ = on; }
+  /// Those of the last run, or null if they are only to be had as outputs.
+  std::shared_ptr<const CacheBlock> shown_presents() const;
+  /// Runs on sequences that have their own blocks, and writes into those. There are then no presents.
+  void run_on(std::span<const portable::CacheRow> rows);
 
   /// Runs on inputs in which null values stand for zeros, and leaves none set.
   void prepare(std::span<const TensorView> inputs);
@@ -61,18 +76,31 @@ class Session {
     std::unique_ptr<Executor> executor;
   };
 
+  /// An output of the graph, in host memory.
+  struct Download {
+    Arena memory;
+    bool is_wanted = false;  ///< The caller has asked for it, and so will again.
+    bool is_queued = false;
+  };
+
   /// Makes its runner the current one, and binds the sizes.
   void choose_variant(const onnx::CallSizes& call);
   /// After a run has failed, chooses a variant that assumes less, if that may help.
   bool choose_again(onnx::CallSizes& call, std::vector<std::shared_ptr<const Variant>>& tried);
   void bind_inputs();
   void feed_states(std::span<State* const> states);
+  void feed_caches();
+  std::span<const int64_t> cache_starts();
+  /// The part of the cache that an output of the graph stands for; -1 if none.
+  int present_at(int position) const;
+  const void* result(int position);
   void attempt(std::span<State* const> states);
   void queue(std::span<State* const> states);
   void offer_destinations();
   void fill_destinations();
   size_t bytes_of(int position) const;
   bool is_on_gpu(int position) const;
+  void queue_download(int position);
   const void* download(int position);
 
   std::shared_ptr<const Model> model_;
@@ -83,13 +111,17 @@ class Session {
   Runner* runner_ = nullptr;
   bool has_outputs_ = false;
   bool is_pending_ = false;  // work has been enqueued, and not waited for
+  bool is_preparing_ = false;
   Sizes sizes_;
 
-  std::vector<Arena> downloads_;  // one for each output of the graph
+  std::vector<Download> downloads_;  // one for each output of the graph
   std::vector<Extents> output_extents_;
   std::vector<OutputBuffer> destinations_;
   std::vector<State> own_states_;
   StateCarrier carrier_;
+  std::optional<CacheCarrier> caches_;
+  std::span<const portable::CacheRow> cache_rows_;  // during run_on()
+  bool shows_presents_ = false;
   int64_t calls_ = 0;
   DeviceCopy call_number_;
 };

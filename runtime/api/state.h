@@ -11,9 +11,12 @@ class State {
  public:
   explicit State(std::shared_ptr<const Model> model);
 
-  void reset() { row_ = nullptr; }
+  void reset();
+  /// Of a decoder: the tokens that it remembers, and forgetting all but the first few.
+  int64_t length() const { return length_; }
+  void truncate(int64_t length);
   /// Format 1, little-endian: "CNTKSTATE", a version byte, a byte that is 1 once the sequence has begun, and then for
-  /// each part an int64 count and as many float64.
+  /// each part an int64 count and as many float64. A part of a KV cache is [heads, length, width].
   std::string save() const;
   /// Changes nothing if it fails.
   void restore(std::string_view bytes);
@@ -22,10 +25,19 @@ class State {
 
  private:
   friend class StateCarrier;
+  friend class DecoderSession;
+
+  std::vector<Tensor> parts() const;
+  void set_parts(const std::vector<Tensor>& parts, bool has_begun);
 
   const std::shared_ptr<const Model> model_;
-  StateRows::Row row_;  // null until the sequence has begun; never written again, so copies share it
+  StateRows::Row row_;                 // null until the sequence has begun; never written again, so copies share it
+  std::shared_ptr<CacheBlock> cache_;  // written only while no copy shares it
+  int64_t length_ = 0;
 };
+
+/// Fails unless they all belong to the model, and are different.
+void check_states(std::span<State* const> states, const Model& model);
 
 /// Carries states into a session's run, and out of it into new rows, so that a run that fails changes none.
 class StateCarrier {

@@ -68,6 +68,17 @@ bool Signature::has_open_sizes() const {
   return std::ranges::any_of(inputs_, [](const Input& input) { return std::ranges::count(input.extents, -1) != 0; });
 }
 
+Variant::Variant(plan::Variant optimised, std::vector<size_t> places, const Device& device)
+    : description(std::move(optimised.model)),
+      signature(description, std::move(places)),
+      cache(CacheLayout::of(description)),
+      program(description.graph, device, optimised.packed) {
+  if (!cache) return;
+  presents.assign(description.graph.outputs.size(), -1);
+  for (int i = 0; i < std::ssize(cache->parts); ++i)
+    presents[description.outputs.at(cache->parts[i].present).position] = i;
+}
+
 void check_sizes(const Graph& graph, const Sizes& sizes) {
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
     std::vector<std::string> symbols;

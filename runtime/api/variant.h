@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
+
 #include "api/feed.h"
 #include "exec/program.h"
 #include "formats/plan/reader.h"
 #include "ops/assumption.h"
+#include "ops/kv_cache.h"
 
 namespace cntk {
 
@@ -41,14 +44,14 @@ void check_sizes(const Graph& graph, const Sizes& sizes);
 
 /// One compilation of a model.
 struct Variant {
-  Variant(plan::Variant optimised, std::vector<size_t> places, const Device& device)
-      : description(std::move(optimised.model)),
-        signature(description, std::move(places)),
-        program(description.graph, device, optimised.packed) {}
+  Variant(plan::Variant optimised, std::vector<size_t> places, const Device& device);
 
   ModelGraph description;
   Signature signature;
+  std::optional<CacheLayout> cache;
+  std::vector<int> presents;  ///< with a cache, its part for each of the graph's outputs, or -1
   Program program;
+  mutable std::atomic<bool> has_run = false;
 };
 
 }  // namespace cntk

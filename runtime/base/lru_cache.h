@@ -27,6 +27,10 @@ class LruCache {
     return entries_.back().second;
   }
 
+  void for_each(const auto& visit) {
+    for (auto& entry : entries_) visit(entry.second);
+  }
+
  private:
   size_t capacity_;
   std::vector<std::pair<Key, Item>> entries_;  // oldest first

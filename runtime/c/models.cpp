@@ -13,8 +13,8 @@ static_assert(static_cast<int>(Layout::sequence) == CNTK_LAYOUT_SEQUENCE &&
               static_cast<int>(Batching::single) == CNTK_BATCHING_SINGLE);
 
 LoadOptions load_options(const cntk_model_options& options) {
-  const DType wanted = dtype_of(options.precision, DType::f32);
-  if (wanted != DType::f32 && !is_half(wanted)) fail("the precision must be float32, float16 or bfloat16");
+  const DType wanted = options.precision == CNTK_TYPE_TFLOAT32 ? DType::f32 : dtype_of(options.precision, DType::f32);
+  if (wanted != DType::f32 && !is_half(wanted)) fail("the precision must be float32, TF32, float16 or bfloat16");
   LoadOptions request{.streaming = options.streaming != CNTK_STREAMING_OFF,
                       .streaming_is_optional = options.streaming == CNTK_STREAMING_IF_POSSIBLE,
                       .trusts_plan = options.trust_plan != 0};
@@ -53,18 +53,21 @@ cntk_model* new_model(const std::string& source, const cntk_model_options* given
   const cntk_model_options options = complete(given);
   const LoadOptions request = load_options(options);
   std::unique_ptr<Device> device = open_device(options.device == nullptr ? "cpu" : options.device);
+  const bool wants_tf32 = options.precision == CNTK_TYPE_TFLOAT32;
+  if (wants_tf32) device->allow_tf32();
 
   auto handle = std::make_unique<cntk_model>();
   handle->device = device->name();
   handle->log = {options.log, options.log_context};
   handle->model = with_context(source, [&] { return make(std::move(device), request); });
-  for (const Port& port : handle->model->description().inputs) handle->inputs.emplace_back(port);
-  for (const Port& port : handle->model->description().outputs) handle->outputs.emplace_back(port);
+  for (const Port& port : handle->model->callers_ports().inputs) handle->inputs.emplace_back(port);
+  for (const Port& port : handle->model->callers_ports().outputs) handle->outputs.emplace_back(port);
 
   const DType used = handle->model->precision();
-  if (const DType wanted = request.precision.value_or(used); wanted != used) {
+  if (const DType wanted = request.precision.value_or(used);
+      wanted != used || wants_tf32 != handle->model->device().uses_tf32()) {
     handle->log(CNTK_LOG_WARNING, format("{}: {} has no {}, so products are computed in {}", source, handle->device,
-                                         name_of(wanted), name_of(used)));
+                                         wants_tf32 ? "TF32" : name_of(wanted), name_of(used)));
   }
   handle->log(CNTK_LOG_INFO, format("{}: loaded for {} in {:.1f} ms", source, handle->device, timer.milliseconds()));
   return handle.release();
@@ -119,6 +122,7 @@ const cntk_port* cntk_model_optional_input(const cntk_model* model, size_t index
   const cntk_port* found = nullptr;
   guarded([&] {
     const std::span<const cntk::Port> ports = required(model, "model").model->optional_inputs();
+    if (model->model->decoder() != nullptr) return;
     const std::scoped_lock lock(model->mutex);
     while (model->optional_inputs.size() < ports.size())
       model->optional_inputs.emplace_back(ports[model->optional_inputs.size()]);
@@ -135,13 +139,14 @@ const cntk_port* cntk_model_output(const cntk_model* model, size_t index) {
 
 cntk_status cntk_model_find_input(const cntk_model* model, const char* name, size_t* index) {
   return guarded(
-      [&] { required(index, "index") = required(model, "model").model->find_input(&required(name, "name")); });
+      [&] { required(index, "index") = required(model, "model").model->find_callers_input(&required(name, "name")); });
 }
 
 const char* cntk_model_device(const cntk_model* model) { return model == nullptr ? "" : model->device.c_str(); }
 
 cntk_type cntk_model_precision(const cntk_model* model) {
-  return model == nullptr ? CNTK_TYPE_DEFAULT : cntk::public_type(model->model->precision());
+  if (model == nullptr) return CNTK_TYPE_DEFAULT;
+  return model->model->device().uses_tf32() ? CNTK_TYPE_TFLOAT32 : cntk::public_type(model->model->precision());
 }
 
 cntk_batching cntk_model_batching(const cntk_model* model) {

@@ -1,5 +1,5 @@
 // The C functions for sessions and states.
-#include "api/session.h"
+#include "api/decoder_session.h"
 #include "base/stopwatch.h"
 #include "c/handles.h"
 
@@ -9,6 +9,7 @@ struct cntk_session {
   cntk::CallersLog log;
   std::vector<cntk::StepTime> times;
   cntk_node_time time;
+  std::optional<cntk::DecoderSession> decoder;
 };
 
 struct cntk_state {
@@ -26,13 +27,24 @@ bool is_gpu(cntk_memory memory) {
   return memory == CNTK_MEMORY_GPU;
 }
 
-TensorView view_of(const cntk_tensor* data, const Model& model, size_t input) {
+TensorView view_of(const cntk_tensor* data, const Port& port) {
   const cntk_tensor all = complete(&required(data, "data"));
   if (all.rank > 0) required(all.shape, "shape");
-  const DType type = dtype_of(all.type, model.input(input).type.dtype);
+  const DType type = dtype_of(all.type, port.type.dtype);
   const size_t starts = all.sequence_starts == nullptr ? 0 : all.sequence_count + 1;
   return {type,           all.values,  {all.shape, all.rank}, {all.sequence_starts, starts},
           all.row_starts, all.columns, is_gpu(all.memory)};
+}
+
+/// Gives `work` the kind of session whose ports the caller sees.
+template <class Work>
+auto with_ports(cntk_session* handle, const Work& work) {
+  return required(handle, "session").decoder ? work(*handle->decoder) : work(handle->session);
+}
+
+void refuse_decoder(const Session& session) {
+  if (session.model().decoder() != nullptr)
+    refuse("a decoder that streams runs only by cntk_session_run() and cntk_session_continue()");
 }
 
 /// For work that runs the model. The log hears of each call that was slow because its sizes were new.
@@ -57,35 +69,37 @@ using cntk::guarded;
 using cntk::required;
 using cntk::running;
 using cntk::Session;
+using cntk::with_ports;
 
 cntk_status cntk_session_create(const cntk_model* model, const cntk_session_options* options, cntk_session** session) {
   return guarded([&] {
     required(session, "session") = nullptr;
     const cntk_session_options all = complete(options);
     *session = new cntk_session{{required(model, "model").model, all.threads, all.profile != 0}, model->log};
+    if (const cntk::Decoder* decoder = model->model->decoder())
+      (*session)->decoder.emplace(*decoder, (*session)->session);
   });
 }
 
 void cntk_session_free(cntk_session* session) { cntk::free_handle(session); }
 
 cntk_status cntk_session_set_input(cntk_session* session, size_t index, const cntk_tensor* data) {
-  return guarded([&] {
-    Session& own = required(session, "session").session;
-    own.set_input(index, cntk::view_of(data, own.model(), index));
-  });
+  return guarded(
+      [&] { with_ports(session, [&](auto& own) { own.set_input(index, cntk::view_of(data, own.input(index))); }); });
 }
 
 cntk_status cntk_session_unset_input(cntk_session* session, size_t index) {
-  return guarded([&] { required(session, "session").session.unset_input(index); });
+  return guarded([&] { with_ports(session, [&](auto& own) { own.unset_input(index); }); });
 }
 
 cntk_status cntk_session_run(cntk_session* session) {
-  return running(session, [](Session& own) { own.run(); });
+  return running(session, [&](Session&) { with_ports(session, [](auto& own) { own.run(); }); });
 }
 
 cntk_status cntk_session_get_output(cntk_session* session, size_t index, cntk_tensor* data) {
   return guarded([&] {
-    cntk::give(cntk::public_tensor(required(session, "session").session.output(index)), required(data, "data"));
+    cntk::give(cntk::public_tensor(with_ports(session, [&](auto& own) { return own.output(index); })),
+               required(data, "data"));
   });
 }
 
@@ -103,11 +117,15 @@ const cntk_node_time* cntk_session_node_time(cntk_session* session, size_t index
 
 cntk_status cntk_session_set_output(cntk_session* session, size_t index, void* values, size_t size,
                                     cntk_memory memory) {
-  return guarded([&] { required(session, "session").session.set_output(index, {values, size, cntk::is_gpu(memory)}); });
+  return guarded(
+      [&] { with_ports(session, [&](auto& own) { own.set_output(index, {values, size, cntk::is_gpu(memory)}); }); });
 }
 
 cntk_status cntk_session_enqueue(cntk_session* session, void* stream) {
-  return running(session, [&](Session& own) { own.enqueue(stream); });
+  return running(session, [&](Session& own) {
+    cntk::refuse_decoder(own);
+    own.enqueue(stream);
+  });
 }
 
 cntk_status cntk_session_wait(cntk_session* session) {
@@ -116,14 +134,15 @@ cntk_status cntk_session_wait(cntk_session* session) {
 
 cntk_status cntk_session_prepare(cntk_session* session, const cntk_tensor* const* inputs, size_t count) {
   return running(session, [&](Session& own) {
+    cntk::refuse_decoder(own);
     std::vector<cntk::TensorView> views;
-    for (size_t i = 0; i < count; ++i) views.push_back(cntk::view_of((&required(inputs, "inputs"))[i], own.model(), i));
+    for (size_t i = 0; i < count; ++i) views.push_back(cntk::view_of((&required(inputs, "inputs"))[i], own.input(i)));
     own.prepare(views);
   });
 }
 
 cntk_status cntk_session_trim(cntk_session* session) {
-  return guarded([&] { required(session, "session").session.trim(); });
+  return guarded([&] { with_ports(session, [](auto& own) { own.trim(); }); });
 }
 
 void cntk_session_cancel(cntk_session* session) {
@@ -153,6 +172,12 @@ void cntk_state_reset(cntk_state* state) {
   if (state != nullptr) state->state.reset();
 }
 
+int64_t cntk_state_length(const cntk_state* state) { return state == nullptr ? 0 : state->state.length(); }
+
+cntk_status cntk_state_truncate(cntk_state* state, int64_t length) {
+  return guarded([&] { required(state, "state").state.truncate(length); });
+}
+
 void cntk_state_free(cntk_state* state) { cntk::free_handle(state); }
 
 cntk_status cntk_state_save(cntk_state* state, const void** bytes, size_t* size) {
@@ -170,16 +195,18 @@ cntk_status cntk_state_restore(cntk_state* state, const void* bytes, size_t size
 }
 
 cntk_status cntk_session_continue(cntk_session* session, cntk_state* const* states, size_t count) {
-  return running(session, [&](Session& own) {
+  return running(session, [&](Session&) {
     if (count == 0) cntk::fail("there are no states");
     std::vector<cntk::State*> given;
     for (cntk_state* state : std::span(&required(states, "states"), count))
       given.push_back(&required(state, "states").state);
-    own.run(given);
+    with_ports(session, [&](auto& own) { own.run(given); });
   });
 }
 
 cntk_status cntk_session_run_with_resets(cntk_session* session, const uint8_t* resets, size_t count) {
-  return running(
-      session, [&](Session& own) { own.run_with_resets({count == 0 ? nullptr : &required(resets, "resets"), count}); });
+  return running(session, [&](Session& own) {
+    cntk::refuse_decoder(own);
+    own.run_with_resets({count == 0 ? nullptr : &required(resets, "resets"), count});
+  });
 }

@@ -9,6 +9,7 @@
 #include "cpu/packed_matrix.h"
 #include "cpu/stream.h"
 #include "ops/attention.h"
+#include "ops/portable/kv_cache.h"
 
 namespace cntk::cpu {
 namespace {
@@ -24,6 +25,7 @@ class BlockedAttention {
         scale_(static_cast<float>(call.attributes().real("scale"))),
         tanh_scale_(static_cast<float>(call.attributes().real_or("tanh_scale", 0))),
         hidden_(call.attributes().flag("hides") ? kHidden : std::numeric_limits<float>::quiet_NaN()),
+        is_cached_(call.attributes().has("cached")),
         has_mask_(call.in.size() > kMask),
         has_factors_(call.attributes().flag("has_factors")),
         zero_if_masked_(call.attributes().flag("zero_if_masked")),
@@ -69,7 +71,7 @@ class BlockedAttention {
   struct Block {
     AmxAttention::Rows queries, keys, values, result;
     const float *mask, *factors;
-    int64_t rows;
+    int64_t rows, key_count;
   };
 
   static float* floats(const AmxAttention::Rows& rows, int64_t row = 0) {
@@ -80,8 +82,6 @@ class BlockedAttention {
   bool packs() const { return sizes_.queries > 3; }
 
   void run_tasks(const Buffers& buffers, float* scratch, int64_t begin, int64_t end) const {
-    const Panels keys{scratch, sizes_.key_width, sizes_.keys};
-    const Panels values{scratch + key_floats_, sizes_.keys, sizes_.value_width};
     float* scores = scratch + key_floats_ + value_floats_;
     const std::byte* packed_from = nullptr;
     for (int64_t task = begin; task < end; ++task) {
@@ -94,14 +94,24 @@ class BlockedAttention {
         return AmxAttention::Rows{buffer + rows.at(sample, own_head, first) * size_of(types_[role]), types_[role],
                                   rows.row_stride};
       };
-      const int64_t mask_start = sizes_.mask.at(sample, head, row);
+      const auto* cache = is_cached_ ? buffers.in<portable::CacheRow>(1) + sample : nullptr;
+      const auto remembered = [&](size_t role, const AttentionSizes::Rows& rows) {
+        if (cache == nullptr) return rows_at(role, rows, key_head, 0);
+        auto* first =
+            cache->head_of<float>(buffers.in<int64_t>(2)[role - 1], sizes_.key_heads, key_head, rows.row_stride);
+        return AmxAttention::Rows{reinterpret_cast<std::byte*>(first), DType::f32, rows.row_stride};
+      };
+      const int64_t mask_start = sizes_.mask.at(sample, head, row) + (cache != nullptr ? cache->first : 0);
       const Block block{rows_at(0, sizes_.query, head, row),
-                        rows_at(1, sizes_.key, key_head, 0),
-                        rows_at(2, sizes_.value, key_head, 0),
+                        remembered(1, sizes_.key),
+                        remembered(2, sizes_.value),
                         rows_at(3, sizes_.result, head, row),
                         has_mask_ ? buffers.in<float>(kMask) + mask_start : nullptr,
                         has_factors_ ? buffers.in<float>(kFactors) + mask_start : nullptr,
-                        std::min(block_rows_, sizes_.queries - row)};
+                        std::min(block_rows_, sizes_.queries - row),
+                        cache != nullptr ? static_cast<int64_t>(cache->end) : sizes_.keys};
+      const Panels keys{scratch, sizes_.key_width, block.key_count};
+      const Panels values{scratch + key_floats_, block.key_count, sizes_.value_width};
       const bool is_new_head = std::exchange(packed_from, block.keys.first) != block.keys.first;
       if (tiled_) {
         if (is_new_head) tiled_->pack(block.keys, block.values, scratch);
@@ -120,16 +130,16 @@ class BlockedAttention {
 
   /// Leaves out the last keys where the mask hides them from every row, as it does padding and the future.
   int64_t visible_keys(const Block& block) const {
-    if (block.mask == nullptr) return sizes_.keys;
+    if (block.mask == nullptr) return block.key_count;
     // Beside one score that is not hidden, exp() of one that is gives 0.
     int64_t visible = 0;
     for (int64_t row = sizes_.mask.row_stride == 0 ? 0 : block.rows - 1; row >= 0; --row) {
       const float* mask = block.mask + row * sizes_.mask.row_stride;
-      int64_t count = sizes_.keys;
+      int64_t count = block.key_count;
       while (count > 0 && mask[count - 1] <= kHidden) --count;
-      if (count == 0 || mask[count - 1] <= kHidden / 2) return sizes_.keys;
+      if (count == 0 || mask[count - 1] <= kHidden / 2) return block.key_count;
       visible = std::max(visible, count);
-      if (visible == sizes_.keys) break;
+      if (visible == block.key_count) break;
     }
     return visible;
   }
@@ -194,7 +204,7 @@ class BlockedAttention {
   float scale_;
   float tanh_scale_;  // 0 if there is no cap
   float hidden_;
-  bool has_mask_, has_factors_;
+  bool is_cached_, has_mask_, has_factors_;
   bool zero_if_masked_, zero_if_nan_;
   int members_;
   int64_t score_stride_, block_rows_, blocks_, tasks_, key_floats_, value_floats_, member_floats_;

@@ -41,8 +41,9 @@ Direction direction_of(const Node& node) {
 
 }  // namespace
 
-ConvolutionGraph::ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle)
-    : signature{static_cast<int64_t>(call.output_type())}, type_(call.output_type()) {
+ConvolutionGraph::ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, bool in_tf32,
+                                   cudnnHandle_t handle)
+    : signature{in_tf32 ? -1 : static_cast<int64_t>(call.output_type())}, type_(call.output_type()), in_tf32_(in_tf32) {
   const bool adds_residual = fused && call.in.size() > kResidual;
   const bool activates = fused && activation_of(*call.node);
   int steps_left = (fused ? 1 : 0) + (adds_residual ? 1 : 0) + (activates ? 1 : 0);
@@ -137,7 +138,7 @@ bool ConvolutionGraph::is_acceptable(const Descriptor& configuration) const {
   const auto loses_precision = [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type_ == DType::f32);
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type_ == DType::f32 && !in_tf32_);
   };
   return std::ranges::none_of(numerics, loses_precision) &&
          std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;

@@ -13,7 +13,7 @@ namespace cntk::cuda {
 class ConvolutionGraph {
  public:
   /// If `fused`, with the bias, which then has the type of the result, and the residual and activation.
-  ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, cudnnHandle_t handle);
+  ConvolutionGraph(const Call& call, const WindowSizes& window, bool fused, bool in_tf32, cudnnHandle_t handle);
 
   /// The ways to run it that cuDNN expects most of, best first. None admits to lowering the precision, or is
   /// compiled at run time.
@@ -35,6 +35,7 @@ class ConvolutionGraph {
   bool is_acceptable(const Descriptor& configuration) const;
 
   DType type_;
+  bool in_tf32_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool is_supported_;
 };

@@ -70,8 +70,9 @@ class Engines {
       : gpu_(gpu), stream_(stream), call_(call), window_(window), is_bare_(is_bare), bias_(bias) {
     check_fits_in_32_bits(std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])}),
                           "elements in a tensor");
-    graphs_.emplace_back(call, window, false, stream.cudnn());
-    if (bias != nullptr) graphs_.emplace_back(call, window, true, stream.cudnn());
+    const bool in_tf32 = gpu.uses_tf32 && call.output_type() == DType::f32;
+    graphs_.emplace_back(call, window, false, in_tf32, stream.cudnn());
+    if (bias != nullptr) graphs_.emplace_back(call, window, true, in_tf32, stream.cudnn());
   }
 
   /// Empty if cuDNN has no engine that is right.
@@ -159,6 +160,9 @@ class ConvolutionKernel final : public Kernel {
         });
     return is_bare_ || !launch.run ? launch : with_epilogue(gpu_, stream, call, std::move(launch));
   }
+
+  /// Each size needs a trial of cuDNN's engines.
+  bool foresee(const Call& /*call*/, Stream& /*stream*/) const override { return true; }
 
  private:
   const Gpu& gpu_;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cuda/compiler.h"
+#include "cuda/decoder_layers.h"
 #include "cuda/free_memory.h"
 #include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
@@ -40,6 +41,8 @@ class CudaDevice final : public Device {
   }
   bool shares_host_memory() const override { return false; }
   bool multiplies_in(DType /*half*/) const override { return true; }
+  void allow_tf32() override { gpu_.uses_tf32 = gpu_.chip.has_wide_products(); }
+  bool uses_tf32() const override { return gpu_.uses_tf32; }
   int stream_count() const override { return 4; }
   bool fuses_epilogue(const Node& layer) const override { return layer.input(kWeights).is(op::constant); }
   bool accepts(const Node& node) const override { return cuda::accepts(node, gpu_.chip); }
@@ -57,16 +60,18 @@ class CudaDevice final : public Device {
   }
 
   std::shared_ptr<std::byte> upload(const Tensor& constant) const override { return gpu_.upload(constant); }
-  std::unique_ptr<Stream> open_stream(int /*threads*/) const override { return std::make_unique<CudaStream>(gpu_); }
+  std::unique_ptr<Stream> open_stream(int threads) const override {
+    return std::make_unique<CudaStream>(gpu_, threads);
+  }
 
  private:
   /// Null for operations that describe their own work, as maps or as a portable kernel.
   std::unique_ptr<Kernel> compile_tuned(const Node& node) const {
+    if (accepts_decoder_layer(node, gpu_.chip)) return compile_decoder_layer(*this, gpu_, node);
     if (accepts_layer(node, gpu_.chip)) return compile_layer(gpu_, node);
     if (accepts_matmul(node)) return compile_matmul(gpu_, node);
     if (accepts_depthwise(node)) return compile_depthwise(gpu_, node);
     if (accepts_convolution(node)) return compile_convolution(gpu_, node);
-    if (accepts_attention(node)) return compile_attention(gpu_, node);
     if (accepts_columns(node)) return compile_columns(gpu_);
     if (accepts_cell(node, gpu_.chip)) return compile_cell(gpu_, node);
     return has_row_kernel(node) ? std::make_unique<RowKernel>(gpu_) : nullptr;
@@ -79,7 +84,7 @@ class CudaDevice final : public Device {
 
 bool accepts(const Node& node, const Chip& chip) {
   return accepts_matmul(node) || accepts_convolution(node) || accepts_columns(node) || accepts_cell(node, chip) ||
-         has_row_kernel(node);
+         has_row_kernel(node) || accepts_decoder_layer(node, chip);
 }
 
 std::unique_ptr<Device> open_device(int index) {

@@ -144,7 +144,9 @@ bool EngineTrial::agrees(const Launch& engine, bool fused, const Buffers& buffer
   stream_.synchronize();
   // A few results may all be small by chance, while their terms are not.
   const double scale = std::max<double>(found.largest_expected, 1);
-  return found.has_misplaced == 0 && found.largest_error <= tolerance_for(call_.output_type(), terms_) * scale;
+  // TF32 has the digits of float16.
+  const DType rounded = gpu_.uses_tf32 && call_.output_type() == DType::f32 ? DType::f16 : call_.output_type();
+  return found.has_misplaced == 0 && found.largest_error <= tolerance_for(rounded, terms_) * scale;
 }
 
 Buffers EngineTrial::buffers_with(const std::shared_ptr<std::byte>& scratch) const {

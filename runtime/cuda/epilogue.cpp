@@ -10,7 +10,7 @@ Launch with_epilogue(const Gpu& gpu, CudaStream& stream, const Call& layer, Laun
             before(buffers);
             after(buffers);
           },
-          first.scratch_bytes};
+          first.scratch_bytes, first.serves_twins};
 }
 
 }  // namespace cntk::cuda

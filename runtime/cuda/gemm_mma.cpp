@@ -55,7 +55,7 @@ Launch GemmMma::packing(const Gpu& gpu, CudaStream& stream, const LayerProblem& 
                         .taps = static_cast<int>(taps),
                         .channels = static_cast<int>(problem.channels),
                         .pitch = static_cast<int>(pitch)};
-  if (problem.node->is(op::conv_nhwc) && !problem.node->attributes().flag("transposed")) {
+  if (LayerProblem::has_weights_by_output(*problem.node)) {
     packing.column_stride = static_cast<int>(problem.depth());
     packing.tap_stride = packing.channels;
     packing.channel_stride = 1;

@@ -21,6 +21,8 @@ struct GemmMma {
   /// Without `packed` weights, it packs them in each run.
   Launch launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem, const void* packed) const;
 
+  bool operator==(const GemmMma&) const = default;
+
   int64_t rows, columns;  ///< in a tile; multiples of 16
   int64_t parts;          ///< the warps that share a tile; a power of two
 };

@@ -85,7 +85,7 @@ double GemmSm90Tma::microseconds(const LayerProblem& problem, const Chip& chip) 
 
 std::string GemmSm90Tma::source(const Node& layer) const {
   const DType type = layer.types()[0].dtype;
-  const bool weights_by_output = layer.is(op::conv_nhwc);
+  const bool weights_by_output = LayerProblem::has_weights_by_output(layer);
   return format(R"(using Stored = {};
 constexpr int kSlabs = {}, kColumns = {}, kDepth = {}, kStages = {};
 constexpr bool kWeightsByOutput = {};
@@ -105,22 +105,24 @@ Launch GemmSm90Tma::launch(const Gpu& gpu, CudaStream& stream, const LayerProble
   const Grid grid{std::min(tiles(problem), room), slabs * columns > 128 ? 384 : 288,
                   static_cast<size_t>(shared_bytes())};
   return {[=, *this, &stream, function = gpu.function(source(*problem.node))](const Buffers& buffers) {
-    const int64_t channels = problem.channels;
-    TmaArguments layer = sizes;
-    layer.inputs =
-        problem.has_windows
-            ? map_of_windows(buffers.in(0), {channels, problem.across.size, problem.down.size, problem.samples},
-                             sweep_of(problem.across), sweep_of(problem.down), depth, rows())
-            : map_of_boxes(buffers.in(0), {channels, problem.rows}, {depth, rows()});
-    const void* weights = buffers.in(kWeights);
-    layer.weights = problem.node->is(op::conv_nhwc)
-                        ? map_of_boxes(weights, {channels, problem.taps(), problem.columns}, {depth, 1, columns})
-                        : map_of_boxes(weights, {problem.columns, channels}, {std::min<int64_t>(columns, 64), depth});
-    layer.bias = buffers.in<float>(kBias);
-    layer.residual = buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr;
-    layer.out = buffers.out();
-    stream.launch_with(function, grid, layer);
-  }};
+            const int64_t channels = problem.channels;
+            TmaArguments layer = sizes;
+            layer.inputs =
+                problem.has_windows
+                    ? map_of_windows(buffers.in(0), {channels, problem.across.size, problem.down.size, problem.samples},
+                                     sweep_of(problem.across), sweep_of(problem.down), depth, rows())
+                    : map_of_boxes(buffers.in(0), {channels, problem.rows}, {depth, rows()});
+            const void* weights = buffers.in(kWeights);
+            layer.weights =
+                LayerProblem::has_weights_by_output(*problem.node)
+                    ? map_of_boxes(weights, {channels, problem.taps(), problem.columns}, {depth, 1, columns})
+                    : map_of_boxes(weights, {problem.columns, channels}, {std::min<int64_t>(columns, 64), depth});
+            layer.bias = buffers.in<float>(kBias);
+            layer.residual = buffers.input_count > kResidual ? buffers.in(kResidual) : nullptr;
+            layer.out = buffers.out();
+            stream.launch_with(function, grid, layer);
+          },
+          0, true};
 }
 
 }  // namespace cntk::cuda

@@ -25,6 +25,8 @@ struct GemmSm90Tma {
   std::string source(const Node& layer) const;
   Launch launch(const Gpu& gpu, CudaStream& stream, const LayerProblem& problem) const;
 
+  bool operator==(const GemmSm90Tma&) const = default;
+
   int64_t slabs;    ///< of 64 rows, in a tile
   int64_t columns;  ///< in a tile
   int64_t depth;    ///< the channels in a stage of the ring

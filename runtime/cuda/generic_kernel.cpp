@@ -3,7 +3,6 @@
 #include "cuda/generic_kernel.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -20,11 +19,6 @@
 
 namespace cntk::cuda {
 namespace {
-
-std::vector<std::byte> bytes_of(const auto& settings) {
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(&settings, 1));
-  return {bytes.begin(), bytes.end()};
-}
 
 /// The neighbouring results that a thread of a portable kernel takes. See device/runs.cuh.
 int64_t run_of(const Call& call) {
@@ -66,16 +60,6 @@ bool has_row_kernel(const Node& node) {
   return kind == "sum" || kind == "mean" || (width.is_constant() && (kind == "max" || kind == "min"));
 }
 
-bool has_half_runs(const Call& attention) {
-  constexpr int64_t kRun = 8;
-  const AttentionSizes sizes(attention);
-  const auto is_aligned = [](const AttentionSizes::Rows& rows) {
-    return (rows.offset | rows.batch_stride | rows.head_stride | rows.row_stride) % kRun == 0;
-  };
-  return is_half(attention.output_type()) && (sizes.key_width | sizes.value_width) % kRun == 0 &&
-         std::ranges::all_of(std::array{sizes.query, sizes.key, sizes.value, sizes.result}, is_aligned);
-}
-
 ItemCode::ItemCode(const Call& call, const Chip& chip, Purpose purpose) {
   if (call.node->is(op::check_index)) {
     set_check_index(call);
@@ -90,7 +74,8 @@ ItemCode::ItemCode(const Call& call, const Chip& chip, Purpose purpose) {
   }
 }
 
-void ItemCode::set_source(const Call& call, std::string_view definitions, std::string_view body, int most_threads) {
+void ItemCode::set_source(const Call& call, std::string_view definitions, std::string_view body,
+                          std::string_view launch_bounds) {
   std::string parameters;
   std::string names;
   for (size_t i = 0; i < call.in.size() + call.out.size(); ++i) {
@@ -101,8 +86,8 @@ void ItemCode::set_source(const Call& call, std::string_view definitions, std::s
   }
   source = format(
       "{}\n#define BUFFERS {}\nextern \"C\" __global__ void __launch_bounds__({}) run(const Settings settings, Fault* "
-      "fault{}) {{\n  await_turn();\n{}\n}}\n",
-      definitions, names, most_threads, parameters, body);
+      "fault, uint8* scratch{}) {{\n  await_turn();\n{}\n}}\n",
+      definitions, names, launch_bounds, parameters, body);
 }
 
 void ItemCode::set_portable(const Call& call, Purpose purpose) {
@@ -162,67 +147,13 @@ void ItemCode::set_rows(const Call& call) {
 void ItemCode::set_normalize(const Call& call) {
   const AxisSplit x(call.in[0], std::ssize(call.in[0]) - 1);
   const int64_t run = std::gcd(x.extent, 4);
-  const int threads = x.extent <= 256 * run ? 32 : x.extent <= 1024 * run ? 128 : 512;
+  const int threads = x.extent <= 32 * run ? 8 : x.extent <= 256 * run ? 32 : x.extent <= 1024 * run ? 128 : 512;
   const int block = std::max(threads, 128);
   settings = bytes_of(RowSizes{x.outer, x.extent, call.attributes().real("epsilon")});
   grid = {ceil_div(x.outer * threads, block), block};
   set_source(call, format("{}\nusing Settings = RowSizes;", rows_text),
              format("  normalize<{}, {}, {}, {}>(settings.rows, settings.epsilon, BUFFERS);", threads, x.extent, run,
                     call.attributes().flag("centered")));
-}
-
-void ItemCode::set_attention(const Call& call, const Chip& chip, Purpose purpose) {
-  const AttentionSizes sizes(call);
-  const Attributes& attributes = call.attributes();
-  const auto rows_of = [](const AttentionSizes::Rows& rows) {
-    return AttentionArguments::Rows{rows.offset, rows.batch_stride, rows.head_stride, rows.row_stride};
-  };
-  settings = bytes_of(AttentionArguments{.heads = sizes.heads,
-                                         .key_heads = sizes.key_heads,
-                                         .queries = sizes.queries,
-                                         .keys = sizes.keys,
-                                         .query = rows_of(sizes.query),
-                                         .key = rows_of(sizes.key),
-                                         .value = rows_of(sizes.value),
-                                         .mask = rows_of(sizes.mask),
-                                         .result = rows_of(sizes.result),
-                                         .scale = static_cast<float>(attributes.real("scale")),
-                                         .tanh_scale = static_cast<float>(attributes.real_or("tanh_scale", 0)),
-                                         .hidden = kHidden,
-                                         .zero_if_masked = attributes.flag("zero_if_masked") ? 1 : 0,
-                                         .zero_if_nan = attributes.flag("zero_if_nan") ? 1 : 0});
-  const std::string definitions =
-      format("constexpr bool kCaps = {}, kHides = {}, kRepairs = {};\n{}", attributes.has("tanh_scale"),
-             attributes.flag("hides"), purpose == Purpose::repair, flash_attention_text);
-  const std::string buffers =
-      format("buffer0, buffer1, buffer2, mask_of({}, {}), buffer{}", call.in.size() > kMask ? "buffer3" : "Absent{}",
-             attributes.flag("has_factors") ? "buffer4" : "Absent{}", call.in.size());
-
-  constexpr int64_t kMostTakenSingly = 4;
-  constexpr int64_t kWidestInRegisters = 128;
-  const int64_t matrices = sizes.batch * sizes.heads;
-  const bool in_tiles = sizes.queries > kMostTakenSingly;
-  if (in_tiles && chip.has_wide_products() && has_half_runs(call) &&
-      std::max(sizes.key_width, sizes.value_width) <= kWidestInRegisters &&
-      std::max(sizes.queries, sizes.keys) < INT32_MAX / 2) {
-    // While there are processors to spare, each warp has one to itself.
-    const int64_t warps = matrices * ceil_div(sizes.queries, 16);
-    const int together = warps <= 2 * chip.processors ? 1 : 4;
-    grid = {matrices * ceil_div(sizes.queries, 16 * together), 32 * together};
-    return set_source(call, format("{}{}", definitions, flash_attention_mma_text),
-                      format("  attend_in_half<{}, {}>(settings, {});", sizes.key_width, sizes.value_width, buffers),
-                      128);
-  }
-
-  // Tall tiles reuse more of what they load, once there are enough of them to fill a card.
-  constexpr int64_t kEnoughBlocks = 128;
-  constexpr int kWarpsForAQuery = 16;
-  const int64_t own = sizes.queries > 32 && matrices * ceil_div(sizes.queries, 64) >= kEnoughBlocks ? 4 : 1;
-  grid = in_tiles ? Grid{matrices * ceil_div(sizes.queries, 16 * own), 256}
-                  : Grid{matrices * sizes.queries, 32 * kWarpsForAQuery};
-  set_source(call, definitions,
-             format("  {}<{}, {}, {}>(settings, {});", in_tiles ? "attend_in_tiles" : "attend_by_query",
-                    in_tiles ? own : kWarpsForAQuery, sizes.key_width, sizes.value_width, buffers));
 }
 
 void ItemCode::set_check_index(const Call& call) {
@@ -239,16 +170,23 @@ void ItemCode::set_check_index(const Call& call) {
 }
 
 Launch generic_kernel(const Gpu& gpu, CudaStream& stream, const Call& call, ItemCode::Purpose purpose) {
+  constexpr size_t kAhead = 3;
   ItemCode code(call, gpu.chip, purpose);
+  const bool is_surveyed = code.scratch_bytes > 0 && purpose == ItemCode::Purpose::compute;
   return {[&stream, function = gpu.function(code.source), grid = code.grid, settings = std::move(code.settings),
-           arguments = std::vector<void*>(2 + call.in.size() + call.out.size())](const Buffers& buffers) mutable {
-    Fault* fault = stream.fault();
-    arguments[0] = settings.data();
-    arguments[1] = static_cast<void*>(&fault);
-    for (size_t i = 2; i < arguments.size(); ++i)
-      arguments[i] = const_cast<void*>(static_cast<const void*>(&buffers.pointers[i - 2]));
-    stream.launch(function, grid, arguments.data());
-  }};
+           survey = is_surveyed ? generic_kernel(gpu, stream, call, ItemCode::Purpose::survey).run : nullptr,
+           arguments = std::vector<void*>(kAhead + call.in.size() + call.out.size())](const Buffers& buffers) mutable {
+            if (survey) survey(buffers);
+            Fault* fault = stream.fault();
+            void* scratch = buffers.scratch;
+            arguments[0] = settings.data();
+            arguments[1] = static_cast<void*>(&fault);
+            arguments[2] = static_cast<void*>(&scratch);
+            for (size_t i = kAhead; i < arguments.size(); ++i)
+              arguments[i] = const_cast<void*>(static_cast<const void*>(&buffers.pointers[i - kAhead]));
+            stream.launch(function, grid, arguments.data());
+          },
+          code.scratch_bytes, !call.node->is(op::check_index)};
 }
 
 }  // namespace cntk::cuda

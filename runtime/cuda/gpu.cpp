@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/thread_pool.h"
 #include "base/version.h"
 #include "cuda/compiler.h"
 #include "cuda/disk_cache.h"
@@ -82,21 +83,66 @@ std::shared_ptr<std::byte> Gpu::upload(const Tensor& tensor) const {
   return memory;
 }
 
+struct Function::Code {
+  std::string source;
+  std::shared_ptr<CUlib_st> library;
+  std::atomic<cudaKernel_t> kernel = nullptr;
+};
+
 Function Gpu::function(const std::string& source) const {
   const std::scoped_lock lock(functions_mutex_);
-  return functions_.get(source, [&] {
-    const std::string code = compile_cached(source, chip.architecture);
-    cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
-    Function loaded{owned(library, cudaLibraryUnload)};
-    check(cudaLibraryGetKernel(&loaded.kernel, library, "run"), "loading a kernel");
-    if (source.find("extern __shared__") != std::string::npos) {
-      check(cudaKernelSetAttributeForDevice(loaded.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                            static_cast<int>(chip.shared_bytes), index),
-            "loading a kernel");
+  return functions_.get(source, [&] { return pending_.emplace_back(std::make_shared<Function::Code>(source)); });
+}
+
+void Gpu::load(Function::Code& code) const {
+  constexpr std::string_view kDoing = "loading a kernel";
+  const std::string binary = compile_cached(code.source, chip.architecture);
+  activate();
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), kDoing);
+  code.library = owned(library, cudaLibraryUnload);
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, "run"), kDoing);
+  // Asking puts the code on the card, which would otherwise wait for the first launch.
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), kDoing);
+  if (code.source.find("extern __shared__") != std::string::npos) {
+    const auto bytes = static_cast<int>(chip.shared_bytes - attributes.sharedSizeBytes);
+    check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes, index), kDoing);
+  }
+  code.source = {};
+  code.kernel = kernel;
+}
+
+void Gpu::compile_pending() const {
+  const std::scoped_lock compiling(compiling_mutex_);
+  std::vector<Function> functions;
+  {
+    const std::scoped_lock lock(functions_mutex_);
+    functions.swap(pending_);
+  }
+  if (functions.empty()) return;
+  // The longest take longest, and so should not come last.
+  std::ranges::sort(functions, std::greater{}, [](const Function& function) { return function.kernel->source.size(); });
+  ThreadPool pool(static_cast<int>(std::min<size_t>(available_cores(), functions.size())));
+  std::atomic<size_t> next = 0;
+  pool.run(pool.size(), [&](int /*member*/) {
+    for (size_t i = next++; i < functions.size(); i = next++) {
+      try {
+        load(*functions[i].kernel);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): loaded() tries again, and reports it
+      }
     }
-    return loaded;
   });
+}
+
+cudaKernel_t Gpu::loaded(const Function& function) const {
+  Function::Code& code = *function.kernel;
+  if (code.kernel != nullptr) return code.kernel;
+  compile_pending();
+  const std::scoped_lock compiling(compiling_mutex_);
+  if (code.kernel == nullptr) load(code);
+  return code.kernel;
 }
 
 Ints Gpu::autotune(const Ints& problem, const std::function<Ints(bool may_time)>& choose) const {

@@ -32,8 +32,6 @@ std::string depthwise_source(const Node& node, int pixels);
 std::unique_ptr<Kernel> compile_depthwise(const Gpu& gpu, const Node& node);
 
 /// On cuDNN where that pays, and otherwise on a kernel of our own.
-bool accepts_attention(const Node& node);
-std::unique_ptr<Kernel> compile_attention(const Gpu& gpu, const Node& node);
 
 /// Moments, ColumnSums, SummedMap and most reductions over an inner axis, as two kernels.
 bool accepts_columns(const Node& node);

@@ -4,6 +4,7 @@
 // The way is chosen by estimate rather than by trial, so that a new size costs no more than a known one.
 
 #include <algorithm>
+#include <variant>
 
 #include "cuda/gemm_mma.h"
 #include "cuda/gemm_sm90_tma.h"
@@ -24,7 +25,7 @@ bool suits_library(const LayerProblem& problem, bool has_ring) {
   const bool is_dense = problem.node->is(op::dense);
   const bool is_regular = (problem.channels | problem.columns) % 8 == 0 && (is_dense || problem.channels >= 64);
   const double products = static_cast<double>(problem.rows) * static_cast<double>(problem.columns * problem.depth());
-  if (!has_ring) return is_regular && products >= 3e8;
+  if (!has_ring) return is_regular && products >= (is_dense ? 1.5e8 : 3e8);
   return is_dense && activation_of(*problem.node).value_or(Fn::relu) == Fn::relu && products >= 2.2e9;
 }
 
@@ -34,21 +35,51 @@ class LayerKernel final : public Kernel {
 
   Launch bind(const Call& call, Stream& any_stream) const override {
     CudaStream& stream = CudaStream::of(any_stream);
-    const Chip& chip = gpu_.chip;
     const LayerProblem problem(call);
-    const bool is_constant = has_constant_parameters(node_);
-    const bool has_ring = is_constant && GemmSm90Tma::takes(problem, chip);
-    if (!problem.fits_in_32_bits || element_count(call.in[0]) == 0 || suits_library(problem, has_ring))
-      return library().bind(call, stream);
-    const GemmMma direct = GemmMma::best_for(problem, chip);
-    const GemmSm90Tma ring = GemmSm90Tma::best_for(problem, chip);
-    if (has_ring && ring.microseconds(problem, chip) < direct.microseconds(problem, chip))
-      return ring.launch(gpu_, stream, problem);
-    if (is_constant) std::call_once(packing_, [&] { pack_once(problem, stream); });
-    return direct.launch(gpu_, stream, problem, packed_.get());
+    const Way way = element_count(call.in[0]) == 0 ? Way{} : way_for(problem);
+    if (const auto* ring = std::get_if<GemmSm90Tma>(&way)) return ring->launch(gpu_, stream, problem);
+    if (std::holds_alternative<std::monostate>(way)) return library().bind(call, stream);
+    if (has_constant_parameters(node_)) std::call_once(packing_, [&] { pack_once(problem, stream); });
+    return std::get<GemmMma>(way).launch(gpu_, stream, problem, packed_.get());
+  }
+
+  bool foresee(const Call& call, Stream& stream) const override {
+    if (element_count(call.in[0]) == 0) return true;
+    LayerProblem problem(call);
+    const bool serves_twins = std::holds_alternative<std::monostate>(way_for(problem))
+                                  ? library().foresee(call, stream)
+                                  : bind(call, stream).serves_twins;
+    if (is_static(node_.types()[0].shape)) return serves_twins;
+    // Some tiles suit only a narrow range of rows, which a sample of sizes may miss.
+    constexpr int64_t kSteps = 12;
+    const int64_t end = 2 * problem.rows;
+    for (Way last = way_for(problem); problem.rows < end; problem.rows += ceil_div(problem.rows, kSteps)) {
+      const Way way = way_for(problem);
+      if (std::exchange(last, way) == way) continue;
+      if (const auto* ring = std::get_if<GemmSm90Tma>(&way)) gpu_.function(ring->source(node_));
+      if (const auto* direct = std::get_if<GemmMma>(&way)) gpu_.function(direct->source(problem));
+    }
+    return serves_twins;
   }
 
  private:
+  /// Nothing, if a library is faster.
+  using Way = std::variant<std::monostate, GemmMma, GemmSm90Tma>;
+
+  Way way_for(const LayerProblem& problem) const {
+    const Chip& chip = gpu_.chip;
+    const bool has_ring = has_constant_parameters(node_) && GemmSm90Tma::takes(problem, chip);
+    if (!problem.fits_in_32_bits || suits_library(problem, has_ring)) return {};
+    const GemmMma direct = GemmMma::best_for(problem, chip);
+    const GemmSm90Tma ring = GemmSm90Tma::best_for(problem, chip);
+    // Large weights, and those of a decoder, are not worth a second copy.
+    constexpr int64_t kMostPacked = 8 << 20;
+    if (has_ring && (problem.columns * problem.depth() > kMostPacked || node_.attributes().flag("transpose_b") ||
+                     ring.microseconds(problem, chip) < direct.microseconds(problem, chip)))
+      return ring;
+    return direct;
+  }
+
   void pack_once(const LayerProblem& problem, CudaStream& stream) const {
     const Launch packing = GemmMma::packing(gpu_, stream, problem);
     const std::shared_ptr<std::byte> weights = gpu_.upload(*constant_of(node_.input(kWeights)));

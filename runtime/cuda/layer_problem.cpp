@@ -32,4 +32,8 @@ LayerProblem::LayerProblem(const Call& call)
   }
 }
 
+bool LayerProblem::has_weights_by_output(const Node& layer) {
+  return layer.is(op::conv_nhwc) ? !layer.attributes().flag("transposed") : layer.attributes().flag("transpose_b");
+}
+
 }  // namespace cntk::cuda

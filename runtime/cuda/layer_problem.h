@@ -9,6 +9,9 @@ namespace cntk::cuda {
 struct LayerProblem {
   explicit LayerProblem(const Call& call);
 
+  /// Whether the weights of each column lie together.
+  static bool has_weights_by_output(const Node& layer);
+
   int64_t taps() const { return int64_t{across.taps} * down.taps; }
   int64_t depth() const { return taps() * channels; }
 

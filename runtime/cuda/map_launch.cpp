@@ -20,7 +20,7 @@ bool fits_in_32_bits(const StridedMap& map) {
 class MapRunner {
  public:
   MapRunner(const Gpu& gpu, StridedMap map, bool fixed_rows)
-      : gpu_(&gpu), map_(std::move(map)), fixed_rows_(fixed_rows), run_(MapCode::widest_run(map_)) {
+      : gpu_(&gpu), map_(std::move(map)), fixed_rows_(fixed_rows), run_(MapCode::widest_run(map_, fixed_rows)) {
     compile();
   }
 
@@ -58,7 +58,7 @@ class MapRunner {
 
 }  // namespace
 
-int MapCode::widest_run(const StridedMap& map) {
+int MapCode::widest_run(const StridedMap& map, bool has_fixed_rows) {
   const auto suits = [&](int run) {
     return map.extents.back() % run == 0 && std::ranges::all_of(map.views, [&](const View& view) {
              return view.strides.back() != 1 ||
@@ -71,24 +71,31 @@ int MapCode::widest_run(const StridedMap& map) {
       std::ranges::all_of(map.views, [](const View& view) { return std::abs(view.strides.back()) <= 1; });
   // Few elements are better spread over more threads.
   if (map.size >= 1 << 20 && streams_halves && suits(8)) return 8;
-  return map.size >= 1 << 14 && suits(4) ? 4 : 1;
+  // Where sizes vary, each choice is one more kernel to compile, and arithmetic on indices is seldom large.
+  const bool is_large = has_fixed_rows ? map.size >= 1 << 14 : std::ranges::any_of(map.views, is_real, &View::dtype);
+  return is_large && suits(4) ? 4 : 1;
 }
 
 MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{map.size} {
   const auto number = [&](int64_t value) {
-    if (has_fixed_rows || value == 0 || value == 1) return std::to_string(value);
+    if (has_fixed_rows) return std::to_string(value);
     numbers.push_back(value);
     return format("Index(given.numbers[{}])", numbers.size() - 1);
   };
-  const size_t first_axis = map.extents[0] == 1 ? 1 : 0;
+  // Axes merge as the sizes allow. Unless those are fixed, axes of size 1 make up for it, and the code stays the same.
+  constexpr int64_t kUsualRank = 4;
+  const int64_t rank = std::ssize(map.extents);
+  const int64_t first_axis = has_fixed_rows ? int64_t{map.extents[0] == 1} : std::min<int64_t>(rank - kUsualRank, 0);
   std::string body =
       "  Index rest = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kRun;\n  if (rest >= given.numbers[0]) "
       "return;\n";
-  for (size_t axis = map.extents.size() - 1; axis > first_axis; --axis) {
-    body += format("  const Index at{0} = Unsigned(rest) % {1};\n  rest = Unsigned(rest) / {1};\n", axis,
-                   number(map.extents[axis]));
+  for (int64_t axis = rank - 1; axis > first_axis; --axis) {
+    // 0 stands for the outermost axis, which needs no division.
+    const bool is_inner = has_fixed_rows || axis > int64_t{map.extents[0] == 1};
+    body += format("  const Index at{} = split<Unsigned>(rest, {});\n", axis - first_axis,
+                   number(is_inner ? map.extents[axis] : 0));
   }
-  body += format("  const Index at{} = rest;\n", first_axis);
+  body += "  const Index at0 = rest;\n";
 
   // A large operand that is only converted should leave the cache to its copy, which a product is about to read.
   const bool narrows_much = run == 8 && map.code.is_copy() && map.views[0].dtype == DType::f32;
@@ -99,17 +106,21 @@ MapCode::MapCode(const StridedMap& map, bool has_fixed_rows, int run) : numbers{
     const View& view = map.views[i];
     const bool is_input = i < map.input_count();
     body += format("  auto* view{0} = static_cast<{1}*>(given.views[{0}])", i, name_of(view.dtype));
-    for (size_t axis = first_axis; axis < map.extents.size(); ++axis)
-      body += format(" + at{} * {}", axis, number(view.strides[axis]));
+    const int64_t step = view.strides.back();
+    // A run is read at once only if its elements are neighbours, or one and the same.
+    const std::string last = run > 1 && (step == 0 || step == 1) ? std::to_string(step) : number(step);
+    for (int64_t axis = first_axis; axis < rank; ++axis)
+      body += format(" + at{} * {}", axis - first_axis,
+                     axis == rank - 1 ? last : number(axis < 0 ? 0 : view.strides[axis]));
     body += ";\n";
-    if (view.strides.back() == 1) {
+    if (last == "1") {
       const std::string memory = format("*reinterpret_cast<decltype(pack{0})*>(view{0})", i);
       body += format("  Pack<{}, kRun> pack{};\n", name_of(view.dtype), i);
       if (!is_input) stores += format("  {} = pack{};\n", memory, i);
       if (is_input) body += format("  pack{} = {}({});\n", i, narrows_much ? "read_once" : "", memory);
       elements.push_back(format("pack{}.at[k]", i));
     } else {
-      elements.push_back(format("view{}[k * {}]", i, number(view.strides.back())));
+      elements.push_back(format("view{}[k * {}]", i, last));
     }
     if (!is_input) results += format("    store(&{}, t{});\n", elements[i], map.code.results[i - map.input_count()]);
   }
@@ -143,8 +154,9 @@ Launch map_launch(const Gpu& gpu, CudaStream& stream, const Node& node, std::vec
     if (map.size > 0) runners.emplace_back(gpu, std::move(map), has_fixed_rows(node));
   }
   return {[&stream, runners = std::move(runners)](const Buffers& buffers) mutable {
-    for (MapRunner& runner : runners) runner(stream, buffers);
-  }};
+            for (MapRunner& runner : runners) runner(stream, buffers);
+          },
+          0, true};
 }
 
 }  // namespace cntk::cuda

@@ -11,7 +11,7 @@ struct MapCode {
   MapCode(const StridedMap& map, bool has_fixed_rows, int run);
 
   /// The most neighbours that a thread can move in one access.
-  static int widest_run(const StridedMap& map);
+  static int widest_run(const StridedMap& map, bool has_fixed_rows);
 
   std::string source;
   Ints numbers;  ///< the arguments after the addresses of the views

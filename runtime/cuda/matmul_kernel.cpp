@@ -60,8 +60,10 @@ bool repays_padding(const Call& call) {
 class Product {
  public:
   /// With a bias, which has the type of the result, the layer's whole epilogue is applied too.
-  Product(const Call& call, const void* bias)
-      : is_double_(call.output_type() == DType::f64), adds_residual_(bias != nullptr && call.in.size() > kResidual) {
+  Product(const Gpu& gpu, const Call& call, const void* bias)
+      : is_double_(call.output_type() == DType::f64),
+        has_bias_(bias != nullptr),
+        adds_residual_(bias != nullptr && call.in.size() > kResidual) {
     const bool transposes_a = call.attributes().flag("transpose_a");
     const bool transposes_b = call.attributes().flag("transpose_b");
     const int64_t k = transposes_a ? call.in[0][0] : call.in[0].back();
@@ -70,7 +72,8 @@ class Product {
     const int64_t m = element_count(call.out[0]) / (batch * n);
     check_fits_in_32_bits(std::max({m, n, k}), "rows or columns");
     // CUBLAS_COMPUTE_32F never rounds its operands to TF32.
-    check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+    const cublasComputeType_t single = gpu.uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    check_cublas(cublasLtMatmulDescInit(&operation_, is_double_ ? CUBLAS_COMPUTE_64F : single,
                                         is_double_ ? CUDA_R_64F : CUDA_R_32F));
     for (const auto& [attribute, transposes] :
          {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, transposes_b), std::pair(CUBLASLT_MATMUL_DESC_TRANSB, transposes_a)}) {
@@ -110,8 +113,10 @@ class Product {
     return {[&stream, product = *this](const Buffers& buffers) mutable {
               product.is_double_ ? product.run<double>(stream, buffers) : product.run<float>(stream, buffers);
             },
-            choice_.workspaceSize};
+            choice_.workspaceSize, !has_bias_};
   }
+
+  std::array<uint64_t, 8> algorithm() const { return std::to_array(choice_.algo.data); }
 
  private:
   template <class T>
@@ -141,6 +146,7 @@ class Product {
   }
 
   bool is_double_;
+  bool has_bias_;
   bool adds_residual_;
   cublasLtMatmulDescOpaque_t operation_{};
   cublasLtMatmulPreferenceOpaque_t preference_{};
@@ -164,13 +170,34 @@ class MatMulKernel final : public Kernel {
     if (matrix_count(call) > kMostMatrices) return bind_in_parts(call, stream);
     if (repays_padding(call)) return bind_padded(call, stream);
     if (bias_) {
-      if (Product fused(call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
+      if (Product fused(gpu_, call, bias_.get()); fused.choose(stream)) return fused.launch(stream);
     }
-    Product plain(call, nullptr);
+    Product plain(gpu_, call, nullptr);
     if (!plain.choose(stream))
       refuse("cuBLASLt has no kernel for {} times {} in {}", to_string(call.in[0]), to_string(call.in[1]),
              name_of(call.input_type(0)));
     return call.node->is(op::dense) ? with_epilogue(gpu_, stream, call, plain.launch(stream)) : plain.launch(stream);
+  }
+
+  /// The library loads a kernel's code when it first runs, so each new algorithm is run once, on any numbers.
+  bool foresee(const Call& call, Stream& any_stream) const override {
+    CudaStream& stream = CudaStream::of(any_stream);
+    constexpr int64_t kMostElements = 1 << 25;
+    const int64_t largest =
+        std::max({element_count(call.in[0]), element_count(call.in[1]), element_count(call.out[0])});
+    if (element_count(call.in[0]) == 0 || largest > kMostElements || matrix_count(call) > kMostMatrices) return true;
+    bind(call, stream);
+    Product product(gpu_, call, bias_.get());
+    if (!product.choose(stream) || !stream.loaded_algorithms.insert(product.algorithm()).second) return true;
+    const auto bytes =
+        static_cast<size_t>(round_up(largest * static_cast<int64_t>(size_of(computed_as(call.output_type()))), 256));
+    const Launch trial = product.launch(stream);
+    const std::shared_ptr<std::byte> memory = gpu_.allocate(2 * bytes + trial.scratch_bytes);
+    std::vector<void*> pointers(call.in.size(), memory.get());
+    pointers.push_back(memory.get() + bytes);
+    trial.run({pointers.data(), call.in.size(), memory.get() + 2 * bytes});
+    stream.synchronize();
+    return true;
   }
 
  private:

@@ -4,11 +4,9 @@
 #include <cudnn_graph.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
-#include "cuda/attention_graph.h"
 #include "cuda/embedded.h"
 #include "cuda/owned.h"
 #include "ops/shape_ops.h"
@@ -16,17 +14,16 @@
 namespace cntk::cuda {
 namespace {
 
-std::shared_ptr<std::byte> allocate_pinned(size_t bytes) {
-  void* memory = nullptr;
-  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating host memory");
-  return owned(static_cast<std::byte*>(memory), cudaFreeHost);
-}
-
-/// Whether kernels can read this memory of the host's, at the same address.
-bool is_pinned(const void* address) {
+cudaPointerAttributes attributes_of(const void* address) {
   cudaPointerAttributes found{};
   check(cudaPointerGetAttributes(&found, address), "looking at a buffer");
-  return found.type == cudaMemoryTypeHost && found.devicePointer == address;
+  return found;
+}
+
+int type_code(DType type) {
+  if (type == DType::f32) return MatrixCopies::kFloat32;
+  if (!is_half(type)) refuse("a GPU does not copy matrices of {}", name_of(type));
+  return type == DType::f16 ? MatrixCopies::kFloat16 : MatrixCopies::kBfloat16;
 }
 
 bool are_multiples(size_t unit, size_t bytes, const void* first, const void* second = nullptr) {
@@ -41,33 +38,6 @@ std::shared_ptr<CUevent_st> mark(cudaStream_t stream) {
   return owner;
 }
 
-/// One stream captures all the tasks, and is told before each which nodes of the graph come ahead of it.
-void capture(const std::vector<Task>& tasks, cudaStream_t stream) {
-  std::vector<std::vector<cudaGraphNode_t>> last_nodes;
-  const auto go_on_after = [&](const auto& earlier) {
-    std::vector<cudaGraphNode_t> nodes;
-    for (const size_t task : earlier) nodes.insert(nodes.end(), last_nodes[task].begin(), last_nodes[task].end());
-    std::ranges::sort(nodes);
-    const size_t count = std::ranges::unique(nodes).begin() - nodes.begin();
-    check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, count, cudaStreamSetCaptureDependencies),
-          "recording a graph");
-  };
-  std::set<size_t> loose_ends;
-  for (const Task& task : tasks) {
-    go_on_after(task.after);
-    task.queue();
-    for (const size_t earlier : task.after) loose_ends.erase(earlier);
-    loose_ends.insert(last_nodes.size());
-    cudaStreamCaptureStatus status{};
-    const cudaGraphNode_t* nodes = nullptr;
-    const cudaGraphEdgeData* edges = nullptr;
-    size_t count = 0;
-    check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
-    last_nodes.emplace_back(nodes, nodes + count);
-  }
-  go_on_after(loose_ends);
-}
-
 }  // namespace
 
 Grid Grid::covering(int64_t items) {
@@ -76,7 +46,7 @@ Grid Grid::covering(int64_t items) {
   return {ceil_div(items, threads), threads};
 }
 
-CudaStream::CudaStream(const Gpu& gpu) : gpu_(gpu) {
+CudaStream::CudaStream(const Gpu& gpu, int threads) : gpu_(gpu), staging_(threads) {
   gpu.activate();
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
@@ -89,26 +59,58 @@ std::shared_ptr<std::byte> CudaStream::allocate(size_t bytes, Place place) {
   return place == Place::host ? allocate_pinned(bytes) : gpu_.allocate(bytes);
 }
 
+const Function& CudaStream::mover(std::string_view text) {
+  const auto found = std::ranges::find(movers_, text.data(), &std::pair<const char*, Function>::first);
+  return (found != movers_.end() ? *found : movers_.emplace_back(text.data(), gpu_.function(std::string(text)))).second;
+}
+
 void CudaStream::copy(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return;
-  // Between kernels, the copy engine's start and end take several times as long as a few kilobytes do.
-  constexpr size_t kMostFetched = 64 << 10;
-  if (!gpu_.chip.has_dependent_launch() || bytes > kMostFetched || !are_multiples(4, bytes, to, from) ||
-      !is_pinned(from) || !is_device_memory(to))
-    return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
-  if (fetching_.kernel == nullptr) fetching_ = gpu_.function(std::string(fetch_text));
-  const auto words = static_cast<int64_t>(bytes / 4);
-  launch_with(fetching_, Grid::covering(words), Fetch{to, from, words});
+  const cudaPointerAttributes source = attributes_of(from);
+  // A recording would read its source later.
+  const bool is_staged = source.type == cudaMemoryTypeUnregistered && recording_ == nullptr;
+  const bool is_pinned = source.type == cudaMemoryTypeHost && source.devicePointer == from;
+  if ((is_staged || is_pinned) && is_device_memory(to)) {
+    constexpr size_t kFewestOverlapped = 256 << 10;
+    if (is_staged && bytes >= kFewestOverlapped) return staging_.upload(to, from, bytes, handle());
+    // Between kernels, the copy engine's start and end take several times as long as a few kilobytes do.
+    if (gpu_.chip.has_dependent_launch() && bytes <= Staging::kMostSmallBytes && are_multiples(4, bytes, to, from)) {
+      const auto words = static_cast<int64_t>(bytes / 4);
+      if (const void* pinned = is_pinned ? from : staging_.small_copy(from, bytes))
+        return launch_with(mover(fetch_text), Grid::covering(words), Fetch{to, pinned, words});
+    }
+  }
+  // A graph's copy holds on to its allocations, and crashes if one is replaced by another at the same address.
+  if (recording_ != nullptr && source.devicePointer == from && attributes_of(to).devicePointer == to) {
+    const int64_t unit = are_multiples(16, bytes, to, from) ? 16 : are_multiples(4, bytes, to, from) ? 4 : 1;
+    const int64_t count = static_cast<int64_t>(bytes) / unit;
+    return launch_with(mover(copy_text), Grid::covering(count), PlainCopy{to, from, count, unit});
+  }
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle()), "copying data");
+}
+
+void CudaStream::copy_matrices(std::span<const MatrixCopy> copies) {
+  constexpr int kThreads = 256;
+  constexpr int64_t kElementsForABlock = 4 * int64_t{kThreads};
+  for (size_t first = 0; first < copies.size(); first += MatrixCopies::kMost) {
+    const std::span some = copies.subspan(first, std::min<size_t>(MatrixCopies::kMost, copies.size() - first));
+    MatrixCopies batch{};
+    int64_t largest = 0;
+    std::ranges::transform(some, std::begin(batch.pieces), [&](const MatrixCopy& copy) {
+      largest = std::max(largest, copy.rows * copy.columns);
+      return MatrixCopies::Piece{copy.to,   copy.from,    copy.to_stride,          copy.from_stride,
+                                 copy.rows, copy.columns, type_code(copy.to_type), type_code(copy.from_type)};
+    });
+    batch.blocks_each = static_cast<int>(std::min(ceil_div(largest, kElementsForABlock), 8 * gpu_.chip.processors));
+    launch_with(mover(copy_matrices_text), {std::ssize(some) * batch.blocks_each, kThreads}, batch);
+  }
 }
 
 void CudaStream::copy_all(std::span<const Copy> copies) {
   constexpr size_t kMostForABlock = 64 << 10;
   Copies batch{};
   int count = 0;
-  const auto flush = [&] {
-    if (copying_.kernel == nullptr) copying_ = gpu_.function(std::string(copy_all_text));
-    launch_with(copying_, {std::exchange(count, 0), 256}, batch);
-  };
+  const auto flush = [&] { launch_with(mover(copy_all_text), {std::exchange(count, 0), 256}, batch); };
   for (const auto& [to, from, bytes] : copies) {
     if (bytes > kMostForABlock || !are_multiples(4, bytes, to, from)) {
       copy(to, from, bytes);
@@ -122,14 +124,14 @@ void CudaStream::copy_all(std::span<const Copy> copies) {
 
 void CudaStream::synchronize() {
   check(cudaStreamSynchronize(handle()), "running the model");
+  staging_.clear();
   if (fault()->node == nullptr) return;
   const Fault found = std::exchange(*fault(), {});
   with_context(format("node {}", found.node), [&] { reject_index(found.index, found.extent); });
 }
 
 bool CudaStream::is_device_memory(const void* address) const {
-  cudaPointerAttributes found{};
-  check(cudaPointerGetAttributes(&found, address), "looking at a buffer");
+  const cudaPointerAttributes found = attributes_of(address);
   return found.type == cudaMemoryTypeManaged || (found.type == cudaMemoryTypeDevice && found.device == gpu_.index);
 }
 
@@ -145,23 +147,14 @@ void CudaStream::hand_over(cudaStream_t from, cudaStream_t to) {
   check(cudaStreamWaitEvent(to, handed_over_.get()), kDoing);
 }
 
-std::function<void()> CudaStream::record(const std::vector<Task>& tasks) {
-  // Relaxed, so that other threads may allocate meanwhile.
-  check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), "recording a graph");
-  cudaGraph_t graph = nullptr;
-  try {
-    capture(tasks, handle());
-  } catch (...) {
-    if (cudaStreamEndCapture(handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
-    throw;
-  }
-  check(cudaStreamEndCapture(handle(), &graph), "recording a graph");
-  const std::shared_ptr<CUgraph_st> recorded(graph, cudaGraphDestroy);
-  cudaGraphExec_t instance = nullptr;
-  check(cudaGraphInstantiate(&instance, graph, 0), "recording a graph");
-  return [this, replay = owned(instance, cudaGraphExecDestroy)] {
-    check(cudaGraphLaunch(replay.get(), handle()), "running the model");
-  };
+std::unique_ptr<Recording> CudaStream::record(const std::vector<Task>& tasks) {
+  return std::make_unique<GraphRecording>(tasks, stream_.get(), recording_);
+}
+
+void CudaStream::compile_ahead(const std::function<void()>& foresee) {
+  for (const std::string_view text : {fetch_text, copy_text, copy_all_text, copy_matrices_text, fill_text}) mover(text);
+  foresee();
+  gpu_.compile_pending();
 }
 
 void CudaStream::launch(const Function& function, const Grid& grid, void** arguments) {
@@ -171,32 +164,34 @@ void CudaStream::launch(const Function& function, const Grid& grid, void** argum
   if (grid.blocks_wait_for_each_other) {
     attribute.id = cudaLaunchAttributeCooperative;
     attribute.val.cooperative = 1;
-  } else if (gpu_.chip.has_dependent_launch()) {
+  } else if (gpu_.chip.has_dependent_launch() && !grid.needs_even_spread) {
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t launch{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes, handle(), &attribute, 1};
-  check(cudaLaunchKernelExC(&launch, function.kernel, arguments), "starting a kernel");
+  const cudaLaunchConfig_t launch{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes,
+                                  stream_.get(),     &attribute,         1};
+  cudaKernel_t kernel = gpu_.loaded(function);
+  if (recording_ != nullptr) return recording_->launch(launch, kernel, arguments, grid.blocks_wait_for_each_other);
+  check(cudaLaunchKernelExC(&launch, kernel, arguments), "starting a kernel");
 }
 
 void CudaStream::fill(void* memory, int byte, size_t bytes) {
   if (bytes == 0) return;
   if (!gpu_.chip.has_dependent_launch() || !are_multiples(16, bytes, memory))
     return check(cudaMemsetAsync(memory, byte, bytes, handle()), "running the model");
-  if (filling_.kernel == nullptr) filling_ = gpu_.function(std::string(fill_text));
   const auto runs = static_cast<int64_t>(bytes / 16);
-  launch_with(filling_, Grid::covering(runs), Fill{memory, 0x01010101U * static_cast<uint8_t>(byte), runs});
+  launch_with(mover(fill_text), Grid::covering(runs), Fill{memory, 0x01010101U * static_cast<uint8_t>(byte), runs});
 }
 
 float CudaStream::time(const std::function<void()>& work) {
   constexpr int kRepeats = 4;
   work();
-  const std::function<void()> replay = record({{[&] {
+  const std::unique_ptr<Recording> recording = record({{[&] {
     for (int i = 0; i < kRepeats; ++i) work();
   }}});
-  replay();
+  recording->replay();
   const auto start = mark(handle());
-  replay();
+  recording->replay();
   const auto end = mark(handle());
   check(cudaEventSynchronize(end.get()), "timing a kernel");
   float milliseconds = 0;
@@ -214,21 +209,17 @@ cublasLtContext* CudaStream::cublas() {
 }
 
 cudnnContext* CudaStream::cudnn() {
+  cudaStream_t stream = handle();
   if (cudnn_) return cudnn_.get();
   cudnnHandle_t created = nullptr;
   cudnnStatus_t status = cudnnCreate(&created);
   if (status == CUDNN_STATUS_SUCCESS) {
     cudnn_ = owned(created, cudnnDestroy);
-    status = cudnnSetStream(created, handle());
+    status = cudnnSetStream(created, stream);
   }
   if (status != CUDNN_STATUS_SUCCESS)
     fail_device("cuDNN {} can't start: {}", cudnnGetVersion(), cudnnGetErrorString(status));
   return created;
-}
-
-AttentionPlans& CudaStream::attention_plans() {
-  if (!attention_plans_) attention_plans_ = std::make_shared<AttentionPlans>();
-  return *attention_plans_;
 }
 
 }  // namespace cntk::cuda

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <array>
+#include <set>
 
 #include "cuda/device/arguments.h"
 #include "cuda/gpu.h"
+#include "cuda/recording.h"
+#include "cuda/staging.h"
 #include "exec/device.h"
 
 struct cublasLtContext;
@@ -11,13 +14,13 @@ struct cudnnContext;
 
 namespace cntk::cuda {
 
-class AttentionPlans;
-
 struct Grid {
   int64_t blocks;
   int threads;
   size_t shared_bytes = 0;
   bool blocks_wait_for_each_other = false;
+  /// It does not begin early, as its few long blocks would then crowd onto the first processors that are free.
+  bool needs_even_spread = false;
 
   /// A thread for each item.
   static Grid covering(int64_t items);
@@ -25,19 +28,22 @@ struct Grid {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(const Gpu& gpu);
+  /// The threads fill pinned memory.
+  explicit CudaStream(const Gpu& gpu, int threads = 1);
   static CudaStream& of(Stream& stream) { return static_cast<CudaStream&>(stream); }
 
   void activate() override { gpu_.activate(); }
   std::shared_ptr<std::byte> allocate(size_t bytes, Place place) override;
   void copy(void* to, const void* from, size_t bytes) override;
   void copy_all(std::span<const Copy> copies) override;
+  void copy_matrices(std::span<const MatrixCopy> copies) override;
   void synchronize() override;
   bool is_device_memory(const void* address) const override;
   void follow(void* foreign) override { hand_over(static_cast<cudaStream_t>(foreign), handle()); }
   void lead(void* foreign) override { hand_over(handle(), static_cast<cudaStream_t>(foreign)); }
   bool can_record() const override { return true; }
-  std::function<void()> record(const std::vector<Task>& tasks) override;
+  std::unique_ptr<Recording> record(const std::vector<Task>& tasks) override;
+  void compile_ahead(const std::function<void()>& foresee) override;
 
   /// `arguments` points to each of the kernel's.
   void launch(const Function& function, const Grid& grid, void** arguments);
@@ -50,24 +56,33 @@ class CudaStream final : public Stream {
   /// The milliseconds that the work takes on the card, without the gaps between launches.
   float time(const std::function<void()>& work);
 
-  cudaStream_t handle() const { return stream_.get(); }
+  /// For work other than launch() queues.
+  cudaStream_t handle() const {
+    if (recording_ != nullptr) recording_->expect_other_work();
+    return stream_.get();
+  }
   Fault* fault() const { return reinterpret_cast<Fault*>(fault_.get()); }
   // Made when first needed: they are slow to make.
   cublasLtContext* cublas();
   cudnnContext* cudnn();
-  AttentionPlans& attention_plans();
+
+  /// The algorithms of cuBLASLt that have been run ahead of any call, so that their code is on the card.
+  std::set<std::array<uint64_t, 8>> loaded_algorithms;
 
  private:
   void hand_over(cudaStream_t from, cudaStream_t to);
+  /// One of the kernels that move bytes, compiled when first needed.
+  const Function& mover(std::string_view text);
 
   const Gpu& gpu_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUevent_st> handed_over_;
   std::shared_ptr<std::byte> fault_;
-  Function fetching_, copying_, filling_;  // compiled when first needed
+  Staging staging_;
+  GraphRecording* recording_ = nullptr;  // that is being made or updated
+  std::vector<std::pair<const char*, Function>> movers_;
   std::shared_ptr<cublasLtContext> cublas_;
   std::shared_ptr<cudnnContext> cudnn_;
-  std::shared_ptr<AttentionPlans> attention_plans_;
 };
 
 }  // namespace cntk::cuda

@@ -47,16 +47,22 @@ void ArenaPlanner::release_later(size_t offset) {
   }
 }
 
-bool Arena::reserve(size_t bytes, Place place, Stream& stream) {
+bool Arena::reserve(size_t bytes, Place place, Stream& stream, bool keeps) {
   if (bytes <= capacity_) return false;
   constexpr size_t kStepsPerDoubling = 4;
-  const size_t capacity = round_up_to(bytes, std::max(std::bit_floor(bytes) / kStepsPerDoubling, kAlignment));
+  size_t capacity = round_up_to(bytes, std::max(std::bit_floor(bytes) / kStepsPerDoubling, kAlignment));
+  // A GPU's allocator takes as long as a small model's call does, so a block that has grown once grows faster.
+  constexpr size_t kMostSpared = 32 << 20;
+  if (capacity_ > 0 && stream.can_record()) capacity = std::max(capacity, std::min(4 * capacity, kMostSpared));
   Budget::spend(Resource::arena_bytes, static_cast<int64_t>(bytes - capacity_));
   stream.synchronize();
-  memory_.reset();
-  capacity_ = 0;
+  const Arena old = keeps ? *this : Arena{};
+  *this = {};
   memory_ = stream.allocate(capacity, place);
   capacity_ = capacity;
+  if (old.capacity_ == 0) return true;
+  stream.copy(data(), old.data(), old.capacity_);
+  stream.synchronize();
   return true;
 }
 

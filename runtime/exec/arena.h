@@ -26,11 +26,11 @@ class ArenaPlanner {
   size_t peak_ = 0;
 };
 
-/// A block that grows in steps, so that calls of similar size share one allocation. Growing loses the contents.
+/// A block that grows in steps, so that calls of similar size share one allocation.
 class Arena {
  public:
-  /// Returns whether the block has moved.
-  bool reserve(size_t bytes, Place place, Stream& stream);
+  /// Returns whether the block has moved, which loses the contents unless it `keeps` them.
+  bool reserve(size_t bytes, Place place, Stream& stream, bool keeps = false);
   std::byte* data() const { return memory_.get(); }
   size_t capacity() const { return capacity_; }
 

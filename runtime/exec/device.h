@@ -20,6 +20,17 @@ struct Task {
   std::vector<size_t> after;  ///< the earlier tasks that must have ended before it begins
 };
 
+/// Work that has been recorded, such as a CUDA graph.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// Queues it, on the addresses that it was recorded with.
+  virtual void replay() = 0;
+  /// Puts what `queue` queues in the place of a task, for later replays. If that is not possible it returns false, and
+  /// the recording must not be used again.
+  virtual bool update(size_t task, const std::function<void()>& queue) = 0;
+};
+
 /// One session's queue of work on a device, with the threads, handles and memory that it needs.
 class Stream {
  public:
@@ -27,6 +38,14 @@ class Stream {
     void* to;
     const void* from;
     size_t bytes;
+  };
+
+  /// A matrix of reals. Sizes are in elements.
+  struct MatrixCopy {
+    void* to;
+    const void* from;  ///< null for zeros
+    DType to_type, from_type;
+    int64_t to_stride, from_stride, rows, columns;
   };
 
   virtual ~Stream() = default;
@@ -41,6 +60,8 @@ class Stream {
   virtual void copy_all(std::span<const Copy> copies) {
     for (const auto& [to, from, bytes] : copies) copy(to, from, bytes);
   }
+  /// Within the device's memory, or to host memory from allocate(). None writes what another reads or writes.
+  virtual void copy_matrices(std::span<const MatrixCopy> copies);
   /// Waits for all queued work, and throws what went wrong in it.
   virtual void synchronize() {}
 
@@ -57,8 +78,11 @@ class Stream {
   virtual size_t slice_bytes() const { return 0; }
 
   virtual bool can_record() const { return false; }
-  /// Records what the tasks queue, without running it, and returns what replays it on the same addresses.
-  virtual std::function<void()> record(const std::vector<Task>& /*tasks*/) { return nullptr; }
+  /// Records what the tasks queue, without running it.
+  virtual std::unique_ptr<Recording> record(const std::vector<Task>& /*tasks*/) { return nullptr; }
+
+  /// A device that compiles its kernels calls `foresee`, and then compiles all that it has asked for, side by side.
+  virtual void compile_ahead(const std::function<void()>& /*foresee*/) {}
 
   /// Any thread may set it. While it is set, executors start no further step.
   std::atomic<bool> cancelled = false;
@@ -68,6 +92,8 @@ class Stream {
 struct Launch {
   std::function<void(const Buffers&)> run;
   size_t scratch_bytes = 0;
+  /// It holds nothing of its own node, and so serves any with the same operation, attributes and types.
+  bool serves_twins = false;
 };
 
 /// What a device has prepared for one node, such as packed weights. All sessions share it.
@@ -83,6 +109,8 @@ class Kernel {
 
   /// May be called from several threads. It is never called when every result is empty.
   virtual Launch bind(const Call& call, Stream& stream) const = 0;
+  /// Asks for the code that such a call would need, but tunes nothing. Returns whether that will do for twins too.
+  virtual bool foresee(const Call& call, Stream& stream) const { return bind(call, stream).serves_twins; }
 };
 
 /// A back end.
@@ -97,6 +125,9 @@ class Device {
   virtual bool multiplies_in(DType half) const = 0;
   /// Whether at least the layers with constant weights have, which is enough for scoring.
   virtual bool runs_layers_in(DType half) const { return multiplies_in(half); }
+  /// Lets products round float32 operands to TF32, if it can. It comes before any kernel is compiled.
+  virtual void allow_tf32() {}
+  virtual bool uses_tf32() const { return false; }
 
   /// How many chains of recorded work are worth running side by side.
   virtual int stream_count() const { return 1; }

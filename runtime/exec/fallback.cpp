@@ -46,6 +46,12 @@ class FallbackKernel final : public Kernel {
     return graph_launch(graph, call.sizes, device_, [&](const Call& part) { return plain_(part, stream); });
   }
 
+  bool foresee(const Call& call, Stream& stream) const override {
+    if (lacks_mask_rows(call)) return true;
+    // A kernel that does not answer for its twins may have declined.
+    return (tuned_ && tuned_->foresee(call, stream)) || bind(call, stream).serves_twins;
+  }
+
  private:
   Launch bind_in_parts(const Call& call, Stream& stream) const {
     Graph graph = alone(*call.node);

@@ -50,7 +50,8 @@ Launch graph_launch(const Graph& graph, const Sizes& sizes, const Device& device
   ArenaPlanner planner;
   std::vector<BoundNode> steps;
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
-    if (const Tensor* known = constant_of({node, 0})) locations[{node, 0}].constant = device.upload(*known);
+    if (const Tensor* known = constant_of({node, 0}); known != nullptr && !locations.contains({node, 0}))
+      locations[{node, 0}].constant = device.upload(*known);
     if (node->is(op::input) || node->is(op::constant)) continue;
     const Call call(*node, sizes);
     BoundNode step{node};
@@ -71,10 +72,49 @@ Launch graph_launch(const Graph& graph, const Sizes& sizes, const Device& device
         planner.release(locations[input].offset);
     }
   }
+  const bool serves_twins = std::ranges::all_of(steps, [](const BoundNode& step) { return step.launch.serves_twins; });
   return {[steps = std::move(steps)](const Buffers& buffers) {
             for (const BoundNode& step : steps) step.run(buffers);
           },
-          planner.peak()};
+          planner.peak(), serves_twins};
+}
+
+namespace {
+
+class PartsKernel final : public Kernel {
+ public:
+  PartsKernel(const Device& device, const Node& node) : device_(device) {
+    // Each is a value of its own, even if two operands are the same.
+    for (const Value& operand : node.inputs())
+      graph_.inputs.push_back(operand.is(op::constant) ? constant(*constant_of(operand)) : input(operand.type()));
+    graph_.outputs = node.operation().decompose(Node(node.operation(), graph_.inputs, node.attributes()));
+    for (const NodePtr& part : sorted_nodes(graph_.outputs)) {
+      if (part->inputs().empty()) continue;
+      kernels_.emplace(part.get(), device.compile(*part)).first->second->prepare({});
+    }
+  }
+
+  Launch bind(const Call& call, Stream& stream) const override {
+    return graph_launch(graph_, call.sizes, device_,
+                        [&](const Call& part) { return kernels_.at(part.node)->bind(part, stream); });
+  }
+
+  bool foresee(const Call& call, Stream& stream) const override {
+    bool serves_twins = true;
+    for (const auto& [part, kernel] : kernels_) serves_twins &= kernel->foresee(Call(*part, call.sizes), stream);
+    return serves_twins;
+  }
+
+ private:
+  const Device& device_;
+  Graph graph_;
+  std::unordered_map<const Node*, std::unique_ptr<Kernel>> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> kernel_of_parts(const Device& device, const Node& node) {
+  return std::make_unique<PartsKernel>(device, node);
 }
 
 }  // namespace cntk

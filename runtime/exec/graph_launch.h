@@ -9,4 +9,7 @@ namespace cntk {
 Launch graph_launch(const Graph& graph, const Sizes& sizes, const Device& device,
                     const std::function<Launch(const Call&)>& bind);
 
+/// Runs a node's decomposition on the device's own kernels, which may count on the operands that are constants.
+std::unique_ptr<Kernel> kernel_of_parts(const Device& device, const Node& node);
+
 }  // namespace cntk

@@ -179,6 +179,33 @@ void find_lifetimes(Program& program) {
   }
 }
 
+bool are_twins(const Node& a, const Node& b) {
+  const auto are_alike = [](const Value& x, const Value& y) {
+    return x.type() == y.type() && x.is(op::constant) == y.is(op::constant);
+  };
+  return std::ranges::equal(a.inputs(), b.inputs(), are_alike) && a.attributes() == b.attributes();
+}
+
+void find_twins(Program::Segment& segment) {
+  // Layers repeat within a few dozen steps, and a bound keeps the search linear.
+  constexpr size_t kMostCompared = 32;
+  std::map<const Operation*, std::vector<size_t>> firsts;
+  for (size_t position = 0; position < segment.steps.size(); ++position) {
+    Program::Step& step = segment.steps[position];
+    step.twin = position;
+    if (step.kind != Kind::kernel && step.kind != Kind::view) continue;
+    std::vector<size_t>& known = firsts[&step.node->operation()];
+    auto latest = known | std::views::reverse | std::views::take(kMostCompared);
+    const auto found =
+        std::ranges::find_if(latest, [&](size_t first) { return are_twins(*segment.steps[first].node, *step.node); });
+    if (found == latest.end()) {
+      known.push_back(position);
+    } else {
+      step.twin = *found;
+    }
+  }
+}
+
 }  // namespace
 
 Program::Program(const Graph& graph, const Device& device, const PackedWeights& saved) {
@@ -202,7 +229,10 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
   }
   for (const Value& output : graph.outputs) outputs.push_back(scheduler.output_slot(output));
   find_lifetimes(*this);
-  for (Segment& segment : segments) assign_streams(segment, device.stream_count());
+  for (Segment& segment : segments) {
+    assign_streams(segment, device.stream_count());
+    find_twins(segment);
+  }
 
   auto next = saved.begin();
   for (const Segment& segment : segments) {

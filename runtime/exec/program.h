@@ -24,6 +24,8 @@ struct Program {
     std::unique_ptr<Program> body, otherwise;
     std::vector<int> released;  ///< slots of this segment that nothing reads after this step
     int stream = 0;
+    /// The position of the first of its twins: the kernels and views that differ only in what their operands hold.
+    size_t twin = 0;
   };
 
   /// Steps whose sizes are all known when the first begins. A new segment starts where the host needs a result of the

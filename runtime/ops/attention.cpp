@@ -18,6 +18,8 @@ Shape shape_by_heads(const Attributes& attributes, const Type& type, size_t oper
   const int64_t column = attributes.ints("columns").at(operand);
   const int64_t heads = attributes.integer(operand == 0 ? "heads" : "key_heads");
   const int64_t width = attributes.ints("widths").at(operand / 2);
+  if (operand > 0 && attributes.has("cached"))
+    return {type.shape.at(0), heads, attributes.shape("cached").at(0), width};
   expect_rank(type, column < 0 ? 4 : 3, "each operand");
   Shape shape{type.shape[0], heads, type.shape.end()[-2], width};
   if (column < 0) expect_shape(type, shape, "an operand");
@@ -32,7 +34,7 @@ Types infer_attention(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, has_code || masks_end > kFactors ? masks_end : kMask, has_code ? SIZE_MAX : masks_end);
   const Shape queries = shape_by_heads(attributes, inputs[0], 0);
   const Shape keys = shape_by_heads(attributes, inputs[1], 1);
-  const Shape values = shape_by_heads(attributes, inputs[2], 2);
+  const Shape values = shape_by_heads(attributes, inputs[attributes.has("cached") ? 1 : 2], 2);
   if (keys[1].constant() < 1 || queries[1].constant() % keys[1].constant() != 0)
     fail("{} heads can't share {} of keys", queries[1].constant(), keys[1].constant());
   expect_shape({.shape = keys}, {queries[0], keys[1], keys[2], keys[3]}, "the keys");
@@ -43,7 +45,8 @@ Types infer_attention(const Attributes& attributes, const Types& inputs) {
     const Shape scores{queries[0], queries[1], has_code ? inputs[kMask].shape[2] : queries[2], keys[2]};
     expect_shape({.shape = broadcast_shapes(scores, inputs[kMask].shape)}, scores, "the masked scores");
   }
-  return {{common_real_type({inputs[0], inputs[1], inputs[2]}), {queries[0], queries[2], queries[1] * values[3]}}};
+  const Types factors(inputs.begin(), inputs.begin() + (attributes.has("cached") ? 1 : kMask));
+  return {{common_real_type(factors), {queries[0], queries[2], queries[1] * values[3]}}};
 }
 
 /// As [batch, heads, length, width], with a copy of each shared head.
@@ -79,6 +82,7 @@ Value scores_of(const Node& node) {
 }
 
 Values decompose_attention(const Node& node) {
+  if (node.attributes().has("cached")) return {};
   Value weights = (node.attributes().flag("zero_if_masked") ? masked_softmax : softmax)(scores_of(node));
   if (node.attributes().flag("zero_if_nan"))
     weights = call(Fn::select, {call(Fn::not_equal, {weights, weights}), number(weights, 0), weights});
@@ -91,13 +95,18 @@ AttentionSizes::Rows rows_of(const Extents& extents, int64_t column, int64_t wid
   return {column, strides[0], width, strides[1]};
 }
 
+AttentionSizes::Rows cached_or_given(const Call& call, size_t operand, int64_t width) {
+  if (call.attributes().has("cached")) return {0, 0, 0, width};
+  return rows_of(call.in[operand], call.attributes().ints("columns")[operand], width);
+}
+
 }  // namespace
 
 const Operation op::attention{
     .name = "Attention",
     .summary = "Scaled dot-product attention with a mask",
     .attributes =
-        "heads key_heads widths columns scale tanh_scale zero_if_masked zero_if_nan has_factors hides mask_code",
+        "heads key_heads widths columns scale tanh_scale zero_if_masked zero_if_nan has_factors hides mask_code cached",
     .infer = infer_attention,
     .decompose = decompose_attention};
 
@@ -111,12 +120,13 @@ AttentionSizes::AttentionSizes(const Call& call)
       heads(call.attributes().integer("heads")),
       key_heads(call.attributes().integer("key_heads")),
       queries(call.out[0][1]),
-      keys(call.in[1].end()[-2]),
+      keys(call.attributes().has("cached") ? call.attributes().shape("cached")[0].evaluate(call.sizes)
+                                           : call.in[1].end()[-2]),
       key_width(call.attributes().ints("widths")[0]),
       value_width(call.attributes().ints("widths")[1]),
       query(rows_of(call.in[0], call.attributes().ints("columns")[0], key_width)),
-      key(rows_of(call.in[1], call.attributes().ints("columns")[1], key_width)),
-      value(rows_of(call.in[2], call.attributes().ints("columns")[2], value_width)),
+      key(cached_or_given(call, 1, key_width)),
+      value(cached_or_given(call, 2, value_width)),
       result(rows_of(call.out[0], 0, value_width)) {
   if (call.in.size() <= kMask) return;
   const Extents& extents = call.in[kMask];

@@ -20,6 +20,9 @@ namespace op {
 /// The mask is optional; it has four axes, and broadcasts to [batch, heads, queries, keys]. With "has_factors", the
 /// factors follow it, and have its shape. A score is replaced by the mask, even if it is NaN, where its factor is 0,
 /// and with "hides", where the mask is kHidden or less. See attention_masks.h for "mask_code".
+///
+/// With "cached", which is the number of keys, a KV cache's table and the places of two of its parts stand for the keys
+/// and values; see kv_cache.h. Keys that a sequence does not have there are left out.
 extern const Operation attention;
 }  // namespace op
 

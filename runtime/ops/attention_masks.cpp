@@ -68,7 +68,9 @@ Values mask_rows(const Expression& code, const Values& operands, const Shape& sc
 
 Shape scores_shape(const Node& attention) {
   const Shape& result = attention.types()[0].shape;
-  return {result[0], attention.attributes().integer("heads"), result[1], attention.input(1).dim(-2)};
+  const Attributes& given = attention.attributes();
+  return {result[0], given.integer("heads"), result[1],
+          given.has("cached") ? given.shape("cached")[0] : attention.input(1).dim(-2)};
 }
 
 Values masks_of(const Node& attention) {

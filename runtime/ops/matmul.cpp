@@ -34,7 +34,9 @@ PortableKernel portable_matmul(const Call& call) {
 Types infer_dense(const Attributes& attributes, const Types& inputs) {
   expect_inputs(inputs, 3, 4);
   expect_rank(inputs[kWeights], 2, "the weights");
-  const Shape shape = infer_matmul(attributes, {inputs[0], inputs[kWeights]})[0].shape;
+  Type weights = inputs[kWeights];
+  if (attributes.flag("transpose_b")) std::swap(weights.shape[0], weights.shape[1]);
+  const Shape shape = infer_matmul(attributes, {inputs[0], weights})[0].shape;
   expect_shape(inputs[kBias], {shape.back()}, "the bias");
   if (inputs.size() > kResidual) expect_shape(inputs[kResidual], shape, "the residual");
   return {{common_real_type(inputs), shape}};
@@ -45,7 +47,8 @@ size_t residual_place(const Node& layer) {
 }
 
 Values decompose_dense(const Node& node) {
-  return {apply_epilogue(node, matmul(node.input(0), node.input(kWeights)) + node.input(kBias))};
+  const Value weights = move_axis(node.input(kWeights), node.attributes().flag("transpose_b") ? 1 : 0, 0);
+  return {apply_epilogue(node, matmul(node.input(0), weights) + node.input(kBias))};
 }
 
 Shape compressed_rows(const Type& starts, const Type& indices, const Type& values, const Dim& width) {
@@ -97,7 +100,7 @@ const Operation op::matmul{.name = "MatMul",
 
 const Operation op::dense{.name = "Dense",
                           .summary = "A product with constant weights, with its bias, residual and activation",
-                          .attributes = "activation",
+                          .attributes = "activation transpose_b",
                           .infer = infer_dense,
                           .decompose = decompose_dense};
 

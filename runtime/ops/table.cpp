@@ -11,8 +11,10 @@
 #include "ops/determinant.h"
 #include "ops/elementwise.h"
 #include "ops/estimators.h"
+#include "ops/fused_dense.h"
 #include "ops/gathers.h"
 #include "ops/indexing.h"
+#include "ops/kv_cache.h"
 #include "ops/leaves.h"
 #include "ops/matmul.h"
 #include "ops/measuring.h"
@@ -22,6 +24,7 @@
 #include "ops/random.h"
 #include "ops/reductions.h"
 #include "ops/regions.h"
+#include "ops/rotary.h"
 #include "ops/scan.h"
 #include "ops/sequences.h"
 #include "ops/shape_ops.h"
@@ -36,6 +39,8 @@ std::span<const Operation* const> all_operations() {
                                    &op::attention,
                                    &op::block_quantized_dense,
                                    &op::branch,
+                                   &op::cache_append,
+                                   &op::cache_table,
                                    &op::check_index,
                                    &op::column_sums,
                                    &op::concat,
@@ -53,6 +58,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::edit_counts,
                                    &op::elementwise,
                                    &op::frame_index,
+                                   &op::fused_dense,
                                    &op::gather,
                                    &op::gather_2d,
                                    &op::gemm,
@@ -87,6 +93,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::reshape,
                                    &op::roi_align,
                                    &op::roi_pool,
+                                   &op::rotary,
                                    &op::scan,
                                    &op::scatter,
                                    &op::scatter_index,
@@ -101,6 +108,7 @@ std::span<const Operation* const> all_operations() {
                                    &op::step_loop,
                                    &op::summed_map,
                                    &op::suppress_overlaps,
+                                   &op::tensor_scatter,
                                    &op::top_k,
                                    &op::transpose,
                                    &op::tree_ensemble,

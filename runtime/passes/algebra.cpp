@@ -5,6 +5,8 @@
 #include "ops/conv_pool.h"
 #include "ops/elementwise.h"
 #include "ops/evaluate.h"
+#include "ops/kv_cache.h"
+#include "ops/matmul.h"
 #include "ops/sequences.h"
 #include "ops/shape_ops.h"
 #include "passes/rules.h"
@@ -74,8 +76,16 @@ Values drop_identity(const NodePtr& node, const Uses& /*uses*/) {
 }
 
 Values lower_composite(const NodePtr& node, const Uses& /*uses*/) {
-  return node->is(op::conv) || node->is(op::pool) || node->is(op::shift) ? node->operation().decompose(*node)
-                                                                         : Values{};
+  const bool is_composite =
+      node->is(op::conv) || node->is(op::pool) || node->is(op::shift) || node->is(op::tensor_scatter);
+  return is_composite ? node->operation().decompose(*node) : Values{};
+}
+
+// Rotary positions are such a product of frequencies and positions, which half precision would spoil.
+Values spell_out_outer_products(const NodePtr& node, const Uses& /*uses*/) {
+  if (!node->is(op::matmul) || node->input(0).dim(-1) != 1 || node->input(1).dim(-2) != 1) return {};
+  const Value right = node->input(1).rank() == 2 ? squeeze(node->input(1), 0) : node->input(1);
+  return {node->input(0) * right};
 }
 
 Rule share_subexpressions() {

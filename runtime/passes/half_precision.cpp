@@ -5,10 +5,14 @@
 
 #include "base/error.h"
 #include "ops/attention.h"
+#include "ops/block_quantized.h"
 #include "ops/conv_pool.h"
 #include "ops/elementwise.h"
+#include "ops/kv_cache.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
+#include "ops/quantized.h"
+#include "ops/rotary.h"
 #include "ops/scan.h"
 #include "ops/shape_ops.h"
 #include "ops/training.h"
@@ -22,18 +26,21 @@ using ValueSet = std::unordered_set<Value, ValueHash>;
 
 bool is_product(const Node& node) {
   return (node.is(op::dense) || node.is(op::conv_nhwc) || node.is(op::matmul) || node.is(op::gemm) ||
-          node.is(op::conv_weight_gradient) || node.is(op::attention)) &&
+          node.is(op::conv_weight_gradient) || node.is(op::attention) || node.is(op::block_quantized_dense)) &&
          node.types()[0].dtype == DType::f32;
 }
 
 /// Whether a product wants this input in half precision. cuDNN wants a convolution's residual so too.
 bool is_factor(const Node& product, size_t input) {
+  if (product.is(op::block_quantized_dense) || product.attributes().has("cached")) return input == 0;
   if (product.is(op::attention)) return input < kMask;
   return input <= kWeights || (input == kResidual && product.is(op::conv_nhwc));
 }
 
 /// Whether the node computes in float32, whatever it reads and writes.
-bool takes_any_storage(const Node& node) { return node.is(op::elementwise) || node.is(op::normalize); }
+bool takes_any_storage(const Node& node) {
+  return node.is(op::elementwise) || node.is(op::normalize) || node.is(op::rotary) || node.is(op::cache_append);
+}
 
 /// Whether the node's results are elements of its operands, or as good as.
 bool only_moves(const Node& node) {
@@ -132,8 +139,11 @@ class Lowering {
       return false;
     // cuDNN gives a result in the type of the operands.
     if ((node->is(op::conv_nhwc) || node->is(op::attention)) && is_product(*node)) return true;
+    if (node->is(op::cache_append)) return true;
     // A running sum, which may grow large, is never narrowed.
-    if (node->is(op::dense) && inputs.size() > kResidual && !is_half(inputs[kResidual].dtype())) return false;
+    const bool has_residual = (node->is(op::dense) && inputs.size() > kResidual) ||
+                              (node->is(op::block_quantized_dense) && inputs.size() > kQuantizedResidual);
+    if (has_residual && !is_half(inputs.back().dtype())) return false;
     if (node->is(op::conv_weight_gradient) && is_product(*node)) return true;
     // The gradient of a matrix of weights is a sum over the whole minibatch.
     if (node->attributes().flag("transpose_a")) return false;

@@ -5,8 +5,10 @@
 #include "ops/block_quantized.h"
 #include "ops/conv_pool.h"
 #include "ops/elementwise.h"
+#include "ops/kv_cache.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "ops/rotary.h"
 #include "ops/scan.h"
 #include "ops/shape_ops.h"
 #include "passes/fold_budget.h"
@@ -137,7 +139,8 @@ std::vector<Siblings> find_siblings(const Graph& graph) {
   ValueMap<bool> needed_whole;
   for (const Value& output : graph.outputs) needed_whole[output] = true;
   for (const NodePtr& node : nodes) {
-    if (node->is(op::elementwise) || node->is(op::scan) || node->is(op::attention) || rules::is_column_slice({node, 0}))
+    if (node->is(op::elementwise) || node->is(op::scan) || node->is(op::attention) || node->is(op::rotary) ||
+        node->is(op::cache_append) || rules::is_column_slice({node, 0}))
       continue;
     for (const Value& input : node->inputs()) needed_whole[input] = true;
   }
@@ -207,7 +210,8 @@ void merge_sibling_layers(Graph& graph) {
   for_each_body(graph, op::scan, merge_sibling_layers);
   while (merge_some_siblings(graph)) {
   }
-  rewrite(graph, std::vector<Rule>{merge_column_slices, rules::read_heads_in_place, rules::tidy_feeds});
+  rewrite(graph, std::vector<Rule>{merge_column_slices, rules::read_heads_in_place, rules::append_in_one_pass,
+                                   rules::tidy_feeds});
   for_each_body(graph, op::scan, [](Graph& body) { rewrite(body, merge_column_slices); });
 }
 

@@ -55,6 +55,8 @@ void lower_to_half(Graph& graph, DType half);
 /// The same for the weights of plain layers, and for what passes between such layers: directly, or through depthwise
 /// layers, attention, max pooling and copies.
 void lower_layers_to_half(Graph& graph, DType half);
+/// In a graph with a KV cache, gives each layer its normalisation and its gate, where the device has a kernel for that.
+void fuse_decoder_layers(Graph& graph, const Target& target);
 /// Adds up the columns of an elementwise result as it is made, where the device can.
 void sum_in_maps(Graph& graph, const Target& target);
 

@@ -75,6 +75,7 @@ void simplify(Graph& graph, const Target& target) {
                  merge_transposes_across_reshape,
                  sink_transposes,
                  simplify_mish,
+                 spell_out_outer_products,
                  make_dense,
                  make_lookup,
                  move_into_indices,
@@ -90,6 +91,7 @@ void simplify(Graph& graph, const Target& target) {
                  sink_transposes_through_quantization,
                  fold_affine_after_quantized_layer,
                  read_heads_in_place,
+                 append_in_one_pass,
                  tidy_feeds,
                  hoist_invariants},
                 {split_dense_of_concat, slice_before_elementwise});
@@ -116,6 +118,7 @@ void optimize(Graph& graph, const Target& target) {
   run("as read", [](Graph&) {});
   run("prune_scans", prune_scans);
   run("recognize", recognize);
+  run("recognize_rotary", [](Graph& g) { rewrite(g, rules::recognize_rotary); });
   run("keep_weights_quantized", [&](Graph& g) { keep_weights_quantized(g, target); });
   run("simplify", [&](Graph& g) { simplify(g, target); });
   run("bound_attention_masks", bound_attention_masks);
@@ -131,6 +134,7 @@ void optimize(Graph& graph, const Target& target) {
     const auto lower = target.has_only_half_layers ? lower_layers_to_half : lower_to_half;
     run("lower_to_half", [&](Graph& g) { lower(g, target.precision); });
   }
+  run("fuse_decoder_layers", [&](Graph& g) { fuse_decoder_layers(g, target); });
   run("sum_in_maps", [&](Graph& g) { sum_in_maps(g, target); });
 }
 

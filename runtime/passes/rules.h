@@ -9,6 +9,7 @@ namespace cntk::rules {
 Values fold_constants(const NodePtr& node, const Uses& uses);
 Values drop_identity(const NodePtr& node, const Uses& uses);
 Values lower_composite(const NodePtr& node, const Uses& uses);
+Values spell_out_outer_products(const NodePtr& node, const Uses& uses);
 /// Remembers the nodes that it has seen, so each round needs a new one.
 Rule share_subexpressions();
 
@@ -47,6 +48,11 @@ Values fold_affine_after_normalization(const NodePtr& node, const Uses& uses);
 // attention.cpp
 Values recognize_attention(const NodePtr& node, const Uses& uses);
 Values read_heads_in_place(const NodePtr& node, const Uses& uses);
+
+// rotary.cpp, kv_cache.cpp
+Values recognize_rotary(const NodePtr& node, const Uses& uses);
+/// Rotary and CacheAppend read their columns in place, and the second takes in the first.
+Values append_in_one_pass(const NodePtr& node, const Uses& uses);
 
 // quantization.cpp
 /// As fold_constants, but quantised weights stay bytes.

@@ -26,14 +26,14 @@ TEST(GpuStream, CopiesAndFillsKeepTheirOrderAndTheirBounds) {
     };
     queue();
     stream.synchronize();
-    const std::function<void()> replay = stream.record({{queue}});
+    const std::unique_ptr<Recording> recording = stream.record({{queue}});
     for (uint8_t call = 0; call < 3; ++call) {
       std::iota(source.begin(), source.end(), call);
       std::vector<uint8_t> expected(kBytes, 0xee);
       std::ranges::copy(source.first(bytes), &expected[offset]);
       std::fill_n(&expected[offset], bytes / 2, 1);
 
-      call == 0 ? queue() : replay();
+      call == 0 ? queue() : recording->replay();
       std::vector<uint8_t> found(kBytes);
       stream.copy(found.data(), memory.get(), kBytes);
       stream.synchronize();

@@ -4,10 +4,12 @@
 #include "cuda/cell_code.h"
 #include "cuda/cell_weights.h"
 #include "cuda/compiler.h"
+#include "cuda/decoder_layers.h"
 #include "cuda/device.h"
 #include "cuda/embedded.h"
 #include "cuda/engine_trial.h"
 #include "cuda/gemm_mma.h"
+#include "cuda/gemm_skinny.h"
 #include "cuda/gemm_sm90_tma.h"
 #include "cuda/generic_kernel.h"
 #include "cuda/kernels.h"
@@ -15,8 +17,9 @@
 #include "ops/attention.h"
 #include "ops/attention_masks.h"
 #include "ops/control.h"
+#include "ops/kv_cache.h"
 #include "ops/scan.h"
-#include "passes/passes.h"
+#include "passes/kv_cache.h"
 #include "support/cases.h"
 #include "support/checks.h"
 
@@ -41,7 +44,13 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     const Call call(*node, sizes);
     const auto is_empty = [](const Extents& extents) { return element_count(extents) == 0; };
     if (std::ranges::any_of(call.in, is_empty) || lacks_mask_rows(call)) continue;
-    if (cuda::accepts_layer(*node, chip)) {
+    if (cuda::accepts_decoder_layer(*node, chip)) {
+      const cuda::GemmSkinny skinny(*node, chip);
+      for (const int64_t rows : {1, 16}) {
+        if (skinny.takes(rows)) sources.insert(skinny.source(rows));
+      }
+      if (node->attributes().has("bits")) sources.insert(cuda::widening_source(node->input(0).dtype()));
+    } else if (cuda::accepts_layer(*node, chip)) {
       collect_layer_sources(call, chip, sources);
     } else if (cuda::accepts_cell(*node, chip)) {
       const DType weights = node->attributes().has("weights") && chip.has_wide_products()
@@ -56,12 +65,13 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
       for (const std::string& source : cuda::column_sources(*node)) sources.insert(source);
     } else if (operation.maps != nullptr) {
       for (const StridedMap& map : operation.maps(call)) {
-        sources.insert(cuda::MapCode(map, cuda::has_fixed_rows(*node), cuda::MapCode::widest_run(map)).source);
+        const bool is_fixed = cuda::has_fixed_rows(*node);
+        sources.insert(cuda::MapCode(map, is_fixed, cuda::MapCode::widest_run(map, is_fixed)).source);
       }
     } else if (cuda::has_row_kernel(*node) || (operation.portable != nullptr && !cuda::accepts(*node, chip))) {
       sources.insert(cuda::ItemCode(call, chip).source);
-      if (node->is(op::attention) && call.in[0][2] > 300)
-        sources.insert(cuda::ItemCode(call, chip, cuda::ItemCode::Purpose::repair).source);
+      if (cuda::ItemCode(call, chip).scratch_bytes > 0)
+        sources.insert(cuda::ItemCode(call, chip, cuda::ItemCode::Purpose::survey).source);
     }
   }
 }
@@ -71,8 +81,10 @@ std::set<std::string> sources_of(const Case& entry, const cuda::Chip& chip) {
   for (const DType precision : {DType::f32, DType::f16}) {
     ModelGraph model = entry.model();
     const Feeds feeds(model, Ints(16, 3));
-    optimize(model.graph, {[&](const Node& node) { return cuda::accepts(node, chip); }, precision,
-                           [&](const Node& scan) { return cuda::keeps_cell_on_chip(scan, precision, chip); }});
+    const Target target{[&](const Node& node) { return cuda::accepts(node, chip); }, precision,
+                        [&](const Node& scan) { return cuda::keeps_cell_on_chip(scan, precision, chip); }};
+    if (has_presents(model)) keep_caches_in_place(model, target);
+    optimize(model.graph, target);
     collect_sources(model.graph, feeds.sizes, chip, sources);
   }
   return sources;
@@ -94,16 +106,29 @@ TEST(GeneratedCode, CompilesForEveryCase) {
 
 TEST(GeneratedCode, CompilesForOlderAndNewerCards) {
   for (const cuda::Chip& chip : {cuda::Chip{75, 14, 64 << 10}, cuda::Chip{120, 20, 99 << 10}}) {
-    for (const char* name : {"gru", "decoder_prompt"}) {
+    for (const char* name : {"gru", "decoder_prompt", "gated_decoder", "long_guarded_attention"}) {
       for (const std::string& source : sources_of(case_called(name), chip))
         ASSERT_NO_THROW(cuda::compile(source, chip.architecture)) << name << " on sm_" << chip.architecture;
     }
   }
 }
 
+TEST(GeneratedCode, ADecodersLayerIsSixKernels) {
+  ModelGraph model = case_called("gated_decoder").model();
+  const Target target{[](const Node& node) { return cuda::accepts(node, {}); }, DType::f16};
+  keep_caches_in_place(model, target);
+  optimize(model.graph, target);
+  std::vector<std::string_view> kernels;
+  for (const NodePtr& node : sorted_nodes({model.graph.outputs[0]})) {
+    if (!node->inputs().empty() && !node->is(op::cache_table)) kernels.emplace_back(node->operation().name);
+  }
+  EXPECT_EQ(kernels, (std::vector<std::string_view>{"FusedDense", "CacheAppend", "Attention", "FusedDense",
+                                                    "FusedDense", "FusedDense"}));
+}
+
 TEST(GeneratedCode, CompilesForMovingBytes) {
-  for (const std::string_view text :
-       {cuda::fetch_text, cuda::copy_all_text, cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
+  for (const std::string_view text : {cuda::fetch_text, cuda::copy_text, cuda::copy_all_text, cuda::copy_matrices_text,
+                                      cuda::fill_text, cuda::pad_matrix_text, cuda::pack_weights_text})
     EXPECT_NO_THROW(cuda::compile(std::string(text), 90));
 }
 

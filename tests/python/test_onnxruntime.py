@@ -350,3 +350,27 @@ print(onnxruntime.InferenceSession(sys.argv[1]).run(["total"], {"x": [[1, 0, 0]]
 def test_install_is_too_late_once_the_real_one_is_imported():
     with pytest.raises(RuntimeError, match="imported already"):
         ours.install()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_tf32_is_used_only_on_request(device, draw):
+    layers = model("""layers (float[8, 64, 16, 16] x, float[64, 64, 3, 3] w, float[256, 256] m)
+        => (float[?, ?, ?, ?] y, float[?, ?] z) {
+        y = Conv (x, w)
+        z = MatMul (m, m)
+    }""")
+    feed = {"x": draw(8, 64, 16, 16), "w": draw(64, 64, 3, 3), "m": draw(256, 256)}
+    expected = theirs.InferenceSession(layers).run(None, feed)
+
+    def errors_in(precision):
+        session = ours.InferenceSession(
+            layers, providers=[(CPU if device == "cpu" else CUDA, {"precision": precision})]
+        )
+        return [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(session.run(None, feed), expected, strict=True)]
+
+    assert max(errors_in("fp32")) < 2e-5
+    if device == "cpu":
+        with pytest.warns(UserWarning, match="cpu has no tf32"):
+            assert max(errors_in("tf32")) < 2e-5
+    else:
+        assert 2e-5 < max(errors_in("tf32")) < 2e-3

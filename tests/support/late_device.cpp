@@ -21,7 +21,42 @@ struct Queue {
   }
 
   std::vector<std::function<void()>> waiting;
+  bool is_recording = false;
   std::map<const void*, const void*> ends;  // of the blocks that the stream has given out
+};
+
+using Work = std::vector<std::function<void()>>;
+
+class LateRecording final : public Recording {
+ public:
+  LateRecording(std::shared_ptr<Queue> queue, size_t tasks) : queue_(std::move(queue)), tasks_(tasks) {}
+
+  void add(size_t task, const std::function<void()>& queue) {
+    order_.push_back(task);
+    tasks_[task] = queued_by(queue);
+  }
+  void replay() override {
+    for (const size_t task : order_)
+      queue_->waiting.insert(queue_->waiting.end(), tasks_[task].begin(), tasks_[task].end());
+  }
+  /// As in a CUDA graph, a task keeps its number of launches.
+  bool update(size_t task, const std::function<void()>& queue) override {
+    const Work work = queued_by(queue);
+    return std::exchange(tasks_[task], work).size() == work.size();
+  }
+
+ private:
+  Work queued_by(const std::function<void()>& queue) {
+    Work waiting = std::exchange(queue_->waiting, {});
+    queue_->is_recording = true;
+    queue();
+    queue_->is_recording = false;
+    return std::exchange(queue_->waiting, std::move(waiting));
+  }
+
+  std::shared_ptr<Queue> queue_;
+  std::vector<Work> tasks_;
+  std::vector<size_t> order_;
 };
 
 class LateStream final : public Stream {
@@ -44,33 +79,32 @@ class LateStream final : public Stream {
   /// As with CUDA, a copy from or to the host's ordinary memory is done at once.
   void copy(void* to, const void* from, size_t bytes) override {
     queue->waiting.emplace_back([=, this] { inner->copy(to, from, bytes); });
-    if (!is_recording && (!queue->owns(to) || !queue->owns(from))) synchronize();
+    if (!queue->is_recording && (!queue->owns(to) || !queue->owns(from))) synchronize();
+  }
+  void copy_matrices(std::span<const MatrixCopy> copies) override {
+    queue->waiting.emplace_back(
+        [this, kept = std::vector(copies.begin(), copies.end())] { inner->copy_matrices(kept); });
   }
   void synchronize() override { queue->finish(); }
   size_t slice_bytes() const override { return slice_limit; }
 
   bool can_record() const override { return true; }
   /// Replays in the order least like the program's: the last task first, after only what it waits for.
-  std::function<void()> record(const std::vector<Task>& tasks) override {
-    std::vector<std::function<void()>> queued = std::exchange(queue->waiting, {});
+  std::unique_ptr<Recording> record(const std::vector<Task>& tasks) override {
+    auto recording = std::make_unique<LateRecording>(queue, tasks.size());
     std::vector<bool> is_taken(tasks.size());
     const std::function<void(size_t)> take = [&](size_t task) {
       if (is_taken[task]) return;
       is_taken[task] = true;
       std::ranges::for_each(std::views::reverse(tasks[task].after), take);
-      tasks[task].queue();
+      recording->add(task, tasks[task].queue);
     };
-    is_recording = true;
     for (size_t task = tasks.size(); task-- > 0;) take(task);
-    is_recording = false;
-    return [this, work = std::exchange(queue->waiting, std::move(queued))] {
-      queue->waiting.insert(queue->waiting.end(), work.begin(), work.end());
-    };
+    return recording;
   }
 
   std::unique_ptr<Stream> inner;
   size_t slice_limit;
-  bool is_recording = false;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
 };
 

@@ -115,7 +115,45 @@ Values guarded_attention(Builder& b, int64_t queries, int64_t keys) {
   return {matmul(call(Fn::select, {cast(is_nan, q.dtype()), number(q, 0), weights}), b.batch({2, keys, 16}))};
 }
 
+/// By swapping halves, by pairs of neighbours, and on only a part of each head.
+Values rotary_positions(Builder& b) {
+  const Dim length = Dim::symbol("length");
+  const Value x = split_heads(linear(b, b.batch({length, 10}), 48), 3);
+  const auto turns = [&](int64_t count) {
+    const Value angles = matmul(cast(unsqueeze(iota(length), 1), b.dtype), b.weights({1, count}));
+    return std::pair{call(Fn::cos, {angles}), call(Fn::sin, {angles})};
+  };
+  const auto turned = [&](const Value& real, const Value& imaginary) {
+    const auto [cosines, sines] = turns(real.dim(3).constant());
+    return Values{real * cosines - imaginary * sines, real * sines + imaginary * cosines};
+  };
+  const auto [cosines, sines] = turns(16);
+  const Values pairs = turned(slice(x, 3, 0, 8, 2), slice(x, 3, 1, 8, 2));
+  const Values part = turned(slice(x, 3, 0, 3), slice(x, 3, 3, 3));
+  return {x * cosines + concat({call(Fn::neg, {slice(x, 3, 8, 8)}), slice(x, 3, 0, 8)}, 3) * sines,
+          concat({unsqueeze(pairs[0], 4), unsqueeze(pairs[1], 4)}, 4),
+          concat({part[0], part[1], slice(x, 3, 6, 10)}, 3)};
+}
+
+/// A layer of a Llama, on one token after a past.
+Values gated_decoder(Builder& b, int64_t width) {
+  const auto normalized = [&](const Value& x) {
+    return b.positive({width}) * (x * (number(x, 1) / call(Fn::sqrt, {reduce(x * x, "mean", {-1}) + 1e-6})));
+  };
+  Value x = b.batch({1, width});
+  const Value y = normalized(x);
+  const auto cached = [&] { return concat({b.batch({1, 40, 32}), split_heads(linear(b, y, 32), 1)}, 2); };
+  const Value keys = cached();
+  const Value values = cached();
+  x = x + linear(b, joined_heads(matmul(softmax(scores_of(split_heads(linear(b, y, 32), 1), keys)), values)), width);
+  const Value z = normalized(x);
+  const Value gate = linear(b, z, 96);
+  return {x + linear(b, gate * call(Fn::sigmoid, {gate}) * linear(b, z, 96), width), keys, values};
+}
+
 void add_attention(std::vector<Case>& cases) {
+  cases.push_back({"rotary_positions", rotary_positions});
+  cases.push_back({"gated_decoder", [](Builder& b) { return gated_decoder(b, 2080); }});
   cases.push_back({"encoder", [](Builder& b) { return encoder(b, Dim::symbol("length"), 3, 10); }});
   cases.push_back({"long_encoder", [](Builder& b) { return encoder(b, 133, 2, 16); }});
   cases.push_back({"decoder", [](Builder& b) { return decoder(b, Dim::symbol("length"), Dim::symbol("past")); }});

@@ -81,7 +81,10 @@ void add_run_options(CLI::App& app, Options& options) {
                "Start a plan soonest, whoever made it, without checking its weights");
   app.add_option("--device", options.load.device, "Default cpu")->check(check_device)->type_name("cpu|gpu[:N]");
   add_choice(app, "--precision", options.load.precision,
-             {{"fp32", CNTK_TYPE_FLOAT32}, {"fp16", CNTK_TYPE_FLOAT16}, {"bf16", CNTK_TYPE_BFLOAT16}},
+             {{"fp32", CNTK_TYPE_FLOAT32},
+              {"tf32", CNTK_TYPE_TFLOAT32},
+              {"fp16", CNTK_TYPE_FLOAT16},
+              {"bf16", CNTK_TYPE_BFLOAT16}},
              "Default: the model's own");
   app.add_option("--batch", options.batch, "Sequences in each call")->check(kPositive)->type_name("N");
   app.add_option("--threads", options.session.threads, "At most this many; default: every core")

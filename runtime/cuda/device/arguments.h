@@ -20,7 +20,7 @@ struct IndexCheck {
   const char* node;
 };
 
-// fetch.cuh, copy_all.cuh, fill.cuh, pad_matrix.cuh
+// fetch.cuh, copy.cuh, copy_all.cuh, copy_matrices.cuh, fill.cuh, pad_matrix.cuh
 
 struct Fetch {
   void* to;
@@ -28,10 +28,29 @@ struct Fetch {
   int64_t words;
 };
 
+struct PlainCopy {
+  void* to;
+  const void* from;
+  int64_t count, unit;  ///< of 1, 4 or 16 bytes
+};
+
 struct Copies {
   using Piece = Fetch;
   static constexpr int kMost = 160;  ///< that fit in a launch's 4 KB
   Piece pieces[kMost];
+};
+
+struct MatrixCopies {
+  static constexpr int kFloat32 = 0, kFloat16 = 1, kBfloat16 = 2;
+  struct Piece {
+    void* to;
+    const void* from;  ///< null for zeros
+    int64_t to_stride, from_stride, rows, columns;
+    int to_type, from_type;
+  };
+  static constexpr int kMost = 72;  ///< that fit in a launch's 4 KB
+  Piece pieces[kMost];
+  int blocks_each;
 };
 
 struct Fill {
@@ -84,10 +103,11 @@ struct AttentionArguments {
     }
   };
 
-  int64_t heads, key_heads, queries, keys;
+  int64_t batch, heads, key_heads, queries, keys;
   Rows query, key, value, mask, result;
   float scale, tanh_scale, hidden;
   int zero_if_masked, zero_if_nan;
+  unsigned key_tiles;  ///< of the mask, for flash_attention_long.cuh
 };
 
 // depthwise.cuh
@@ -151,6 +171,31 @@ struct TmaArguments {
   Stored* out;
   int rows, columns, channel_blocks, has_windows;
   WindowAxis across, down;
+};
+
+// gemm_skinny.cuh, widen_blocks.cuh
+
+template <class X, class Residual, class Result>
+struct SkinnyArguments {
+  struct Matrix {
+    const void* weights;
+    const float *bias, *scales, *zeros;
+  };
+
+  const X* x;
+  Matrix matrices[2];
+  const float *scale, *shift;  ///< of the normalisation
+  const Residual* residual;    ///< may be null
+  Result* out;
+  int rows;
+  float epsilon;
+};
+
+struct BlockWidening {
+  void* to;
+  const unsigned* codes;
+  const float *scales, *zeros;
+  int depth, columns, bits, block, has_zeros;
 };
 
 // persistent_rnn.cuh, and the kernel that packs fed weights for it

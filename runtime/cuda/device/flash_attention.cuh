@@ -2,7 +2,7 @@
 //
 // Attention in one pass: the softmax is rescaled as its largest score grows, so no score reaches global memory.
 //
-// The generated code before this defines kCaps, kHides and kRepairs.
+// The generated code before this defines kCaps and kHides.
 
 using Settings = AttentionArguments;
 
@@ -38,25 +38,15 @@ CNTK_FN Mask<Terms, Factors> mask_of(Terms terms, Factors factors) {
   return {terms, factors};
 }
 
-/// With kRepairs, cuDNN has run already. It adds the mask in half precision, so its result is right for a query unless
-/// a hidden NaN has spoilt it, or every key is hidden. All of a block's threads ask, for its `count` queries.
-CNTK_FN bool are_done(const Settings& s, auto mask, const auto* out, int64 sample, int64 head, int64 top, int count) {
-  if (!kRepairs) return false;
-  const int64 row = top + threadIdx.x;
-  bool is_done = true;
-  if (threadIdx.x < count && row < s.queries) {
-    const auto is_visible = [&](int64 key) { return mask.at(s.mask.at(sample, head, row) + key).term > -256; };
-    const float first = widen(out[s.result.at(sample, head, row)]);
-    is_done = is_visible(max(row + s.keys - s.queries, 0LL));
-    for (int64 key = 0; key < s.keys && !is_done; ++key) is_done = is_visible(key);
-    is_done &= first - first == 0;
-  }
-  return __syncthreads_and(is_done);
-}
-
 // The largest score starts finite, so that a run of scores of minus infinity gives weights of zero.
 constexpr float kLowest = -3.402823466e38F;
 CNTK_FN float hidden() { return __uint_as_float(0xff800000U); }
+
+/// Among the four lanes that share a row of a tensor core's result.
+CNTK_FN float over_row(float value, const auto& combine) {
+  value = combine(value, __shfl_xor_sync(~0U, value, 1));
+  return combine(value, __shfl_xor_sync(~0U, value, 2));
+}
 
 constexpr int kTileThreads = 256;
 
@@ -93,7 +83,6 @@ CNTK_FN void attend_in_tiles(const Settings& s, const auto* q, const auto* k, co
   const int64 top = blockIdx.x % blocks * kQueries;
   const int64 head = blockIdx.x / blocks % s.heads;
   const int64 sample = blockIdx.x / blocks / s.heads;
-  if (are_done(s, mask, out, sample, head, top, kQueries)) return;
   q += s.query.at(sample, head, 0);
   k += s.key.at(sample, head * s.key_heads / s.heads, 0);
   v += s.value.at(sample, head * s.key_heads / s.heads, 0);
@@ -183,62 +172,89 @@ CNTK_FN void attend_in_tiles(const Settings& s, const auto* q, const auto* k, co
   }
 }
 
-/// For the steps of a decoder. A block takes one query, and its warps share out the keys.
-template <int Warps, int KeyWidth, int ValueWidth>
-CNTK_FN void attend_by_query(const Settings& s, const auto* q, const auto* k, const auto* v, auto mask, auto* out) {
-  constexpr int kKeyParts = (KeyWidth + 31) / 32;
-  constexpr int kValueParts = (ValueWidth + 31) / 32;
+/// For the steps of a decoder. A block takes one query. A few lanes share each key, and read `Run` elements at once.
+template <int Warps, int Run, int KeyWidth, int ValueWidth, class K, class V>
+CNTK_FN void attend_by_query(const Settings& s, const auto* q, const K* k, const V* v, auto mask, auto* out) {
+  constexpr int kRuns = (KeyWidth > ValueWidth ? KeyWidth : ValueWidth) / Run;
+  constexpr int kLanes = kRuns > 16 ? 32 : kRuns > 8 ? 16 : kRuns > 4 ? 8 : 4;
+  constexpr int kParts = (kRuns + kLanes - 1) / kLanes, kTeams = 32 * Warps / kLanes;
   constexpr int kKeys = 4;
-  const int64 row = blockIdx.x % s.queries;
-  const int64 head = blockIdx.x / s.queries % s.heads;
-  const int64 sample = blockIdx.x / s.queries / s.heads;
-  const int64 key_head = head * s.key_heads / s.heads;
-  const int lane = threadIdx.x % 32;
-  const int warp = threadIdx.x / 32;
-  const auto part_of = [&](const auto* elements, int part, int width) {
-    return 32 * part + lane < width ? widen(elements[32 * part + lane]) : 0.0F;
+  const int64 row = blockIdx.x % unsigned(s.queries);
+  const int64 head = blockIdx.x / unsigned(s.queries) % unsigned(s.heads);
+  const int64 sample = blockIdx.x / unsigned(s.queries) / unsigned(s.heads);
+  const int64 key_head = unsigned(head) / (unsigned(s.heads) / unsigned(s.key_heads));
+  const int lane = threadIdx.x % kLanes;
+  const auto part_of = [&]<class T>(const T* elements, int part, int width) {
+    const int run = kLanes * part + lane;
+    return run * Run < width ? reinterpret_cast<const Pack<T, Run>*>(elements)[run] : Pack<T, Run>{};
   };
 
-  float query[kKeyParts];
+  decltype(part_of(q, 0, 0)) query[kParts];
 #pragma unroll
-  for (int part = 0; part < kKeyParts; ++part) query[part] = part_of(q + s.query.at(sample, head, row), part, KeyWidth);
+  for (int part = 0; part < kParts; ++part) query[part] = part_of(q + s.query.at(sample, head, row), part, KeyWidth);
   float largest = kLowest;
   float total = 0;
-  float sums[kValueParts] = {};
-  for (int64 first = warp * kKeys; first < s.keys; first += Warps * kKeys) {
-    float scores[kKeys] = {};
+  float sums[kParts][Run] = {};
+  const auto shrink_to = [&](float peak) {
+    const float shrink = __expf(largest - peak);
+    largest = peak;
+    total *= shrink;
+#pragma unroll
+    for (int i = 0; i < kParts * Run; ++i) sums[i / Run][i % Run] *= shrink;
+  };
+  // The teams of a warp go round equally often.
+  for (int64 top = threadIdx.x / 32 * (32 / kLanes); top < s.keys; top += kTeams * kKeys) {
+    const int64 first = top + threadIdx.x % 32 / kLanes;
     Masking masks[kKeys];
-    float values[kKeys][kValueParts];
+    Pack<K, Run> keys[kKeys][kParts];
+    Pack<V, Run> values[kKeys][kParts];
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {
-      const int64 key = min(first + j, s.keys - 1);
+      const int64 key = min(first + j * kTeams, s.keys - 1);
       masks[j] = mask.at(s.mask.at(sample, head, row) + key);
 #pragma unroll
-      for (int part = 0; part < kKeyParts; ++part)
-        scores[j] += query[part] * part_of(k + s.key.at(sample, key_head, key), part, KeyWidth);
-#pragma unroll
-      for (int part = 0; part < kValueParts; ++part)
+      for (int part = 0; part < kParts; ++part) {
+        keys[j][part] = part_of(k + s.key.at(sample, key_head, key), part, KeyWidth);
         values[j][part] = part_of(v + s.value.at(sample, key_head, key), part, ValueWidth);
+      }
     }
+    keep_loads_early();
+    float scores[kKeys] = {};
+    float peak = largest;
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {
-      for (int distance = 16; distance > 0; distance /= 2) scores[j] += __shfl_xor_sync(~0U, scores[j], distance);
-      const float score = first + j < s.keys ? masks[j].score(s, scores[j]) : hidden();
-      const float peak = fmaxf(largest, score);
-      const float shrink = __expf(largest - peak);
-      const float weight = __expf(score - peak);
-      largest = peak;
-      total = total * shrink + weight;
 #pragma unroll
-      for (int part = 0; part < kValueParts; ++part) sums[part] = sums[part] * shrink + weight * values[j][part];
+      for (int i = 0; i < kParts * Run; ++i)
+        scores[j] += widen(query[i / Run].at[i % Run]) * widen(keys[j][i / Run].at[i % Run]);
+      for (int distance = kLanes / 2; distance > 0; distance /= 2)
+        scores[j] += __shfl_xor_sync(~0U, scores[j], distance);
+      scores[j] = first + j * kTeams < s.keys ? masks[j].score(s, scores[j]) : hidden();
+      peak = fmaxf(peak, scores[j]);
+    }
+    shrink_to(peak);
+#pragma unroll
+    for (int j = 0; j < kKeys; ++j) {
+      const float weight = __expf(scores[j] - peak);
+      total += weight;
+#pragma unroll
+      for (int i = 0; i < kParts * Run; ++i) sums[i / Run][i % Run] += weight * widen(values[j][i / Run].at[i % Run]);
     }
   }
 
-  __shared__ float peaks[Warps], totals[Warps], partial[Warps][32 * kValueParts];
+  float peak = largest;
+  for (int distance = 16; distance >= kLanes; distance /= 2) peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));
+  shrink_to(peak);
+  const auto over_warp = [](float value) {
+    for (int distance = 16; distance >= kLanes; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+    return value;
+  };
+  __shared__ float peaks[Warps], totals[Warps], partial[Warps][kParts * kLanes * Run];
+  const int warp = threadIdx.x / 32;
   peaks[warp] = largest;
-  totals[warp] = total;
+  totals[warp] = over_warp(total);
 #pragma unroll
-  for (int part = 0; part < kValueParts; ++part) partial[warp][32 * part + lane] = sums[part];
+  for (int i = 0; i < kParts * Run; ++i)
+    partial[warp][(i / Run * kLanes + lane) * Run + i % Run] = over_warp(sums[i / Run][i % Run]);
   __syncthreads();
   if (threadIdx.x >= ValueWidth) return;
   for (int other = 0; other < Warps; ++other) largest = fmaxf(largest, peaks[other]);

@@ -22,11 +22,6 @@ struct Runs {
   }
 };
 
-CNTK_FN float over_row(float value, const auto& combine) {
-  value = combine(value, __shfl_xor_sync(~0U, value, 1));
-  return combine(value, __shfl_xor_sync(~0U, value, 2));
-}
-
 template <int KeyWidth, int ValueWidth, class Half>
 CNTK_FN void attend_in_half(const Settings& s, const Half* q, const Half* k, const Half* v, auto mask, Half* out) {
   constexpr int kEights = KeyWidth + ValueWidth <= 64 ? 8 : KeyWidth + ValueWidth <= 128 ? 4 : 2;
@@ -39,7 +34,7 @@ CNTK_FN void attend_in_half(const Settings& s, const Half* q, const Half* k, con
   const unsigned sample = blockIdx.x / blocks / unsigned(s.heads);
   const unsigned key_head = head * unsigned(s.key_heads) / unsigned(s.heads);
   const int line = threadIdx.x % 32 / 4;
-  if (are_done(s, mask, out, sample, head, top - threadIdx.x / 32 * 16, blockDim.x / 2) || top >= queries) return;
+  if (top >= queries) return;
   k += s.key.at(sample, key_head, 0);
   v += s.value.at(sample, key_head, 0);
 

@@ -139,6 +139,15 @@ CNTK_FN void await_turn() {
 /// Left to itself, the compiler saves registers by moving each load down to its use, where nothing hides its wait.
 CNTK_FN void keep_loads_early() { __syncwarp(); }
 
+/// Takes the position along an axis out of an index, and all of it if `size` is 0.
+template <class Unsigned, class Index>
+CNTK_FN Index split(Index& rest, auto size) {
+  const Index whole = rest;
+  rest = 0;
+  if (size != 0) rest = Unsigned(whole) / Unsigned(size);
+  return whole - rest * Index(size);
+}
+
 /// Elements that move in one access.
 template <class T, int Count>
 struct alignas(sizeof(T) * Count > 16 ? 16 : sizeof(T) * Count) Pack {

@@ -1,8 +1,9 @@
-// Kernels in which `Threads` threads share a row: a warp, or a whole block.
+// Kernels in which `Threads` threads share a row: some or all of a warp, or a whole block.
 
 template <int Threads, class T>
 CNTK_FN T combine_row(T value, const auto& combine) {
-  for (int distance = 16; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  for (int distance = min(Threads, 32) / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
   if constexpr (Threads > 32) {
     __shared__ T partial[Threads / 32];
     __syncthreads();
@@ -78,11 +79,26 @@ CNTK_FN void largest(int64 rows, int64 width, const auto* x, auto* values, int64
   const Row<Threads> row(width);
   if (row.index >= rows) return;
   x += row.index * width;
-  const auto top = row.reduce(
-      widen(x[0]), [](auto a, auto b) { return fmax(a, b); }, [&](int64 column) { return widen(x[column]); });
-  const int64 first = row.reduce(
-      width, [](int64 a, int64 b) { return a < b ? a : b; },
-      [&](int64 column) { return widen(x[column]) == top || top != top ? column : width; });
+  // A vocabulary is one long row, so many loads are under way at once.
+  constexpr int kAtOnce = Threads > 32 ? 16 : 4;
+  auto best = widen(x[0]);
+  int64 place = 0;
+  for (int64 column = row.lane; column < width; column += kAtOnce * Threads) {
+    decltype(best) own[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) own[i] = widen(x[column + i * Threads < width ? column + i * Threads : 0]);
+    auto peak = best;
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) peak = fmax(peak, own[i]);
+    int found = 0;
+#pragma unroll
+    for (int i = kAtOnce - 1; i >= 0; --i) found = own[i] == peak ? i : found;
+    if (peak != best && peak == peak) place = column + found * Threads;
+    best = peak;
+  }
+  const auto top = combine_row<Threads>(best, [](auto a, auto b) { return fmax(a, b); });
+  const int64 first =
+      combine_row<Threads>(best == top || top != top ? place : width, [](int64 a, int64 b) { return a < b ? a : b; });
   if (row.lane != 0) return;
   store(values + row.index, top);
   positions[row.index] = first;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/onnx/domains.h"
 #include "ops/checks.h"
+#include "ops/kv_cache.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 
@@ -134,18 +135,6 @@ Values multi_head_attention(const ImportContext& context) {
   return {attend(context, heads, score_bias(context, heads, 4, given_or_null(context, 5))), heads.keys, heads.values};
 }
 
-/// The cache [batch, heads, capacity, width] in which each sample's new rows follow the `kept` of its past.
-Value appended(const Value& past, const Value& fresh, const Value& kept, const Dim& capacity) {
-  const Value both = concat({past, fresh}, 2);
-  const Dim lanes = both.dim(0) * both.dim(1);
-  const Value places = iota(capacity);
-  const Value ends = along(kept, 0, 3);
-  const Value rows = select(less(places, ends), places, places - ends + size_value(past.dim(2)));
-  const Value starts = reshape(iota(lanes) * size_value(both.dim(2)), {both.dim(0), both.dim(1), 1});
-  return gather(reshape(both, {lanes * both.dim(2), both.dim(3)}),
-                select(less(rows, size_value(both.dim(2))), starts + rows, -1));
-}
-
 Heads grouped_heads(const ImportContext& context) {
   const Dim count = context.attributes.integer("num_heads");
   const Dim key_count = context.attributes.integer("kv_num_heads");
@@ -192,8 +181,9 @@ Values group_query_attention(const ImportContext& context) {
     }
   }
   if (context.given(3)) {
-    heads.keys = appended(context[3], heads.keys, kept, max(total, past));
-    heads.values = appended(context[4], heads.values, kept, max(total, past));
+    const Attributes room{{"room", Shape{max(total, past)}}};
+    heads.keys = apply(op::tensor_scatter, {context[3], heads.keys, kept}, room);
+    heads.values = apply(op::tensor_scatter, {context[4], heads.values, kept}, room);
   }
 
   const Value places = iota(heads.keys.dim(2));

@@ -7,6 +7,7 @@
 #include "formats/onnx/import.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
+#include "ops/kv_cache.h"
 #include "ops/reductions.h"
 #include "ops/regions.h"
 
@@ -105,24 +106,21 @@ Values scatter_tuples(const ImportContext& context) {
   return {scattered(context, data, rows)};
 }
 
-/// Each position of the cache takes the update that falls on it, if there is one.
 Values scatter_into_cache(const ImportContext& context) {
-  const Value& cache = context[0];
-  const Value& update = context[1];
   const int axis = context.axis(-2);
-  const Dim& room = cache.dim(axis);
-  const Dim& count = update.dim(axis);
+  if (axis == 0) fail("the axis can't be that of the batch");
+  const auto by_heads = [&](const Value& x) {
+    return reshape(
+        x, {x.dim(0), product(axes_of(x.shape(), 1, axis)), x.dim(axis), product(axes_of(x.shape(), axis + 1))});
+  };
+  const Dim& room = context[0].dim(axis);
   const bool is_circular = context.choice("mode", {"linear", "circular"}) == "circular";
-  Value starts = context.given(2) ? context[2] : expand(size_value(0), {cache.dim(0)});
-  if (!is_circular) starts = checked_index(starts, room - count + 1, false);
-  Value sources = along(iota(room), axis, axis + 1) - along(starts, 0, axis + 1);
-  if (is_circular) sources = floor_mod(sources, size_value(room));
-  const Shape lead = axes_of(cache.shape(), 0, axis);
-  const Value rows = reshape(update, Shape{product(lead) * count} + axes_of(update.shape(), axis + 1));
-  const Value is_new = equal(sources, folded_index(sources, count, "edge"));
-  const Value firsts = reshape(iota(product(lead)) * size_value(count), lead + Shape{1});
-  return {select(reshape(is_new, is_new.shape() + Shape(cache.rank() - axis - 1, 1)), gather(rows, firsts + sources),
-                 cache)};
+  const Value given = context.given(2) ? as_index(context[2]) : expand(size_value(0), {context[0].dim(0)});
+  const Value starts =
+      is_circular ? floor_mod(given, size_value(room)) : checked_index(given, room - context[1].dim(axis) + 1, false);
+  return {reshape(
+      apply(op::tensor_scatter, {by_heads(context[0]), by_heads(context[1]), starts}, {{"circular", is_circular}}),
+      context[0].shape())};
 }
 
 Values one_hot_values(const ImportContext& context) {

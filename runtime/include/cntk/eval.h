@@ -45,7 +45,8 @@ typedef enum cntk_type {
   CNTK_TYPE_INT16 = 10,
   CNTK_TYPE_UINT16 = 11,
   CNTK_TYPE_UINT32 = 12,
-  CNTK_TYPE_UINT64 = 13
+  CNTK_TYPE_UINT64 = 13,
+  CNTK_TYPE_TFLOAT32 = 14 /* only a precision: float32, whose products may round their operands to TF32 */
 } cntk_type;
 
 /* What the first axis of a tensor counts. */
@@ -99,7 +100,7 @@ typedef struct cntk_model_options {
   const char* device;         /* "cpu" (the default), "gpu" or "gpu:N" */
   const char* const* outputs; /* names or uids of any nodes; none means the model's own outputs */
   size_t output_count;
-  cntk_type precision;   /* DEFAULT, FLOAT32, FLOAT16 or BFLOAT16 */
+  cntk_type precision;   /* DEFAULT, FLOAT32, TFLOAT32, FLOAT16 or BFLOAT16 */
   int streaming;         /* a cntk_streaming: prepare for sequences that come in pieces */
   cntk_log_callback log; /* for the model and all its sessions; without it, nothing is written anywhere */
   void* log_context;
@@ -274,12 +275,18 @@ CNTK_EVAL_API cntk_status cntk_session_trim(cntk_session* session);
 CNTK_EVAL_API void cntk_session_cancel(cntk_session* session);
 CNTK_EVAL_API void cntk_session_resume(cntk_session* session);
 
-/* ---- Streaming: what one sequence remembers between calls. For models loaded with `streaming`. ---- */
+/* ---- Streaming: what one sequence remembers between calls. For models loaded with `streaming`. ----
+ *
+ * With CNTK_STREAMING_ON, a decoder's KV cache is such a state. The model then has no ports for its pasts and presents,
+ * its attention mask or its positions, and its tokens are sequences. */
 
 CNTK_EVAL_API cntk_status cntk_state_create(const cntk_model* model, cntk_state** state);
 CNTK_EVAL_API cntk_status cntk_state_copy(const cntk_state* state, cntk_state** copy);
 CNTK_EVAL_API void cntk_state_reset(cntk_state* state);
 CNTK_EVAL_API void cntk_state_free(cntk_state* state);
+/* For a KV cache: how many tokens it holds, and forgetting all but the first `length`. */
+CNTK_EVAL_API int64_t cntk_state_length(const cntk_state* state);
+CNTK_EVAL_API cntk_status cntk_state_truncate(cntk_state* state, int64_t length);
 /* The bytes belong to the state, until its next use. They suit the same model and outputs on any device. */
 CNTK_EVAL_API cntk_status cntk_state_save(cntk_state* state, const void** bytes, size_t* size);
 CNTK_EVAL_API cntk_status cntk_state_restore(cntk_state* state, const void* bytes, size_t size);

@@ -243,6 +243,8 @@ class State {
   ~State() = default;
 
   void reset() { cntk_state_reset(get()); }
+  int64_t length() const { return cntk_state_length(handle_.get()); }
+  void truncate(int64_t length) { detail::check(cntk_state_truncate(get(), length)); }
   std::string save() {
     const void* bytes = nullptr;
     size_t size = 0;

@@ -17,6 +17,7 @@ from cntk import logging as logging
 from cntk import misc as misc
 from cntk import ops as ops
 from cntk import random as random
+from cntk import streaming as streaming
 from cntk.cntk_py import PoolingType_Average as PoolingType_Average
 from cntk.cntk_py import PoolingType_Max as PoolingType_Max
 from cntk.core import *

@@ -47,7 +47,9 @@ Tensor shared_with(const std::shared_ptr<Array>& held) {
 
 bool is_on_cuda_device(nb::handle data) {
   // Asking takes a good part of a small model's time, and NumPy's arrays are most of what comes.
-  if (std::string_view(Py_TYPE(data.ptr())->tp_name) == "numpy.ndarray" || nb::isinstance<Batch>(data)) return false;
+  static nb::handle ndarray;
+  if (!ndarray) ndarray = nb::getattr(nb::module_::import_("numpy"), "ndarray").release();
+  if (data.type().is(ndarray) || nb::isinstance<Batch>(data)) return false;
   return nb::hasattr(data, "__dlpack_device__") &&
          nb::cast<int>(data.attr("__dlpack_device__")()[0]) == nb::device::cuda::value;
 }

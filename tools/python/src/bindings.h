@@ -46,6 +46,7 @@ void bind_graphs(nb::module_& module);
 void bind_computing(nb::module_& module);
 void bind_user_functions(nb::module_& module);
 void bind_inference(nb::module_& parent);
+void bind_streaming(nb::module_& parent);
 void bind_training(nb::module_& parent);
 void bind_reading(nb::module_& module);
 

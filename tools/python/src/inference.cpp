@@ -17,6 +17,8 @@
 #include "interrupts.h"
 #include "numpy_buffers.h"
 #include "passes/streaming.h"
+#include "precision.h"
+#include "presents.h"
 #include "session_pool.h"
 
 namespace cntk::python {
@@ -127,7 +129,12 @@ class Engine {
       run_interruptibly([&] { stop == nullptr ? compute() : watch(); },
                         [&](bool cancelled) { session->set_cancelled(cancelled); });
       nb::list results;
+      Presents::Arrays presents(presents_, session->shown_presents());
       for (const Output& output : outputs) {
+        if (output.is_shown) {
+          results.append(presents.of(output.index));
+          continue;
+        }
         const TensorView& view = output.view;
         const DType type = type_for_callers(ports().outputs[output.index], view.dtype);
         last_bytes_[output.index] = type == view.dtype ? element_count(view.shape) * size_of(type) : 0;
@@ -147,21 +154,21 @@ class Engine {
     std::optional<TensorView> view;
     HostBuffer buffer;
     std::unique_ptr<Batch> batch;
+    Presents::Past past;
   };
   struct Output {
     size_t index;
     TensorView view;
     bool is_placed = false;
+    bool is_shown = false;  ///< It is a present, and stays in the cache.
     ResultBlock offer;
   };
 
   std::shared_ptr<const Model> load(const Source& source, const std::string& device, const std::string& precision) {
     LoadOptions options;
-    if (!precision.empty())
-      options.precision = precision == "fp16" ? DType::f16 : precision == "bf16" ? DType::bf16 : DType::f32;
     return with_their_exceptions("InvalidProtobuf", [&] {
       const WithoutGil unlocked;
-      std::unique_ptr<Device> opened = open_device(device);
+      std::unique_ptr<Device> opened = open_for_precision(device, precision, options);
       return with_context(source.name, [&] {
         signature = onnx::signature_of(source.file);
         return load_model({source.file.bytes, source.file.owner, source.side_files}, std::move(opened), options);
@@ -176,10 +183,12 @@ class Engine {
          nearest_names(wanted, nb::cast<std::vector<std::string>>(positions.keys())));
   }
 
-  static void take(nb::handle given, Input& input) {
+  void take(nb::handle given, size_t index, Input& input) const {
+    if ((input.past = presents_.find(index, given)).block) return;
     input.view = input.buffer.open(given);
     if (input.view) return;
     const nb::object converted = from_package("_values", "as_input")(given);
+    if ((input.past = presents_.find(index, converted)).block) return;
     input.view = input.buffer.open(converted);
     if (input.view) return;
     input.batch = std::make_unique<Batch>(to_session_input(converted));
@@ -189,12 +198,12 @@ class Engine {
   void take_inputs(const nb::dict& feed, std::vector<Input>& inputs) const {
     for (const auto& [name, given] : feed) {
       if (const nb::handle position = position_of(name, inputs_, "input"); !position.is_none())
-        take(given, inputs[nb::cast<size_t>(position)]);
+        take(given, nb::cast<size_t>(position), inputs[nb::cast<size_t>(position)]);
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Port& port = model().input(i);
       const std::optional<TensorView>& view = inputs[i].view;
-      if (!view && i < ports().inputs.size())
+      if (!view && !inputs[i].past.block && i < ports().inputs.size())
         fail("the input {} is required, but is missing from the feed", quote(port.name));
       if (view && is_real(view->dtype) && !is_real(port.type.dtype) && element_count(view->shape) > 0)
         fail("the input {} takes {}, but is given {}", quote(port.name), name_of(port.type.dtype),
@@ -230,6 +239,8 @@ class Engine {
       if (const std::optional<TensorView>& view = inputs[i].view) {
         session.set_input(i, *view);
         shares_gpu |= view->on_gpu;
+      } else if (const Presents::Past& past = inputs[i].past; past.block) {
+        session.set_past(i, past.shape, past.block);
       } else {
         session.unset_input(i);
       }
@@ -242,16 +253,23 @@ class Engine {
       session.set_output(index, {pointer_to(address), bytes, on_gpu});
       shares_gpu |= on_gpu;
     }
+    const auto may_show = [&](const Output& output) { return !output.is_placed && presents_.has(output.index); };
+    session.set_shows_presents(std::ranges::any_of(outputs, may_show));
     if (shares_gpu) {
       session.enqueue(nullptr);
       session.wait();
     } else {
       session.run();
     }
-    for (Output& output : outputs) output.view = session.output(output.index);
+    const bool shows = session.shown_presents() != nullptr;
+    for (Output& output : outputs) {
+      output.is_shown = shows && may_show(output);
+      if (!output.is_shown) output.view = session.output(output.index);
+    }
   }
 
   SessionPool pool_;
+  Presents presents_{model()};
   size_t input_count_;
   std::vector<size_t> last_bytes_ = std::vector<size_t>(ports().outputs.size());
   /// Positions by name. That of an input which nothing reads is None.
@@ -353,7 +371,7 @@ void bind_inference(nb::module_& parent) {
       .def_ro("signature", &Engine::signature)
       .def_prop_ro("inputs", [](const Engine& self) { return described(self, self.ports().inputs); })
       .def_prop_ro("outputs", [](const Engine& self) { return described(self, self.ports().outputs); })
-      .def_prop_ro("precision", [](const Engine& self) { return std::string(name_of(self.model().precision())); })
+      .def_prop_ro("precision", [](const Engine& self) { return precision_of(self.model()); })
       .def_prop_ro(
           "looks_along_sequences",
           [](const Engine& self) { return looks_along_sequences(self.model().compiled().variants[0].model.graph); })

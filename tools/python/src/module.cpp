@@ -37,5 +37,6 @@ NB_MODULE(_native, module) {
   cntk::python::bind_computing(module);
   cntk::python::bind_user_functions(module);
   cntk::python::bind_inference(module);
+  cntk::python::bind_streaming(module);
   cntk::python::bind_training(module);
 }

@@ -34,9 +34,17 @@ std::optional<DType> type_for(std::string_view letters) {
 
 }  // namespace
 
-std::optional<TensorView> HostBuffer::open(nb::handle array) {
+std::optional<TensorView> HostBuffer::open(nb::handle array) { return open(array, PyBUF_C_CONTIGUOUS); }
+
+std::optional<TensorView> HostBuffer::open_strided(nb::handle array, std::span<const int64_t>& strides) {
+  std::optional<TensorView> view = open(array, PyBUF_STRIDES);
+  if (view) strides = {buffer_.strides, view->shape.size()};
+  return view;
+}
+
+std::optional<TensorView> HostBuffer::open(nb::handle array, int order) {
   PyBuffer_Release(&buffer_);
-  if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+  if (PyObject_GetBuffer(array.ptr(), &buffer_, order | PyBUF_FORMAT) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }

@@ -21,8 +21,12 @@ class HostBuffer {
 
   /// Nothing, unless they are numbers that lie in row-major order, aligned and in the machine's byte order.
   std::optional<TensorView> open(nanobind::handle array);
+  /// In any order. The strides are in bytes.
+  std::optional<TensorView> open_strided(nanobind::handle array, std::span<const int64_t>& strides);
 
  private:
+  std::optional<TensorView> open(nanobind::handle array, int order);
+
   Py_buffer buffer_{};
 };
 

@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cntk._native import inference as inference
+from cntk._native import streaming as streaming
 
 class Error(ValueError, RuntimeError): ...
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from cntk.onnxruntime import errors
 from cntk.onnxruntime._interface import Interface
 from cntk.onnxruntime._options import RunOptions
-from cntk.onnxruntime._values import OrtValue, device_name, numpy_type
+from cntk.onnxruntime._values import OrtValue, device_name, numpy_type, value_of
 
 
 class IOBinding:
@@ -86,7 +86,7 @@ class IOBinding:
             if isinstance(place, OrtValue)
             and interface.can_place(name, place._dtype)
             and place.tensor_size_in_bytes() > 0
-            and not any(map(place._overlaps, self._inputs.values()))
+            and not any(given._overlaps(place) for given in self._inputs.values())
         }
         self._results = []
         results = interface.run(list(self._outputs), self._inputs, options, direct)
@@ -94,7 +94,7 @@ class IOBinding:
             if name not in direct and not hasattr(result, "shape"):
                 raise errors.NotImplemented(f"the output {name!r} is not a tensor, and so can't be bound")
             if not isinstance(place, OrtValue):
-                self._results.append(OrtValue.ortvalue_from_numpy(result, *place))
+                self._results.append(value_of(result, *place))
                 continue
             if (shape := list(result if name in direct else result.shape)) != place.shape():
                 raise errors.InvalidArgument(

@@ -10,7 +10,7 @@ from cntk.onnxruntime import errors
 from cntk.onnxruntime._options import refusal
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
-PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+PRECISIONS = {"fp32": "float32", "tf32": "TF32", "fp16": "float16", "bf16": "bfloat16"}
 
 #: How the names begin of the options that concern ONNX Runtime's allocators, caches and choice of kernels.
 TUNING_OPTIONS = (
@@ -45,7 +45,7 @@ class Provider:
             if option not in ("device_id", "precision", "trt_fp16_enable") and not option.startswith(TUNING_OPTIONS):
                 raise refusal(f"{option!r} of {self.name}")
         if self.precision and self.precision not in PRECISIONS:
-            raise errors.InvalidArgument(f"the precision must be fp32, fp16 or bf16, not {self.precision!r}")
+            raise errors.InvalidArgument(f"the precision must be fp32, tf32, fp16 or bf16, not {self.precision!r}")
 
     @property
     def device(self) -> str:

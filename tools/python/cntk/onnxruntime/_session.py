@@ -12,7 +12,7 @@ from cntk.onnxruntime._binding import IOBinding
 from cntk.onnxruntime._interface import NodeArg, interface_of
 from cntk.onnxruntime._options import RunOptions, SessionOptions, refusal
 from cntk.onnxruntime._providers import CPU, PRECISIONS, Provider, Providers, choose
-from cntk.onnxruntime._values import OrtValue
+from cntk.onnxruntime._values import OrtValue, value_of
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        """The outputs that are named, or with None all, as new arrays."""
+        """The outputs that are named, or with None all, as new arrays. Those of a KV cache are read-only."""
         feed = input_feed if isinstance(input_feed, dict) else dict(input_feed)
         if self._run_plainly:
             return self._run_plainly(output_names, feed, run_options._stop if run_options else None, ())
@@ -94,9 +94,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return [
-            OrtValue.ortvalue_from_numpy(each) for each in self.run(output_names, input_dict_ort_values, run_options)
-        ]
+        return [value_of(each) for each in self.run(output_names, input_dict_ort_values, run_options)]
 
     def run_async(
         self,

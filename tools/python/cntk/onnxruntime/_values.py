@@ -157,3 +157,31 @@ class OrtValue:
     def _overlaps(self, other: "OrtValue") -> bool:
         ends = self._address + self.tensor_size_in_bytes(), other._address + other.tensor_size_in_bytes()
         return self._device == other._device and max(self._address, other._address) < min(ends)
+
+
+class Present(OrtValue):
+    """A result that stays in its model's KV cache, unless the caller asks for its address or changes it."""
+
+    def __init__(self, view: NDArray[Any], device: str) -> None:
+        self._view, self._dtype, self._shape, self._device = view, view.dtype, view.shape, device
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_address", "_keeper"):
+            raise AttributeError(name)
+        kind, _, number = self._device.partition(":")
+        copy = OrtValue.ortvalue_from_numpy(self._view.copy(), "cpu" if kind == "cpu" else "cuda", int(number or 0))
+        self._address, self._keeper = copy._address, copy._keeper
+        return getattr(self, name)
+
+    def _as_input(self) -> Any:
+        return super()._as_input() if "_address" in vars(self) else self._view
+
+    def _overlaps(self, other: OrtValue) -> bool:
+        return "_address" in vars(self) and super()._overlaps(other)
+
+
+def value_of(result: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+    """Of a run's result, among which only presents are read-only."""
+    if result.flags.writeable:
+        return OrtValue.ortvalue_from_numpy(result, device_type, device_id)
+    return Present(result, device_name(device_type, device_id))
