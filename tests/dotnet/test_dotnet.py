@@ -7,8 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 from conftest import BUILD, FIXTURES, ROOT
+from decoder_models import decoder, step
 from tagger_sample import DATA, check_output
 
 DOTNET = ROOT / "tools/dotnet/dotnet"
@@ -44,6 +47,8 @@ def test_the_library(run_project, tmp_path):
     tests = [
         name for file in folder.glob("*Tests.cs") for name in re.findall(r"public static void (\w+)", file.read_text())
     ]
+    (tmp_path / "decoder.onnx").write_bytes(model := decoder("Concat"))
+    np.savetxt(tmp_path / "scores.txt", step(onnxruntime.InferenceSession(model), [range(12)])[0].ravel())
     lines = run_project(folder / "Tests.csproj", FIXTURES, tmp_path).splitlines()
     assert sorted(lines) == sorted(f"passed {name}" for name in tests)
 

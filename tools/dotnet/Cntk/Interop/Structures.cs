@@ -18,6 +18,33 @@ internal unsafe struct Tensor
     public long* Columns;
 }
 
+internal unsafe struct ModelOptions
+{
+    public nuint StructSize;
+    public nint Device;
+    public nint* Outputs;
+    public nuint OutputCount;
+    public ElementType Precision;
+    public int Streaming;
+}
+
+internal struct SessionOptions
+{
+    public nuint StructSize;
+    public int Threads;
+    public int Profile;
+}
+
+internal unsafe struct Port
+{
+    public nint Name;
+    public nint Uid;
+    public long* Shape;
+    public nuint Rank;
+    public ElementType Type;
+    public Layout Layout;
+}
+
 internal enum DatumKind { None, Bool, Int, Size, Float, Double, Text, Shape, Axis, Vector, Dictionary, Tensor, Object }
 
 internal unsafe struct Datum
