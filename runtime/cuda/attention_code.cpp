@@ -11,7 +11,7 @@
 namespace cntk::cuda {
 namespace {
 
-constexpr int64_t kTileKeys = 64;
+constexpr int64_t kTile = 64;  // of queries and of keys, for long texts
 
 bool has_runs_of(int64_t run, const AttentionSizes& sizes) {
   const auto is_aligned = [&](const AttentionSizes::Rows& rows) {
@@ -30,9 +30,12 @@ bool suits_tensor_cores(const Call& call, const AttentionSizes& sizes, const Chi
          std::max(sizes.queries, sizes.keys) < INT32_MAX / 2;
 }
 
+/// Two tiles of keys are enough if the blocks fill the card.
 bool is_long(const Call& call, const AttentionSizes& sizes, const Chip& chip) {
+  const int64_t blocks = sizes.batch * sizes.heads * ceil_div(sizes.queries, kTile);
   return suits_tensor_cores(call, sizes, chip) && (sizes.key_width | sizes.value_width) % 16 == 0 &&
-         sizes.queries >= kTileKeys && sizes.keys > 2 * kTileKeys;
+         sizes.queries >= kTile &&
+         (sizes.keys > 2 * kTile || (sizes.keys == 2 * kTile && blocks >= 4 * chip.processors));
 }
 
 }  // namespace
@@ -43,7 +46,7 @@ void ItemCode::set_attention(const Call& call, const Chip& chip, Purpose purpose
   const auto rows_of = [](const AttentionSizes::Rows& rows) {
     return AttentionArguments::Rows{rows.offset, rows.batch_stride, rows.head_stride, rows.row_stride};
   };
-  const int64_t key_tiles = ceil_div(sizes.keys, kTileKeys);
+  const int64_t key_tiles = ceil_div(sizes.keys, kTile);
   settings = bytes_of(AttentionArguments{.batch = sizes.batch,
                                          .heads = sizes.heads,
                                          .key_heads = sizes.key_heads,
@@ -79,25 +82,22 @@ void ItemCode::set_attention(const Call& call, const Chip& chip, Purpose purpose
   const int64_t matrices = sizes.batch * sizes.heads;
 
   if (is_long(call, sizes, chip)) {
-    // Taller blocks read the keys half as often, which matters once they are enough for half the card.
-    const int64_t rows = matrices * ceil_div(sizes.queries, 128) >= chip.processors / 2 ? 128 : 64;
     // A mask that is read only once is not worth reading ahead.
     const Extents scores = has_mask && call.in[kMask][1] == 1 ? call.in[kMask] : Extents(4, 0);
-    const int64_t tiles = scores[0] * ceil_div(scores[2], rows) * key_tiles;
+    const int64_t tiles = scores[0] * ceil_div(scores[2], kTile) * key_tiles;
     scratch_bytes = tiles;
-    const std::string all = format("{}constexpr int kRows = {};\n{}", definitions, rows, flash_attention_long_text);
+    const std::string all = format("{}{}", definitions, flash_attention_long_text);
     if (purpose == Purpose::survey) {
       grid = {tiles, 256};
       return set_source(call, all, format("  survey_mask(settings, {}, scratch);", mask));
     }
     const int64_t key_width = round_up(sizes.key_width, 64);
     const int64_t widths = key_width + round_up(sizes.value_width, 64);
-    grid = {matrices * ceil_div(sizes.queries, rows), static_cast<int>(2 * rows),
-            2 * static_cast<size_t>(2 * kTileKeys * widths + rows * key_width)};
-    grid.needs_even_spread = grid.blocks * rows < 256 * chip.processors;
+    grid = {matrices * ceil_div(sizes.queries, kTile), 128, 2 * static_cast<size_t>(kTile * (2 * widths + key_width))};
+    grid.needs_even_spread = grid.blocks < 4 * chip.processors;
     const std::string_view kinds = tiles > 0 ? ", scratch" : has_mask ? ", kMaskedTile" : ", kPlainTile";
     return set_source(call, all, calling(format("attend_to_long<{}, {}>", sizes.key_width, sizes.value_width), kinds),
-                      format("{}, {}", grid.threads, (widths <= 128 ? 256 : 128) / rows));
+                      widths <= 128 ? "128, 4" : "128, 2");
   }
 
   constexpr int64_t kMostTakenSingly = 4;

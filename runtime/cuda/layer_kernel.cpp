@@ -20,13 +20,17 @@ bool has_constant_parameters(const Node& layer) {
   return layer.input(kWeights).is(op::constant) && layer.input(kBias).is(op::constant);
 }
 
-/// For large and regular products with nothing to fuse, and for those that the ring can't take.
+/// For large and regular products with nothing to fuse, and for those that the ring can't take. The limits are about
+/// where the times cross on an H100.
 bool suits_library(const LayerProblem& problem, bool has_ring) {
   const bool is_dense = problem.node->is(op::dense);
   const bool is_regular = (problem.channels | problem.columns) % 8 == 0 && (is_dense || problem.channels >= 64);
   const double products = static_cast<double>(problem.rows) * static_cast<double>(problem.columns * problem.depth());
   if (!has_ring) return is_regular && products >= (is_dense ? 1.5e8 : 3e8);
-  return is_dense && activation_of(*problem.node).value_or(Fn::relu) == Fn::relu && products >= 2.2e9;
+  // The library fuses only ReLU. After so long a sum, a pass for another activation costs less than the ring loses.
+  constexpr int64_t kDeep = 2048;
+  return is_dense && products >= 2.2e9 &&
+         (activation_of(*problem.node).value_or(Fn::relu) == Fn::relu || problem.depth() >= kDeep);
 }
 
 class LayerKernel final : public Kernel {

@@ -1,9 +1,9 @@
 // Flash attention for long texts, for use after flash_attention.cuh.
 //
-// A block takes kRows queries, 16 for each warp. Tiles of 64 keys and values pass through shared memory, the next while
+// A block takes 64 queries, 16 for each warp. Tiles of 64 keys and values pass through shared memory, the next while
 // one is in use. A kernel ahead has surveyed the mask, so most tiles need none of it, or are left out.
 
-constexpr int kTileKeys = 64;
+constexpr int kRows = 64, kTileKeys = 64, kThreads = 128;
 enum TileKind : uint8 { kPlainTile, kMaskedTile, kHiddenTile };
 
 CNTK_FN unsigned mask_row_tiles(const Settings& s) {
@@ -50,9 +50,8 @@ struct KeyTile {
   CNTK_FN void fetch(const auto* rows, int64 stride, int first, int keys) const {
     constexpr unsigned kRuns = kTileKeys * Width / 8;
 #pragma unroll
-    for (unsigned top = 0; top < kRuns; top += 2 * kRows) {
+    for (unsigned top = 0; top < kRuns; top += kThreads) {
       const unsigned row = (top + threadIdx.x) / (Width / 8), column = (top + threadIdx.x) % (Width / 8) * 8;
-      if (kRuns % (2 * kRows) != 0 && row >= kTileKeys) break;
       const bool exists = first + row < unsigned(keys);
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(at(row, column)),
                    "l"(rows + (exists ? int(first + row) : 0) * stride + column), "r"(exists ? 16 : 0)
@@ -131,7 +130,7 @@ CNTK_FN void add_scores(float (&scores)[kTileKeys / 2], KeyTile<Width> queries, 
   } else {
 #pragma unroll
     for (int column = 0; column < Width; column += 16) {
-      const uint4 query = squares_at<false>(queries, threadIdx.x % 128 / 32 * 16, column);
+      const uint4 query = squares_at<false>(queries, threadIdx.x / 32 * 16, column);
 #pragma unroll
       for (int row = 0; row < kTileKeys; row += 16) {
         const uint4 key = squares_at<false>(keys, row, column);
@@ -220,13 +219,8 @@ CNTK_FN void attend_to_long(const Settings& s, const Half* q, const Half* k, con
   const auto values_in = [&](int stage) {
     return KeyTile<ValueWidth>{keys_in(stage).address + KeyTile<KeyWidth>::kBytes};
   };
-  const auto queries_of = [&](int group) {
-    return KeyTile<KeyWidth>{keys_in(2).address + group * KeyTile<KeyWidth>::kBytes};
-  };
-#pragma unroll
-  for (int group = 0; group < kRows / 64; ++group)
-    queries_of(group).fetch(q + s.query.at(sample, head, 0), s.query.row_stride, row_tile * kRows + 64 * group,
-                            queries);
+  const KeyTile<KeyWidth> own_queries = keys_in(2);
+  own_queries.fetch(q + s.query.at(sample, head, 0), s.query.row_stride, row_tile * kRows, queries);
   const int64 first_kind =
       ((s.mask.batch_stride != 0 ? sample : 0) * int64(mask_row_tiles(s)) + (s.mask.row_stride != 0 ? row_tile : 0)) *
       s.key_tiles;
@@ -250,7 +244,7 @@ CNTK_FN void attend_to_long(const Settings& s, const Half* q, const Half* k, con
       next = fetch_from(next + 1, stage ^ 1);
 
       float scores[kTileKeys / 2] = {};
-      add_scores<Half>(scores, queries_of(threadIdx.x / 128), keys_in(stage));
+      add_scores<Half>(scores, own_queries, keys_in(stage));
       const auto key_of = [&](int i) { return first + i / 4 * 8 + 2 * quarter + i % 2; };
       if (is_plain) {
 #pragma unroll
