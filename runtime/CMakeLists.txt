@@ -17,7 +17,8 @@ cntk_layer(ops ops USES graph)
 set_source_files_properties(ops/matmul.cpp ops/reductions.cpp ops/strided_map.cpp PROPERTIES COMPILE_OPTIONS -fwrapv)
 cntk_layer(formats formats USES ops schema)
 # These files only build graphs, once for each model, and are a third of the size without inlining.
-file(GLOB builders CONFIGURE_DEPENDS formats/onnx/import*.cpp formats/cntk/translate_*.cpp)
+file(GLOB builders CONFIGURE_DEPENDS formats/onnx/*.cpp formats/cntk/*.cpp)
+list(FILTER builders EXCLUDE REGEX "/onnx/(parse|reader|tensors)\\.cpp$")  # These go through the weights.
 set_source_files_properties(${builders} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 cntk_layer(passes passes USES ops)
 cntk_layer(exec exec USES ops)
