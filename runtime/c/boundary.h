@@ -14,10 +14,10 @@
 
 namespace cntk {
 
-inline thread_local std::string last_message;
 inline thread_local const char* last_error = "";
 
 inline cntk_status report(cntk_status status, const char* prefix, const char* message) noexcept {
+  thread_local std::string last_message;  // MinGW can't link an inline one that has a constructor.
   try {
     last_error = last_message.assign(prefix).append(message).c_str();
   } catch (const std::bad_alloc&) {
