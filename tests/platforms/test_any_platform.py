@@ -99,5 +99,5 @@ def test_what_is_missing_is_one_line(tmp_path):
         ("plugins=absent.dll", "No such file"),
         ("plugins=damaged.dll", "damaged.dll: "),
     ]:
-        message = project.failure(argument)
-        assert cause in message and message.count("\n") == 1
+        message, quoted = project.failure(argument).splitlines()
+        assert cause in message and quoted.strip() == argument

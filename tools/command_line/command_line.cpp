@@ -21,6 +21,7 @@ class PlainFormatter final : public CLI::Formatter {
 }  // namespace
 
 void introduce(CLI::App& app, const std::string& examples, const std::function<std::string()>& describe) {
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
   app.formatter(std::make_shared<PlainFormatter>());
   app.get_formatter()->enable_footer_formatting(false);
   app.footer("Examples:\n" + examples + "\nExit status: 0 done, 1 bad file or failed run, 2 bad usage.");
