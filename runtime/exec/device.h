@@ -100,7 +100,7 @@ struct Launch {
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  /// Called once, before bind(), with what packed() gave in the same build on the same kind of device, or nothing.
+  /// Called before bind() with what packed() gave in this build on this kind of device, or nothing. May replace pack().
   virtual void prepare(std::span<const Tensor> /*saved*/) {}
   /// Called after prepare() with the weights of a layer from whose node they have been detached.
   virtual void pack(const Tensor& /*weights*/) {}

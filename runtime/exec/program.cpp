@@ -186,6 +186,14 @@ bool are_twins(const Node& a, const Node& b) {
   return std::ranges::equal(a.inputs(), b.inputs(), are_alike) && a.attributes() == b.attributes();
 }
 
+/// Of two layers with the same weights. Constants such as zero points may be packed with them.
+bool pack_alike(const Node& a, const Node& b) {
+  const auto is_same_if_constant = [](const Value& x, const Value& y) {
+    return !x.is(op::constant) || constant_of(x)->storage() == constant_of(y)->storage();
+  };
+  return a.is(b.operation()) && are_twins(a, b) && std::ranges::equal(a.inputs(), b.inputs(), is_same_if_constant);
+}
+
 void find_twins(Program::Segment& segment) {
   // Layers repeat within a few dozen steps, and a bound keeps the search linear.
   constexpr size_t kMostCompared = 32;
@@ -243,10 +251,19 @@ Program::Program(const Graph& graph, const Device& device, const PackedWeights& 
 }
 
 void Program::pack(ValueMap<Tensor> detached) const {
+  std::unordered_map<const void*, const Step*> packed_by;
   for (const Segment& segment : segments) {
     for (const Step& step : segment.steps) {
       if (!step.kernel) continue;
-      if (const auto entry = detached.extract({step.node, 0})) step.kernel->pack(entry.mapped());
+      const auto entry = detached.extract({step.node, 0});
+      if (!entry) continue;
+      const Step*& earlier = packed_by[entry.mapped().data()];
+      if (earlier != nullptr && pack_alike(*earlier->node, *step.node)) {
+        step.kernel->prepare(earlier->kernel->packed());
+      } else {
+        step.kernel->pack(entry.mapped());
+        earlier = &step;
+      }
     }
   }
 }

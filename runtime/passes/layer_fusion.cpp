@@ -158,11 +158,17 @@ std::vector<Siblings> find_siblings(const Graph& graph) {
   return groups;
 }
 
-Value merge(const Siblings& group, Values inputs) {
+/// By their axis and parts, so that layers which shared their weights still do.
+using Joins = std::map<std::pair<int, std::vector<NodePtr>>, Value>;
+
+Value merge(const Siblings& group, Values inputs, Joins& joins) {
   for (const auto& [parameter, axis] : parameters_of(group.layers[0])) {
     Values parts;
-    for (const Value& layer : group.layers) parts.push_back(layer.operand(parameter));
-    inputs[parameter] = rules::folded(concat(parts, axis));
+    std::vector<NodePtr> nodes;
+    for (const Value& layer : group.layers) nodes.push_back(parts.emplace_back(layer.operand(parameter)).node);
+    Value& joined = joins[{axis, nodes}];
+    if (!joined) joined = rules::folded(concat(parts, axis));
+    inputs[parameter] = joined;
   }
   return with_inputs(group.layers[0].node, std::move(inputs))[0];
 }
@@ -172,17 +178,22 @@ bool merge_some_siblings(Graph& graph) {
   std::vector<Siblings> groups = find_siblings(graph);
   ValueMap<std::pair<Siblings*, Dim>> places;
   FoldBudget budget(graph);
+  ValueMap<bool> counted;
   for (Siblings& group : groups) {
-    if (budget.is_spent()) break;
-    for (const Value& layer : group.layers) budget.spend(constant_of(layer.operand(kWeights))->bytes());
+    if (budget.is_spent() && !counted.contains(group.layers[0].operand(kWeights))) continue;
+    for (const Value& layer : group.layers) {
+      const Value& weights = layer.operand(kWeights);
+      if (counted.emplace(weights, true).second) budget.spend(constant_of(weights)->bytes());
+    }
     Dim column = 0;
     for (const Value& layer : group.layers) places[layer] = {&group, std::exchange(column, column + layer.dim(-1))};
   }
+  Joins joins;
   rebuild(graph, [&](const NodePtr& node, Values inputs) {
     const auto place = places.find({node, 0});
     if (place == places.end()) return with_inputs(node, std::move(inputs));
     const auto& [group, column] = place->second;
-    if (!group->merged) group->merged = merge(*group, std::move(inputs));
+    if (!group->merged) group->merged = merge(*group, std::move(inputs), joins);
     return Values{slice(group->merged, -1, column, node->types()[0].shape.back())};
   });
   return budget.is_spent();
