@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cntk.onnxruntime as ours
 import numpy as np
+import onnx
 import onnxruntime as theirs
 import pytest
+from cntk import onnx_backend
 from cntk.streaming import Decoder
 from conftest import ROOT, convert
-from decoder_models import FORMS, ROOM, WORDS, decoder, step
+from decoder_models import CACHES, FORMS, HEAD, KEY_HEADS, ROOM, WORDS, decoder, step
 
 needs_gpu = pytest.mark.skipif("CUDAExecutionProvider" not in ours.get_available_providers(), reason="there is no GPU")
 TOLERANCES = {"fp32": 2e-5, "fp16": 1e-2}
@@ -108,6 +110,22 @@ def test_a_past_may_be_cut_back(setup, form):
         setup.check(scores, whole_scores()[:1, length : length + 1])
 
 
+def test_a_padded_batch_goes_on(setup):
+    session, peer = setup.session(setup.path("Concat")), theirs.InferenceSession(decoder("Concat"))
+    pasts = step(session, TEXTS[:2, :70])[1]
+    mask = (np.arange(71) >= [[66], [0]]).astype(np.int64)
+    feed = {"input_ids": TEXTS[:2, :1], "attention_mask": mask, "position_ids": mask.sum(1, keepdims=True) - 1}
+    feed |= {f"past.{name}": past for name, past in zip(CACHES, pasts, strict=True)}
+    setup.check(session.run(["logits"], feed)[0], peer.run(["logits"], feed)[0])
+
+
+def test_the_onnx_backend_gives_presents_that_can_be_changed():
+    feed = {"input_ids": TEXTS[:1, :1], "attention_mask": np.ones((1, 1), np.int64)}
+    feed |= {f"past.{name}": np.zeros((1, KEY_HEADS, 0, HEAD), np.float32) for name in CACHES}
+    results = onnx_backend.prepare(onnx.load_from_string(decoder("GroupQueryAttention"))).run(feed)
+    assert all(result.flags.writeable for result in results)
+
+
 def test_threads_generate_side_by_side(setup):
     session = setup.session(setup.path("Concat"))
 
@@ -168,6 +186,9 @@ def test_a_failure_leaves_every_state_as_it_was(setup, form):
         model.run({"input_ids": [[1], [1, 2, 3]]}, states)
     with pytest.raises(ValueError, match=str(WORDS)):
         model.run({"input_ids": [[1], [WORDS]]}, states)
+    for tokens in [[1], []], [1, 2]:
+        with pytest.raises(ValueError, match="one or more tokens for each sequence"):
+            model.run({"input_ids": tokens}, states)
     with pytest.raises(ValueError, match="the same state"):
         model.run({"input_ids": [[1], [1]]}, states[:1] * 2)
     setup.go_on(model, states, [2, 2])

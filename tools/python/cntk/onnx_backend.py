@@ -44,7 +44,9 @@ class PreparedModel(BackendRep):
             if len(arrays) != len(self._inputs):
                 raise ValueError(f"the model has {len(self._inputs)} inputs, but {len(arrays)} are given")
             inputs = dict(zip(self._inputs, arrays, strict=True))
-        return self._outputs(*self._session.run(None, inputs))
+        # A decoder's presents are read-only views, and here results belong to the caller.
+        results = self._session.run(None, inputs)
+        return self._outputs(*(np.require(x, requirements="W") if isinstance(x, np.ndarray) else x for x in results))
 
 
 class CntkBackend(Backend):

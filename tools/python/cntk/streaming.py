@@ -98,6 +98,8 @@ class Decoder:
         if name not in self._inputs:
             raise ValueError(f"the decoder takes no input {name!r}, only {self.inputs}")
         index, dtype, has_tokens = self._inputs[name]
+        if has_tokens and not (len(given) and all(hasattr(each, "__len__") and len(each) for each in given)):
+            raise ValueError(f"the input {name!r} needs a list of one or more tokens for each sequence")
         starts = [0, *itertools.accumulate(map(len, given))] if has_tokens else []
         array: NDArray[Any] = np.concatenate(given) if has_tokens else np.asarray(given)
         if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
