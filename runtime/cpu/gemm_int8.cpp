@@ -109,7 +109,7 @@ template <Method How>
 void sum_columns(const ByteTile& tile, int64_t vectors, int32_t* starts) {
   const int8_t* end = tile.b + std::ssize(tile.runs) * tile.quads * vectors * kByteLanes;
   Integers sums[kMostVectors];
-  CNTK_UNROLLED(int v = 0; v < kMostVectors; ++v) sums[v] = hn::Zero(kInts);
+  for (Integers& sum : sums) sum = hn::Zero(kInts);
   for (const int8_t* b = tile.b; b != end; b += vectors * kByteLanes) {
     CNTK_UNROLLED(int v = 0; v < kMostVectors; ++v) {
       if (v < vectors) add_products<How>(hn::Set(kBytes, 1), hn::LoadU(kSignedBytes, b + v * kByteLanes), sums[v]);
