@@ -6,6 +6,47 @@
 #include "exec/stream_assignment.h"
 
 namespace cntk {
+namespace {
+
+/// Such as an exchange between ranks, which the host takes part in.
+bool is_unrecorded(const Program::Step& step) { return step.node->attributes().flag("unrecorded"); }
+
+/// Tasks that are queued anew each time, with a recording of each stretch between them.
+class PiecewiseRecording final : public Recording {
+ public:
+  /// `unrecorded` has what queues each of the first kind, by its position.
+  PiecewiseRecording(std::vector<Task> tasks, const std::map<size_t, std::function<void()>>& unrecorded,
+                     Stream& stream) {
+    size_t begin = 0;
+    const auto record_up_to = [&](size_t end) {
+      if (begin == end) return;
+      std::vector<Task> stretch(end - begin);
+      for (size_t i = begin; i < end; ++i) {
+        stretch[i - begin].queue = std::move(tasks[i].queue);
+        for (const size_t earlier : tasks[i].after) {
+          if (earlier >= begin) stretch[i - begin].after.push_back(earlier - begin);
+        }
+      }
+      pieces_.emplace_back([recording = std::shared_ptr(stream.record(stretch))] { recording->replay(); });
+    };
+    for (const auto& [position, queue] : unrecorded) {
+      record_up_to(position);
+      pieces_.push_back(queue);
+      begin = position + 1;
+    }
+    record_up_to(tasks.size());
+  }
+
+  void replay() override {
+    for (const std::function<void()>& piece : pieces_) piece();
+  }
+  bool update(size_t /*task*/, const std::function<void()>& /*queue*/) override { return false; }
+
+ private:
+  std::vector<std::function<void()>> pieces_;
+};
+
+}  // namespace
 
 void Executor::watch_growth(size_t segment) {
   SegmentState& state = segments_[segment];
@@ -89,10 +130,18 @@ void Executor::record(size_t segment, const Binding& binding, const Sizes& sizes
   replay.launches.clear();
   replay.updates = 0;
   std::vector<Task> tasks;
+  std::map<size_t, std::function<void()>> unrecorded;
   if (!binding.tilings.empty()) {
     tasks.push_back({[&] { run_steps(segment, binding, plan.host_steps, plan.steps.size()); }});
   } else if (!in_a_chain) {
     tasks = side_by_side(segment, binding, sizes);
+    for (size_t position = plan.host_steps, task = 0; position < plan.steps.size(); ++position) {
+      if (!binding.steps[position].launch->run) continue;
+      // The cache moves its bindings.
+      if (is_unrecorded(plan.steps[position]))
+        unrecorded[task] = [=, this] { run_step(segment, *segments_[segment].replayed, position); };
+      ++task;
+    }
   } else {
     for_changed_steps(segment, binding, replay, [&](size_t position) {
       Task task{[=, this, &binding] { run_step(segment, binding, position); }};
@@ -101,7 +150,8 @@ void Executor::record(size_t segment, const Binding& binding, const Sizes& sizes
       return true;
     });
   }
-  replay.recording = stream_.record(tasks);
+  replay.recording = unrecorded.empty() ? stream_.record(tasks)
+                                        : std::make_unique<PiecewiseRecording>(std::move(tasks), unrecorded, stream_);
 }
 
 void Executor::update(size_t segment, const Binding& binding, Replay& replay) {
@@ -136,12 +186,17 @@ bool Executor::replay(size_t segment, const Binding& binding, const Sizes& sizes
   // Recording costs as much as several runs, and among many sizes some come again by chance.
   constexpr int64_t kMostAwaited = 8;
   const int64_t awaited = records_soon_ ? 2 : std::clamp<int64_t>(segments_[segment].families / 2, 2, kMostAwaited);
-  // Only a chain stays right when buffers move.
-  const bool in_a_chain = !program_.segments[segment].is_multi_stream || !growth.stride.empty();
-  const bool can_update = in_a_chain && binding.tilings.empty() && !replay.resists_updates;
-  if (++replay.calls >= awaited && !replay.recording && (is_settled || can_update))
-    record(segment, binding, sizes, replay, in_a_chain);
+  const Program::Segment& plan = program_.segments[segment];
+  if (++replay.calls >= awaited && !replay.recording) {
+    const bool is_whole = std::ranges::none_of(plan.steps, is_unrecorded);
+    // Only a chain stays right when buffers move.
+    const bool in_a_chain = is_whole && (!plan.is_multi_stream || !growth.stride.empty());
+    const bool can_update = in_a_chain && binding.tilings.empty() && !replay.resists_updates;
+    if ((is_settled || can_update) && (is_whole || binding.tilings.empty()))
+      record(segment, binding, sizes, replay, in_a_chain);
+  }
   if (!replay.recording) return false;
+  segments_[segment].replayed = &binding;
   replay.recording->replay();
   growth.goes_on = has_grown && !growth.stride.empty();
   return true;

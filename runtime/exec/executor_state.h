@@ -81,6 +81,7 @@ struct Executor::SegmentState {
   int64_t families = 0;  ///< how many have been put in `replays`
   std::vector<Recent> recent;
   Growth growth;
+  const Binding* replayed = nullptr;  ///< while a recording is replayed
   std::array<Arena, 2> arenas;
   std::map<const Program*, std::unique_ptr<Executor>> bodies;
   std::map<const Program::Step*, ControlRunner> controls;

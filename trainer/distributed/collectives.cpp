@@ -19,11 +19,11 @@ Types infer_received(const Attributes& attributes, const Types& /*inputs*/) {
 
 const Operation kSend{.name = "Send",
                       .summary = "Starts a collective",
-                      .attributes = "turn",
+                      .attributes = "turn unrecorded",
                       .infer = [](const Attributes&, const Types&) { return Types{{DType::i64, {}}}; }};
 const Operation kReceive{.name = "Receive",
                          .summary = "Waits for a collective",
-                         .attributes = "channel dtypes ranks sizes",
+                         .attributes = "channel dtypes ranks sizes unrecorded",
                          .infer = infer_received};
 
 class BoundKernel final : public Kernel {
@@ -134,8 +134,10 @@ Values Collectives::add(cntk_collective collective, const Values& parts, const T
     ranks.push_back(std::ssize(shape));
     sizes = sizes + shape;
   }
-  const Values received = apply_all(kReceive, {apply(kSend, parts, {{"turn", number}})},
-                                    {{"channel", number}, {"dtypes", dtypes}, {"ranks", ranks}, {"sizes", sizes}});
+  // NCCL would allow a recording only if all ranks made one at once, and their sizes may differ.
+  const Values received =
+      apply_all(kReceive, {apply(kSend, parts, {{"turn", number}, {"unrecorded", true}})},
+                {{"channel", number}, {"dtypes", dtypes}, {"ranks", ranks}, {"sizes", sizes}, {"unrecorded", true}});
   label_new_nodes(received, "exchange");
   return received;
 }

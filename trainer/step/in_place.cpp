@@ -68,9 +68,7 @@ void attach(const Report& report, const Exchange* exchange, Program& program) {
       if (!step.kernel) continue;
       if (std::unique_ptr<Kernel> sender = report.compile(*step.node)) step.kernel = std::move(sender);
       std::unique_ptr<Kernel> kernel = exchange != nullptr ? exchange->compile(*step.node) : nullptr;
-      if (!kernel) continue;
-      step.kernel = std::move(kernel);
-      segment.replayable = false;
+      if (kernel) step.kernel = std::move(kernel);
     }
   }
 }
