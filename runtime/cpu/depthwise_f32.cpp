@@ -17,15 +17,37 @@ namespace {
 enum class Work : uint8_t { convolution, maximum, average };
 
 template <class X>
-HWY_INLINE Vec load_operand(const DepthwiseRun& run, const X* from, auto count) {
+HWY_INLINE Vec widened(const X* from, auto count, float zero) {
   if constexpr (std::is_same_v<X, uint8_t>) {
     const auto bytes =
         std::is_same_v<decltype(count), Whole> ? hn::LoadU(kNarrow, from) : hn::LoadN(kNarrow, from, lanes_of(count));
-    return hn::ConvertTo(kTag, hn::PromoteTo(kInts, bytes)) - all(run.zero);
+    return hn::ConvertTo(kTag, hn::PromoteTo(kInts, bytes)) - all(zero);
   } else {
     return load(from, count);
   }
 }
+
+/// Without masks, a part of a vector takes several branches, too much code to repeat for each tap.
+constexpr bool kHasMasks = HWY_TARGET <= HWY_AVX3;
+
+template <class X>
+HWY_NOINLINE Vec widened_part(const X* from, int64_t count, float zero) {
+  return widened(from, count, zero);
+}
+
+HWY_NOINLINE void store_part(Vec x, float* to, int64_t count) { store(x, to, count); }
+
+template <class X, class Count>
+HWY_INLINE Vec read(const X* from, Count count, float zero = 0) {
+  if constexpr (kHasMasks || std::is_same_v<Count, Whole>) {
+    return widened(from, count, zero);
+  } else {
+    return widened_part(from, count, zero);
+  }
+}
+
+HWY_INLINE void write(Vec x, float* to, Whole /*count*/) { store(x, to); }
+HWY_INLINE void write(Vec x, float* to, int64_t count) { kHasMasks ? store(x, to, count) : store_part(x, to, count); }
 
 template <class X, int Pixels, int Vectors>
 HWY_INLINE void fetch_ahead(const DepthwiseRun& run, int64_t pixel, int64_t channel) {
@@ -37,8 +59,8 @@ HWY_INLINE void fetch_ahead(const DepthwiseRun& run, int64_t pixel, int64_t chan
 
 HWY_INLINE void finish(const DepthwiseRun& run, Vec sum, int64_t pixel, int64_t channel, auto count) {
   const int64_t place = pixel * run.channels + channel;
-  if (run.addend != nullptr) sum += load(run.addend + place, count);
-  store(run.activation.clips ? rectified(sum, all(run.activation.ceiling)) : sum, run.result + place, count);
+  if (run.addend != nullptr) sum += read(run.addend + place, count);
+  write(run.activation.clips ? rectified(sum, all(run.activation.ceiling)) : sum, run.result + place, count);
 }
 
 void activate(const DepthwiseRun& run, int64_t pixel, int64_t pixels) {
@@ -48,23 +70,22 @@ void activate(const DepthwiseRun& run, int64_t pixel, int64_t pixels) {
 
 template <class X, Work work, int Pixels, int Vectors>
 HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
-  const auto read = [&](const DepthwiseRun::Tap& tap, int p, int v) {
-    return load_operand(run, reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes,
-                        count);
+  const auto operand = [&](const DepthwiseRun::Tap& tap, int p, int v) {
+    return read(reinterpret_cast<const X*>(tap.x) + (pixel + p) * run.x_step + channel + v * kLanes, count, run.zero);
   };
   constexpr bool kPools = work != Work::convolution;
   Vec sums[Pixels][Vectors];
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      sums[p][v] = kPools ? read(run.taps[0], p, v) : load(run.bias + channel + v * kLanes, count);
+      sums[p][v] = kPools ? operand(run.taps[0], p, v) : read(run.bias + channel + v * kLanes, count);
     }
   }
   if (!kPools) fetch_ahead<X, Pixels, Vectors>(run, pixel, channel);
   for (const DepthwiseRun::Tap& tap : run.taps.subspan(kPools ? 1 : 0)) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
-      const Vec weights = kPools ? all(0) : load(tap.weights + channel + v * kLanes, count);
+      const Vec weights = kPools ? all(0) : read(tap.weights + channel + v * kLanes, count);
       CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
-        const Vec x = read(tap, p, v);
+        const Vec x = operand(tap, p, v);
         sums[p][v] = work == Work::maximum ? larger(x, sums[p][v])
                      : kPools              ? x + sums[p][v]
                                            : hn::MulAdd(x, weights, sums[p][v]);
@@ -74,7 +95,7 @@ HWY_INLINE void convolve_block(const DepthwiseRun& run, int64_t pixel, int64_t c
   CNTK_UNROLLED(int p = 0; p < Pixels; ++p) {
     CNTK_UNROLLED(int v = 0; v < Vectors; ++v) {
       if (work == Work::average) sums[p][v] /= all(run.divisor);
-      kPools ? store(sums[p][v], run.result + (pixel + p) * run.channels + channel + v * kLanes, count)
+      kPools ? write(sums[p][v], run.result + (pixel + p) * run.channels + channel + v * kLanes, count)
              : finish(run, sums[p][v], pixel + p, channel + v * kLanes, count);
     }
   }
@@ -95,18 +116,18 @@ void convolve_pixels(const DepthwiseRun& given, int64_t pixel) {
 template <class X, int Taps, int Stride, bool IsInside>
 HWY_INLINE void slide_block(const DepthwiseRun& run, int64_t pixel, int64_t channel, auto count) {
   Vec sums[kSlidingPixels];
-  CNTK_UNROLLED(Vec & sum : sums) sum = load(run.bias + channel, count);
+  CNTK_UNROLLED(Vec & sum : sums) sum = read(run.bias + channel, count);
   fetch_ahead<X, kSlidingPixels, 1>(run, pixel, channel);
   const int64_t first = pixel * Stride;
   for (const DepthwiseRun::Tap& line : run.taps) {
     Vec weights[Taps];
     CNTK_UNROLLED(int tap = 0; tap < Taps; ++tap)
-    weights[tap] = load(line.weights + tap * run.channels + channel, count);
+    weights[tap] = read(line.weights + tap * run.channels + channel, count);
     const X* next = reinterpret_cast<const X*>(line.x) + first * run.channels + channel;
 #pragma GCC unroll 20
     for (int column = 0; column < (kSlidingPixels - 1) * Stride + Taps; ++column, next += run.channels) {
       if (!IsInside && (first + column < run.line.begin || first + column >= run.line.end)) continue;
-      const Vec x = load_operand(run, next, count);
+      const Vec x = read(next, count, run.zero);
       CNTK_UNROLLED(int p = 0; p < kSlidingPixels; ++p) {
         if (const int tap = column - p * Stride; tap >= 0 && tap < Taps) sums[p] = hn::MulAdd(x, weights[tap], sums[p]);
       }
@@ -119,13 +140,15 @@ HWY_INLINE void slide_block(const DepthwiseRun& run, int64_t pixel, int64_t chan
 
 template <class X, int Taps, int Stride>
 HWY_FLATTEN void slide(const DepthwiseRun& given) {
+  // Bfloat16 comes only with AMX, and few processors lack AVX2. Elsewhere the general code will do.
+  constexpr bool kIsCommon = std::is_same_v<X, hwy::bfloat16_t> ? kHasMasks : HWY_TARGET != HWY_SSE2;
   const DepthwiseRun run = given;
   for (int64_t pixel = 0; pixel < run.pixels; pixel += kSlidingPixels) {
     const int64_t last = pixel + kSlidingPixels - 1;
     const bool is_inside =
         pixel * Stride >= run.line.begin && last * Stride + Taps <= run.line.end && last < run.pixels;
     int64_t channel = 0;
-    for (; is_inside && channel + kLanes <= run.channels; channel += kLanes)
+    for (; kIsCommon && is_inside && channel + kLanes <= run.channels; channel += kLanes)
       slide_block<X, Taps, Stride, true>(run, pixel, channel, Whole{});
     for_vectors(run.channels - channel,
                 [&](int64_t i, auto count) { slide_block<X, Taps, Stride, false>(run, pixel, channel + i, count); });

@@ -22,10 +22,16 @@ using Block = hn::Vec<Bytes>;
 
 HWY_INLINE Block block_at(const void* bytes) { return hn::LoadU(Bytes(), static_cast<const uint8_t*>(bytes)); }
 
+// Without those instructions a round is kilobytes of code.
+#if HWY_TARGET == HWY_SSE2
+HWY_NOINLINE
+#endif
+Block aes_round(Block state, Block key) { return hn::AESRound(state, key); }
+
 struct State {
   HWY_INLINE void update(Block first, Block second) {
-    *this = {hn::AESRound(s7, hn::Xor(s0, first)),  hn::AESRound(s0, s1), hn::AESRound(s1, s2), hn::AESRound(s2, s3),
-             hn::AESRound(s3, hn::Xor(s4, second)), hn::AESRound(s4, s5), hn::AESRound(s5, s6), hn::AESRound(s6, s7)};
+    *this = {aes_round(s7, hn::Xor(s0, first)),  aes_round(s0, s1), aes_round(s1, s2), aes_round(s2, s3),
+             aes_round(s3, hn::Xor(s4, second)), aes_round(s4, s5), aes_round(s5, s6), aes_round(s6, s7)};
   }
 
   Block s0, s1, s2, s3, s4, s5, s6, s7;
