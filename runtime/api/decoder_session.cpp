@@ -7,6 +7,21 @@
 #include "base/text.h"
 
 namespace cntk {
+namespace {
+
+/// One sequence's part of an input. `width` is a mask's.
+void append_supplied(Decoder::Supplied role, const portable::CacheRow& row, int64_t width, Ints& values) {
+  using enum Decoder::Supplied;
+  if (role == mask) {
+    for (int64_t key = 0; key < width; ++key) values.push_back(key >= row.first && key < row.first + row.end ? 1 : 0);
+  } else if (role == positions || role == shared_positions) {
+    for (int64_t position = row.start; position < row.end; ++position) values.push_back(position);
+  } else {
+    values.push_back(role == starts ? row.start : role == ends ? row.end : row.end - 1);
+  }
+}
+
+}  // namespace
 
 DecoderSession::DecoderSession(const Decoder& decoder, Session& session)
     : decoder_(decoder),
@@ -23,7 +38,7 @@ const Port& DecoderSession::input(size_t index) const {
 
 void DecoderSession::unset_input(size_t index) {
   input(index);
-  inputs_[index].given.reset();
+  inputs_[index].is_set = false;
   has_outputs_ = false;
 }
 
@@ -44,6 +59,7 @@ void DecoderSession::set_input(size_t index, const TensorView& data) {
       fail("the sequence starts must rise from 0 to {}: each sequence needs a new token", own.shape[0]);
   });
   own.given = {.dtype = data.dtype, .values = data.values, .on_gpu = data.on_gpu};
+  own.is_set = true;
   own.is_passed_on = false;
 }
 
@@ -60,7 +76,7 @@ void DecoderSession::check_inputs(size_t states) {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (input(i).layout != layout) continue;
       const Input& own = inputs_[i];
-      if (!own.given) fail("the input {} has not been set", quote(input(i).name));
+      if (!own.is_set) fail("the input {} has not been set", quote(input(i).name));
       if (starts_.empty()) starts_ = own.starts;
       if (layout == Layout::sequence ? own.starts != starts_
                                      : layout == Layout::batch && own.shape[0] + 1 != std::ssize(starts_))
@@ -93,7 +109,7 @@ void DecoderSession::pass_inputs(const Group& group) {
     const Port& port = input(i);
     if (own.is_passed_on && group.is_all) continue;
     Extents shape = own.shape;
-    TensorView part = *own.given;
+    TensorView part = own.given;
     if (port.layout != Layout::tensor) {
       const int64_t row = port.layout == Layout::sequence ? starts_[group.first] : group.first;
       part.values = static_cast<const std::byte*>(part.values) +
@@ -125,16 +141,8 @@ void DecoderSession::supply(const Group& group, int64_t past, int64_t keys) {
     Ints& values = supplied_[i];
     values.clear();
     const int64_t width = role == mask && declared[1].is_constant() ? declared[1].constant() : keys;
-    for (const portable::CacheRow& row : std::span(rows_).first(role == shared_positions ? 1 : sequences)) {
-      if (role == mask) {
-        for (int64_t key = 0; key < width; ++key)
-          values.push_back(key >= row.first && key < row.first + row.end ? 1 : 0);
-      } else if (role == positions || role == shared_positions) {
-        for (int64_t position = row.start; position < row.end; ++position) values.push_back(position);
-      } else {
-        values.push_back(role == starts ? row.start : role == ends ? row.end : row.end - 1);
-      }
-    }
+    for (const portable::CacheRow& row : std::span(rows_).first(role == shared_positions ? 1 : sequences))
+      append_supplied(role, row, width, values);
     Extents shape = role == mask        ? Extents{sequences, width}
                     : role == positions ? Extents{sequences, count}
                                         : Extents{std::ssize(values)};

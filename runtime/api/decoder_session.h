@@ -22,7 +22,8 @@ class DecoderSession {
 
  private:
   struct Input {
-    std::optional<TensorView> given;
+    bool is_set = false;
+    TensorView given;
     Extents shape;
     Ints starts;
     bool is_passed_on = false;  ///< whole, so that it need not be again

@@ -66,8 +66,8 @@ Model::Model(plan::Compiled compiled, std::unique_ptr<Device> device, std::uniqu
 
 void Model::open_caches() {
   is_open_ = true;
-  const std::optional<CacheLayout>& layout = variants_[0]->cache;
-  if (!layout) return;
+  const CacheLayout* layout = variants_[0]->cache.get();
+  if (layout == nullptr) return;
   const bool is_half = description_.outputs[layout->parts[0].present].is_half;
   caches_ = std::make_unique<CachePool>(*layout, is_half ? DType::f16 : DType::f32, *device_);
 }

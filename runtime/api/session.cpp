@@ -33,7 +33,7 @@ Session::Session(std::shared_ptr<const Model> model, int threads, bool profile)
   if (threads < 0 || threads > kMostThreads) fail("a session can't have {} threads", threads);
   // Threads beyond the cores would spin at barriers while those that they wait for stand still.
   stream_ = model_->device().open_stream(threads_for(threads));
-  if (CachePool* pool = model_->caches()) caches_.emplace(*pool, model_->device(), *stream_);
+  if (CachePool* pool = model_->caches()) caches_ = std::make_unique<CacheCarrier>(*pool, model_->device(), *stream_);
 }
 
 Session::~Session() {
@@ -377,7 +377,7 @@ void Session::trim() {
   for (Download& download : downloads_) download = {};
   carrier_ = {};
   if (!caches_) return;
-  caches_.emplace(*model_->caches(), model_->device(), *stream_);
+  caches_ = std::make_unique<CacheCarrier>(*model_->caches(), model_->device(), *stream_);
   model_->caches()->trim();
 }
 

@@ -119,7 +119,7 @@ class Session {
   std::vector<OutputBuffer> destinations_;
   std::vector<State> own_states_;
   StateCarrier carrier_;
-  std::optional<CacheCarrier> caches_;
+  std::unique_ptr<CacheCarrier> caches_;
   std::span<const portable::CacheRow> cache_rows_;  // during run_on()
   bool shows_presents_ = false;
   int64_t calls_ = 0;

@@ -71,9 +71,10 @@ bool Signature::has_open_sizes() const {
 Variant::Variant(plan::Variant optimised, std::vector<size_t> places, const Device& device)
     : description(std::move(optimised.model)),
       signature(description, std::move(places)),
-      cache(CacheLayout::of(description)),
       program(description.graph, device, optimised.packed) {
-  if (!cache) return;
+  const std::optional<CacheLayout> layout = CacheLayout::of(description);
+  if (!layout) return;
+  cache = std::make_unique<CacheLayout>(*layout);
   presents.assign(description.graph.outputs.size(), -1);
   for (int i = 0; i < std::ssize(cache->parts); ++i)
     presents[description.outputs.at(cache->parts[i].present).position] = i;

@@ -48,8 +48,8 @@ struct Variant {
 
   ModelGraph description;
   Signature signature;
-  std::optional<CacheLayout> cache;
-  std::vector<int> presents;  ///< with a cache, its part for each of the graph's outputs, or -1
+  std::unique_ptr<const CacheLayout> cache;  ///< null if it has none
+  std::vector<int> presents;                 ///< with a cache, its part for each of the graph's outputs, or -1
   Program program;
   mutable std::atomic<bool> has_run = false;
 };

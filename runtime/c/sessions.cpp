@@ -9,7 +9,7 @@ struct cntk_session {
   cntk::CallersLog log;
   std::vector<cntk::StepTime> times;
   cntk_node_time time;
-  std::optional<cntk::DecoderSession> decoder;
+  std::unique_ptr<cntk::DecoderSession> decoder;
 };
 
 struct cntk_state {
@@ -77,7 +77,7 @@ cntk_status cntk_session_create(const cntk_model* model, const cntk_session_opti
     const cntk_session_options all = complete(options);
     *session = new cntk_session{{required(model, "model").model, all.threads, all.profile != 0}, model->log};
     if (const cntk::Decoder* decoder = model->model->decoder())
-      (*session)->decoder.emplace(*decoder, (*session)->session);
+      (*session)->decoder = std::make_unique<cntk::DecoderSession>(*decoder, (*session)->session);
   });
 }
 

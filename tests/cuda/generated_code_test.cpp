@@ -34,6 +34,14 @@ void collect_layer_sources(const Call& call, const cuda::Chip& chip, std::set<st
   if (cuda::GemmSm90Tma::takes(problem, chip)) sources.insert(ring.within(chip.shared_bytes).source(*call.node));
 }
 
+void collect_decoder_sources(const Node& node, const cuda::Chip& chip, std::set<std::string>& sources) {
+  const cuda::GemmSkinny skinny(node, chip);
+  for (const int64_t rows : {1, 16}) {
+    if (skinny.takes(rows)) sources.insert(skinny.source(rows));
+  }
+  if (node.attributes().has("bits")) sources.insert(cuda::widening_source(node.input(0).dtype()));
+}
+
 void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, std::set<std::string>& sources) {
   sizes.set(kRows, 2);
   for (const NodePtr& node : sorted_nodes(graph.outputs)) {
@@ -45,11 +53,7 @@ void collect_sources(const Graph& graph, Sizes sizes, const cuda::Chip& chip, st
     const auto is_empty = [](const Extents& extents) { return element_count(extents) == 0; };
     if (std::ranges::any_of(call.in, is_empty) || lacks_mask_rows(call)) continue;
     if (cuda::accepts_decoder_layer(*node, chip)) {
-      const cuda::GemmSkinny skinny(*node, chip);
-      for (const int64_t rows : {1, 16}) {
-        if (skinny.takes(rows)) sources.insert(skinny.source(rows));
-      }
-      if (node->attributes().has("bits")) sources.insert(cuda::widening_source(node->input(0).dtype()));
+      collect_decoder_sources(*node, chip, sources);
     } else if (cuda::accepts_layer(*node, chip)) {
       collect_layer_sources(call, chip, sources);
     } else if (cuda::accepts_cell(*node, chip)) {

@@ -184,11 +184,13 @@ class Engine {
   }
 
   void take(nb::handle given, size_t index, Input& input) const {
-    if ((input.past = presents_.find(index, given)).block) return;
+    input.past = presents_.find(index, given);
+    if (input.past.block) return;
     input.view = input.buffer.open(given);
     if (input.view) return;
     const nb::object converted = from_package("_values", "as_input")(given);
-    if ((input.past = presents_.find(index, converted)).block) return;
+    input.past = presents_.find(index, converted);
+    if (input.past.block) return;
     input.view = input.buffer.open(converted);
     if (input.view) return;
     input.batch = std::make_unique<Batch>(to_session_input(converted));
