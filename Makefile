@@ -4,7 +4,6 @@ CROSS ?=
 BUILD ?= build$(CROSS:%=-%)
 CMAKE_FLAGS ?=
 TARGETS ?= all
-BENCH_FLAGS ?= --chart docs/speed.svg
 PLATFORM_ := linux-$(shell uname -m)
 PLATFORM_arm64 := linux-aarch64
 PLATFORM_windows := windows-x86_64
