@@ -57,6 +57,9 @@ target_link_libraries(cntkeval PRIVATE $<BUILD_LOCAL_INTERFACE:cntk_boundary>)
 target_include_directories(cntkeval INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 cntk_seal(cntkeval)
+if(CMAKE_LINKER_TYPE STREQUAL MOLD)
+  target_link_options(cntkeval PRIVATE LINKER:--icf=safe)
+endif()
 set_target_properties(cntkeval PROPERTIES SOVERSION 1 EXPORT_NAME eval)
 cntk_ship(cntkeval)
 
