@@ -110,9 +110,11 @@ void transpose_blocks(const float* from, int64_t from_stride, float* to, int64_t
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   if (transpose_planes(from, from_stride, to, to_stride, rows, columns)) return;
+  // NOLINTBEGIN(misc-redundant-expression): the last two are the same where vectors have 128 bits
   const auto how = std::min(rows, columns) < 4 ? transpose_plainly<float>
                    : rows < kLanes             ? transpose_blocks<hn::Full128<float>>
                                                : transpose_blocks<Tag>;
+  // NOLINTEND(misc-redundant-expression)
   how(from, from_stride, to, to_stride, rows, columns);
 }
 
