@@ -16,14 +16,16 @@ export CCACHE_DIR ?= $(DEPS)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 
 .SECONDARY:
-.PHONY: all demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize \
+.PHONY: all programs demo test test-cpp test-python lint format bench docs abi bindings install package nuget sanitize \
     sanitize-runtime fuzz clean windows arm64 test-windows test-arm64 check-ports
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(TARGETS)
 
-demo: $(BUILD)/build.ninja
+programs: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target cntk-train cntk-convert cntk-eval
+
+demo: programs
 	$(BUILD)/bin/cntk-train configFile=samples/configs/tagger.cntk outputDir=$(BUILD)/demo makeMode=false
 	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.onnx --to onnx --verify
 	$(BUILD)/bin/cntk-convert $(BUILD)/demo/tagger.model -o $(BUILD)/demo/tagger.plan --to plan

@@ -42,6 +42,10 @@ bool grow_alike(const Value& a, const Value& b) {
          (a.is(op::concat) || (a.operand(2) == b.operand(2) && a.attributes() == b.attributes()));
 }
 
+bool has_a_query_for_each_new_key(const Node& attention) {
+  return attention.types()[0].shape[1] == attention.input(1).operand(1).dim(2);
+}
+
 /// [batch, heads, length, width] as [batch, length, heads * width].
 Value by_tokens(const Value& x) { return flatten_from(move_axis(x, 1, 2), 2); }
 
@@ -53,7 +57,7 @@ struct Caches {
     for (const NodePtr& node : sorted_nodes(graph.outputs)) {
       if (!node->is(op::attention) || !target.accepts(*node) || !is_cache(node->input(1)) ||
           !is_cache(node->input(2)) || !grow_alike(node->input(1), node->input(2)) ||
-          (first && !has_lengths_of_first(*node)))
+          !has_a_query_for_each_new_key(*node) || (first && !has_lengths_of_first(*node)))
         continue;
       if (!first) first = node;
       Ints& own = places[node.get()];

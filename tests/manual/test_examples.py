@@ -14,7 +14,7 @@ from manual_pages import PAGES, blocks_of, name_of, prose_of
 MOST_NOT_RUN = 6
 INTERPRETERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 # The build is done, and this is `make test`. So make takes those targets for up to date, and runs the rest.
-MAKE = f'#!/bin/sh\nexec {shutil.which("make")} --old-file=all --old-file=test "$@"\n'
+MAKE = f'#!/bin/sh\nexec {shutil.which("make")} --old-file=all --old-file=programs --old-file=test "$@"\n'
 
 
 def link_checkout(folder):

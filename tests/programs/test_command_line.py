@@ -18,7 +18,9 @@ def source(tmp_path):
 
 
 def test_help_and_version():
-    assert all(words in run("cntk-eval", "--help").stdout for words in ("Examples:", "--batch N ", "fp32|fp16|bf16"))
+    assert all(
+        words in run("cntk-eval", "--help").stdout for words in ("Examples:", "--batch N ", "fp32|tf32|fp16|bf16")
+    )
     assert all(word in run("cntk-eval", "--version").stdout for word in ("cntk-eval 0.", "oneDNN", "cpu:", "gpu:"))
 
 

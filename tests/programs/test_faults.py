@@ -13,10 +13,10 @@ import pytest
 from conftest import BUILD
 from training_runs import Project, model, sgd
 
-TRAIN = "cntk-train", "configFile=run.cntk"
+WIDE = model("DenseLayer {300, activation = Tanh} : LinearLayer {3}")
+TRAIN = "cntk-train", "configFile=run.cntk", WIDE
 EVAL = "cntk-eval", "models/m", "--input", "data.ctf"
 CONVERT = "cntk-convert", "models/m"
-WIDE = model("DenseLayer {300, activation = Tanh} : LinearLayer {3}")
 EARLIER = "old.jsonl", "old.csv", "old.npz", "old.onnx", "old.dot", "out.z", "old.txt"
 
 
@@ -93,7 +93,7 @@ def test_a_full_disk_leaves_every_file_as_it_was(name, folder):
 
 def test_training_goes_on_once_there_is_room(folder):
     """The limit lets a checkpoint without momentum through, and stops its model."""
-    keys = WIDE, sgd("learningRatesPerSample=0.001; momentumPerMB=0; maxEpochs=2"), "modelPath=again/m"
+    keys = sgd("learningRatesPerSample=0.001; momentumPerMB=0; maxEpochs=2"), "modelPath=again/m"
     assert attempt(folder, (*TRAIN, *keys, "modelPath=whole/m")).returncode == 0
     assert attempt(folder, (*TRAIN, *keys, sgd("maxEpochs=1"))).returncode == 0
     assert error_of(attempt(folder, (*TRAIN, *keys), limit(resource.RLIMIT_FSIZE, 4000))).startswith("again/m.1: ")
